@@ -1,0 +1,42 @@
+# Every target sets up .venv first; the machine needs only Python 3.11+ and make.
+BIN := .venv/bin
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+# Asked from /, since pyenv refuses to start here if it lacks the version in .python-version.
+SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
+
+.PHONY: probe test heads bench constraints
+
+probe: .venv/.core
+	$(BIN)/grpo-probe run $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p grpo_probe
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+heads: .venv/.core
+	$(BIN)/python -m grpo_probe.training.cloning --out runs/heads $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.registered_plan
+
+constraints: | $(UV)
+	$(UV) pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-annotate --no-header -o constraints.txt
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python $(UV)
+	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python $(UV)
+	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e ".[dev]"
+	@touch $@ .venv/.core
+
+$(BIN)/python: | $(UV)
+	$(UV) venv -q .venv || $(UV) venv -q --python "$(SYSTEM_PYTHON)" .venv
+
+.uv/bin/uv:
+	"$(SYSTEM_PYTHON)" -m venv .uv && .uv/bin/python -m pip install -q uv \
+		|| "$(SYSTEM_PYTHON)" -m pip install -q --upgrade --target .uv uv

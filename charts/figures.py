@@ -1,0 +1,137 @@
+"""The figures. Colours are Okabe and Ito's, and shape repeats whatever colour says."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.lines import Line2D
+
+from grpo_probe.probe.reading.decision import MIXED_BAR
+from grpo_probe.probe.reading.groups import Groups
+from grpo_probe.probe.reading.reads import Reading
+from grpo_probe.probe.reading.results import Reads
+from grpo_probe.probe.reading.verdict import unit_of
+from grpo_probe.text import printable
+
+BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+GREY = "#666666"
+_CELL_COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", ORANGE, "#56B4E9", "#000000")
+_CELL_MARKERS = "osD^vPX*"
+MOST_CELLS, _MOST_GROUPS, _MOST_DRAWS, _MOST_LETTERS = 12, 30, 64, 40
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    # With maths parsing off, a dollar sign in a user's cell name stays a dollar sign.
+    with matplotlib.rc_context(
+        {
+            "text.parse_math": False,
+            "font.size": 9,
+            "legend.frameon": False,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+        }
+    ):
+        yield
+
+
+def label(name: object) -> str:
+    text = printable(str(name))
+    return text if len(text) <= _MOST_LETTERS else f"{text[:18]}…{text[-21:]}"
+
+
+def cells_to_draw(reads: Reads) -> list[str]:
+    """The cells in the plan's order; when there are too many, those to train are kept."""
+    names = [name for name, cell in reads.cells.items() if cell.groups]
+    kept = sorted(names, key=lambda name: name not in reads.verdict.order)[:MOST_CELLS]
+    return [name for name in names if name in kept]
+
+
+def draws_by_seed(figure: FigureBase, reading: Reading) -> None:
+    """One panel a cell, showing each seed's draws and its anchor."""
+    names = cells_to_draw(reading.reads)
+    panels = figure.subplots(len(names), squeeze=False, sharey=True)[:, 0]
+    for name, axes in zip(names, panels, strict=True):
+        _draw_groups(axes, name, reading.groups[name])
+    panels[-1].set_xlabel("seed")
+    figure.supylabel(label(reading.reads.reward), fontsize=9)
+    entries = {
+        text: handle
+        for axes in panels
+        for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries.keys(), loc="outside upper right", ncols=4)
+
+
+def _draw_groups(axes: Axes, name: str, groups: Groups) -> None:
+    shown = min(len(groups), _MOST_GROUPS)
+    place = np.arange(len(groups.index)) - np.searchsorted(groups.index, groups.index)
+    across = (place + 0.5) / np.minimum(groups.sizes, _MOST_DRAWS)[groups.index] - 0.5
+    x, visible = groups.index + 0.6 * across, (groups.index < shown) & (place < _MOST_DRAWS)
+    success = groups.rows["success"]
+    for text, chosen, marker, colour in (
+        ("success", success.fill_null(False), "o", BLUE),
+        ("no success", ~success.fill_null(True), "x", VERMILION),
+        ("draw", success.is_null(), "o", GREY),
+    ):
+        if (rows := visible & chosen.to_numpy()).any():
+            axes.plot(x[rows], groups.rewards[rows], marker, color=colour, ms=3.5, label=text)
+    if len(groups.costs):
+        centres = np.arange(shown)
+        anchors = groups.anchor_rewards[:shown]
+        axes.hlines(anchors, centres - 0.4, centres + 0.4, color="black", lw=1, label="anchor")
+    seeds = [label(seed)[-12:] for seed in groups.starts[:shown]]
+    axes.set_xticks(range(shown), seeds, rotation=90 if max(map(len, seeds)) > 3 else 0)
+    axes.set_xlim(-0.6, shown - 0.4)
+    part = f" (the first {shown} of {len(groups)} groups)" if shown < len(groups) else ""
+    axes.set_title(label(name) + part, loc="left", fontsize=9, fontweight="bold")
+
+
+def spread_against_cost(figure: FigureBase, reading: Reading) -> None:
+    """Each cell's spread and cost, with the bar and the floor."""
+    reads, axes = reading.reads, figure.subplots()
+    thresholds, unit = reads.thresholds, unit_of(reads.reward).replace(" ", ", ")
+    handles, texts = [], []
+    for index, name in enumerate(cells_to_draw(reads)):
+        cell, colour = reads.cells[name], _CELL_COLOURS[index % len(_CELL_COLOURS)]
+        height = cell.mixed_fraction if thresholds.two_valued else cell.median_std
+        assert height is not None
+        if cell.cost is not None:
+            axes.hlines(height, *cell.cost.ci95, color=colour)
+        handles += axes.plot(
+            cell.cost.mean if cell.cost else 0,
+            height,
+            _CELL_MARKERS[index % len(_CELL_MARKERS)],
+            color=colour,
+            markerfacecolor=colour if cell.cost else "none",
+            clip_on=False,
+        )
+        texts.append(label(name) + ("" if cell.cost else " (no anchor, so no cost)"))
+    lines: dict[str, Line2D] = {}
+    if (bar := MIXED_BAR if thresholds.two_valued else thresholds.bar) is not None:
+        lines[f"bar, {bar:.3g}"] = axes.axhline(bar, color=GREY, ls="--", lw=1)
+    if (floor := thresholds.cost_floor) is not None:
+        lines[f"cost floor, {floor:.3g}"] = axes.axvline(floor, color=GREY, ls=":", lw=1.5)
+    axes.axvline(0, color="#DDDDDD", lw=1, zorder=0)
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    axes.set_xlabel(f"competence cost with its 95% interval{unit}")
+    axes.set_ylabel("mixed fraction" if thresholds.two_valued else f"spread{unit}")
+    figure.legend(
+        [*handles, *lines.values()], [*texts, *lines], loc="outside lower center", ncols=2
+    )
+
+
+def save_overview(reading: Reading, path: Path) -> None:
+    """The draws by seed beside spread against cost, if any cell has groups."""
+    if not (names := cells_to_draw(reading.reads)):
+        return
+    with figure_style():
+        figure = Figure(figsize=(12, max(4.5, 1.5 * len(names))), layout="constrained")
+        left, right = figure.subfigures(1, 2, width_ratios=(3, 2), squeeze=False)[0]
+        draws_by_seed(left, reading)
+        spread_against_cost(right, reading)
+        figure.savefig(path, dpi=110)

@@ -1,0 +1,1 @@
+"""Keyed noise, and the token and flow samplers that consume it."""

@@ -1,0 +1,35 @@
+"""Keyed noise: every random number is a function of its key, never of what ran before."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Domain(IntEnum):
+    """What the noise is for. The values are part of the key, so they never change."""
+
+    FLOW_START = 1
+    FLOW_STEP = 2
+    TOKENS = 3
+    PLAIN = 4
+
+
+class NoiseKey(NamedTuple):
+    """One policy call of one episode. It names no cell, so cells share noise and pair up."""
+
+    policy_seed: int
+    seed: int
+    replan: int
+    draw: int
+
+
+def stream(key: NoiseKey, domain: Domain) -> np.random.Generator:
+    """A fresh generator at the start of this key's stream."""
+    # Philox counts in its first word, so streams that differ in the other three never meet.
+    return np.random.Generator(
+        np.random.Philox(
+            key=np.array([key.policy_seed, domain], dtype=np.uint64),
+            counter=np.array([0, key.replan, key.draw, key.seed], dtype=np.uint64),
+        )
+    )

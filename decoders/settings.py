@@ -1,0 +1,22 @@
+"""A decoder's settings, kept apart from the samplers so that naming one loads no torch."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+NoisySolver: TypeAlias = Literal["sde", "onestep", "cps"]
+Method: TypeAlias = Literal["greedy", "temperature", "euler", "heun", "plain"] | NoisySolver
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """How actions are drawn from a head."""
+
+    method: Method
+    temperature: float = 0.0
+    steps: int = 0
+    noise_level: float = 0.0
+
+    @property
+    def has_log_prob(self) -> bool:
+        """Whether its samples have a density, which a policy gradient needs."""
+        return self.temperature > 0 or self.noise_level > 0

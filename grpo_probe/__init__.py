@@ -1,0 +1,35 @@
+"""Find out whether GRPO has anything to learn from a robot policy, before training.
+
+The names in `__all__` are the public interface. They load on first use, so that `--help` and the
+simulator workers start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from grpo_probe.api import read, run
+    from grpo_probe.errors import InputError, ProbeError, StoppedError
+    from grpo_probe.policies.protocols import FlowHead, PlainPolicy, TokenHead
+    from grpo_probe.probe.reading.results import Reads
+
+__all__ = [
+    "FlowHead",
+    "InputError",
+    "PlainPolicy",
+    "ProbeError",
+    "Reads",
+    "StoppedError",
+    "TokenHead",
+    "read",
+    "run",
+]
+_HOMES = ("errors", "policies.protocols", "api")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

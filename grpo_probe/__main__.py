@@ -1,0 +1,3 @@
+from grpo_probe.cli.main import main
+
+raise SystemExit(main())

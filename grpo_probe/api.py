@@ -1,0 +1,50 @@
+"""The functions behind the commands. Each loads only what it needs, when it is called."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from grpo_probe.errors import InputError
+from grpo_probe.probe.frozen_plan import READS_FILE, plan_hash
+from grpo_probe.probe.reading.reads import read_table
+from grpo_probe.probe.reading.results import Reads
+from grpo_probe.probe.reading.run_table import load_run
+from grpo_probe.probe.running.progress import Progress
+from grpo_probe.probe.settings import load_settings
+from grpo_probe.text import write_atomically
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+
+def run(plan: AnyPath | None = None, **settings: Any) -> Reads:
+    """Run a plan, or resume it, and return its reads. Keywords are plan keys, and override it."""
+    return run_with_progress(plan, settings, Progress())[0]
+
+
+def run_with_progress(
+    plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
+) -> tuple[Reads, Path]:
+    """As `run`, and also return the run folder."""
+    from grpo_probe.probe.running.driver import drive
+    from grpo_probe.probe.running.row_store import check_folder, open_run
+    from grpo_probe.probe.running.stack import open_stack
+
+    plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
+    folder = execution.out or Path("runs") / plan_hash(plan)
+    check_folder(folder, plan)
+    with open_stack(plan, execution.workers) as stack, open_run(folder, stack.frozen) as store:
+        drive(stack, folder, store, progress)
+        from grpo_probe.charts.figures import save_overview
+
+        reading = read_table(load_run(folder))
+        write_atomically(folder / READS_FILE, reading.reads.model_dump_json(indent=2))
+        save_overview(reading, folder / "probe.png")
+    return reading.reads, folder
+
+
+def read(path: AnyPath, *, effect: float | None = None) -> Reads:
+    """Recompute the reads and the verdict from a run folder."""
+    if effect is not None and not 0 < effect < math.inf:
+        raise InputError(f"effect: must be greater than 0, not {effect}.")
+    return read_table(load_run(Path(path)), effect).reads

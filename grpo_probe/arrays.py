@@ -1,0 +1,58 @@
+"""Observations as nested dicts of arrays: stacking, walking and hashing them."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Observation: TypeAlias = Any  # an array, or dicts and tuples of arrays, as the env's space says
+
+
+def combine(function: Callable[[Sequence[Any]], Any], trees: Sequence[Observation]) -> Observation:
+    """Apply `function` to each set of matching leaves of several observations."""
+    first = trees[0]
+    if isinstance(first, Mapping):
+        return {key: combine(function, [tree[key] for tree in trees]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(combine(function, parts) for parts in zip(*trees, strict=True))
+    return function(trees)
+
+
+def stack(observations: Sequence[Observation]) -> Observation:
+    """Batch observations along a new first axis."""
+    return combine(np.stack, observations)
+
+
+def leaves(tree: Observation, path: str = "") -> Iterator[tuple[str, Array]]:
+    """Yield each array with its dotted path, in an order that ignores how dicts were built."""
+    if isinstance(tree, Mapping | tuple):
+        for key in sorted(tree) if isinstance(tree, Mapping) else range(len(tree)):
+            yield from leaves(tree[key], f"{path}.{key}" if path else str(key))
+    else:
+        yield path, np.asarray(tree)
+
+
+def is_image(array: Array) -> bool:
+    """Whether one observation's leaf holds pixels."""
+    return array.ndim == 3 and min(array.shape[0], array.shape[2]) <= 4 < array.shape[1]
+
+
+class Digest:
+    """A running hash of arrays' exact bits."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, *arrays: Array) -> "Digest":
+        for array in arrays:
+            # An object array's bytes are addresses, which change between processes.
+            self._hash.update(
+                repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+            )
+        return self
+
+    def text(self) -> str:
+        return self._hash.hexdigest()[:24]

@@ -1,0 +1,58 @@
+"""The flags that override a plan."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from tyro.conf import Positional, UseAppendAction, arg
+
+_REF = arg(metavar="REF", help_behavior_hint="")
+_N = arg(metavar="N", help_behavior_hint="")
+_X = arg(metavar="X", help_behavior_hint="")
+
+
+def named(metavar: str) -> Any:
+    """A flag whose help states its default in words, since None only means "as in the plan"."""
+    return arg(metavar=metavar, help_behavior_hint="")
+
+
+@dataclass
+class PlanFlags:
+    plan: Annotated[Positional[Path | None], named("[PLAN.toml]")] = None
+    """A plan file, which the flags override. Without one, the registered plan."""
+    policy: Annotated[UseAppendAction[list[str]], _REF] = field(default_factory=list)
+    """ar, flow, student or file.py:factory. Repeat it to compare several."""
+    env: Annotated[str | None, _REF] = None
+    """A Gymnasium id or file.py:factory. By default, the pick-place task."""
+    seeds: Annotated[str | None, named("0-14")] = None
+    """The starts: ranges and single seeds, with commas between."""
+    draws: Annotated[int | None, named("8")] = None
+    """K, the attempts at each start."""
+    episode_seconds: Annotated[float | None, named("30")] = None
+    """The longest episode, in simulated time."""
+    cells: Annotated[list[str] | None, named("NAME ...")] = None
+    """Run only these cells, and their anchors."""
+    temperatures: Annotated[list[float] | None, named("T ...")] = None
+    """A token cell for each. By default, 1.0 and 1.6."""
+    noise_levels: Annotated[list[float] | None, named("A ...")] = None
+    """A stochastic flow cell for each. By default, 0.5."""
+    solver: Annotated[Literal["sde", "onestep", "cps"] | None, arg(help_behavior_hint="")] = None
+    """The sampler of those flow cells. By default, sde."""
+    flow_steps: Annotated[int | None, named("10")] = None
+    """The steps of that sampler and of its Euler anchor."""
+    reward: Annotated[str | None, named("NAME")] = None
+    """return, success, or a key of the env's info."""
+    effect: Annotated[float | None, _X] = None
+    """The smallest gain worth training for, in the reward's unit."""
+    policy_seed: Annotated[int | None, named("0")] = None
+    """The key of all the policy's noise."""
+    batch_width: Annotated[int | None, named("16")] = None
+    """The rows in every policy call."""
+    threads: Annotated[int | None, named("1")] = None
+    """The threads that torch may use."""
+    workers: Annotated[int | None, _N] = None
+    """Simulator processes. By default, one a core. It never changes a row."""
+
+    def overrides(self, *not_settings: str) -> dict[str, Any]:
+        given = asdict(self) | {"policy": self.policy or None}
+        return {key: value for key, value in given.items() if key not in ("plan", *not_settings)}

@@ -1,0 +1,82 @@
+"""Users' own code, named as `file.py:name` or `module:name`."""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from grpo_probe.errors import InputError, ProbeError, describe, suggest
+
+
+def is_factory(reference: str) -> bool:
+    """Tell `module:factory` from Gymnasium's `module:Name-v0` and from plain names."""
+    source, _, name = reference.rpartition(":")
+    return bool(source) and name.isidentifier()
+
+
+def source_file(reference: str) -> Path | None:
+    """The file of a `file.py:name` reference."""
+    source = reference.rpartition(":")[0]
+    return Path(source) if source.endswith(".py") else None
+
+
+def load_callable(reference: str, field: str) -> Callable[..., Any]:
+    """Import what `reference` names. `field` is the plan key that it came from."""
+    source, _, name = reference.rpartition(":")
+    path = source_file(reference)
+    if path is not None and not path.is_file():
+        raise InputError(f"{field}: there is no file {source}; check the path.")
+    with users_code(f"{field} {reference}"):
+        module = _import_module(source) if path is None else _import_file(path.resolve())
+    found = getattr(module, name, None)
+    if not callable(found):
+        names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        fix = suggest(name, names) if names else "define it there."
+        raise InputError(f"{field}: {source} has no function {name!r}; {fix}")
+    return found  # type: ignore[no-any-return]
+
+
+@contextmanager
+def users_code(label: str) -> Iterator[None]:
+    """Report a failure to build a user's policy or env as bad input, with the line at fault."""
+    try:
+        yield
+    except ProbeError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        hidden = frame.filename.startswith("<") or "grpo_probe" in Path(frame.filename).parts
+        where = "" if hidden else f" ({frame.filename}, line {frame.lineno})"
+        raise InputError(f"{label} could not be loaded: {describe(error)}{where}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named after its path and text, so that two files called policy.py, or an edit, stay apart.
+    text = path.read_bytes()
+    name = f"{path.stem}_{hashlib.sha256(bytes(path) + text).hexdigest()[:8]}"
+    if name not in sys.modules:
+        _make_importable(path.parent)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(text, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _make_importable(folder: Path) -> None:
+    # Last on the path, so that a user's file never shadows an installed library.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -1,0 +1,1 @@
+"""Checks that the harness is deterministic and wired correctly."""

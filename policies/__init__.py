@@ -1,0 +1,1 @@
+"""The head protocols, the bundled heads, and loading a policy by name."""

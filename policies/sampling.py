@@ -1,0 +1,165 @@
+"""One policy call: a head, a decoder and a key for each row give a batch of action chunks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grpo_probe.arrays import Array, Observation
+from grpo_probe.decoders import flow, noise, tokens
+from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.settings import Decoder
+from grpo_probe.errors import InputError
+from grpo_probe.policies.protocols import FlowHead, PlainPolicy, Policy, TokenHead
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One row of a policy call. The last four fields are None where they do not apply."""
+
+    actions: Array  # (ticks, action_dim)
+    decoded: bool = True
+    sample: Array | None = None  # the tokens, or the flow's path (its start alone for an ODE)
+    drawn: Array | None = None  # for each token or step: whether it was sampled
+    log_prob: Array | None = None  # for each token or step
+    entropy: Array | None = None  # for each token
+
+
+def sample_chunks(
+    policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+) -> list[Chunk]:
+    """Call the policy once on a batch."""
+    with torch.no_grad():
+        if decoder.method == "plain":
+            rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
+            actions = cast(PlainPolicy, policy).act(observations, rngs)
+            return [Chunk(row) for row in _checked_actions(actions, len(keys))]
+        if decoder.method in ("greedy", "temperature"):
+            return _sample_token_head(cast(TokenHead, policy), decoder, observations, keys)
+        return _sample_flow_head(cast(FlowHead, policy), decoder, observations, keys)
+
+
+def initial_noise(head: FlowHead, keys: Sequence[NoiseKey]) -> Tensor:
+    """(batch, *noise_shape), made on the CPU and moved to the head's `device`, if it has one."""
+    streams = [noise.stream(key, Domain.FLOW_START) for key in keys]
+    return _normal(streams, tuple(head.noise_shape)).to(getattr(head, "device", "cpu"))
+
+
+def velocity_field(head: FlowHead, context: Any) -> flow.Velocity:
+    """The head's velocity for one context, in float32 whatever the head computes in."""
+
+    def velocity(x: Tensor, t: float) -> Tensor:
+        v = torch.as_tensor(head.velocity(context, x, t), device=x.device).float()
+        if v.shape != x.shape:
+            raise InputError(
+                f"policy: velocity gave the shape {tuple(v.shape)}; "
+                f"it must match that of x, {tuple(x.shape)}."
+            )
+        return v
+
+    return velocity
+
+
+def next_logits(head: TokenHead, context: Any, so_far: Tensor) -> Tensor:
+    """The head's (batch, vocabulary) logits after the (batch, n) tokens so far."""
+    logits = torch.as_tensor(head.next_logits(context, so_far.to(getattr(head, "device", "cpu"))))
+    if logits.ndim != 2 or len(logits) != len(so_far):
+        raise InputError(
+            f"policy: next_logits gave the shape {tuple(logits.shape)}; "
+            f"it must be ({len(so_far)}, vocabulary)."
+        )
+    return logits
+
+
+def _sample_token_head(
+    head: TokenHead, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+) -> list[Chunk]:
+    context = head.encode(observations)
+    streams = [noise.stream(key, Domain.TOKENS) for key in keys]
+    sample = tokens.sample_tokens(
+        lambda so_far: next_logits(head, context, so_far),
+        lambda size: torch.from_numpy(np.stack([stream.random(size) for stream in streams])),
+        batch=len(keys),
+        max_tokens=head.max_tokens,
+        stop_token=head.stop_token,
+        temperature=decoder.temperature,
+    )
+    result = head.to_actions(context, sample.tokens.to(getattr(head, "device", "cpu"), copy=True))
+    if not isinstance(result, tuple) or _to_numpy(result[-1]).shape != (len(keys),):
+        raise InputError(
+            "policy: a token head's to_actions must return (actions, decoded), "
+            "where decoded holds one bool for each row."
+        )
+    actions, decoded = _checked_actions(result[0], len(keys)), _to_numpy(result[1]).astype(bool)
+    sequences, drawn, log_prob, entropy = (field.numpy() for field in sample)
+    # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
+    broken = np.isnan(log_prob).any(axis=1)
+    actions[broken], decoded[broken] = np.nan, True
+    return [
+        Chunk(
+            actions[row],
+            bool(decoded[row]),
+            sequences[row],
+            drawn[row],
+            log_prob[row],
+            entropy[row],
+        )
+        if decoder.has_log_prob
+        else Chunk(actions[row], bool(decoded[row]), sequences[row])
+        for row in range(len(keys))
+    ]
+
+
+def _sample_flow_head(
+    head: FlowHead, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+) -> list[Chunk]:
+    context = head.encode(observations)
+    velocity, start = velocity_field(head, context), initial_noise(head, keys)
+    if decoder.method in ("euler", "heun"):
+        solve = flow.euler if decoder.method == "euler" else flow.heun
+        actions = head.to_actions(context, solve(velocity, start, decoder.steps))
+        rows = zip(_checked_actions(actions, len(keys)), _to_numpy(start[:, None]), strict=True)
+        return [Chunk(row, sample=path) for row, path in rows]
+
+    streams = [noise.stream(key, Domain.FLOW_STEP) for key in keys]
+    step_noise = _normal(streams, (decoder.steps, *head.noise_shape)).to(start.device)
+    only_step = None
+    if decoder.method == "onestep":
+        chosen = [stream.integers(decoder.steps) for stream in streams]
+        only_step = torch.tensor(chosen, device=start.device)
+    sample = flow.sample_path(
+        velocity, start, step_noise, flow.STEPS[decoder.method], decoder.noise_level, only_step
+    )
+    end = sample.path[:, -1].clone(memory_format=torch.contiguous_format)
+    actions = _checked_actions(head.to_actions(context, end), len(keys))
+    paths, drawn, log_prob = map(_to_numpy, sample)
+    return [
+        Chunk(actions[row], True, paths[row], drawn[row], log_prob[row])
+        if decoder.has_log_prob
+        else Chunk(actions[row], True, paths[row])
+        for row in range(len(keys))
+    ]
+
+
+def _normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
+    rows = [stream.standard_normal(shape, dtype=np.float32) for stream in streams]
+    return torch.from_numpy(np.stack(rows))
+
+
+def _to_numpy(values: Any) -> Array:
+    if isinstance(values, Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu()
+    return np.asarray(values)
+
+
+def _checked_actions(actions: Any, batch: int) -> Array:
+    array = _to_numpy(actions)
+    if array.ndim != 3 or len(array) != batch or array.shape[1] == 0:
+        raise InputError(
+            f"policy: its actions have the shape {array.shape}; "
+            f"they must be ({batch}, ticks, action_dim). For one tick, use actions[:, None]."
+        )
+    return array.astype(np.result_type(array, np.float32))

@@ -1,0 +1,1 @@
+"""The plan, the driver, the run folder, the reads and the verdict."""

@@ -1,0 +1,1 @@
+"""From rows to a verdict. Nothing here needs a policy or a simulator."""

@@ -1,0 +1,113 @@
+"""Arrange rows into groups: the draws of one cell from one start."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from grpo_probe.arrays import Array
+from grpo_probe.probe.reading import statistics
+from grpo_probe.probe.reading.table import CellFacts
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A cell's groups that have at least two finite rewards."""
+
+    rows: pl.DataFrame  # sorted by `start`
+    anchors: pl.DataFrame | None = None  # `start`, and the `anchor` reward there
+    left_out: int = 0
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def index(self) -> Array:
+        """(rows,): each row's group, numbered from 0."""
+        return self.rows["start"].rle_id().to_numpy().astype(np.int64)
+
+    @cached_property
+    def starts(self) -> pl.Series:
+        return self.rows["start"].unique(maintain_order=True)
+
+    @cached_property
+    def rewards(self) -> Array:
+        return self.rows["reward"].to_numpy()
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.bincount(self.index)
+
+    @cached_property
+    def means(self) -> Array:
+        return statistics.group_means(self.rewards, self.index)
+
+    @cached_property
+    def stds(self) -> Array:
+        return statistics.group_stds(self.rewards, self.index)
+
+    @cached_property
+    def outcomes(self) -> tuple[Array, Array] | None:
+        """Each group's successes and its draws of known outcome, if any outcome is known."""
+        success = self.rows["success"]
+        if success.null_count() == len(success):
+            return None
+        return (
+            np.bincount(self.index, success.fill_null(False).to_numpy()),
+            np.bincount(self.index, success.is_not_null().to_numpy()),
+        )
+
+    @cached_property
+    def mixed(self) -> Array | None:
+        """(groups,): whether each holds both a success and a failure."""
+        if self.outcomes is None:
+            return None
+        successes, known = self.outcomes
+        return np.asarray((successes > 0) & (successes < known))
+
+    @cached_property
+    def anchor_rewards(self) -> Array:
+        """(groups,), NaN where the start has no anchor."""
+        if self.anchors is None:
+            return np.full(len(self), np.nan)
+        paired = self.starts.to_frame().join(self.anchors, "start", "left", maintain_order="left")
+        return paired["anchor"].to_numpy()
+
+    @cached_property
+    def costs(self) -> Array:
+        """Group mean minus anchor, for the groups that have one."""
+        costs = self.means - self.anchor_rewards
+        return np.asarray(costs[~np.isnan(costs)])
+
+    def where(self, keep: pl.Expr) -> "Groups":
+        """The groups that are left with only these draws."""
+        return _usable(self.rows.filter(keep), self.anchors)
+
+
+def with_starts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Sort the rows, and add `start`: the lowest seed known to begin where the row's seed does."""
+    start = pl.col("seed")
+    if rows["start_digest"].null_count() == 0:
+        rows = rows.with_columns(start=pl.col("start_digest").min().over("cell", "seed"))
+        start = start.min().over("start")
+    return rows.with_columns(start=start).sort("cell", "start", "seed", "draw", "reward", "success")
+
+
+def groups_of(cell: CellFacts, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:
+    """A stochastic cell's groups, paired with its anchor."""
+    rows, anchor_rows = rows_by_cell[cell.name], rows_by_cell.get(cell.anchor or "")
+    if cell.anchor == cell.name:
+        is_anchor = pl.col("draw") == pl.col("draw").min()
+        rows, anchor_rows = rows.filter(~is_anchor), rows.filter(is_anchor)
+    if anchor_rows is None:
+        return _usable(rows, None)
+    anchors = anchor_rows.drop_nulls("reward").group_by("start").agg(anchor=pl.col("reward").mean())
+    return _usable(rows, anchors)
+
+
+def _usable(rows: pl.DataFrame, anchors: pl.DataFrame | None) -> Groups:
+    usable = rows.filter(
+        pl.col("reward").is_not_null(), pl.col("reward").count().over("start") >= 2
+    )
+    return Groups(usable, anchors, rows["start"].n_unique() - usable["start"].n_unique())

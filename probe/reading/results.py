@@ -1,0 +1,93 @@
+"""reads.json: the reads and the verdict. A value that does not apply is null, never NaN."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from grpo_probe.probe.cells import Family
+
+READS_FORMAT = 1
+Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
+Interval: TypeAlias = tuple[float, float]
+
+
+class _Result(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Thresholds(_Result):
+    """In the reward's unit. They are null when nothing says how large a gain matters."""
+
+    effect: float | None
+    bar: float | None
+    live_threshold: float | None
+    cost_floor: float | None
+    two_valued: bool = False  # if so, a cell clears by its mixed fraction and not by the bar
+
+
+class Cost(_Result):
+    """What sampling costs against the anchor: the mean over seeds of group mean minus anchor."""
+
+    mean: float
+    ci95: Interval
+
+
+class Guards(_Result):
+    """Counts of episodes, and the spread of the best point that episodes reached."""
+
+    knock_aways: int | None = None
+    tipped: int | None = None
+    successes: int | None = None
+    reset_strikes: int | None = None
+    median_best_point_std: float | None = None
+
+
+class CellReads(_Result):
+    family: Family | None = None
+    anchor: str | None = None
+    has_log_prob: bool | None = None
+    groups: int
+    groups_left_out: int = 0
+    episodes: int = 0
+    mean_reward: float | None = None
+    success_rate: float | None = None
+    median_std: float | None = None
+    median_std_ddof1: float | None = None
+    max_std: float | None = None
+    live_fraction: float | None = None
+    mixed_fraction: float | None = None
+    cost: Cost | None = None
+    clears: bool | None = None
+    guards: Guards = Guards()
+
+
+class AnchorReads(_Result):
+    episodes: int
+    mean_reward: float | None
+    success_rate: float | None
+
+
+class Caution(_Result):
+    code: str
+    cell: str
+    text: str
+
+
+class Verdict(_Result):
+    decision: Decision
+    order: list[str] = []  # the cells to train, first to last
+    reasons: list[str]
+    cautions: list[Caution] = []
+
+
+class Reads(_Result):
+    """Everything that the probe concludes from a set of rows."""
+
+    format: int = READS_FORMAT
+    reward: str
+    thresholds: Thresholds
+    cells: dict[str, CellReads]  # the stochastic ones
+    anchors: dict[str, AnchorReads]
+    not_run: list[str]  # the cells that are due but not complete
+    warnings: list[str]
+    verdict: Verdict

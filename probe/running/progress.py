@@ -1,0 +1,14 @@
+"""How a run tells its caller what is going on."""
+
+
+class Progress:
+    """Hears how a run is going. This base class keeps quiet."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def add_work(self, episodes: int) -> None:
+        """This many more episodes are to run."""
+
+    def episode_ended(self, cell: str) -> None:
+        """One more row is on disk."""

@@ -1,0 +1,48 @@
+"""Everything that a plan needs loaded: its policies, cells and simulators."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from grpo_probe.errors import InputError
+from grpo_probe.probe.cells import plan_cells
+from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.plan import MAX_EPISODES, Plan
+from grpo_probe.probe.running.pool import SimulatorPool
+
+if TYPE_CHECKING:
+    from grpo_probe.policies.protocols import Policy
+    from grpo_probe.probe.running.runner import Runner
+
+
+@dataclass(frozen=True)
+class Stack:
+    frozen: FrozenPlan
+    policies: dict[str, "Policy"]
+    pool: SimulatorPool
+    runner: "Runner"
+
+
+@contextmanager
+def open_stack(plan: Plan, workers: int) -> Iterator[Stack]:
+    """Load a plan's policies and start its simulators, or say what is wrong with them."""
+    with SimulatorPool(plan.task, workers) as pool:
+        # Imported only now, so that torch loads while the workers start.
+        from grpo_probe.policies.loading import load_policy, torch_threads
+        from grpo_probe.probe.running.provenance import provenance
+        from grpo_probe.probe.running.runner import Runner
+
+        with torch_threads(plan.threads):
+            loaded = {reference: load_policy(reference) for reference in plan.policies}
+            cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
+            episodes = len(plan.seeds) * sum(cell.draws for cell in cells)
+            if episodes > MAX_EPISODES:
+                raise InputError(
+                    f"the plan has {episodes:,} episodes, and the limit is {MAX_EPISODES:,}; "
+                    "use fewer seeds, draws or cells."
+                )
+            policies = {reference: each.policy for reference, each in loaded.items()}
+            runner = Runner(plan, policies, pool)
+            frozen = FrozenPlan(plan=plan, cells=cells, provenance=provenance(plan, loaded))
+            yield Stack(frozen, policies, pool, runner)

@@ -1,0 +1,106 @@
+"""Read a plan, and the settings that leave its rows alone, from a TOML file and from flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from grpo_probe.errors import InputError, suggest
+from grpo_probe.factories import source_file
+from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan, flag_spelling
+from grpo_probe.text import decode_text
+
+PLAN_FORMAT = 1
+TEMPLATE = Path(__file__).with_name("registered.toml")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Execution(BaseModel):
+    """How a plan is run. None of this can change a row, so it may differ when a run resumes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    out: Annotated[Path | None, Field(strict=False)] = None
+    workers: Annotated[int, Field(ge=1, le=1024)] = Field(
+        default_factory=lambda: min(usable_cores(), 16)
+    )
+
+
+def load_settings(path: Path | None, overrides: Mapping[str, Any]) -> tuple[Plan, Execution]:
+    """Validate a plan file, if there is one, with the overrides that are not None on top."""
+    from_file = {} if path is None else _anchored(_read_toml(path), path.parent)
+    given = {key.replace("-", "_"): value for key, value in overrides.items() if value is not None}
+    values = from_file | _anchored(given, Path())
+
+    def source(key: str) -> str:
+        return f"{path}: " if path and key not in given else ""
+
+    known = [*Plan.model_fields, *Execution.model_fields]
+    for key in values:
+        if key not in known:
+            fix = suggest(flag_spelling(key), map(flag_spelling, known))
+            raise InputError(f"{source(key)}unknown key {flag_spelling(key)!r}; {fix}")
+    try:
+        execution = {key: values.pop(key) for key in Execution.model_fields if key in values}
+        return Plan.model_validate(values), Execution.model_validate(execution)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0]) if first["loc"] else ""
+        if first["type"] == "value_error":
+            problem = first["msg"].removeprefix("Value error, ")
+        else:
+            wanted = first["msg"].replace("Input should", "must").replace("Tuple", "the list")
+            problem = f"{wanted}, not {first['input']!r}"
+        field = f"{flag_spelling(key)}: " if key else ""
+        raise InputError(f"{source(key)}{field}{problem}.") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}; give a plan file, which `grpo-probe init` writes."
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path}: not valid TOML: {error}. Text needs straight quotes, as in seeds = "0-14".'
+        ) from None
+    if table.pop("format", PLAN_FORMAT) != PLAN_FORMAT:
+        raise InputError(f"{path}: format: only {PLAN_FORMAT} is known; upgrade grpo-probe.")
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in values:
+            raise InputError(f"{path}: {flag_spelling(name)} is set twice; keep one.")
+        values[name] = value
+    return values
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make file names absolute, so that the frozen plan finds them from any folder."""
+
+    def reference(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [reference(each) for each in value]
+        if not isinstance(value, str | Path) or value in (*BUNDLED_POLICIES, ""):
+            return value
+        text = str(value)
+        if (file := source_file(text)) is not None:
+            return f"{(folder / file.expanduser()).resolve()}:{text.rpartition(':')[2]}"
+        path = folder / Path(text).expanduser()
+        return str(path.resolve()) if os.path.exists(path) else text  # noqa: PTH110
+
+    anchored = dict(values)
+    if "policy" in values:
+        anchored["policy"] = reference(values["policy"])
+    if isinstance(values.get("env"), str) and source_file(values["env"]):
+        anchored["env"] = reference(values["env"])
+    if isinstance(values.get("out"), str):
+        anchored["out"] = folder / Path(values["out"]).expanduser()
+    return anchored

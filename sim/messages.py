@@ -1,0 +1,37 @@
+"""What a runner and its simulator workers say to each other. A ticket names one episode."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from grpo_probe.arrays import Array, Observation
+from grpo_probe.errors import ProbeError
+
+
+class Reset(NamedTuple):
+    ticket: int
+    seed: int
+
+
+class Advance(NamedTuple):
+    ticket: int
+    actions: Array
+    hold_still: bool
+
+
+Command: TypeAlias = Reset | Advance
+
+
+class Fault(NamedTuple):
+    """The env raised. `error` is set if it was one of ours, which needs no traceback."""
+
+    ticket: int | None
+    error: ProbeError | None
+    traceback: str
+
+
+class Moment(NamedTuple):
+    """An episode at its start or after a chunk."""
+
+    observation: Observation  # None once the episode has ended
+    state: Array  # flat: all that was seen but the pixels, then MuJoCo's qpos and qvel, if any
+    reward: float  # earned by the last chunk
+    outcome: dict[str, Any] | None  # the simulator's part of the row, once the episode has ended

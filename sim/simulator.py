@@ -1,0 +1,216 @@
+"""Run one episode at a time in any Gymnasium env, a chunk of actions at a time."""
+
+import math
+from typing import Any, cast
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+
+from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
+from grpo_probe.errors import InputError, suggest
+from grpo_probe.sim.loading import make_env
+from grpo_probe.sim.messages import Moment
+from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
+from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.task import EnvFacts, Task
+
+MAX_TICKS = 1_000_000
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+class Simulator:
+    """Holds one env, and scores and hashes each episode that runs in it."""
+
+    def __init__(self, task: Task) -> None:
+        self.env = make_env(task)
+        self._task = task
+        self._space = cast(gym.spaces.Box, self.env.action_space)
+        # A wrapper or subclass may change `step`, so only the bare task takes whole chunks.
+        self._bare = self.env if type(self.env) is PickPlaceEnv else None
+        self._rate = _ticks_per_second(self.env)
+        self._max_ticks = math.inf
+        if task.episode_seconds is not None and self._rate is not None:
+            self._max_ticks = max(1, round(task.episode_seconds * self._rate))
+
+    def facts(self) -> EnvFacts:
+        shapes = {path: array.shape for path, array in leaves(self.env.observation_space.sample())}
+        return EnvFacts(self._space.shape[0], self._rate, shapes)
+
+    def reset(self, seed: int) -> Moment:
+        observation, info = self.env.reset(seed=seed)
+        self._ticks = self._values_out_of_range = 0
+        self._return = 0.0
+        self._success: bool | None = None
+        self._failure: str | None = None
+        self._info: dict[str, Any] = info
+        self._reset_info = dict(info)
+        self._digest, self._action_digest = Digest(), Digest()
+        self._hold = _first_hold(self._space, observation)
+        state = self._state(observation)
+        images = [array for _, array in leaves(observation) if is_image(array)]
+        self._starts = {
+            "start_digest": Digest().add(state, *images).text(),
+            "start_state_digest": Digest().add(state).text(),
+        }
+        return Moment(_copy(observation), state, 0.0, None)
+
+    def advance(self, actions: Array, hold_still: bool = False) -> Moment:
+        """Run (ticks, action_dim) actions, or hold still as long, unless the episode ends first."""
+        if hold_still:
+            actions = np.tile(self._hold_action(), (len(actions), 1))
+        with np.errstate(over="ignore"):
+            actions = actions[: int(min(len(actions), self._max_ticks - self._ticks))].astype(
+                self._space.dtype
+            )
+        run = self._run_ticks if self._bare is None else self._run_chunk
+        observation, ticks, reward, terminated, truncated = run(actions)
+        self._account_for(actions[:ticks], reward)
+        # Some envs reset themselves on termination, and then show another episode's state.
+        foreign_end = terminated and self._bare is None
+        state = np.empty(0) if foreign_end else self._state(observation)
+        self._digest.add(actions[:ticks], state, np.array(reward))
+        if terminated or truncated or self._ticks >= self._max_ticks:
+            return Moment(None, state, reward, self._outcome())
+        if self._ticks > MAX_TICKS:
+            raise InputError(
+                f"env: {self._task.env} ran {MAX_TICKS:,} ticks without ending an episode; "
+                "wrap it in gymnasium.wrappers.TimeLimit."
+            )
+        return Moment(_copy(observation), state, reward, None)
+
+    def _run_chunk(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
+        assert self._bare is not None
+        ticks, reward, terminated = self._bare.step_chunk(actions)
+        self._take_info(self._bare.info())
+        return self._bare.observe(), ticks, reward, terminated, False
+
+    def _run_ticks(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
+        observation, total = None, 0.0
+        for ticks, action in enumerate(actions, start=1):
+            if not np.isfinite(action).all():
+                self._failure = NON_FINITE_ACTION
+                return None, ticks, total, True, False
+            # A copy, since some envs clip or rescale the action in place.
+            observation, reward, terminated, truncated, info = self.env.step(action.copy())
+            total += float(reward)
+            self._take_info(info)
+            if self._failure is None and (data := self._mujoco_data()) is not None:
+                self._failure = physics_failure(data)
+            if terminated or truncated or self._failure:
+                return observation, ticks, total, bool(terminated or self._failure), True
+        return observation, len(actions), total, False, False
+
+    def _take_info(self, info: dict[str, Any]) -> None:
+        self._info = info
+        for key in _SUCCESS_KEYS:
+            if info.get(key) is not None:
+                self._success = bool(self._success or info[key])
+        # Elsewhere `failure` may only mean that the task was not solved.
+        if "failure" in info and isinstance(self.env.unwrapped, PickPlaceEnv):
+            self._failure = info["failure"]
+
+    def _account_for(self, actions: Array, reward: float) -> None:
+        self._ticks += len(actions)
+        self._return += reward
+        self._action_digest.add(actions)
+        low, high = self._space.low, self._space.high
+        margin = high / 2 - low / 2
+        with np.errstate(over="ignore"):
+            beyond = (actions < low - margin) | (actions > high + margin)
+        self._values_out_of_range += int(beyond.sum())
+        if not _is_centred(self._space):
+            self._hold = actions[-1]
+
+    def _hold_action(self) -> Array:
+        own = getattr(self.env.unwrapped, "hold_action", None)
+        same_units = self.env.unwrapped.action_space == self._space
+        return np.asarray(own()) if own and same_units else self._hold
+
+    def _mujoco_data(self) -> Any:
+        data = getattr(self.env.unwrapped, "data", None)
+        return data if isinstance(data, mujoco.MjData) else None
+
+    def _state(self, observation: Observation) -> Array:
+        parts = [
+            array.ravel()
+            for _, array in leaves(observation)
+            if array.dtype.kind in "biuf" and not is_image(array)
+        ]
+        if (data := self._mujoco_data()) is not None:
+            parts += [data.qpos, data.qvel]
+        return np.concatenate([np.empty(0), *parts])
+
+    def _outcome(self) -> dict[str, Any]:
+        measures = _measures(self._reset_info | self._info)
+        reward = None if self._failure else self._reward(measures)
+        if reward is None and self._failure is None:
+            self._failure = "non-finite reward"
+        own = {
+            "reward": reward,
+            "success": None if self._failure else self._success,
+            "failure": self._failure,
+            "ticks": self._ticks,
+            **self._starts,
+            "digest": self._digest.text(),
+            "action_digest": self._action_digest.text(),
+            "return": _finite(self._return),
+            "out_of_range_fraction": self._values_out_of_range / (self._ticks * self._hold.size),
+        }
+        return own | {key: value for key, value in measures.items() if key not in own}
+
+    def _reward(self, measures: dict[str, Any]) -> float | None:
+        choices = measures | {"return": _finite(self._return)}
+        if self._success is not None:
+            choices["success"] = self._success
+        name = self._task.reward
+        if name not in choices:
+            raise InputError(
+                f"reward: {self._task.env} gives no {name!r}; {suggest(name, choices)}"
+            )
+        value = choices[name]
+        return None if value is None else float(value)
+
+
+def _ticks_per_second(env: gym.Env[Any, Any]) -> float | None:
+    # `dt` is exact where `render_fps` is rounded, but beside substeps it may be the physics step.
+    rate, dt = env.metadata.get("render_fps"), getattr(env.unwrapped, "dt", None)
+    if isinstance(dt, float) and dt > 0 and (not rate or abs(1 / dt - rate) <= 0.5):
+        return 1 / dt
+    return float(rate) if rate else None
+
+
+def _is_centred(space: gym.spaces.Box) -> bool:
+    """A range centred on zero is taken for velocities, forces or deltas; any other for targets."""
+    return bool(np.array_equal(space.low, -space.high))
+
+
+def _first_hold(space: gym.spaces.Box, observation: Observation) -> Array:
+    if _is_centred(space):
+        return np.zeros(space.shape)
+    position = dict(leaves(observation)).get("agent_pos")
+    if position is not None and position.shape == space.shape:
+        return position.copy()
+    return np.asarray(np.nan_to_num(space.low / 2 + space.high / 2, posinf=0, neginf=0))
+
+
+def _measures(info: dict[str, Any]) -> dict[str, Any]:
+    """The entries of an `info` that fit in a row."""
+    measures: dict[str, Any] = {}
+    for key, value in info.items():
+        if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+            value = value.item()
+        if isinstance(value, float):
+            measures[str(key)] = _finite(value)
+        elif value is None or isinstance(value, int) or key == "distance_cm_by_second":
+            measures[str(key)] = value
+    return {key: value for key, value in measures.items() if key not in _SUCCESS_KEYS}
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _copy(observation: Observation) -> Observation:
+    """Envs may hand out a buffer that they go on writing to."""
+    return combine(lambda leaf: np.array(leaf[0]), [observation])

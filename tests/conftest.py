@@ -1,0 +1,33 @@
+from typing import NamedTuple
+
+import pytest
+
+import grpo_probe
+from grpo_probe.cli.main import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Run a command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return Result(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def bundled_run(tmp_path_factory):
+    """A short run of every registered cell, with the real heads and physics. Do not change it."""
+    folder = tmp_path_factory.mktemp("bundled") / "run"
+    grpo_probe.run(seeds="0-2", draws=3, episode_seconds=9, workers=1, out=folder)
+    return folder

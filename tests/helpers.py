@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import polars as pl
+
+from grpo_probe.probe.reading.reads import read_table
+from grpo_probe.probe.reading.table import MEASURES, CellFacts, Table
+from grpo_probe.probe.running.episode import Job
+from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.settings import load_settings
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+
+
+def toy(policy="Plain", env="Reach", **settings):
+    """The settings of a small plan on the toy stack."""
+    return {
+        "policy": policy if ":" in policy else f"{TESTS}/toy_policies.py:{policy}",
+        "env": env if ":" in env else f"{TESTS}/toy_envs.py:{env}",
+        "seeds": "0-4",
+        "draws": 4,
+        "effect": 0.1,
+        "batch_width": 4,
+        "workers": 1,
+    } | settings
+
+
+def flags(settings):
+    return [
+        str(word)
+        for key, value in settings.items()
+        for word in (f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
+    ]
+
+
+def by_key(rows):
+    return {(row["cell"], row["seed"], row["draw"]): row for row in rows}
+
+
+def stored_rows(folder):
+    lines = (folder / "rows.jsonl").read_text().splitlines()
+    rows = by_key(map(json.loads, lines))
+    assert len(rows) == len(lines)
+    return rows
+
+
+def roll_out(**settings):
+    """Every row of a plan, hedges included, without a run folder."""
+    plan, execution = load_settings(None, settings)
+    with open_stack(plan, execution.workers) as stack:
+        jobs = [
+            Job(cell, seed, draw)
+            for cell in stack.frozen.cells
+            for seed in plan.seeds
+            for draw in range(cell.draws)
+        ]
+        return by_key(episode.row() for episode in stack.runner.run(jobs))
+
+
+def rows_of(groups, cell="c", **columns):
+    """Rows from a list of each seed's rewards. Other columns are nested alike, or one value."""
+    return [
+        {"cell": cell, "seed": seed, "draw": draw, "reward": reward}
+        | {
+            name: value[seed][draw] if isinstance(value, list) else value
+            for name, value in columns.items()
+        }
+        for seed, rewards in enumerate(groups)
+        for draw, reward in enumerate(rewards)
+    ]
+
+
+def read_rows(rows, cells=None, effect=1.0):
+    schema = {"cell": pl.String, "seed": pl.Int64, "draw": pl.Int64, "reward": pl.Float64}
+    frame = pl.DataFrame(rows, schema=schema | MEASURES)
+    return read_table(Table(frame, cells or [CellFacts("c")]), effect).reads

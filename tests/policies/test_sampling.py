@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+
+from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.settings import Decoder
+from grpo_probe.errors import InputError
+from grpo_probe.policies.protocols import kind_of
+from grpo_probe.policies.sampling import sample_chunks
+from tests.toy_policies import Flow, Plain, Tokens
+
+
+def sample(policy, decoder, draws):
+    keys = [NoiseKey(0, 0, 0, draw) for draw in draws]
+    return sample_chunks(policy, decoder, np.ones((len(keys), 2), np.float32), keys)
+
+
+@pytest.mark.parametrize(
+    ("policy", "decoder"),
+    [
+        (Plain(), Decoder("plain")),
+        (Tokens(), Decoder("temperature", temperature=5)),
+        (Flow(), Decoder("heun", steps=3)),
+        *((Flow(), Decoder(name, steps=4, noise_level=0.5)) for name in ("sde", "onestep", "cps")),
+    ],
+)
+def test_a_rows_noise_follows_its_key_and_no_global_generator(policy, decoder):
+    state = torch.get_rng_state()
+    forward, backward = sample(policy, decoder, range(6)), sample(policy, decoder, range(5, -1, -1))
+    assert np.array_equal([c.actions for c in forward], [c.actions for c in reversed(backward)])
+    assert len({chunk.actions.tobytes() for chunk in forward}) > 1
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_cells_share_their_initial_noise():
+    (ode,) = sample(Flow(), Decoder("euler", steps=10), [3])
+    (sde,) = sample(Flow(), Decoder("sde", steps=10, noise_level=0.5), [3])
+    assert np.array_equal(ode.sample[0], sde.sample[0]) and ode.log_prob is None
+
+
+def test_the_one_step_sde_chooses_its_step_uniformly():
+    chunks = sample(Flow(), Decoder("onestep", steps=4, noise_level=0.5), range(2000))
+    drawn = np.array([chunk.drawn for chunk in chunks])
+    assert (drawn.sum(axis=1) == 1).all()
+    assert drawn.mean(axis=0) == pytest.approx([0.25] * 4, abs=0.03)
+
+
+def test_nan_logits_give_nan_actions():
+    head = Tokens()
+    head.sharpness = torch.nan
+    assert np.isnan(sample(head, Decoder("greedy"), [0])[0].actions).all()
+
+
+def test_an_incomplete_head_is_told_what_it_lacks():
+    half = type("Half", (), {"velocity": None, "encode": None})()
+    with pytest.raises(InputError, match="Half lacks noise_shape, to_actions"):
+        kind_of(half)

@@ -1,0 +1,34 @@
+"""import-linter cannot see re-exports or what a library loads, so ask a real process."""
+
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = {"torch", "mujoco", "gymnasium", "lerobot", "ray"}
+
+
+def loaded_by(code):
+    script = f"import atexit, sys\natexit.register(lambda: print('\\n', *sys.modules))\n{code}"
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    return set(result.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"]])
+def test_help_loads_nothing_heavy(arguments):
+    modules = loaded_by(f"from grpo_probe.cli.main import main; main({arguments})")
+    assert "tyro" in modules and not modules & {*HEAVY, "numpy", "polars", "matplotlib"}
+
+
+def test_read_loads_no_policy_or_simulator(bundled_run):
+    modules = loaded_by(f"from grpo_probe.cli.main import main; main(['read', '{bundled_run}'])")
+    assert "polars" in modules and not modules & HEAVY
+
+
+def test_a_simulator_worker_loads_no_torch():
+    modules = loaded_by(
+        "from grpo_probe.sim.worker import Simulator, Task; Simulator(Task()).reset(0)"
+    )
+    assert "mujoco" in modules and "torch" not in modules

@@ -1,0 +1,42 @@
+"""A cheap env for tests that are not about physics. It imports no torch."""
+
+import gymnasium as gym
+import numpy as np
+
+
+class Reach(gym.Env):
+    """Move a point towards the origin. The episode's length depends on the seed."""
+
+    metadata = {"render_fps": 10}  # noqa: RUF012
+    action_space = gym.spaces.Box(-1.0, 1.0, (2,))
+    observation_space = gym.spaces.Box(-100.0, 100.0, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform(1, 2, 2)
+        self.ticks_left = int(self.np_random.integers(12, 20))
+        return self.position.astype(np.float32), {}
+
+    def step(self, action):
+        before = np.linalg.norm(self.position)
+        self.position = self.position + 0.1 * action
+        self.ticks_left -= 1
+        distance = float(np.linalg.norm(self.position))
+        info = {"is_success": distance < 0.9, "distance": distance}
+        return self.position.astype(np.float32), before - distance, False, not self.ticks_left, info
+
+
+class Raises(Reach):
+    def step(self, action):
+        raise RuntimeError("the gearbox fell off")
+
+
+class NoSuccessSignal(Reach):
+    def step(self, action):
+        return *super().step(action)[:4], {}
+
+
+class RecordsActions(Reach):
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, info | {"last_action": float(action[0])}

@@ -1,0 +1,1 @@
+"""Cloning the bundled heads from the expert."""
