@@ -4,6 +4,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 # Asked from /, since pyenv refuses to start here if it lacks the version in .python-version.
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
 
+.SILENT: .uv/bin/uv $(BIN)/python
 .PHONY: probe test heads bench constraints
 
 probe: .venv/.core
@@ -38,5 +39,6 @@ $(BIN)/python: | $(UV)
 	$(UV) venv -q .venv || $(UV) venv -q --python "$(SYSTEM_PYTHON)" .venv
 
 .uv/bin/uv:
+	echo "Installing uv into .uv"
 	"$(SYSTEM_PYTHON)" -m venv .uv && .uv/bin/python -m pip install -q uv \
 		|| "$(SYSTEM_PYTHON)" -m pip install -q --upgrade --target .uv uv
