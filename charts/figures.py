@@ -110,7 +110,9 @@ def spread_against_cost(figure: FigureBase, reading: Reading) -> None:
             markerfacecolor=colour if cell.cost else "none",
             clip_on=False,
         )
-        texts.append(label(name) + ("" if cell.cost else " (no anchor, so no cost)"))
+        floor = cell.noise_floor_mixed if thresholds.two_valued else cell.noise_floor
+        note = "" if floor is None else f" (noise floor {floor:.2g})"
+        texts.append(label(name) + note + ("" if cell.cost else " (no anchor)"))
     lines: dict[str, Line2D] = {}
     if (bar := MIXED_BAR if thresholds.two_valued else thresholds.bar) is not None:
         lines[f"bar, {bar:.3g}"] = axes.axhline(bar, color=GREY, ls="--", lw=1)

@@ -9,6 +9,7 @@ from datetime import timedelta
 import rich.progress
 from rich.console import Console
 
+from grpo_probe.probe.checks import Check
 from grpo_probe.probe.running.progress import Progress
 from grpo_probe.text import printable
 
@@ -22,6 +23,9 @@ class _Lines(Progress):
 
     def note(self, text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
+
+    def checked(self, oracle: Check) -> None:
+        self.show(f"checked {oracle.name}", time.monotonic())
 
     def add_work(self, episodes: int) -> None:
         if self.total == 0:
@@ -40,7 +44,7 @@ class _Lines(Progress):
     def show(self, status: str, now: float) -> None:
         # A run of hours should not write a line every few seconds.
         pause = max(_SECONDS_BETWEEN_LINES, (now - self.started) / 20)
-        if now - self.last_shown >= pause or self.done == self.total:
+        if now - self.last_shown >= pause or 0 < self.done == self.total:
             self.last_shown = now
             self.note(status)
 
@@ -55,7 +59,7 @@ class _Bar(_Lines):
 
     def show(self, status: str, now: float) -> None:
         self._bar.update(
-            self._task, description=printable(status), completed=self.done, total=self.total
+            self._task, description=printable(status), completed=self.done, total=self.total or None
         )
 
 

@@ -52,6 +52,7 @@ def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
         "mean": number(cell.mean_reward),
         "success": share(cell.success_rate),
         "spread": number(cell.median_std),
+        "noise floor": number(cell.noise_floor),
         "live": share(cell.live_fraction),
         "mixed": share(cell.mixed_fraction),
         "cost [95%]": cost,

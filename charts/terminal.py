@@ -1,26 +1,60 @@
 """The table of cells and the verdict, for a terminal."""
 
+from collections import Counter
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from grpo_probe.charts.summary import cell_table, table_caption
+from grpo_probe.probe.checks import Verification
 from grpo_probe.probe.reading.results import Reads
 from grpo_probe.text import printable
 
 _COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}
+_COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
 _WIDTH_IN_A_FILE = 100
 
 
-def print_reads(reads: Reads) -> None:
+def _console() -> Console:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _WIDTH_IN_A_FILE
+    return console
 
-    def say(text: str, label: str = "", style: str = "") -> None:
-        console.print(Text.assemble((label, style), printable(text)), soft_wrap=False)
 
+def _say(console: Console, text: str, label: str = "", style: str = "") -> None:
+    # In a file, a sentence stays on one line, where grep can find it.
+    console.print(Text.assemble((label, style), printable(text)), soft_wrap=not console.is_terminal)
+
+
+def print_verification(verification: Verification) -> None:
+    console = _console()
+    for oracle in verification.oracles:
+        _say(
+            console,
+            f"{oracle.name}: {oracle.detail}",
+            f"{oracle.status:8}",
+            _COLOURS[oracle.status],
+        )
+    console.print()
+    if verification.noise_floor:
+        floors = ", ".join(
+            f"{cell} {floor:.3g}" for cell, floor in verification.noise_floor.items()
+        )
+        _say(console, f"Repeats of identical keys spread the reward by: {floors}.")
+        if not verification.passed:
+            _say(console, "If that cannot be mended, set accept-noise-floor = true in the plan.")
+    counts = Counter(oracle.status for oracle in verification.oracles)
+    _say(
+        console,
+        ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")),
+    )
+
+
+def print_reads(reads: Reads) -> None:
+    console = _console()
     header, *rows = cell_table(reads)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for index, title in enumerate(header):
@@ -29,10 +63,10 @@ def print_reads(reads: Reads) -> None:
         table.add_row(*(Text(printable(value)) for value in row))
     if rows:
         console.print(table)
-        say(table_caption(reads))
+        _say(console, table_caption(reads))
         console.print()
     for warning in reads.warnings:
-        say(warning, "Warning: ", "yellow")
+        _say(console, warning, "Warning: ", "yellow")
     verdict = reads.verdict
     label = f"Verdict: {verdict.decision}. "
-    say(" ".join(verdict.reasons), label, f"bold {_COLOURS[verdict.decision]}")
+    _say(console, " ".join(verdict.reasons), label, f"bold {_COLOURS[verdict.decision]}")

@@ -8,9 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from grpo_probe.api import read, run
+    from grpo_probe.api import read, run, verify
     from grpo_probe.errors import InputError, ProbeError, StoppedError
     from grpo_probe.policies.protocols import FlowHead, PlainPolicy, TokenHead
+    from grpo_probe.probe.checks import Verification
     from grpo_probe.probe.reading.results import Reads
 
 __all__ = [
@@ -21,8 +22,10 @@ __all__ = [
     "Reads",
     "StoppedError",
     "TokenHead",
+    "Verification",
     "read",
     "run",
+    "verify",
 ]
 _HOMES = ("errors", "policies.protocols", "api")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from grpo_probe.errors import InputError
+from grpo_probe.probe.checks import ORACLES_FILE, Verification
 from grpo_probe.probe.frozen_plan import READS_FILE, plan_hash
 from grpo_probe.probe.reading.reads import read_table
 from grpo_probe.probe.reading.results import Reads
@@ -34,13 +35,41 @@ def run_with_progress(
     folder = execution.out or Path("runs") / plan_hash(plan)
     check_folder(folder, plan)
     with open_stack(plan, execution.workers) as stack, open_run(folder, stack.frozen) as store:
-        drive(stack, folder, store, progress)
+        verification = Verification.load(folder)
+        if verification is None and not execution.skip_oracles:
+            from grpo_probe.oracles.suite import run_oracles
+
+            verification = run_oracles(stack, execution.workers, progress, quick=True)
+            write_atomically(folder / ORACLES_FILE, verification.model_dump_json(indent=2))
+        if verification is None or verification.passed:
+            drive(stack, folder, store, progress)
+        else:
+            progress.note(
+                "A quick oracle failed, so no episode ran. `grpo-probe verify` tells more."
+            )
         from grpo_probe.charts.figures import save_overview
 
         reading = read_table(load_run(folder))
         write_atomically(folder / READS_FILE, reading.reads.model_dump_json(indent=2))
         save_overview(reading, folder / "probe.png")
     return reading.reads, folder
+
+
+def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
+    """Run every oracle on a plan's policies and env. Keywords are plan keys, and override it."""
+    return verify_with_progress(plan, settings, Progress())
+
+
+def verify_with_progress(
+    plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
+) -> Verification:
+    from grpo_probe.probe.running.stack import open_stack
+
+    plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
+    with open_stack(plan, execution.workers) as stack:
+        from grpo_probe.oracles.suite import run_oracles
+
+        return run_oracles(stack, execution.workers, progress, quick=False)
 
 
 def read(path: AnyPath, *, effect: float | None = None) -> Reads:

@@ -1,7 +1,7 @@
 """One policy call: a head, a decoder and a key for each row give a batch of action chunks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,10 +15,12 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
 from grpo_probe.policies.protocols import FlowHead, PlainPolicy, Policy, TokenHead
 
+_NOISE_KEPT = 8
+
 
 @dataclass(frozen=True)
 class Chunk:
-    """One row of a policy call. The last four fields are None where they do not apply."""
+    """One row of a policy call. The last five fields are None where they do not apply."""
 
     actions: Array  # (ticks, action_dim)
     decoded: bool = True
@@ -26,6 +28,7 @@ class Chunk:
     drawn: Array | None = None  # for each token or step: whether it was sampled
     log_prob: Array | None = None  # for each token or step
     entropy: Array | None = None  # for each token
+    noise: Array | None = None  # the first few random numbers that it used
 
 
 def sample_chunks(
@@ -36,7 +39,7 @@ def sample_chunks(
         if decoder.method == "plain":
             rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
             actions = cast(PlainPolicy, policy).act(observations, rngs)
-            return [Chunk(row) for row in _checked_actions(actions, len(keys))]
+            return [Chunk(row) for row in as_actions(actions, len(keys))]
         if decoder.method in ("greedy", "temperature"):
             return _sample_token_head(cast(TokenHead, policy), decoder, observations, keys)
         return _sample_flow_head(cast(FlowHead, policy), decoder, observations, keys)
@@ -79,9 +82,16 @@ def _sample_token_head(
 ) -> list[Chunk]:
     context = head.encode(observations)
     streams = [noise.stream(key, Domain.TOKENS) for key in keys]
+    noise_used: list[Array] = []
+
+    def next_uniform(size: int) -> Tensor:
+        uniform = np.stack([stream.random(size) for stream in streams])
+        noise_used.append(uniform[:, :_NOISE_KEPT].copy())
+        return torch.from_numpy(uniform)
+
     sample = tokens.sample_tokens(
         lambda so_far: next_logits(head, context, so_far),
-        lambda size: torch.from_numpy(np.stack([stream.random(size) for stream in streams])),
+        next_uniform,
         batch=len(keys),
         max_tokens=head.max_tokens,
         stop_token=head.stop_token,
@@ -93,24 +103,15 @@ def _sample_token_head(
             "policy: a token head's to_actions must return (actions, decoded), "
             "where decoded holds one bool for each row."
         )
-    actions, decoded = _checked_actions(result[0], len(keys)), _to_numpy(result[1]).astype(bool)
+    actions, decoded = as_actions(result[0], len(keys)), _to_numpy(result[1]).astype(bool)
     sequences, drawn, log_prob, entropy = (field.numpy() for field in sample)
     # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
     broken = np.isnan(log_prob).any(axis=1)
     actions[broken], decoded[broken] = np.nan, True
-    return [
-        Chunk(
-            actions[row],
-            bool(decoded[row]),
-            sequences[row],
-            drawn[row],
-            log_prob[row],
-            entropy[row],
-        )
-        if decoder.has_log_prob
-        else Chunk(actions[row], bool(decoded[row]), sequences[row])
-        for row in range(len(keys))
-    ]
+    fields = [actions, decoded.tolist(), sequences]
+    if decoder.has_log_prob:
+        fields += [drawn, log_prob, entropy, noise_used[0]]
+    return [Chunk(*row) for row in zip(*fields, strict=True)]
 
 
 def _sample_flow_head(
@@ -118,11 +119,12 @@ def _sample_flow_head(
 ) -> list[Chunk]:
     context = head.encode(observations)
     velocity, start = velocity_field(head, context), initial_noise(head, keys)
+    starts = _to_numpy(start).copy()
     if decoder.method in ("euler", "heun"):
         solve = flow.euler if decoder.method == "euler" else flow.heun
         actions = head.to_actions(context, solve(velocity, start, decoder.steps))
-        rows = zip(_checked_actions(actions, len(keys)), _to_numpy(start[:, None]), strict=True)
-        return [Chunk(row, sample=path) for row, path in rows]
+        rows = zip(as_actions(actions, len(keys)), starts, strict=True)
+        return [Chunk(row, sample=path[None], noise=_first_noise(path)) for row, path in rows]
 
     streams = [noise.stream(key, Domain.FLOW_STEP) for key in keys]
     step_noise = _normal(streams, (decoder.steps, *head.noise_shape)).to(start.device)
@@ -134,14 +136,21 @@ def _sample_flow_head(
         velocity, start, step_noise, flow.STEPS[decoder.method], decoder.noise_level, only_step
     )
     end = sample.path[:, -1].clone(memory_format=torch.contiguous_format)
-    actions = _checked_actions(head.to_actions(context, end), len(keys))
+    actions = as_actions(head.to_actions(context, end), len(keys))
     paths, drawn, log_prob = map(_to_numpy, sample)
-    return [
-        Chunk(actions[row], True, paths[row], drawn[row], log_prob[row])
-        if decoder.has_log_prob
-        else Chunk(actions[row], True, paths[row])
+    chunks = [
+        Chunk(actions[row], sample=paths[row], noise=_first_noise(starts[row]))
         for row in range(len(keys))
     ]
+    if not decoder.has_log_prob:
+        return chunks
+    return [
+        replace(each, drawn=drawn[row], log_prob=log_prob[row]) for row, each in enumerate(chunks)
+    ]
+
+
+def _first_noise(start: Array) -> Array:
+    return start.ravel()[:_NOISE_KEPT]
 
 
 def _normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
@@ -155,7 +164,8 @@ def _to_numpy(values: Any) -> Array:
     return np.asarray(values)
 
 
-def _checked_actions(actions: Any, batch: int) -> Array:
+def as_actions(actions: Any, batch: int) -> Array:
+    """What a policy returned, as a (batch, ticks, action_dim) array of its own."""
     array = _to_numpy(actions)
     if array.ndim != 3 or len(array) != batch or array.shape[1] == 0:
         raise InputError(

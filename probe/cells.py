@@ -23,10 +23,11 @@ class Cell:
     draws: int  # episodes for each seed
     anchor: str | None = None  # its own name, when its draw 0 is the anchor
     hedge_for: str | None = None  # it runs only if that cell's cost lies wholly below the floor
+    repeats_of: str | None = None  # its episodes repeat one key of that cell: its noise floor
 
     @property
     def is_stochastic(self) -> bool:
-        return self.draws > 1
+        return self.draws > 1 and self.repeats_of is None
 
 
 def plan_cells(plan: Plan, kinds: Mapping[str, Kind]) -> list[Cell]:
@@ -48,7 +49,18 @@ def plan_cells(plan: Plan, kinds: Mapping[str, Kind]) -> list[Cell]:
     if not any(cell.is_stochastic for cell in chosen):
         others = ", ".join(name for name, cell in cells.items() if cell.is_stochastic)
         raise InputError(f"cells: an anchor alone has no spread to read; add one of {others}.")
-    return sorted(chosen, key=_running_order)
+    ordered = []
+    for cell in sorted(chosen, key=_running_order):
+        ordered.append(cell)
+        if plan.accept_noise_floor and cell.is_stochastic:
+            ordered.append(repeats_cell(cell, plan.draws))
+    return ordered
+
+
+def repeats_cell(cell: Cell, draws: int) -> Cell:
+    return replace(
+        cell, name=f"{cell.name}+repeats", draws=draws, anchor=None, repeats_of=cell.name
+    )
 
 
 def _running_order(cell: Cell) -> tuple[bool, bool, bool]:

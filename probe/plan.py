@@ -98,6 +98,9 @@ class Plan(BaseModel):
     live_threshold: _Positive | None = None
     cost_floor: Annotated[float, Field(le=0)] | None = None
 
+    allow_out_of_range: bool = False
+    accept_noise_floor: bool = False
+
     policy_seed: Annotated[int, Field(ge=0, le=_MAX_SEED)] = 0
     batch_width: Annotated[int, Field(ge=1, le=4096)] = 16
     threads: Annotated[int, Field(ge=1, le=1024)] = 1

@@ -30,6 +30,7 @@ class Execution(BaseModel):
     workers: Annotated[int, Field(ge=1, le=1024)] = Field(
         default_factory=lambda: min(usable_cores(), 16)
     )
+    skip_oracles: bool = False
 
 
 def load_settings(path: Path | None, overrides: Mapping[str, Any]) -> tuple[Plan, Execution]:

@@ -37,6 +37,9 @@ class Simulator:
         shapes = {path: array.shape for path, array in leaves(self.env.observation_space.sample())}
         return EnvFacts(self._space.shape[0], self._rate, shapes)
 
+    def close(self) -> None:
+        self.env.close()
+
     def reset(self, seed: int) -> Moment:
         observation, info = self.env.reset(seed=seed)
         self._ticks = self._values_out_of_range = 0

@@ -59,7 +59,7 @@ def serve(connection: Connection) -> None:
             pass
         return
     for simulator in [*envs.idle, *envs.busy.values()]:
-        simulator.env.close()
+        simulator.close()
 
 
 def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | None]") -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.table import MEASURES, CellFacts, Table
+from grpo_probe.probe.reading.table import COLUMNS, CellFacts, Table
 from grpo_probe.probe.running.episode import Job
 from grpo_probe.probe.running.stack import open_stack
 from grpo_probe.probe.settings import load_settings
@@ -72,6 +72,13 @@ def rows_of(groups, cell="c", **columns):
 
 
 def read_rows(rows, cells=None, effect=1.0):
-    schema = {"cell": pl.String, "seed": pl.Int64, "draw": pl.Int64, "reward": pl.Float64}
-    frame = pl.DataFrame(rows, schema=schema | MEASURES)
+    frame = pl.DataFrame(rows, schema=COLUMNS)
     return read_table(Table(frame, cells or [CellFacts("c")]), effect).reads
+
+
+def faulty_env(name):
+    return f"{TESTS}/faulty_envs.py:{name}"
+
+
+def faulty_policy(name):
+    return f"{TESTS}/faulty_policies.py:{name}"

@@ -9,6 +9,7 @@ import tyro
 from grpo_probe.cli.init import Init
 from grpo_probe.cli.read import Read
 from grpo_probe.cli.run import Run
+from grpo_probe.cli.verify import Verify
 from grpo_probe.errors import ProbeError, StoppedError
 
 _DESCRIPTION = "Find out whether GRPO has anything to learn from a robot policy, before training."
@@ -17,7 +18,7 @@ _DESCRIPTION = "Find out whether GRPO has anything to learn from a robot policy,
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 when done, 1 if a check failed, 2 on bad input, and 3 if stopped but resumable."""
     command = tyro.extras.subcommand_cli_from_dict(
-        {"run": Run, "read": Read, "init": Init},
+        {"run": Run, "read": Read, "verify": Verify, "init": Init},
         prog="grpo-probe",
         description=_DESCRIPTION,
         args=arguments,

@@ -50,9 +50,19 @@ class PlanFlags:
     """The rows in every policy call."""
     threads: Annotated[int | None, named("1")] = None
     """The threads that torch may use."""
+    accept_noise_floor: bool = False
+    """Accept a stack that is not bit-exact, and measure its noise floor."""
+    allow_out_of_range: bool = False
+    """Accept actions far beyond the env's range."""
     workers: Annotated[int | None, _N] = None
     """Simulator processes. By default, one a core. It never changes a row."""
 
     def overrides(self, *not_settings: str) -> dict[str, Any]:
-        given = asdict(self) | {"policy": self.policy or None}
-        return {key: value for key, value in given.items() if key not in ("plan", *not_settings)}
+        """The flags that were given. A switch that is off leaves the plan's value alone."""
+        return {
+            key: value
+            for key, value in asdict(self).items()
+            if key not in ("plan", *not_settings)
+            and value is not False
+            and (key, value) != ("policy", [])
+        }

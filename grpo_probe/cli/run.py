@@ -14,6 +14,8 @@ class Run(PlanFlags):
 
     out: Annotated[Path | None, named("DIR")] = None
     """The run folder. By default it is named from the plan, so the same command resumes."""
+    skip_oracles: bool = False
+    """Leave out the quick oracles before the first episode."""
     json: bool = False
     """Print the reads as JSON."""
 
@@ -25,5 +27,5 @@ class Run(PlanFlags):
             reads, folder = run_with_progress(self.plan, self.overrides("json"), progress)
         status = show_reads(reads, self.json)
         if not self.json:
-            print(f"\nThe rows, the reads and probe.png are in {folder}")
+            print(f"\nThe run is in {folder}")
         return status

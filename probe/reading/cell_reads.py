@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.probe.reading import statistics
-from grpo_probe.probe.reading.decision import clears
+from grpo_probe.probe.reading.decision import Standing, clears
 from grpo_probe.probe.reading.groups import Groups
 from grpo_probe.probe.reading.results import CellReads, Cost, Guards, Thresholds
 from grpo_probe.probe.reading.table import CellFacts
@@ -13,7 +13,10 @@ KNOCKED_AWAY = pl.col("progress_final_cm") <= -1.0
 _TIPPED = pl.col("final_upright") < 0.9
 
 
-def read_cell(cell: CellFacts, groups: Groups, thresholds: Thresholds) -> CellReads:
+def read_cell(
+    cell: CellFacts, groups: Groups, thresholds: Thresholds, repeats: Groups | None
+) -> CellReads:
+    """`repeats` are the groups of identical keys that give the cell's noise floor."""
     known = CellReads(
         family=cell.family,
         anchor=cell.anchor,
@@ -24,25 +27,29 @@ def read_cell(cell: CellFacts, groups: Groups, thresholds: Thresholds) -> CellRe
     )
     if not groups:
         return known
-    spread = float(np.median(groups.stds))
-    mixed = None if groups.mixed is None else float(groups.mixed.mean())
     live = thresholds.live_threshold
-    return known.model_copy(
+    reads = known.model_copy(
         update={
             "mean_reward": float(groups.means.mean()),
             "success_rate": groups.rows["success"].mean(),
-            "median_std": spread,
+            "median_std": float(np.median(groups.stds)),
             "median_std_ddof1": float(
                 np.median(statistics.group_stds(groups.rewards, groups.index, ddof=1))
             ),
             "max_std": float(groups.stds.max()),
             "live_fraction": None if live is None else float((groups.stds >= live).mean()),
-            "mixed_fraction": mixed,
+            "mixed_fraction": _mixed_fraction(groups),
             "cost": competence_cost(groups),
-            "clears": clears(spread, mixed, thresholds),
+            "noise_floor": statistics.noise_floor(repeats.stds) if repeats else None,
+            "noise_floor_mixed": _mixed_fraction(repeats) if repeats else None,
             "guards": _guards(groups),
         }
     )
+    return reads.model_copy(update={"clears": clears(Standing.of(cell.name, reads), thresholds)})
+
+
+def _mixed_fraction(groups: Groups) -> float | None:
+    return None if groups.mixed is None else float(groups.mixed.mean())
 
 
 def competence_cost(groups: Groups) -> Cost | None:

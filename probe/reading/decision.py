@@ -20,6 +20,8 @@ class Standing(NamedTuple):
     mixed_fraction: float | None
     mean_reward: float
     cost_high: float | None  # the upper end of the cost's interval
+    noise_floor: float = 0.0
+    noise_floor_mixed: float = 0.0
 
     @classmethod
     def of(cls, name: str, cell: CellReads) -> Self:
@@ -33,13 +35,21 @@ class Standing(NamedTuple):
             cell.mixed_fraction,
             cell.mean_reward,
             None if cell.cost is None else cell.cost.ci95[1],
+            cell.noise_floor or 0.0,
+            cell.noise_floor_mixed or 0.0,
         )
 
 
-def clears(spread: float, mixed_fraction: float | None, thresholds: Thresholds) -> bool | None:
+def clears(cell: Standing, thresholds: Thresholds) -> bool | None:
+    """Whether the spread reaches the bar, over and above any noise floor."""
     if thresholds.two_valued:
-        return (mixed_fraction or 0) >= MIXED_BAR
-    return None if thresholds.bar is None else spread >= thresholds.bar
+        signal, floor, bar = cell.mixed_fraction or 0, cell.noise_floor_mixed, MIXED_BAR
+    elif thresholds.bar is not None:
+        signal, floor, bar = cell.spread, cell.noise_floor, thresholds.bar
+    else:
+        return None
+    # A floor far above the bar would pass it by luck alone, so the signal must also double it.
+    return signal >= floor + max(bar, floor)
 
 
 def costs_too_much(cell: Standing, thresholds: Thresholds) -> bool:
@@ -49,15 +59,15 @@ def costs_too_much(cell: Standing, thresholds: Thresholds) -> bool:
 
 
 def qualifies(cell: Standing, thresholds: Thresholds) -> bool:
-    if not clears(cell.spread, cell.mixed_fraction, thresholds):
+    if not clears(cell, thresholds):
         return False
     return cell.family == "flow" or not costs_too_much(cell, thresholds)
 
 
 def is_near_binary(cell: Standing, thresholds: Thresholds) -> bool:
     """Whether the median hides groups that do mix success and failure."""
-    missed = not clears(cell.spread, cell.mixed_fraction, thresholds)
-    return missed and cell.varies and (cell.mixed_fraction or 0) >= MIXED_BAR
+    by_outcome = thresholds.model_copy(update={"two_valued": True})
+    return cell.varies and not clears(cell, thresholds) and bool(clears(cell, by_outcome))
 
 
 def decide(

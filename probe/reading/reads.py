@@ -10,7 +10,7 @@ from grpo_probe.probe.reading.decision import Standing, costs_too_much
 from grpo_probe.probe.reading.groups import Groups, groups_of, with_starts
 from grpo_probe.probe.reading.results import AnchorReads, CellReads, Reads, Thresholds
 from grpo_probe.probe.reading.table import Table
-from grpo_probe.probe.reading.validity import find_faults
+from grpo_probe.probe.reading.validity import check_guards
 from grpo_probe.probe.reading.verdict import verdict
 
 
@@ -38,8 +38,9 @@ def read_table(table: Table, effect: float | None = None) -> Reading:
     by_cell = {str(name): part for (name,), part in rows.partition_by("cell", as_dict=True).items()}
     complete = [cell for cell in table.cells if cell.is_complete]
     groups = {cell.name: groups_of(cell, by_cell) for cell in complete if cell.is_stochastic}
+    repeats = {cell.repeats_of: groups_of(cell, by_cell) for cell in complete if cell.repeats_of}
     cells = {
-        cell.name: read_cell(cell, groups[cell.name], thresholds)
+        cell.name: read_cell(cell, groups[cell.name], thresholds, repeats.get(cell.name))
         for cell in complete
         if cell.is_stochastic
     }
@@ -55,6 +56,8 @@ def read_table(table: Table, effect: float | None = None) -> Reading:
         if not cell.is_complete
         and (not cell.hedge_for or _needs_hedge(cell.hedge_for, cells, thresholds))
     ]
+    guards = check_guards(table)
+    faults = [check.detail for check in (*table.oracles, *guards) if check.status == "failed"]
     reads = Reads(
         reward=table.reward,
         thresholds=thresholds,
@@ -62,13 +65,14 @@ def read_table(table: Table, effect: float | None = None) -> Reading:
         anchors={
             cell.name: _read_anchor(by_cell[cell.name])
             for cell in complete
-            if not cell.is_stochastic
+            if not cell.is_stochastic and not cell.repeats_of
         },
         not_run=not_run,
+        paired_only=table.is_paired_only,
+        guards=guards,
+        oracles=table.oracles,
         warnings=warnings,
-        verdict=verdict(
-            cells, thresholds, reward=table.reward, faults=find_faults(rows), not_run=not_run
-        ),
+        verdict=verdict(cells, thresholds, reward=table.reward, faults=faults, not_run=not_run),
     )
     return Reading(reads, table, groups)
 

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 from grpo_probe.probe.cells import Family
+from grpo_probe.probe.checks import Check
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
@@ -54,6 +55,8 @@ class CellReads(_Result):
     median_std: float | None = None
     median_std_ddof1: float | None = None
     max_std: float | None = None
+    noise_floor: float | None = None  # the spread between repeats of identical keys
+    noise_floor_mixed: float | None = None  # the mixed fraction between them
     live_fraction: float | None = None
     mixed_fraction: float | None = None
     cost: Cost | None = None
@@ -89,5 +92,8 @@ class Reads(_Result):
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]
     not_run: list[str]  # the cells that are due but not complete
+    paired_only: bool  # the stack is not bit-exact, and the plan accepts that
+    guards: list[Check]
+    oracles: list[Check]
     warnings: list[str]
     verdict: Verdict

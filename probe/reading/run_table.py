@@ -5,18 +5,19 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.checks import Verification
 from grpo_probe.probe.frozen_plan import PLAN_FILE, ROWS_FILE, FrozenPlan
 from grpo_probe.probe.reading.json_lines import read_json_lines
-from grpo_probe.probe.reading.table import MEASURES, CellFacts, Table
+from grpo_probe.probe.reading.table import COLUMNS, CellFacts, Table
 
 _KEY = ["cell", "seed", "draw"]
 
 
 def load_rows(path: Path, warnings: list[str]) -> pl.DataFrame:
     """The rows of a rows.jsonl, which may be missing or empty."""
-    schema = {"cell": pl.String(), "seed": pl.Int64(), "draw": pl.Int64(), "reward": pl.Float64()}
-    blocks = read_json_lines(path, schema | MEASURES, warnings) if path.exists() else []
-    return pl.concat([pl.DataFrame(schema=schema | MEASURES), *blocks])
+    blocks = read_json_lines(path, COLUMNS, warnings) if path.exists() else []
+    return pl.concat([pl.DataFrame(schema=COLUMNS), *blocks])
 
 
 def load_run(folder: Path) -> Table:
@@ -25,20 +26,33 @@ def load_run(folder: Path) -> Table:
     rows = load_rows(folder / ROWS_FILE, warnings)
     _check_against_plan(rows, frozen, folder / ROWS_FILE)
     counts = dict(rows.group_by("cell").len().iter_rows())
-    cells = [
-        CellFacts(
-            cell.name,
-            cell.is_stochastic,
-            cell.family,
-            cell.anchor,
-            cell.decoder,
-            cell.hedge_for,
-            is_complete=counts.get(cell.name) == len(frozen.plan.seeds) * cell.draws,
-        )
+    short = [
+        cell
         for cell in frozen.cells
+        if counts.get(cell.name) != len(frozen.plan.seeds) * cell.draws
+    ]
+    # A cell cannot be judged without its noise floor, so the two finish together.
+    unfinished = {cell.repeats_of or cell.name for cell in short}
+    cells = [
+        cell_facts(cell, (cell.repeats_of or cell.name) not in unfinished) for cell in frozen.cells
     ]
     complete = rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete]))
-    return Table(complete, cells, frozen.plan.reward, frozen, warnings)
+    verification = Verification.load(folder)
+    oracles = verification.oracles if verification else []
+    return Table(complete, cells, frozen.plan.reward, frozen, warnings, oracles)
+
+
+def cell_facts(cell: Cell, is_complete: bool) -> CellFacts:
+    return CellFacts(
+        cell.name,
+        cell.is_stochastic,
+        cell.family,
+        cell.anchor,
+        cell.decoder,
+        cell.hedge_for,
+        cell.repeats_of,
+        is_complete,
+    )
 
 
 def _check_against_plan(rows: pl.DataFrame, frozen: FrozenPlan, path: Path) -> None:

@@ -30,6 +30,11 @@ def group_stds(values: Array, group: Array, ddof: int = 0) -> Array:
     return np.asarray(np.sqrt(squares / (np.bincount(group) - ddof)))
 
 
+def noise_floor(stds: Array) -> float:
+    """The root mean square of groups' stds. Unlike their median, it does not jump with luck."""
+    return float(np.sqrt(np.mean(stds**2)))
+
+
 def resamples(size: int, count: int) -> Iterator[Array]:
     """Seeded bootstrap indices, in (some of count, size) blocks that bound the memory."""
     rng = np.random.default_rng(_RESAMPLING_SEED)

@@ -6,6 +6,7 @@ import polars as pl
 
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.probe.cells import Family
+from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import FrozenPlan
 
 # Besides cell, seed, draw and reward, the columns that a read or a guard can use.
@@ -16,6 +17,7 @@ MEASURES: dict[str, pl.DataType] = {
     **dict.fromkeys(
         [
             "ticks",
+            "replans",
             "decode_failures",
             "log_prob",
             "token_entropy",
@@ -30,6 +32,13 @@ MEASURES: dict[str, pl.DataType] = {
         pl.Float64(),
     ),
 }
+COLUMNS: dict[str, pl.DataType] = {
+    "cell": pl.String(),
+    "seed": pl.Int64(),
+    "draw": pl.Int64(),
+    "reward": pl.Float64(),
+}
+COLUMNS |= MEASURES
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class CellFacts:
     anchor: str | None = None  # its own name, when its draw 0 is the anchor
     decoder: Decoder | None = None
     hedge_for: str | None = None
+    repeats_of: str | None = None
     is_complete: bool = True
 
 
@@ -57,3 +67,9 @@ class Table:
     reward: str = "reward"
     frozen: FrozenPlan | None = None
     warnings: list[str] = field(default_factory=list)
+    oracles: list[Check] = field(default_factory=list)
+
+    @property
+    def is_paired_only(self) -> bool:
+        """Whether the rows pair by start but cannot be recomputed bit for bit."""
+        return self.frozen is not None and self.frozen.plan.accept_noise_floor

@@ -26,7 +26,11 @@ def verdict(
     """Apply the rule. `faults` are the validity guards that failed."""
     if faults:
         return Verdict(
-            decision="invalid", reasons=["These rows say nothing about the policy.", *faults]
+            decision="invalid",
+            reasons=[
+                "The harness is at fault, so this run says nothing about the policy.",
+                *faults,
+            ],
         )
     standings = {name: Standing.of(name, cell) for name, cell in cells.items() if cell.groups}
     decision, order = rule.decide(list(standings.values()), thresholds, is_partial=bool(not_run))
@@ -37,6 +41,8 @@ def verdict(
         reasons = ["Do not train yet.", words.park()]
     else:
         reasons = words.undecided()
+    if any(cell.noise_floor is not None for cell in cells.values()):
+        reasons.append("The run is paired-only: its cells share starts, but it is not bit-exact.")
     if not_run:
         reasons.append(f"The run is partial: {first_few(not_run, most=12)} did not finish.")
     return Verdict(decision=decision, order=order, reasons=reasons)
@@ -76,6 +82,12 @@ class _Words:
             return (
                 f"There is spread only at too high a cost: the cost of {first_few(costly)} lies "
                 f"wholly below the floor of {self._amount(self._thresholds.cost_floor)}."
+            )
+        floorless = [cell._replace(noise_floor=0, noise_floor_mixed=0) for cell in standings]
+        if drowned := [cell.name for cell in floorless if rule.clears(cell, self._thresholds)]:
+            return (
+                f"The spread of {first_few(drowned)} does not stand clear of the noise floor: "
+                "repeats of identical keys differ nearly as much."
             )
         if self._thresholds.two_valued:
             shortfall = f"no cell mixes success and failure in {rule.MIXED_BAR:.0%} of its groups"
@@ -121,9 +133,11 @@ class _Words:
                 f"In {name}, draws from one start spread by {self._amount(cell.median_std)} "
                 f"(the bar is {self._amount(thresholds.bar)})"
             )
+        if cell.noise_floor is not None:
+            text += f" over a noise floor of {self._amount(cell.noise_floor)}"
         if cell.cost is not None:
             side = "below" if cell.cost.mean < 0 else "above"
-            text += f" and average {self._amount(abs(cell.cost.mean))} {side} the anchor"
+            text += f", and rewards average {self._amount(abs(cell.cost.mean))} {side} the anchor"
         if rule.costs_too_much(self._standings[name], thresholds):
             text += f", a cost wholly below the floor of {self._amount(thresholds.cost_floor)}"
         if cell.family == "flow" and cell.has_log_prob is False:

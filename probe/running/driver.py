@@ -37,6 +37,6 @@ def drive(stack: Stack, folder: Path, store: RowStore, progress: Progress) -> No
     if any(cell.hedge_for for cell in cells):
         still_due = read_table(load_run(folder)).reads.not_run
         hedges = [cell for cell in cells if cell.hedge_for and cell.name in still_due]
-        for hedge in hedges:
+        for hedge in (cell for cell in hedges if cell.is_stochastic):
             progress.note(f"{hedge.hedge_for} costs too much, so the hedge {hedge.name} runs too.")
         run(hedges)

@@ -19,6 +19,11 @@ class Job(NamedTuple):
     seed: int
     draw: int
 
+    @property
+    def noise_draw(self) -> int:
+        """The draw that keys its noise and its slot."""
+        return self.draw if self.cell.repeats_of is None else 1
+
     def __str__(self) -> str:
         return f"{self.cell.name}, seed {self.seed}, draw {self.draw}"
 
@@ -45,7 +50,7 @@ class Episode:
     def key(self, replan: int | None = None) -> NoiseKey:
         """The key of a replan: by default, the next one."""
         index = self.replans if replan is None else replan
-        return NoiseKey(self.policy_seed, self.job.seed, index, self.job.draw)
+        return NoiseKey(self.policy_seed, self.job.seed, index, self.job.noise_draw)
 
     def see(self, moment: Moment) -> None:
         if not self.keep_trace:

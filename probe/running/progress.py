@@ -1,11 +1,16 @@
 """How a run tells its caller what is going on."""
 
+from grpo_probe.probe.checks import Check
+
 
 class Progress:
     """Hears how a run is going. This base class keeps quiet."""
 
     def note(self, text: str) -> None:
         """Something that the user should know."""
+
+    def checked(self, oracle: Check) -> None:
+        """An oracle has its result."""
 
     def add_work(self, episodes: int) -> None:
         """This many more episodes are to run."""

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from grpo_probe.errors import InputError, StoppedError, first_few
+from grpo_probe.probe.checks import ORACLES_FILE
 from grpo_probe.probe.frozen_plan import (
     PLAN_FILE,
     READS_FILE,
@@ -21,7 +22,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.reading.run_table import load_rows
 from grpo_probe.text import write_atomically
 
-_OUR_NAMES = (ROWS_FILE, READS_FILE, "report.html", "probe.png", "figures")
+_OUR_NAMES = (ROWS_FILE, READS_FILE, ORACLES_FILE, "report.html", "probe.png", "figures")
 
 
 class RowStore:
@@ -53,7 +54,8 @@ def check_folder(folder: Path, plan: Plan) -> None:
         raise InputError(f"out: {nearest} is not a folder that you can write to; choose another.")
     if (folder / PLAN_FILE).exists():
         stored = FrozenPlan.load(folder).plan
-        if changed := differences(stored.model_dump(mode="json"), plan.model_dump(mode="json")):
+        changed = differences(stored.model_dump(mode="json"), plan.model_dump(mode="json"))
+        if changed and _has_rows(folder):
             raise InputError(
                 f"out: {folder} holds another plan's run ({'; '.join(changed)}); "
                 "choose another folder."
@@ -90,9 +92,13 @@ def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RowStore]:
         lock.release()
 
 
+def _has_rows(folder: Path) -> bool:
+    return (folder / ROWS_FILE).exists() and (folder / ROWS_FILE).stat().st_size > 0
+
+
 def _freeze(folder: Path, frozen: FrozenPlan) -> None:
-    rows = folder / ROWS_FILE
-    if not rows.exists() or rows.stat().st_size == 0:
+    if not _has_rows(folder):  # a start that failed leaves nothing worth keeping
+        (folder / ORACLES_FILE).unlink(missing_ok=True)
         write_atomically(folder / PLAN_FILE, frozen.model_dump_json(indent=2))
     elif changed := differences(FrozenPlan.load(folder).provenance, frozen.provenance):
         raise InputError(

@@ -34,7 +34,7 @@ class _Batch:
         self.cell = cell
         self.lanes = [_Lane() for _ in range(width)]
         for job in jobs:
-            self.lanes[slot_of(job.seed, job.draw, width)].waiting.append(job)
+            self.lanes[slot_of(job.seed, job.noise_draw, width)].waiting.append(job)
 
     def is_full(self) -> bool:
         """Whether every lane that still has work has an episode ready."""

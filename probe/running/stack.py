@@ -12,6 +12,7 @@ from grpo_probe.probe.plan import MAX_EPISODES, Plan
 from grpo_probe.probe.running.pool import SimulatorPool
 
 if TYPE_CHECKING:
+    from grpo_probe.policies.loading import LoadedPolicy
     from grpo_probe.policies.protocols import Policy
     from grpo_probe.probe.running.runner import Runner
 
@@ -24,17 +25,23 @@ class Stack:
     runner: "Runner"
 
 
+def load_policies(plan: Plan) -> dict[str, "LoadedPolicy"]:
+    from grpo_probe.policies.loading import load_policy
+
+    return {reference: load_policy(reference) for reference in plan.policies}
+
+
 @contextmanager
 def open_stack(plan: Plan, workers: int) -> Iterator[Stack]:
     """Load a plan's policies and start its simulators, or say what is wrong with them."""
     with SimulatorPool(plan.task, workers) as pool:
         # Imported only now, so that torch loads while the workers start.
-        from grpo_probe.policies.loading import load_policy, torch_threads
+        from grpo_probe.policies.loading import torch_threads
         from grpo_probe.probe.running.provenance import provenance
         from grpo_probe.probe.running.runner import Runner
 
         with torch_threads(plan.threads):
-            loaded = {reference: load_policy(reference) for reference in plan.policies}
+            loaded = load_policies(plan)
             cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
             episodes = len(plan.seeds) * sum(cell.draws for cell in cells)
             if episodes > MAX_EPISODES:

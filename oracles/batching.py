@@ -1,0 +1,76 @@
+"""Oracles on one policy call: it repeats itself, and ignores the rest of its batch."""
+
+from dataclasses import replace
+
+from grpo_probe.oracles.divergence import gap
+from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.oracles.subject import Call, Subject
+
+
+def policy_repeats(subject: Subject) -> str:
+    calls = subject.calls()
+    for call in calls:
+        size = gap(call.chunk.actions, subject.call_again(call)[subject.slot(call)].actions)
+        if size is not None:
+            cause = subject.why_unrepeatable(call) or "the policy depends on its batch neighbours"
+            raise FailedError(
+                f"{call}, the action differs by up to {size:.3g} when the same observation and "
+                f"noise are given again. Likely cause: {cause}.",
+                inexact=True,
+            )
+    return f"{len(calls)} calls gave the same actions when repeated."
+
+
+def neighbours(subject: Subject) -> str:
+    width = subject.plan.batch_width
+    if width == 1:
+        raise SkippedError("At a batch-width of 1 a row has no neighbours.")
+    calls, strangers = subject.calls(), _strangers(subject)
+    by_slot, by_width = [0.0], [0.0]
+    for call in calls:
+        slot, batch = subject.slot(call), list(strangers)
+        batch[slot] = call
+        alone = subject.call_again(call)
+        among_others = subject.call_again(call, batch=batch)[slot]
+        if (size := gap(alone[slot].actions, among_others.actions)) is not None:
+            unrepeatable = subject.why_unrepeatable(call)
+            suspect = (
+                "the policy mixes rows, as with batch norm in training mode, padding to the "
+                "longest row, or one row's generator used for all"
+            )
+            raise FailedError(
+                f"{call}, the action differs by up to {size:.3g} when the other rows of its batch "
+                f"change. Likely cause: {unrepeatable or suspect}.",
+                inexact=unrepeatable is not None,
+            )
+        if not subject.quick:
+            by_slot += [gap(alone[slot].actions, other.actions) or 0 for other in alone]
+            (narrow,) = subject.call_again(call, batch=[call])
+            by_width.append(gap(alone[slot].actions, narrow.actions) or 0)
+    detail = f"In {len(calls)} calls, a row's actions did not depend on its neighbours."
+    if subject.quick:
+        return detail
+    return (
+        f"{detail} They move by up to {max(by_slot):.2g} in another slot and {max(by_width):.2g} "
+        "at width 1, which is what lanes hide."
+    )
+
+
+def _strangers(subject: Subject) -> list[Call]:
+    """A batch of real observations from other starts, each with a key of its own."""
+    template = subject.episodes[0]
+    with subject.fresh_simulator() as simulator:
+        seeds = [*subject.plan.seeds[1:4], template.job.seed + 1]
+        moments = [simulator.reset(seed) for seed in seeds]
+    moments += [moment for each in subject.episodes for moment in each.moments[1:-1][-1:]]
+    return [
+        Call(
+            replace(
+                template,
+                job=template.job._replace(draw=1000 + slot),
+                moments=[moments[slot % len(moments)]],
+            ),
+            0,
+        )
+        for slot in range(subject.plan.batch_width)
+    ]

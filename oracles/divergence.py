@@ -1,0 +1,72 @@
+"""Find the first place where two runs of an episode part ways."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from grpo_probe.arrays import Array, is_image, leaves
+from grpo_probe.probe.running.episode import Episode
+from grpo_probe.sim.messages import Moment
+
+
+class Divergence(NamedTuple):
+    replan: int
+    quantity: Literal["state", "observation", "pixels", "noise", "action", "reward", "ending"]
+    size: float  # the largest absolute difference
+
+    def __str__(self) -> str:
+        name = "observation (pixels)" if self.quantity == "pixels" else self.quantity
+        by = f"by up to {self.size:.3g}" if np.isfinite(self.size) else "altogether"
+        return f"at replan {self.replan}, the {name} differs {by}"
+
+
+def gap(first: Array | None, second: Array | None) -> float | None:
+    """The largest absolute difference, or None if the arrays are the same bit for bit."""
+    if first is None or second is None:
+        return None if first is second else np.inf
+    if first.shape != second.shape:
+        return np.inf
+    if first.dtype.kind not in "biuf":
+        return None if np.array_equal(first, second) else np.inf
+    if first.tobytes() == second.tobytes():
+        return None
+    return float(np.abs(first.astype(float) - second.astype(float)).max())
+
+
+def first_divergence(first: Episode, second: Episode) -> Divergence | None:
+    """Compare two traces in the order of cause and effect, as far as both go."""
+    for replan, moments in enumerate(zip(first.moments, second.moments, strict=False)):
+        if found := moment_divergence(*moments, replan):
+            return found
+        if replan < min(first.replans, second.replans):
+            ours, theirs = first.chunks[replan], second.chunks[replan]
+            if (size := gap(ours.noise, theirs.noise)) is not None:
+                return Divergence(replan, "noise", size)
+            if (size := gap(ours.actions, theirs.actions)) is not None:
+                return Divergence(replan, "action", size)
+    return None
+
+
+def moment_divergence(first: Moment, second: Moment, replan: int = 0) -> Divergence | None:
+    if (first.outcome is None) != (second.outcome is None):
+        return Divergence(replan, "ending", np.inf)
+    ours, theirs = (
+        {} if moment.observation is None else dict(leaves(moment.observation))
+        for moment in (first, second)
+    )
+    if (size := gap(first.state, second.state)) is not None:
+        # Where the simulator's own state is known and agrees, the fault is in observing it.
+        seen = sum(a.size for a in ours.values() if a.dtype.kind in "biuf" and not is_image(a))
+        hidden, other = first.state[seen:], second.state[seen:]
+        only_seen = hidden.size > 0 and gap(hidden, other) is None
+        return Divergence(replan, "observation" if only_seen else "state", size)
+    for path, array in ours.items():
+        if (size := gap(array, theirs.get(path))) is not None:
+            return Divergence(replan, "pixels" if is_image(array) else "observation", size)
+    rewards = [
+        np.array([moment.reward, (moment.outcome or {}).get("reward")], dtype=float)
+        for moment in (first, second)
+    ]
+    if (size := gap(*map(np.nan_to_num, rewards))) is not None:
+        return Divergence(replan, "reward", size)
+    return None

@@ -1,0 +1,116 @@
+"""Recompute recorded log-probs from the stored samples, without the decoders' formulas."""
+
+import math
+from typing import cast
+
+import numpy as np
+import torch
+
+from grpo_probe.arrays import Array
+from grpo_probe.decoders.flow import grid_time
+from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.oracles.reference import repeated
+from grpo_probe.oracles.subject import Call, Subject
+from grpo_probe.policies import sampling
+from grpo_probe.policies.protocols import FlowHead, TokenHead
+
+_CLIP_RANGE = (0.8, 1.28)  # SimpleVLA-RL's
+
+
+def log_probs(subject: Subject) -> str:
+    calls = [
+        call
+        for call in subject.calls()
+        if call.chunk.log_prob is not None and np.isfinite(call.chunk.log_prob).all()
+    ]
+    if not calls:
+        raise SkippedError("No cell's decoder gave a log-prob.")
+    width = subject.plan.batch_width
+    gaps, shifts = [], []
+    for call in calls:
+        assert call.chunk.log_prob is not None
+        recorded = call.chunk.log_prob[call.chunk.drawn]
+        recomputed, tolerance = _rescore(subject, call, width, subject.slot(call))
+        gaps.append(np.abs(recomputed - recorded))
+        if not (gaps[-1] <= tolerance).all():
+            unrepeatable = subject.why_unrepeatable(call)
+            suspect = (
+                "the sampler records another distribution's log-prob, or the head edits its input"
+            )
+            raise FailedError(
+                f"{call}, the action's log-prob differs by up to {gaps[-1].max():.3g} from its "
+                f"recomputation. Likely cause: {unrepeatable or suspect}.",
+                inexact=unrepeatable is not None,
+            )
+        if not subject.quick:
+            shifts.append(_rescore(subject, call, 1 if width > 1 else 2, 0, True)[0] - recorded)
+    every_gap = np.concatenate(gaps)
+    detail = (
+        f"{len(every_gap)} log-probs equal their recomputation to within {every_gap.max():.1g}."
+    )
+    if subject.quick:
+        return detail
+    shift = np.concatenate(shifts)
+    low, high = np.log(_CLIP_RANGE)
+    return (
+        f"{detail} Rescored at another batch shape, they move by up to {np.abs(shift).max():.2g}; "
+        f"at learning rate 0 that would clip {np.mean((shift < low) | (shift > high)):.1%} of "
+        f"the ratios to {list(_CLIP_RANGE)}."
+    )
+
+
+def _rescore(
+    subject: Subject, call: Call, width: int, slot: int, as_trainer: bool = False
+) -> tuple[Array, Array]:
+    """The log-prob of each sampled token or step, and the error that rounding may explain."""
+    head = cast(TokenHead | FlowHead, subject.policy(call.cell))
+    context = head.encode(repeated(call.observation, width))
+    sample = torch.from_numpy(repeated(call.chunk.sample, width)).to(getattr(head, "device", "cpu"))
+    if call.cell.family == "ar":
+        scores = _rescore_tokens(cast(TokenHead, head), context, sample, call, slot, as_trainer)
+        return scores, 1e-6 * (1 + np.abs(scores))
+    return _rescore_path(cast(FlowHead, head), context, sample, call, slot)
+
+
+def _rescore_tokens(
+    head: TokenHead, context: object, tokens: torch.Tensor, call: Call, slot: int, as_trainer: bool
+) -> Array:
+    assert call.chunk.drawn is not None
+    places = np.flatnonzero(call.chunk.drawn)
+    if as_trainer and hasattr(head, "all_logits"):
+        logits = iter(head.all_logits(context, tokens)[slot, places])  # one pass, with no cache
+    else:
+        logits = (sampling.next_logits(head, context, tokens[:, :place])[slot] for place in places)
+    scores = []
+    for place, row in zip(places, logits, strict=True):
+        scaled = row.double().cpu().numpy() / call.cell.decoder.temperature
+        scores.append(scaled[int(tokens[slot, place])] - np.logaddexp.reduce(scaled))
+    return np.array(scores)
+
+
+def _rescore_path(
+    head: FlowHead, context: object, path: torch.Tensor, call: Call, slot: int
+) -> tuple[Array, Array]:
+    assert call.chunk.drawn is not None
+    decoder, velocity = call.cell.decoder, sampling.velocity_field(head, context)
+    h, a = 1 / decoder.steps, decoder.noise_level
+    scores, tolerances = [], []
+    for step in np.flatnonzero(call.chunk.drawn).tolist():
+        t = grid_time(step, decoder.steps)
+        v = velocity(path[:, step].contiguous(), t)[slot].double().cpu().numpy()
+        x, landed = path[slot, step : step + 2].double().cpu().numpy()
+        # Both steps written as weights on the predicted chunk and the predicted noise.
+        if decoder.method == "cps":
+            std = (t - h) * math.sin(math.pi * a / 2)
+            noise_weight = math.sqrt(max((t - h) ** 2 - std**2, 0))
+        else:
+            std = a * math.sqrt(h * t / max(1 - t, h))
+            noise_weight = t - h - std**2 / (2 * t)
+        mean = (1 - t + h) * (x - t * v) + noise_weight * (x + (1 - t) * v)
+        scores.append(
+            np.sum(-((landed - mean) ** 2) / (2 * std**2) - math.log(std) - math.log(math.tau) / 2)
+        )
+        # The sampler's mean is rounded to float32.
+        scale = 1 + max(np.abs(x).max(), np.abs(v).max())
+        tolerances.append(4e-6 * scale * math.sqrt(x.size) / std)
+    return np.array(scores), np.array(tolerances)

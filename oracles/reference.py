@@ -1,0 +1,41 @@
+"""The plain way to run an episode. It shares no scheduling or padding code with the runner."""
+
+from grpo_probe.arrays import Observation, stack
+from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.policies.protocols import Policy
+from grpo_probe.policies.sampling import sample_chunks
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.running.episode import Episode, Job
+from grpo_probe.probe.running.lanes import slot_of
+from grpo_probe.sim.simulator import Simulator
+
+
+def run_alone(
+    plan: Plan, policy: Policy, simulator: Simulator, job: Job, most_replans: int | None = None
+) -> Episode:
+    """One episode, filling every slot of each batch itself and taking its own slot's chunk."""
+    episode = Episode(job, plan.policy_seed, keep_trace=True)
+    episode.see(simulator.reset(job.seed))
+    width, slot = plan.batch_width, slot_of(job.seed, job.noise_draw, plan.batch_width)
+    while episode.now.outcome is None and episode.replans != most_replans:
+        key = NoiseKey(plan.policy_seed, job.seed, episode.replans, job.noise_draw)
+        observations = repeated(episode.now.observation, width)
+        chunk = sample_chunks(policy, job.cell.decoder, observations, [key] * width)[slot]
+        episode.act(chunk)
+        episode.see(simulator.advance(chunk.actions, not chunk.decoded))
+    return episode
+
+
+def replay_actions(simulator: Simulator, original: Episode) -> Episode:
+    """Send an episode's actions to a simulator again, with no policy involved."""
+    episode = Episode(original.job, original.policy_seed, keep_trace=True)
+    episode.see(simulator.reset(original.job.seed))
+    for chunk in original.chunks:
+        if episode.now.outcome is None:
+            episode.act(chunk)
+            episode.see(simulator.advance(chunk.actions, not chunk.decoded))
+    return episode
+
+
+def repeated(observation: Observation, width: int) -> Observation:
+    return stack([observation] * width)

@@ -1,0 +1,191 @@
+"""The stack under test, and the episodes that the oracles share."""
+
+import pickle
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from grpo_probe.arrays import Observation, stack
+from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.settings import Decoder
+from grpo_probe.oracles.divergence import Divergence, first_divergence, gap
+from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.reference import run_alone
+from grpo_probe.policies.protocols import Policy
+from grpo_probe.policies.sampling import Chunk, sample_chunks
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.running.episode import Episode, Job
+from grpo_probe.probe.running.lanes import slot_of
+from grpo_probe.probe.running.stack import Stack
+from grpo_probe.sim.simulator import Simulator
+
+_QUICK_REPLANS = 2
+_SEEDS = _DRAWS = 2
+
+CAUSES = {
+    "state": "the env carries something over from an earlier episode, or steps with randomness "
+    "that its seed does not fix",
+    "observation": "the env adds noise to what it shows that its seed does not fix",
+    "pixels": "the renderer is not deterministic, since the state is the same; try another "
+    "MUJOCO_GL back end, or turn off antialiasing and shadows",
+    "noise": "the noise key depends on more than the policy seed, seed, replan and draw",
+    "reward": "the reward uses randomness, a clock or a counter that the seed does not fix",
+    "ending": "the episode's end depends on a clock, or on a counter that reset does not clear",
+}
+START_CAUSE = "reset depends on more than its seed, such as a counter or a global generator"
+
+
+class Call(NamedTuple):
+    """One recorded policy call of one episode."""
+
+    episode: Episode
+    replan: int
+
+    def __str__(self) -> str:
+        return f"{self.episode.job}: at replan {self.replan}"
+
+    @property
+    def cell(self) -> Cell:
+        return self.episode.job.cell
+
+    @property
+    def observation(self) -> Observation:
+        return self.episode.moments[self.replan].observation
+
+    @property
+    def key(self) -> NoiseKey:
+        return self.episode.key(self.replan)
+
+    @property
+    def chunk(self) -> Chunk:
+        return self.episode.chunks[self.replan]
+
+
+class Subject:
+    """A quick subject runs only the first replans of one episode a cell, and no workers."""
+
+    def __init__(self, loaded: Stack, workers: int, quick: bool) -> None:
+        self.stack, self.workers, self.quick = loaded, workers, quick
+        self.plan = loaded.frozen.plan
+        self.cells = [cell for cell in loaded.frozen.cells if cell.repeats_of is None]
+        self.seeds = self.plan.seeds[:_SEEDS]
+
+    @contextmanager
+    def fresh_simulator(self) -> Iterator[Simulator]:
+        simulator = Simulator(self.plan.task)
+        try:
+            yield simulator
+        finally:
+            simulator.close()
+
+    def policy(self, cell: Cell) -> Policy:
+        return self.stack.policies[cell.policy]
+
+    def drive(self, jobs: Iterable[Job]) -> dict[Job, Episode]:
+        """Run episodes through the real runner and workers."""
+        return {each.job: each for each in self.stack.runner.run(jobs, keep_traces=True)}
+
+    def run_alone(self, job: Job, most_replans: int | None = None) -> Episode:
+        with self.fresh_simulator() as simulator:
+            return run_alone(self.plan, self.policy(job.cell), simulator, job, most_replans)
+
+    @cached_property
+    def driven(self) -> dict[Job, Episode]:
+        """A few draws of a few seeds in every cell, from the runner."""
+        jobs = [
+            Job(cell, seed, draw)
+            for cell in self.cells
+            for seed in self.seeds
+            for draw in range(min(cell.draws, _DRAWS))
+        ]
+        episodes = self.drive(jobs)
+        return {job: episodes[job] for job in jobs}
+
+    @cached_property
+    def episodes(self) -> list[Episode]:
+        """One episode a cell: the one whose reward moved most, since that one made contact."""
+        if self.quick:
+            jobs = [Job(cell, self.seeds[0], min(1, cell.draws - 1)) for cell in self.cells]
+            return [self.run_alone(job, _QUICK_REPLANS) for job in jobs]
+        return [
+            max(
+                (episode for job, episode in self.driven.items() if job.cell == cell),
+                key=lambda episode: abs(episode.row()["reward"] or 0),
+            )
+            for cell in self.cells
+        ]
+
+    def calls(self, *methods: str) -> list[Call]:
+        """The last call of each episode, and in a full check its middle and first too."""
+        return [
+            Call(episode, replan)
+            for episode in self.episodes
+            if not methods or episode.job.cell.decoder.method in methods
+            for replan in sorted(
+                {episode.replans - 1} | (set() if self.quick else {0, episode.replans // 2})
+            )
+        ]
+
+    def slot(self, call: Call) -> int:
+        return slot_of(call.key.seed, call.key.draw, self.plan.batch_width)
+
+    def call_again(
+        self, call: Call, decoder: Decoder | None = None, batch: Sequence[Call] | None = None
+    ) -> list[Chunk]:
+        """Repeat a call. By default it fills every slot of the plan's width."""
+        batch = batch or [call] * self.plan.batch_width
+        observations = stack([each.observation for each in batch])
+        keys = [each.key for each in batch]
+        return sample_chunks(
+            self.policy(call.cell), decoder or call.cell.decoder, observations, keys
+        )
+
+    def require_same(self, first: Episode, second: Episode, between: str, suspect: str) -> None:
+        """Fail with a diagnosis unless two runs of an episode agree bit for bit.
+
+        `suspect` is the cause to name if a policy that repeats itself still acts differently.
+        """
+        if (found := first_divergence(first, second)) is None:
+            return
+        is_start = (found.replan, found.quantity) == (0, "state")
+        cause = START_CAUSE if is_start else self._cause(Call(first, found.replan), found, suspect)
+        raise FailedError(
+            f"{first.job}: {found} between {between}. Likely cause: {cause}.",
+            inexact=not is_start and found.quantity != "noise",
+        )
+
+    def _cause(self, call: Call, found: Divergence, suspect: str) -> str:
+        if found.quantity != "action":
+            return CAUSES[found.quantity]
+        return self.why_unrepeatable(call) or suspect
+
+    def why_unrepeatable(self, call: Call) -> str | None:
+        """Make a call twice, and say why the results differ if they do."""
+        before = _global_generators()
+        first, second = (self.call_again(call)[self.slot(call)] for _ in range(2))
+        used = [name for name, state in _global_generators().items() if state != before[name]]
+        if used and any(gap(first.actions, c.actions) is not None for c in (second, call.chunk)):
+            return (
+                f"the policy draws from the global generator of {' and '.join(used)}; take all "
+                "randomness from the noise or rngs that it is given, and call its eval()"
+            )
+        if gap(first.actions, second.actions) is not None:
+            return (
+                "the policy keeps state between calls, has a generator of its own, or uses kernels "
+                "that are not deterministic"
+            )
+        return None
+
+
+def _global_generators() -> dict[str, object]:
+    cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    return {
+        "NumPy": pickle.dumps(np.random.get_state()),  # noqa: NPY002
+        "torch": [state.tolist() for state in (torch.get_rng_state(), *cuda)],
+        "Python": random.getstate(),
+    }

@@ -1,0 +1,88 @@
+"""Run the oracles, and measure the noise floor of a stack that is not bit-exact."""
+
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from grpo_probe.errors import ProbeError
+from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simulation
+from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.oracles.subject import Subject
+from grpo_probe.probe.cells import repeats_cell
+from grpo_probe.probe.checks import Check, Verification
+from grpo_probe.probe.reading.statistics import noise_floor
+from grpo_probe.probe.running.episode import Job
+from grpo_probe.probe.running.progress import Progress
+from grpo_probe.probe.running.stack import Stack
+
+Oracle = Callable[[Subject], str]
+
+# From the simplest to the widest, so that the first failure is the nearest to its cause.
+QUICK_ORACLES: tuple[Oracle, ...] = (
+    simulation.reset_again,
+    simulation.env_reuse,
+    decoding.noise_streams,
+    batching.policy_repeats,
+    batching.neighbours,
+    decoding.sde_without_noise,
+    decoding.cold_tokens,
+    decoding.own_sampler,
+    log_probs.log_probs,
+)
+SLOW_ORACLES: tuple[Oracle, ...] = (
+    decoding.draw_zero,
+    scheduling.worker_count,
+    scheduling.fresh_process,
+    scheduling.guards,
+)
+_FLOOR_SEEDS = 3
+
+
+def run_oracles(loaded: Stack, workers: int, progress: Progress, quick: bool) -> Verification:
+    subject, checks, is_inexact = Subject(loaded, workers, quick), [], False
+    for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
+        check, inexact = consult(oracle, subject)
+        checks.append(check)
+        is_inexact |= inexact
+        progress.checked(check)
+    floor = _measure_floor(subject) if is_inexact and not quick else None
+    return Verification(oracles=checks, noise_floor=floor)
+
+
+def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
+    """An oracle's result, and whether it found the stack not to be bit-exact."""
+    name = oracle.__name__.replace("_", "-")
+    try:
+        with torch.no_grad():
+            return Check(name=name, status="passed", detail=oracle(subject)), False
+    except SkippedError as reason:
+        return Check(name=name, status="skipped", detail=str(reason)), False
+    except FailedError as fault:
+        if fault.inexact and subject.plan.accept_noise_floor:
+            detail = f"The plan accepts a noise floor, and this stack has one. {fault}"
+            return Check(name=name, status="skipped", detail=detail), True
+        return Check(name=name, status="failed", detail=str(fault)), fault.inexact
+    except ProbeError:
+        raise
+    except Exception:
+        raise ProbeError(
+            f"the policy or the env raised during the oracle {name}:\n"
+            + traceback.format_exc().rstrip()
+        ) from None
+
+
+def _measure_floor(subject: Subject) -> dict[str, float]:
+    cells = [repeats_cell(cell, subject.plan.draws) for cell in subject.cells if cell.is_stochastic]
+    seeds = subject.plan.seeds[:_FLOOR_SEEDS]
+    jobs = [Job(cell, seed, draw) for cell in cells for seed in seeds for draw in range(cell.draws)]
+    rewards: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for episode in subject.stack.runner.run(jobs):
+        if (reward := episode.row()["reward"]) is not None:
+            rewards[str(episode.job.cell.repeats_of)][episode.job.seed].append(reward)
+    return {
+        cell: noise_floor(np.array([np.std(group) for group in groups.values()]))
+        for cell, groups in rewards.items()
+    }

@@ -1,0 +1,97 @@
+"""Policies with one planted fault each, for the Reach env."""
+
+import os
+
+import numpy as np
+import torch
+
+from tests.toy_policies import Deterministic, Flow, Plain, Tokens
+
+
+class GlobalNumpy(Deterministic):
+    def act(self, observations, rngs):
+        return super().act(observations, rngs) + np.random.normal(size=(len(rngs), 4, 2))  # noqa: NPY002
+
+
+class Dropout(Flow):
+    def velocity(self, context, x, t):
+        return torch.nn.functional.dropout(super().velocity(context, x, t), 0.1)
+
+
+class KeepsState(Plain):
+    calls = 0
+
+    def act(self, observations, rngs):
+        self.calls += 1
+        return super().act(observations, rngs) + 1e-3 * self.calls
+
+
+class CentresTheBatch(Plain):
+    def act(self, observations, rngs):
+        return super().act(observations - 0.1 * observations.mean(axis=0), rngs)
+
+
+class UsesOneGenerator(Plain):
+    def act(self, observations, rngs):
+        return super().act(observations, [rngs[0]] * len(rngs))
+
+
+class DependsOnTheProcess(Plain):
+    def act(self, observations, rngs):
+        return super().act(observations, rngs) + 1e-7 * os.getpid()
+
+
+class RandomWeights(Plain):
+    def __init__(self):
+        self.layer = torch.nn.Linear(2, 2)
+
+
+class FlowIgnoresItsSample(Flow):
+    def to_actions(self, context, x):
+        return context.expand_as(x)
+
+
+class TokensIgnoreTheirSample(Tokens):
+    def to_actions(self, context, tokens):
+        return super().to_actions(context, torch.zeros_like(tokens))
+
+
+class SharpTokens(Tokens):
+    """No fault: its draws repeat because it is sure of itself."""
+
+    sharpness = 1e4
+
+
+class TiedTokens(Tokens):
+    """No fault: low precision ties logits like this."""
+
+    sharpness = 0.0
+
+
+class CachesItsActions(Flow):
+    def to_actions(self, context, x):
+        return torch.ones_like(x)
+
+
+class WidthShiftsLogits(Tokens):
+    def next_logits(self, context, tokens):
+        return super().next_logits(context, tokens) * (1 if len(tokens) > 1 else 3)
+
+
+class HasItsOwnSampler(Flow):
+    first_time = 1.0
+
+    def own_actions(self, observations, noise, steps):
+        context, x, dt = self.encode(observations), noise, -1 / steps
+        for step in range(steps):
+            x = x + dt * self.velocity(context, x, self.first_time + step * dt)
+        return x
+
+
+class OwnSamplerHasAnotherGrid(HasItsOwnSampler):
+    first_time = 0.95
+
+
+class SeesACamera(Plain):
+    def act(self, observations, rngs):
+        return super().act(observations["agent_pos"], rngs)
