@@ -49,6 +49,7 @@ def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
     guards = cell.guards
     return {
         "cell": name,
+        "groups": str(cell.groups),
         "mean": number(cell.mean_reward),
         "success": share(cell.success_rate),
         "spread": number(cell.median_std),

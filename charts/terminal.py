@@ -14,7 +14,7 @@ from grpo_probe.text import printable
 
 _COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
-_WIDTH_IN_A_FILE = 100
+_WIDTH_IN_A_FILE = 200
 
 
 def _console() -> Console:

@@ -146,7 +146,7 @@ class Simulator:
 
     def _outcome(self) -> dict[str, Any]:
         measures = _measures(self._reset_info | self._info)
-        reward = None if self._failure else self._reward(measures)
+        reward = None if self._failure else self._reward(_measures(self._info))
         if reward is None and self._failure is None:
             self._failure = "non-finite reward"
         own = {
@@ -163,13 +163,12 @@ class Simulator:
         return own | {key: value for key, value in measures.items() if key not in own}
 
     def _reward(self, measures: dict[str, Any]) -> float | None:
-        choices = measures | {"return": _finite(self._return)}
-        if self._success is not None:
-            choices["success"] = self._success
+        # Some envs signal success only when it happens; a guard catches those that never do.
+        choices = measures | {"return": _finite(self._return), "success": bool(self._success)}
         name = self._task.reward
         if name not in choices:
             raise InputError(
-                f"reward: {self._task.env} gives no {name!r}; {suggest(name, choices)}"
+                f"reward: {self._task.env} ends with no {name!r}; {suggest(name, choices)}"
             )
         value = choices[name]
         return None if value is None else float(value)

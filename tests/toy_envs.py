@@ -36,6 +36,12 @@ class NoSuccessSignal(Reach):
         return *super().step(action)[:4], {}
 
 
+class SignalsOnlySuccess(Reach):
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, info if info["is_success"] else {}
+
+
 class RecordsActions(Reach):
     def step(self, action):
         *rest, info = super().step(action)

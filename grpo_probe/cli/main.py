@@ -1,8 +1,12 @@
 """The entry point. Commands import what they need only when they run, to keep `--help` quick."""
 
+import contextlib
+import io
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tyro
 
@@ -10,22 +14,41 @@ from grpo_probe.cli.init import Init
 from grpo_probe.cli.read import Read
 from grpo_probe.cli.run import Run
 from grpo_probe.cli.verify import Verify
-from grpo_probe.errors import ProbeError, StoppedError
+from grpo_probe.errors import InputError, ProbeError, StoppedError
 
 _DESCRIPTION = "Find out whether GRPO has anything to learn from a robot policy, before training."
+_COMMANDS: dict[str, Callable[..., Any]] = {
+    "run": Run,
+    "verify": Verify,
+    "read": Read,
+    "init": Init,
+}
+
+
+def _parse(arguments: Sequence[str] | None) -> Any:
+    """Parse the command line, turning the parser's boxed complaints into one line."""
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return tyro.extras.subcommand_cli_from_dict(
+                _COMMANDS,
+                prog="grpo-probe",
+                description=_DESCRIPTION,
+                args=arguments,
+                config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+            )
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+    lines = re.findall(r"│(.*)│", re.sub(r"\x1b\[[0-9;]*m", "", complaint.getvalue()))
+    text = " ".join(" ".join(lines).split()) or complaint.getvalue().strip()
+    raise InputError(re.sub(r" ─+ ", ". ", text))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 when done, 1 if a check failed, 2 on bad input, and 3 if stopped but resumable."""
-    command = tyro.extras.subcommand_cli_from_dict(
-        {"run": Run, "read": Read, "verify": Verify, "init": Init},
-        prog="grpo-probe",
-        description=_DESCRIPTION,
-        args=arguments,
-        config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
-    )
     try:
-        status: int = command.execute()
+        status: int = _parse(arguments).execute()
         sys.stdout.flush()
     except ProbeError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -53,7 +53,7 @@ def _mixed_fraction(groups: Groups) -> float | None:
 
 
 def competence_cost(groups: Groups) -> Cost | None:
-    if not len(groups.costs):
+    if len(groups.costs) < 2:  # one seed has no interval
         return None
     return Cost(mean=float(groups.costs.mean()), ci95=statistics.mean_interval(groups.costs))
 

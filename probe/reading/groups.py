@@ -10,6 +10,8 @@ from grpo_probe.arrays import Array
 from grpo_probe.probe.reading import statistics
 from grpo_probe.probe.reading.table import CellFacts
 
+_BEYOND_CHANCE = 1e-4
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -85,13 +87,45 @@ class Groups:
         return _usable(self.rows.filter(keep), self.anchors)
 
 
-def with_starts(rows: pl.DataFrame) -> pl.DataFrame:
+def with_starts(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
     """Sort the rows, and add `start`: the lowest seed known to begin where the row's seed does."""
-    start = pl.col("seed")
+    rows = rows.with_columns(start="seed")
     if rows["start_digest"].null_count() == 0:
-        rows = rows.with_columns(start=pl.col("start_digest").min().over("cell", "seed"))
-        start = start.min().over("start")
-    return rows.with_columns(start=start).sort("cell", "start", "seed", "draw", "reward", "success")
+        looks = rows.with_columns(start=pl.col("start_digest").min().over("cell", "seed"))
+        merged = looks.with_columns(start=pl.col("seed").min().over("start"))
+        if _seeds_differ_within_starts(merged):
+            warnings.append(
+                "Some seeds look the same at reset but earn clearly different rewards, so the env "
+                "hides part of its start. They were kept as separate groups."
+            )
+        else:
+            rows = merged
+    return rows.sort("cell", "start", "seed", "draw", "reward", "success")
+
+
+def _seeds_differ_within_starts(rows: pl.DataFrame) -> bool:
+    """An F-test: merging seeds that differ unseen would pass their difference off as spread."""
+    if (rows["start"] == rows["seed"]).all():
+        return False
+    from scipy.special import fdtrc
+
+    reward = pl.col("reward")
+    seed_mean, start_mean = reward.mean().over("cell", "seed"), reward.mean().over("cell", "start")
+    between, within, count, seeds, starts = (
+        rows.filter(reward.is_finite(), pl.col("seed").n_unique().over("cell", "start") > 1)
+        .select(
+            between=((seed_mean - start_mean) ** 2).sum(),
+            within=((reward - seed_mean) ** 2).sum() + 1e-24 * (reward**2).sum(),  # rounding
+            count=pl.len(),
+            seeds=pl.struct("cell", "seed").n_unique(),
+            starts=pl.struct("cell", "start").n_unique(),
+        )
+        .row(0)
+    )
+    if not between or count == seeds or seeds == starts:
+        return False
+    ratio = between / (seeds - starts) / (within / (count - seeds))
+    return bool(fdtrc(seeds - starts, count - seeds, ratio) < _BEYOND_CHANCE)
 
 
 def groups_of(cell: CellFacts, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:

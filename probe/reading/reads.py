@@ -25,8 +25,9 @@ class Reading:
 
 def read_table(table: Table, effect: float | None = None) -> Reading:
     """Read every complete cell. `effect` replaces the plan's, with the thresholds that follow."""
-    rows = with_starts(table.rows)
-    warnings = [*table.warnings, *_missing_rewards(rows)]
+    warnings = list(table.warnings)
+    rows = with_starts(table.rows, warnings)
+    warnings += _missing_rewards(rows)
     rows = rows.with_columns(reward=pl.when(pl.col("reward").is_finite()).then("reward"))
     values = rows["reward"].drop_nulls().unique().sort()
     # A distance is continuous, even if a tiny run happens to show only two values of it.

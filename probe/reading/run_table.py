@@ -25,6 +25,9 @@ def load_run(folder: Path) -> Table:
     warnings: list[str] = []
     rows = load_rows(folder / ROWS_FILE, warnings)
     _check_against_plan(rows, frozen, folder / ROWS_FILE)
+    if rows["success"].any():  # an env may signal success only when it happens
+        unsignalled = pl.when(pl.col("failure").is_null()).then(False)
+        rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
     counts = dict(rows.group_by("cell").len().iter_rows())
     short = [
         cell

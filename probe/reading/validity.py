@@ -29,6 +29,7 @@ def check_guards(table: Table) -> list[Check]:
         "no-replays": (_no_replays, "No episode repeats one with another start."),
         "reset-strikes": (_reset_strikes, "The arm struck nothing during a reset."),
         "action-units": (_action_units, "Actions are within the env's range."),
+        "success-signal": (_success_signal, "The env signals success."),
         "failures": (_failures, f"At most {_MOST_FAILURES:.0%} of the episodes broke."),
     }
     if table.is_paired_only:  # its renderer may not repeat itself
@@ -197,6 +198,17 @@ def _action_units(table: Table) -> str | None:
         f"In {cell}, {worst:.0%} of the action values lie beyond twice the env's range: the units "
         "probably differ, as with degrees sent to an env in radians. If that is intended, set "
         "allow-out-of-range = true."
+    )
+
+
+def _success_signal(table: Table) -> str | None:
+    if table.reward != "success" or table.rows.is_empty():
+        raise _NotApplicableError("No reward is taken from success.")
+    if table.rows["success"].null_count() < table.rows.height:
+        return None
+    return (
+        "The reward is success, but no episode's info held is_success or success: either the env "
+        "has no such signal, or it gives one only on success and nothing succeeded."
     )
 
 

@@ -97,11 +97,15 @@ class _Words:
                 f"the widest spread, {self._amount(widest.spread)} in {widest.name}, is under "
                 f"the bar of {self._amount(self._thresholds.bar)}"
             )
-        rates = [c.success_rate for c in self._cells.values() if c.success_rate is not None]
-        if rates and max(rates) < FLOOR_BELOW:
-            return f"The policy is at the floor ({max(rates):.0%} success at best): {shortfall}."
-        if rates and max(rates) > CEILING_ABOVE:
-            return f"The policy is at the ceiling ({max(rates):.0%} success): {shortfall}."
+        rates = [
+            (c.success_rate, name) for name, c in self._cells.items() if c.success_rate is not None
+        ]
+        if rates:
+            rate, best = max(rates)
+            if rate < FLOOR_BELOW:
+                return f"The policy is at the floor ({rate:.0%} success at best): {shortfall}."
+            if rate > CEILING_ABOVE:
+                return f"The policy is at the ceiling ({rate:.0%} success in {best}): {shortfall}."
         return f"The policy is close to deterministic: {shortfall}."
 
     def undecided(self) -> list[str]:
@@ -111,7 +115,8 @@ class _Words:
         if None in (thresholds.bar, thresholds.cost_floor) and any(c.varies for c in standings):
             return [
                 "The reads need a scale before they can be judged.",
-                "Give --effect: the smallest gain worth training for, in the reward's unit.",
+                "Give `grpo-probe read` an --effect: the smallest gain worth training for, in "
+                "the reward's unit. No episode has to run again.",
             ]
         if names := [cell.name for cell in standings if rule.is_near_binary(cell, thresholds)]:
             return [

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from grpo_probe.errors import InputError
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.reading.reads import read_table
 from grpo_probe.probe.reading.run_table import load_run
@@ -12,12 +13,34 @@ from grpo_probe.probe.running.row_store import RowStore
 from grpo_probe.probe.running.stack import Stack
 
 
+def _check_same_stack(stack: Stack, folder: Path, store: RowStore) -> None:
+    """Recompute some stored rows, since no hash can cover all that a user's code loads."""
+    if stack.frozen.plan.accept_noise_floor:
+        return
+    cells = {cell.name: cell for cell in stack.frozen.cells}
+    # Each policy's last cell is its noisiest, and so the likeliest to show a change.
+    jobs = {
+        cells[name].policy: (Job(cells[name], seed, draw), digest)
+        for name, seed, draw, digest in sorted(
+            store.witnesses, key=lambda row: list(cells).index(row[0])
+        )
+    }
+    digests = dict(jobs.values())
+    for episode in stack.runner.run(digests):
+        if episode.row()["digest"] != digests[episode.job]:
+            raise InputError(
+                f"out: {episode.job} no longer gives its row in {folder}, so the policy or the env "
+                "has changed, or is not deterministic; choose another folder."
+            )
+
+
 def drive(stack: Stack, folder: Path, store: RowStore, progress: Progress) -> None:
     """Run every episode of the plan that has no row yet."""
     plan, cells = stack.frozen.plan, stack.frozen.cells
     if plan.episode_seconds is not None and stack.pool.facts().ticks_per_second is None:
         progress.note(f"{plan.env} does not state its rate, so episode-seconds has no effect.")
     if store.done:
+        _check_same_stack(stack, folder, store)
         progress.note(f"Resuming {folder}, which holds {len(store.done)} episodes.")
 
     def jobs_left(some_cells: Sequence[Cell]) -> Iterator[Job]:

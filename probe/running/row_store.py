@@ -30,9 +30,10 @@ class RowStore:
 
     def __init__(self, folder: Path, file: BinaryIO) -> None:
         self._file = file
-        self.done: set[tuple[str, int, int]] = set(
-            load_rows(folder / ROWS_FILE, []).select("cell", "seed", "draw").iter_rows()
-        )
+        rows = load_rows(folder / ROWS_FILE, []).select("cell", "seed", "draw", "digest", "ticks")
+        self.done: set[tuple[str, int, int]] = set(rows.select("cell", "seed", "draw").iter_rows())
+        # The quickest episode of each cell, as (cell, seed, draw, digest), to check a resume by.
+        self.witnesses = rows.sort("ticks").unique("cell", keep="first").drop("ticks").rows()
 
     def append(self, row: dict[str, Any]) -> None:
         line = json.dumps(row, allow_nan=False).encode() + b"\n"

@@ -41,6 +41,8 @@ def test_init_never_overwrites(cli, tmp_path):
     [
         (["run", "--cells", "ar-t16"], "did you mean 'ar-t1.6'"),
         (["run", "--cells", "ar-greedy"], "an anchor alone"),
+        (["run", "--sedes", "3"], "--seeds"),
+        (["run", "--draws", "x"], "--draws"),
         (["run", "--draws", "1"], "at least 2 draws"),
         (["run", "--seeds", "9-3"], "is empty"),
         (["run", "--temperatures", "-1"], "greater than 0"),

@@ -27,8 +27,8 @@ def test_cost_is_paired_by_seed():
 
 
 def test_a_cell_that_is_its_own_anchor_keeps_draw_zero_out_of_the_group():
-    cell = read_rows(rows_of([[10, 1, 3]]), [CellFacts("c", anchor="c")]).cells["c"]
-    assert (cell.median_std, cell.cost.mean, cell.episodes) == (1, -8, 2)
+    cell = read_rows(rows_of([[10, 1, 3]] * 2), [CellFacts("c", anchor="c")]).cells["c"]
+    assert (cell.median_std, cell.cost.mean, cell.episodes) == (1, -8, 4)
 
 
 @pytest.mark.parametrize("size", [15, 2500])
@@ -69,8 +69,14 @@ def test_non_finite_rewards_are_named_and_never_zeroed():
 
 def test_seeds_that_share_a_start_are_one_group():
     starts = [["a", "a"], ["b", "b"], ["a", "a"]]
-    cell = read_rows(rows_of([[0, 0], [1, 1], [4, 4]], start_digest=starts)).cells["c"]
+    cell = read_rows(rows_of([[0, 4], [1, 1], [4, 0]], start_digest=starts)).cells["c"]
     assert (cell.groups, cell.max_std) == (2, 2)
+
+
+def test_seeds_that_only_look_alike_stay_apart():
+    reads = read_rows(rows_of([[seed, seed + 0.01] for seed in range(5)], start_digest="same"))
+    assert (reads.cells["c"].groups, reads.verdict.decision) == (5, "park")
+    assert "hides part of its start" in reads.warnings[0]
 
 
 def test_a_two_valued_reward_clears_by_its_mixed_fraction():

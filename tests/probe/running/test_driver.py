@@ -52,3 +52,27 @@ def test_rows_from_other_libraries_are_not_pooled(tmp_path):
 def test_a_second_writer_is_kept_out(tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(grpo_probe.InputError, match="another run"):
         grpo_probe.run(**toy(out=tmp_path))
+
+
+def test_a_change_that_no_hash_covers_is_still_refused(tmp_path):
+    (tmp_path / "gain.txt").write_text("1")
+    (tmp_path / "p.py").write_text(
+        "import pathlib\n"
+        "class P:\n"
+        "    def act(self, seen, rngs):\n"
+        f"        return seen[:, None] * float(pathlib.Path('{tmp_path}/gain.txt').read_text())\n"
+    )
+    settings = toy(f"{tmp_path}/p.py:P", out=tmp_path / "run")
+    grpo_probe.run(**settings)
+    (tmp_path / "gain.txt").write_text("0.5")
+    with pytest.raises(grpo_probe.InputError, match="no longer gives its row"):
+        grpo_probe.run(**settings)
+
+
+def test_an_env_that_signals_only_its_successes_reads_like_any_other(tmp_path):
+    def run(env):
+        return grpo_probe.run(**toy(env=env, reward="success", out=tmp_path / env))
+
+    assert 0 < run("Reach").cells["sampled"].success_rate < 1
+    assert run("SignalsOnlySuccess").cells == run("Reach").cells
+    assert run("NoSuccessSignal").verdict.decision == "invalid"
