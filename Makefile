@@ -28,11 +28,11 @@ constraints: | $(UV)
 		--no-annotate --no-header -o constraints.txt
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python $(UV)
-	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e .
+	$(UV) pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e .
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python $(UV)
-	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e ".[dev]"
+	$(UV) pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev]"
 	@touch $@ .venv/.core
 
 $(BIN)/python: | $(UV)
