@@ -32,7 +32,7 @@ constraints: | $(UV)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python $(UV)
-	$(UV) pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev]"
+	$(UV) pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev,lerobot,ray]"
 	@touch $@ .venv/.core
 
 $(BIN)/python: | $(UV)

@@ -1,8 +1,10 @@
 """The figures. Colours are Okabe and Ito's, and shape repeats whatever colour says."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,7 +17,8 @@ from grpo_probe.probe.reading.groups import Groups
 from grpo_probe.probe.reading.reads import Reading
 from grpo_probe.probe.reading.results import Reads
 from grpo_probe.probe.reading.verdict import unit_of
-from grpo_probe.text import printable
+from grpo_probe.sim.task import PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.text import shorten
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 GREY = "#666666"
@@ -27,21 +30,26 @@ MOST_CELLS, _MOST_GROUPS, _MOST_DRAWS, _MOST_LETTERS = 12, 30, 64, 40
 @contextmanager
 def figure_style() -> Iterator[None]:
     # With maths parsing off, a dollar sign in a user's cell name stays a dollar sign.
-    with matplotlib.rc_context(
-        {
-            "text.parse_math": False,
-            "font.size": 9,
-            "legend.frameon": False,
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-        }
+    with (
+        warnings.catch_warnings(),
+        matplotlib.rc_context(
+            {
+                "text.parse_math": False,
+                "font.size": 9,
+                "svg.fonttype": "none",
+                "svg.hashsalt": "grpo-probe",
+                "legend.frameon": False,
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+            }
+        ),
     ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG still holds the text
         yield
 
 
 def label(name: object) -> str:
-    text = printable(str(name))
-    return text if len(text) <= _MOST_LETTERS else f"{text[:18]}…{text[-21:]}"
+    return shorten(name, _MOST_LETTERS)
 
 
 def cells_to_draw(reads: Reads) -> list[str]:
@@ -102,6 +110,8 @@ def spread_against_cost(figure: FigureBase, reading: Reading) -> None:
         assert height is not None
         if cell.cost is not None:
             axes.hlines(height, *cell.cost.ci95, color=colour)
+        if cell.median_std_ci95 and not thresholds.two_valued:
+            axes.vlines(cell.cost.mean if cell.cost else 0, *cell.median_std_ci95, color=colour)
         handles += axes.plot(
             cell.cost.mean if cell.cost else 0,
             height,
@@ -120,11 +130,58 @@ def spread_against_cost(figure: FigureBase, reading: Reading) -> None:
         lines[f"cost floor, {floor:.3g}"] = axes.axvline(floor, color=GREY, ls=":", lw=1.5)
     axes.axvline(0, color="#DDDDDD", lw=1, zorder=0)
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-    axes.set_xlabel(f"competence cost with its 95% interval{unit}")
+    axes.set_xlabel(f"competence cost{unit} (lines are 95% intervals)")
     axes.set_ylabel("mixed fraction" if thresholds.two_valued else f"spread{unit}")
     figure.legend(
         [*handles, *lines.values()], [*texts, *lines], loc="outside lower center", ncols=2
     )
+
+
+def variance_sources(figure: FigureBase, reading: Reading) -> None:
+    """For each cell, a bar of its reward's variance, split by where it comes from."""
+    names, axes = cells_with_variance(reading.reads), figure.subplots()
+    parts = [reading.reads.cells[name].variance for name in names]
+    within = np.array([1 - each.between_starts for each in parts if each])
+    knows_success = any(each and each.success is not None for each in parts)
+    left = np.zeros(len(names))
+    for field, text, colour, hatch in (
+        ("knock_aways", "knock-aways", VERMILION, "xx"),
+        ("success", "success against failure", BLUE, ""),
+        ("other", "the rest within groups" if knows_success else "within groups", ORANGE, ".."),
+        ("between_starts", "between starts (unused by GRPO)", "#CCCCCC", "//"),
+    ):
+        shares = [getattr(each, field) for each in parts]
+        if any(share is not None for share in shares):
+            widths = np.array([share or 0 for share in shares])
+            widths = 100 * widths * (1 if field == "between_starts" else within)
+            style = {"color": colour, "hatch": hatch, "edgecolor": "white"}
+            axes.barh(range(len(names)), widths, 0.7, left, label=text, **style)  # type: ignore[arg-type]
+            left += widths
+    axes.set_yticks(range(len(names)), list(map(label, names)))
+    axes.set(xlim=(0, 100), xlabel="share of the reward's variance, %")
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=4)
+
+
+def cells_with_variance(reads: Reads) -> list[str]:
+    return [name for name in cells_to_draw(reads) if reads.cells[name].variance]
+
+
+def distance_over_time(figure: FigureBase, title: str, rows: list[dict[str, Any]]) -> None:
+    """One group's episodes, from rows with `distance_cm_by_second`."""
+    axes, lines = figure.subplots(), {}
+    for row in rows[:_MOST_DRAWS]:
+        distances = [*row["distance_cm_by_second"], row["final_cm"]]
+        seconds = [*range(len(distances) - 1), row["ticks"] / PICK_PLACE_TICKS_PER_SECOND]
+        text, colour, style, marker = (
+            ("success", BLUE, "-", "o") if row["success"] else ("no success", VERMILION, "--", "x")
+        )
+        (lines[text],) = axes.plot(
+            seconds, distances, style, color=colour, lw=1.2, marker=marker, markevery=[-1]
+        )
+    axes.set(xlabel="time, s", ylabel="the boat's distance from the disk, cm", ylim=(0, None))
+    axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
+    figure.legend(lines.values(), lines.keys(), loc="outside upper right", ncols=2)
 
 
 def save_overview(reading: Reading, path: Path) -> None:

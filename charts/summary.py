@@ -1,10 +1,16 @@
-"""The table of cells as text, for the terminal and the report alike."""
+"""The reads as tables of text, for the terminal and the report alike."""
+
+import json
 
 from grpo_probe.probe.reading.decision import MIXED_BAR
-from grpo_probe.probe.reading.results import CellReads, Reads
+from grpo_probe.probe.reading.results import CellReads, Interval, Reads, Survival, Verdict
+from grpo_probe.probe.reading.survival import BATCH_GROUPS
 from grpo_probe.probe.reading.verdict import unit_of
 
 _NONE = "-"
+SAMPLING_CAPTION = (
+    f"Under a filter: the groups that it keeps (and the episodes for a batch of {BATCH_GROUPS})."
+)
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -24,9 +30,62 @@ def cell_table(reads: Reads) -> list[list[str]]:
         {"cell": name, "mean": number(anchor.mean_reward), "success": share(anchor.success_rate)}
         for name, anchor in reads.anchors.items()
     ] + [_cell_row(name, cell) for name, cell in reads.cells.items()]
-    titles = dict.fromkeys(title for row in reversed(rows) for title in row)
+    return _table(rows)
+
+
+def sampling_table(reads: Reads) -> list[list[str]]:
+    """How sure the spread is, and what a trainer would get out of each cell."""
+    rows = []
+    for name, cell in reads.cells.items():
+        row = {"cell": name, "spread [95%]": _interval(cell.median_std_ci95)}
+        if cell.pass_at_k:
+            row["pass@K"] = share(cell.pass_at_k[max(cell.pass_at_k)])
+        row["entropy"] = number(cell.token_entropy)
+        for title, trainer in ("success band", "simplevla"), ("RLPR filter", "rlpr"):
+            if trainer in cell.trainers:
+                row[title] = _survival(cell.trainers[trainer][-1])
+        rows.append(row)
+    return _table(rows)
+
+
+def trainer_table(cell: CellReads) -> list[list[str]]:
+    """A row for each trainer preset, and a column for each K."""
+    return _table(
+        [
+            {"trainer": name}
+            | {
+                f"K = {each.draws}": f"{_survival(each)}; {share(each.with_signal)} with signal"
+                for each in entries
+            }
+            for name, entries in cell.trainers.items()
+        ]
+    )
+
+
+def settings_lines(verdict: Verdict) -> list[str]:
+    """The samplers of the cells to train, as TOML."""
+    lines = [
+        f"{json.dumps(name)} = {{ "
+        + ", ".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+        + " }"
+        for name, settings in verdict.settings.items()
+    ]
+    return ["# Sampler settings for training", *lines] if lines else []
+
+
+def _table(rows: list[dict[str, str]]) -> list[list[str]]:
+    titles = dict.fromkeys(title for row in sorted(rows, key=len, reverse=True) for title in row)
     header = [title for title in titles if any(row.get(title, _NONE) != _NONE for row in rows)]
     return [header, *([row.get(title, "") for title in header] for row in rows)]
+
+
+def _survival(entry: Survival) -> str:
+    episodes = "never full" if entry.episodes_per_batch is None else entry.episodes_per_batch
+    return f"{share(entry.kept)} ({episodes})"
+
+
+def _interval(ends: Interval | None, sign: str = "") -> str:
+    return _NONE if ends is None else f"[{number(ends[0], sign)}, {number(ends[1], sign)}]"
 
 
 def table_caption(reads: Reads) -> str:
@@ -44,8 +103,7 @@ def table_caption(reads: Reads) -> str:
 def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
     cost = _NONE
     if cell.cost is not None:
-        low, high = (number(end, "+") for end in cell.cost.ci95)
-        cost = f"{number(cell.cost.mean, '+')} [{low}, {high}]"
+        cost = f"{number(cell.cost.mean, '+')} {_interval(cell.cost.ci95, '+')}"
     guards = cell.guards
     return {
         "cell": name,

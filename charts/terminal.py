@@ -7,7 +7,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from grpo_probe.charts.summary import cell_table, table_caption
+from grpo_probe.charts.summary import (
+    SAMPLING_CAPTION,
+    cell_table,
+    sampling_table,
+    settings_lines,
+    table_caption,
+)
 from grpo_probe.probe.checks import Verification
 from grpo_probe.probe.reading.results import Reads
 from grpo_probe.text import printable
@@ -53,20 +59,31 @@ def print_verification(verification: Verification) -> None:
     )
 
 
-def print_reads(reads: Reads) -> None:
-    console = _console()
-    header, *rows = cell_table(reads)
+def _print_table(console: Console, cells: list[list[str]], caption: str) -> None:
+    header, *rows = cells
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for index, title in enumerate(header):
         table.add_column(title, justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(value)) for value in row))
-    if rows:
+    if rows and len(header) > 1:
         console.print(table)
-        _say(console, table_caption(reads))
+        _say(console, caption)
         console.print()
+
+
+def print_reads(reads: Reads) -> None:
+    console = _console()
+    _print_table(console, cell_table(reads), table_caption(reads))
+    _print_table(console, sampling_table(reads), SAMPLING_CAPTION)
     for warning in reads.warnings:
         _say(console, warning, "Warning: ", "yellow")
     verdict = reads.verdict
     label = f"Verdict: {verdict.decision}. "
     _say(console, " ".join(verdict.reasons), label, f"bold {_COLOURS[verdict.decision]}")
+    for caution in verdict.cautions:
+        _say(console, f"{caution.code}, {caution.cell}: {caution.text}", "Caution: ", "yellow")
+    if lines := settings_lines(verdict):
+        console.print()
+        for line in lines:
+            console.print(Text(printable(line)), soft_wrap=True)

@@ -20,3 +20,11 @@ class Decoder:
     def has_log_prob(self) -> bool:
         """Whether its samples have a density, which a policy gradient needs."""
         return self.temperature > 0 or self.noise_level > 0
+
+    def settings(self) -> dict[str, str | int | float]:
+        """What a trainer needs in order to sample the same way."""
+        if self.method in ("greedy", "temperature"):
+            return {"temperature": self.temperature}
+        if self.method == "plain":
+            return {}
+        return {"solver": self.method, "steps": self.steps, "noise_level": self.noise_level}

@@ -2,15 +2,18 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.checks import ORACLES_FILE, Verification
 from grpo_probe.probe.frozen_plan import READS_FILE, plan_hash
 from grpo_probe.probe.reading.reads import read_table
 from grpo_probe.probe.reading.results import Reads
-from grpo_probe.probe.reading.run_table import load_run
+from grpo_probe.probe.reading.sources.layout import Layout
+from grpo_probe.probe.reading.sources.paths import load_paths
+from grpo_probe.probe.reading.sources.run_folder import load_run
 from grpo_probe.probe.running.progress import Progress
 from grpo_probe.probe.settings import load_settings
 from grpo_probe.text import write_atomically
@@ -48,10 +51,12 @@ def run_with_progress(
                 "A quick oracle failed, so no episode ran. `grpo-probe verify` tells more."
             )
         from grpo_probe.charts.figures import save_overview
+        from grpo_probe.charts.report import save_report
 
         reading = read_table(load_run(folder))
         write_atomically(folder / READS_FILE, reading.reads.model_dump_json(indent=2))
         save_overview(reading, folder / "probe.png")
+        save_report(reading, folder / "report.html", figures_folder=folder / "figures")
     return reading.reads, folder
 
 
@@ -72,8 +77,34 @@ def verify_with_progress(
         return run_oracles(stack, execution.workers, progress, quick=False)
 
 
-def read(path: AnyPath, *, effect: float | None = None) -> Reads:
-    """Recompute the reads and the verdict from a run folder."""
+def read(
+    *paths: AnyPath,
+    effect: float | None = None,
+    reward: str | None = None,
+    knock_away: float | None = None,
+    report: AnyPath | None = None,
+    seed_column: str | Sequence[str] = (),
+    cell_column: str | None = None,
+    draw_column: str | None = None,
+    success_column: str | None = None,
+    anchor: str | Sequence[str] = (),
+    family: str | Sequence[str] = (),
+    decimal: Literal["point", "comma"] | None = None,
+) -> Reads:
+    """Compute the reads and the verdict from run folders or tables. Keywords are `read`'s flags."""
     if effect is not None and not 0 < effect < math.inf:
         raise InputError(f"effect: must be greater than 0, not {effect}.")
-    return read_table(load_run(Path(path)), effect).reads
+    if knock_away is not None and not math.isfinite(knock_away):
+        raise InputError(f"knock-away: must be a finite number, not {knock_away}.")
+    seeds, anchors, families = (
+        (each,) if isinstance(each, str) else tuple(each) for each in (seed_column, anchor, family)
+    )
+    layout = Layout(
+        reward, seeds, cell_column, draw_column, success_column, anchors, families, decimal
+    )
+    reading = read_table(load_paths([Path(path) for path in paths], layout), effect, knock_away)
+    if report is not None:
+        from grpo_probe.charts.report import save_report
+
+        save_report(reading, Path(report))
+    return reading.reads

@@ -33,3 +33,9 @@ def write_atomically(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def shorten(value: object, most: int = 60) -> str:
+    """A value as printable text that fits in a message or a label."""
+    text = printable(str(value))
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"

@@ -1,5 +1,6 @@
 """Oracles on one policy call: it repeats itself, and ignores the rest of its batch."""
 
+import itertools
 from dataclasses import replace
 
 from grpo_probe.oracles.divergence import gap
@@ -27,8 +28,9 @@ def neighbours(subject: Subject) -> str:
         raise SkippedError("At a batch-width of 1 a row has no neighbours.")
     calls, strangers = subject.calls(), _strangers(subject)
     by_slot, by_width = [0.0], [0.0]
-    for call in calls:
-        slot, batch = subject.slot(call), list(strangers)
+    # Two slots, since the row that the others lean on does not feel them.
+    for call, step in itertools.product(calls, (0, 1)):
+        slot, batch = (subject.slot(call) + step) % width, list(strangers)
         batch[slot] = call
         alone = subject.call_again(call)
         among_others = subject.call_again(call, batch=batch)[slot]
@@ -43,7 +45,7 @@ def neighbours(subject: Subject) -> str:
                 f"change. Likely cause: {unrepeatable or suspect}.",
                 inexact=unrepeatable is not None,
             )
-        if not subject.quick:
+        if not subject.quick and step == 0:
             by_slot += [gap(alone[slot].actions, other.actions) or 0 for other in alone]
             (narrow,) = subject.call_again(call, batch=[call])
             by_width.append(gap(alone[slot].actions, narrow.actions) or 0)

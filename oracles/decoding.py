@@ -100,6 +100,11 @@ def own_sampler(subject: Subject) -> str:
             suspect = (
                 "the head's time runs the other way, or its velocity or scaling is not the model's"
             )
+            if size < 1e-5 * (1 + np.abs(ours[0].actions).max()):
+                suspect = (
+                    "rounding alone; have own_actions take its times as 1.0 + i * (-1.0 / steps) "
+                    "in Python floats, or remove that method"
+                )
             raise FailedError(
                 f"{call}, the action differs by up to {size:.3g} between our decoder and the "
                 f"head's own sampler. Likely cause: {unrepeatable or suspect}.",

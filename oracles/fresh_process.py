@@ -6,23 +6,23 @@ import sys
 
 from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.loading import torch_threads
+from grpo_probe.probe.running.pool import SimulatorPool
+from grpo_probe.probe.running.remote_simulator import RemoteSimulator
 from grpo_probe.probe.running.stack import load_policies
-from grpo_probe.sim.simulator import Simulator
 
 
 def main() -> None:
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever the user's code prints must stay out of the answer
         sys.path[:], plan, jobs = pickle.load(sys.stdin.buffer)
-        with torch_threads(plan.threads):
-            loaded, simulator = load_policies(plan), Simulator(plan.task)
+        with SimulatorPool(plan.task, 1) as pool, torch_threads(plan.threads):
+            loaded, simulator = load_policies(plan), RemoteSimulator(pool)
             # Last first, so that no episode follows the one that it followed before.
             episodes = [
                 run_alone(plan, loaded[job.cell.policy].policy, simulator, job)
                 for job in jobs[::-1]
             ]
         pickle.dump(([each.digest for each in loaded.values()], episodes[::-1]), answer)
-    simulator.close()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The plain way to run an episode. It shares no scheduling or padding code with the runner."""
 
+from collections.abc import Callable
+
 from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.protocols import Policy
@@ -7,11 +9,15 @@ from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.running.episode import Episode, Job
 from grpo_probe.probe.running.lanes import slot_of
-from grpo_probe.sim.simulator import Simulator
+from grpo_probe.probe.running.remote_simulator import RemoteSimulator
 
 
 def run_alone(
-    plan: Plan, policy: Policy, simulator: Simulator, job: Job, most_replans: int | None = None
+    plan: Plan,
+    policy: Policy,
+    simulator: RemoteSimulator,
+    job: Job,
+    most_replans: int | None = None,
 ) -> Episode:
     """One episode, filling every slot of each batch itself and taking its own slot's chunk."""
     episode = Episode(job, plan.policy_seed, keep_trace=True)
@@ -26,12 +32,15 @@ def run_alone(
     return episode
 
 
-def replay_actions(simulator: Simulator, original: Episode) -> Episode:
+def replay_actions(
+    simulator: RemoteSimulator, original: Episode, between_chunks: Callable[[], object] = tuple
+) -> Episode:
     """Send an episode's actions to a simulator again, with no policy involved."""
     episode = Episode(original.job, original.policy_seed, keep_trace=True)
     episode.see(simulator.reset(original.job.seed))
     for chunk in original.chunks:
         if episode.now.outcome is None:
+            between_chunks()
             episode.act(chunk)
             episode.see(simulator.advance(chunk.actions, not chunk.decoded))
     return episode

@@ -8,7 +8,7 @@ import polars as pl
 
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
-from grpo_probe.probe.reading.run_table import cell_facts
+from grpo_probe.probe.reading.sources.run_folder import cell_facts
 from grpo_probe.probe.reading.table import COLUMNS, Table
 from grpo_probe.probe.reading.validity import check_guards
 from grpo_probe.probe.running.pool import SimulatorPool
@@ -52,7 +52,7 @@ def fresh_process(subject: Subject) -> str:
         )
     suspect = (
         "building the policy depends on the process: unseeded values, the order of a set, or a "
-        "global setting"
+        "global setting; or, if that oracle failed too, a row depends on its neighbours"
     )
     for ours, theirs in zip(subject.episodes, episodes, strict=True):
         subject.require_same(ours, theirs, "this process and a fresh one", suspect)

@@ -1,9 +1,14 @@
 """Oracles on the env alone: an episode depends on its seed and its actions, and nothing else."""
 
-from grpo_probe.oracles.divergence import moment_divergence
+import itertools
+from dataclasses import replace
+
+from grpo_probe.oracles.divergence import first_divergence, moment_divergence
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import replay_actions
 from grpo_probe.oracles.subject import CAUSES, START_CAUSE, Subject
+
+_ISOLATION_CHUNKS = 20
 
 
 def reset_again(subject: Subject) -> str:
@@ -32,3 +37,20 @@ def env_reuse(subject: Subject) -> str:
             )
     extent = "the first replans of " if subject.quick else ""
     return f"A reused env equals a fresh one over {extent}{len(episodes)} episodes."
+
+
+def env_isolation(subject: Subject) -> str:
+    """Envs share a worker, so one must not feel another. It repeats actions to go on for longer."""
+    original = subject.episodes[-1]
+    chunks = list(itertools.islice(itertools.cycle(original.chunks), _ISOLATION_CHUNKS))
+    longer = replace(original, chunks=chunks)
+    with subject.fresh_simulator() as simulator, subject.fresh_simulator() as other:
+        alone, again = (replay_actions(simulator, longer) for _ in range(2))
+        disturbed = replay_actions(simulator, longer, lambda: other.reset(original.job.seed + 1))
+    subject.require_same(alone, again, "two runs of the same actions", "")
+    if found := first_divergence(alone, disturbed):
+        raise FailedError(
+            f"{original.job}: {found} when another env in the process is reset meanwhile. Likely "
+            "cause: the envs share a global generator or other state; use each env's np_random."
+        )
+    return f"{alone.replans} chunks gave the same states again, and beside another env."

@@ -2,8 +2,8 @@
 
 import pickle
 import random
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,8 +21,8 @@ from grpo_probe.policies.sampling import Chunk, sample_chunks
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.running.episode import Episode, Job
 from grpo_probe.probe.running.lanes import slot_of
+from grpo_probe.probe.running.remote_simulator import RemoteSimulator, remote_simulator
 from grpo_probe.probe.running.stack import Stack
-from grpo_probe.sim.simulator import Simulator
 
 _QUICK_REPLANS = 2
 _SEEDS = _DRAWS = 2
@@ -31,8 +31,8 @@ CAUSES = {
     "state": "the env carries something over from an earlier episode, or steps with randomness "
     "that its seed does not fix",
     "observation": "the env adds noise to what it shows that its seed does not fix",
-    "pixels": "the renderer is not deterministic, since the state is the same; try another "
-    "MUJOCO_GL back end, or turn off antialiasing and shadows",
+    "pixels": "the renderer is not deterministic (try another MUJOCO_GL back end, or turn off "
+    "antialiasing and shadows), or the seed does not fix something that only the pixels show",
     "noise": "the noise key depends on more than the policy seed, seed, replan and draw",
     "reward": "the reward uses randomness, a clock or a counter that the seed does not fix",
     "ending": "the episode's end depends on a clock, or on a counter that reset does not clear",
@@ -75,13 +75,8 @@ class Subject:
         self.cells = [cell for cell in loaded.frozen.cells if cell.repeats_of is None]
         self.seeds = self.plan.seeds[:_SEEDS]
 
-    @contextmanager
-    def fresh_simulator(self) -> Iterator[Simulator]:
-        simulator = Simulator(self.plan.task)
-        try:
-            yield simulator
-        finally:
-            simulator.close()
+    def fresh_simulator(self) -> AbstractContextManager[RemoteSimulator]:
+        return remote_simulator(self.stack.pool)
 
     def policy(self, cell: Cell) -> Policy:
         return self.stack.policies[cell.policy]

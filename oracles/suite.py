@@ -24,6 +24,7 @@ Oracle = Callable[[Subject], str]
 QUICK_ORACLES: tuple[Oracle, ...] = (
     simulation.reset_again,
     simulation.env_reuse,
+    simulation.env_isolation,
     decoding.noise_streams,
     batching.policy_repeats,
     batching.neighbours,
@@ -42,13 +43,15 @@ _FLOOR_SEEDS = 3
 
 
 def run_oracles(loaded: Stack, workers: int, progress: Progress, quick: bool) -> Verification:
-    subject, checks, is_inexact = Subject(loaded, workers, quick), [], False
+    subject, checks = Subject(loaded, workers, quick), []
+    is_inexact = is_beyond_a_floor = False
     for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
         check, inexact = consult(oracle, subject)
         checks.append(check)
         is_inexact |= inexact
+        is_beyond_a_floor |= check.status == "failed" and not inexact
         progress.checked(check)
-    floor = _measure_floor(subject) if is_inexact and not quick else None
+    floor = _measure_floor(subject) if is_inexact and not (quick or is_beyond_a_floor) else None
     return Verification(oracles=checks, noise_floor=floor)
 
 

@@ -97,6 +97,7 @@ class Plan(BaseModel):
     bar: _Positive | None = None
     live_threshold: _Positive | None = None
     cost_floor: Annotated[float, Field(le=0)] | None = None
+    knock_away: float | None = None
 
     allow_out_of_range: bool = False
     accept_noise_floor: bool = False

@@ -9,6 +9,7 @@ from grpo_probe.errors import ProbeError
 class Reset(NamedTuple):
     ticket: int
     seed: int
+    keep_env: bool = False  # a new env, which stays with the ticket until it is closed
 
 
 class Advance(NamedTuple):
@@ -17,7 +18,11 @@ class Advance(NamedTuple):
     hold_still: bool
 
 
-Command: TypeAlias = Reset | Advance
+class Close(NamedTuple):
+    ticket: int
+
+
+Command: TypeAlias = Reset | Advance | Close
 
 
 class Fault(NamedTuple):

@@ -1,5 +1,6 @@
 """The SO-101 pick-place task. Importing this module registers `grpo_probe/PickPlace-v0`."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from grpo_probe.arrays import Array
 from grpo_probe.sim import scene, so101
 from grpo_probe.sim.measures import Measures
 from grpo_probe.sim.physics import NON_FINITE_ACTION, keep_warnings_off_disk, physics_failure
+from grpo_probe.sim.rendering import Renderer
 from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_SECONDS
 
 _SETTLING_STEPS = 30
@@ -19,6 +21,12 @@ class ChunkResult(NamedTuple):
     ticks: int
     reward: float
     terminated: bool
+
+
+@functools.cache
+def _shared_renderer(height: int, width: int) -> Renderer:
+    """Every env has the same model, and a graphics context for each would take gigabytes."""
+    return Renderer(scene.build_model(), height, width)
 
 
 class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
@@ -32,12 +40,13 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
     """
 
     metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
-        "render_modes": [],
+        "render_modes": ["rgb_array"],
         "render_fps": scene.TICKS_PER_SECOND,
     }
     task_description = "Pick up the toy boat and place it on the wooden disk."
 
-    def __init__(self) -> None:
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode = render_mode
         keep_warnings_off_disk()
         self.model = scene.build_model()
         self.data = mujoco.MjData(self.model)
@@ -106,6 +115,16 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
             "agent_pos": so101.to_units(self.data.qpos[:6]).astype(np.float32),
             "environment_state": state.astype(np.float32),
         }
+
+    def render(self) -> Any:
+        """The view from the top camera, (240, 320, 3)."""
+        return None if self.render_mode is None else self._photograph("top", 240, 320)
+
+    def _photograph(self, camera: str, height: int, width: int) -> Array:
+        mujoco.mj_kinematics(self.model, self.data)
+        mujoco.mj_comPos(self.model, self.data)
+        mujoco.mj_camlight(self.model, self.data)
+        return _shared_renderer(height, width).render(self.model, self.data, camera)
 
     def info(self) -> dict[str, Any]:
         """The episode's measures so far, with `failure` if the episode broke."""

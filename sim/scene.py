@@ -3,8 +3,9 @@
 import mujoco
 
 from grpo_probe.sim import so101
+from grpo_probe.sim.task import PICK_PLACE_TICKS_PER_SECOND
 
-TICKS_PER_SECOND = 30
+TICKS_PER_SECOND = PICK_PLACE_TICKS_PER_SECOND
 STEPS_PER_TICK = 5
 
 DISK_XY_M = (0.22, 0.11)

@@ -42,7 +42,7 @@ class Simulator:
 
     def reset(self, seed: int) -> Moment:
         observation, info = self.env.reset(seed=seed)
-        self._ticks = self._values_out_of_range = 0
+        self._ticks = self._values_out_of_range = self._values_at_limits = 0
         self._return = 0.0
         self._success: bool | None = None
         self._failure: str | None = None
@@ -54,7 +54,7 @@ class Simulator:
         images = [array for _, array in leaves(observation) if is_image(array)]
         self._starts = {
             "start_digest": Digest().add(state, *images).text(),
-            "start_state_digest": Digest().add(state).text(),
+            "start_state_digest": Digest().add(state).text() if state.size else None,
         }
         return Moment(_copy(observation), state, 0.0, None)
 
@@ -122,6 +122,7 @@ class Simulator:
         with np.errstate(over="ignore"):
             beyond = (actions < low - margin) | (actions > high + margin)
         self._values_out_of_range += int(beyond.sum())
+        self._values_at_limits += int(((actions == low) | (actions == high)).sum())
         if not _is_centred(self._space):
             self._hold = actions[-1]
 
@@ -159,6 +160,7 @@ class Simulator:
             "action_digest": self._action_digest.text(),
             "return": _finite(self._return),
             "out_of_range_fraction": self._values_out_of_range / (self._ticks * self._hold.size),
+            "saturated": self._values_at_limits == self._ticks * self._hold.size,
         }
         return own | {key: value for key, value in measures.items() if key not in own}
 

@@ -6,6 +6,7 @@ from typing import Any
 PICK_PLACE_ID = "grpo_probe/PickPlace-v0"
 PICK_PLACE_REWARD = "progress_final_cm"
 PICK_PLACE_SECONDS = 30
+PICK_PLACE_TICKS_PER_SECOND = 30
 
 
 @dataclass(frozen=True)

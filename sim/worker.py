@@ -10,7 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from grpo_probe.errors import ProbeError
-from grpo_probe.sim.messages import Advance, Command, Fault, Moment, Reset
+from grpo_probe.sim.messages import Close, Command, Fault, Moment, Reset
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.task import Task
 
@@ -22,15 +22,25 @@ class _Envs:
         self.task = task
         self.idle = [Simulator(task)]
         self.busy: dict[int, Simulator] = {}
+        self.kept: dict[int, Simulator] = {}
 
-    def obey(self, command: Command) -> Moment:
+    def obey(self, command: Command) -> Moment | None:
+        ticket = command.ticket
+        if isinstance(command, Close):
+            if ticket in self.kept:
+                self.kept.pop(ticket).close()
+            return None
         if isinstance(command, Reset):
-            self.busy[command.ticket] = self.idle.pop() if self.idle else Simulator(self.task)
-            return self.busy[command.ticket].reset(command.seed)
-        assert isinstance(command, Advance)
-        moment = self.busy[command.ticket].advance(command.actions, command.hold_still)
-        if moment.outcome is not None:
-            self.idle.append(self.busy.pop(command.ticket))
+            if not command.keep_env:
+                self.busy[ticket] = self.idle.pop() if self.idle else Simulator(self.task)
+            elif ticket not in self.kept:
+                self.kept[ticket] = Simulator(self.task)
+        simulator = self.kept.get(ticket) or self.busy[ticket]
+        if isinstance(command, Reset):
+            return simulator.reset(command.seed)
+        moment = simulator.advance(command.actions, command.hold_still)
+        if moment.outcome is not None and ticket in self.busy:
+            self.idle.append(self.busy.pop(ticket))
         return moment
 
 

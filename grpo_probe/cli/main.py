@@ -12,15 +12,18 @@ import tyro
 
 from grpo_probe.cli.init import Init
 from grpo_probe.cli.read import Read
+from grpo_probe.cli.replay import Replay
 from grpo_probe.cli.run import Run
 from grpo_probe.cli.verify import Verify
 from grpo_probe.errors import InputError, ProbeError, StoppedError
+from grpo_probe.text import printable
 
 _DESCRIPTION = "Find out whether GRPO has anything to learn from a robot policy, before training."
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "run": Run,
     "verify": Verify,
     "read": Read,
+    "replay": Replay,
     "init": Init,
 }
 
@@ -42,7 +45,8 @@ def _parse(arguments: Sequence[str] | None) -> Any:
             raise
     lines = re.findall(r"│(.*)│", re.sub(r"\x1b\[[0-9;]*m", "", complaint.getvalue()))
     text = " ".join(" ".join(lines).split()) or complaint.getvalue().strip()
-    raise InputError(re.sub(r" ─+ ", ". ", text))
+    text = re.sub(r"\.? ─+ ", ". ", text).partition("For full helptext")[0]
+    raise InputError(re.sub(r" in grpo-probe \w+ --help", "", text).strip())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = _parse(arguments).execute()
         sys.stdout.flush()
     except ProbeError as error:
-        print(f"error: {error}", file=sys.stderr)
+        lines = map(printable, str(error).split("\n"))
+        print("error:", "\n".join(lines), file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("Stopped. Run the same command again to go on.", file=sys.stderr)

@@ -44,6 +44,8 @@ class PlanFlags:
     """return, success, or a key of the env's info."""
     effect: Annotated[float | None, _X] = None
     """The smallest gain worth training for, in the reward's unit."""
+    knock_away: Annotated[float | None, _X] = None
+    """A reward this low counts as a knock-away."""
     policy_seed: Annotated[int | None, named("0")] = None
     """The key of all the policy's noise."""
     batch_width: Annotated[int | None, named("16")] = None

@@ -25,7 +25,6 @@ class Run(PlanFlags):
 
         with stdout_kept_clean(), show_progress() as progress:
             reads, folder = run_with_progress(self.plan, self.overrides("json"), progress)
-        status = show_reads(reads, self.json)
         if not self.json:
-            print(f"\nThe run is in {folder}")
-        return status
+            print(f"Report: {folder / 'report.html'}\n")
+        return show_reads(reads, self.json)

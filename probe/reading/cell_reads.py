@@ -7,9 +7,11 @@ from grpo_probe.probe.reading import statistics
 from grpo_probe.probe.reading.decision import Standing, clears
 from grpo_probe.probe.reading.groups import Groups
 from grpo_probe.probe.reading.results import CellReads, Cost, Guards, Thresholds
+from grpo_probe.probe.reading.survival import survival
 from grpo_probe.probe.reading.table import CellFacts
+from grpo_probe.probe.reading.variance import unearned_share, variance_sources
 
-KNOCKED_AWAY = pl.col("progress_final_cm") <= -1.0
+_MOST_K = 1024
 _TIPPED = pl.col("final_upright") < 0.9
 
 
@@ -24,6 +26,8 @@ def read_cell(
         groups=len(groups),
         groups_left_out=groups.left_out,
         episodes=groups.rows.height,
+        broken=groups.every_row["failure"].count(),
+        undecoded=int((groups.every_row["decode_failures"] > 0).sum()),
     )
     if not groups:
         return known
@@ -43,6 +47,12 @@ def read_cell(
             "noise_floor": statistics.noise_floor(repeats.stds) if repeats else None,
             "noise_floor_mixed": _mixed_fraction(repeats) if repeats else None,
             "guards": _guards(groups),
+            "median_std_ci95": statistics.median_interval(groups.stds),
+            "pass_at_k": _pass_at_k(groups),
+            "token_entropy": groups.rows["token_entropy"].mean(),
+            "variance": variance_sources(groups),
+            "unearned_share": unearned_share(groups),
+            "trainers": survival(groups),
         }
     )
     return reads.model_copy(update={"clears": clears(Standing.of(cell.name, reads), thresholds)})
@@ -50,6 +60,17 @@ def read_cell(
 
 def _mixed_fraction(groups: Groups) -> float | None:
     return None if groups.mixed is None else float(groups.mixed.mean())
+
+
+def _pass_at_k(groups: Groups) -> dict[int, float] | None:
+    if groups.outcomes is None:
+        return None
+    successes, known = groups.outcomes
+    return {
+        k: statistics.pass_at_k(successes[known >= k], known[known >= k], k)
+        for k in sorted({1, 2, 4, 8, min(groups.draws, _MOST_K)})
+        if k <= min(groups.draws, known.max())
+    }
 
 
 def competence_cost(groups: Groups) -> Cost | None:
@@ -68,7 +89,7 @@ def _guards(groups: Groups) -> Guards:
     if best_points.null_count() == 0:
         best_point_std = np.median(statistics.group_stds(best_points.to_numpy(), groups.index))
     return Guards(
-        knock_aways=count(KNOCKED_AWAY),
+        knock_aways=count(pl.col("knocked_away")),
         tipped=count(_TIPPED),
         successes=count(pl.col("success")),
         reset_strikes=count(pl.col("reset_strikes") > 0),

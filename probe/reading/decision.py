@@ -43,11 +43,13 @@ class Standing(NamedTuple):
 def clears(cell: Standing, thresholds: Thresholds) -> bool | None:
     """Whether the spread reaches the bar, over and above any noise floor."""
     if thresholds.two_valued:
-        signal, floor, bar = cell.mixed_fraction or 0, cell.noise_floor_mixed, MIXED_BAR
-    elif thresholds.bar is not None:
-        signal, floor, bar = cell.spread, cell.noise_floor, thresholds.bar
-    else:
+        return _stands_out(cell.mixed_fraction or 0, cell.noise_floor_mixed, MIXED_BAR)
+    if thresholds.bar is None:
         return None
+    return _stands_out(cell.spread, cell.noise_floor, thresholds.bar)
+
+
+def _stands_out(signal: float, floor: float, bar: float) -> bool:
     # A floor far above the bar would pass it by luck alone, so the signal must also double it.
     return signal >= floor + max(bar, floor)
 
@@ -66,8 +68,8 @@ def qualifies(cell: Standing, thresholds: Thresholds) -> bool:
 
 def is_near_binary(cell: Standing, thresholds: Thresholds) -> bool:
     """Whether the median hides groups that do mix success and failure."""
-    by_outcome = thresholds.model_copy(update={"two_valued": True})
-    return cell.varies and not clears(cell, thresholds) and bool(clears(cell, by_outcome))
+    mixes = _stands_out(cell.mixed_fraction or 0, cell.noise_floor_mixed, MIXED_BAR)
+    return cell.varies and not clears(cell, thresholds) and mixes
 
 
 def decide(

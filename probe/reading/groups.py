@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -18,8 +19,25 @@ class Groups:
     """A cell's groups that have at least two finite rewards."""
 
     rows: pl.DataFrame  # sorted by `start`
-    anchors: pl.DataFrame | None = None  # `start`, and the `anchor` reward there
-    left_out: int = 0
+    every_row: pl.DataFrame  # with those that were left out
+    anchors: pl.DataFrame | None  # `start`, and the `anchor` reward there
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame, anchors: pl.DataFrame | None = None) -> Self:
+        reward = pl.col("reward")
+        return cls(
+            rows.filter(reward.is_not_null(), reward.count().over("start") >= 2), rows, anchors
+        )
+
+    @property
+    def left_out(self) -> int:
+        return self.every_row["start"].n_unique() - len(self)
+
+    @cached_property
+    def draws(self) -> int:
+        """K: the usual number of draws at a seed."""
+        sizes = self.every_row.group_by("seed").len()["len"]
+        return int(min(np.quantile(sizes.to_numpy(), 0.5, method="higher"), self.sizes.max()))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -84,7 +102,7 @@ class Groups:
 
     def where(self, keep: pl.Expr) -> "Groups":
         """The groups that are left with only these draws."""
-        return _usable(self.rows.filter(keep), self.anchors)
+        return Groups.of(self.rows.filter(keep), self.anchors)
 
 
 def with_starts(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
@@ -135,13 +153,6 @@ def groups_of(cell: CellFacts, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:
         is_anchor = pl.col("draw") == pl.col("draw").min()
         rows, anchor_rows = rows.filter(~is_anchor), rows.filter(is_anchor)
     if anchor_rows is None:
-        return _usable(rows, None)
+        return Groups.of(rows)
     anchors = anchor_rows.drop_nulls("reward").group_by("start").agg(anchor=pl.col("reward").mean())
-    return _usable(rows, anchors)
-
-
-def _usable(rows: pl.DataFrame, anchors: pl.DataFrame | None) -> Groups:
-    usable = rows.filter(
-        pl.col("reward").is_not_null(), pl.col("reward").count().over("start") >= 2
-    )
-    return Groups(usable, anchors, rows["start"].n_unique() - usable["start"].n_unique())
+    return Groups.of(rows, anchors)

@@ -4,14 +4,20 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from grpo_probe.errors import first_few
+from grpo_probe.errors import InputError, first_few
+from grpo_probe.probe.reading.cautions import cautions
 from grpo_probe.probe.reading.cell_reads import read_cell
 from grpo_probe.probe.reading.decision import Standing, costs_too_much
 from grpo_probe.probe.reading.groups import Groups, groups_of, with_starts
 from grpo_probe.probe.reading.results import AnchorReads, CellReads, Reads, Thresholds
+from grpo_probe.probe.reading.stability import Contest, stability
 from grpo_probe.probe.reading.table import Table
+from grpo_probe.probe.reading.terms import terms_of
 from grpo_probe.probe.reading.validity import check_guards
-from grpo_probe.probe.reading.verdict import verdict
+from grpo_probe.probe.reading.verdict import unit_of, verdict
+from grpo_probe.text import shorten
+
+_LARGEST_REWARD = 1e100  # its square must stay finite
 
 
 @dataclass(frozen=True)
@@ -23,20 +29,25 @@ class Reading:
     groups: dict[str, Groups]
 
 
-def read_table(table: Table, effect: float | None = None) -> Reading:
-    """Read every complete cell. `effect` replaces the plan's, with the thresholds that follow."""
+def read_table(
+    table: Table, effect: float | None = None, knock_away: float | None = None
+) -> Reading:
+    """Read every complete cell. `effect` and `knock_away` replace the plan's."""
     warnings = list(table.warnings)
     rows = with_starts(table.rows, warnings)
     warnings += _missing_rewards(rows)
     rows = rows.with_columns(reward=pl.when(pl.col("reward").is_finite()).then("reward"))
+    if rows.select((pl.col("reward").abs() > _LARGEST_REWARD).any()).item():
+        raise InputError(f"{table.reward}: values pass {_LARGEST_REWARD:g}; rescale or blank them.")
     values = rows["reward"].drop_nulls().unique().sort()
     # A distance is continuous, even if a tiny run happens to show only two values of it.
-    gap = values[1] - values[0] if len(values) == 2 and not table.reward.endswith("_cm") else None
+    gap = values[1] - values[0] if len(values) == 2 and not unit_of(table.reward) else None
     if gap is not None:
         rows = rows.with_columns(success=pl.col("reward") == values[1])
-    thresholds = _thresholds(table, effect, gap)
+    terms = terms_of(table, effect, knock_away, gap)
+    rows, thresholds = rows.with_columns(knocked_away=terms.knocked_away), terms.thresholds
 
-    by_cell = {str(name): part for (name,), part in rows.partition_by("cell", as_dict=True).items()}
+    by_cell = _split_by_cell(rows)
     complete = [cell for cell in table.cells if cell.is_complete]
     groups = {cell.name: groups_of(cell, by_cell) for cell in complete if cell.is_stochastic}
     repeats = {cell.repeats_of: groups_of(cell, by_cell) for cell in complete if cell.repeats_of}
@@ -55,12 +66,36 @@ def read_table(table: Table, effect: float | None = None) -> Reading:
         cell.name
         for cell in table.cells
         if not cell.is_complete
-        and (not cell.hedge_for or _needs_hedge(cell.hedge_for, cells, thresholds))
+        and (
+            not cell.hedge_for
+            or (not terms.departures and _needs_hedge(cell.hedge_for, cells, thresholds))
+        )
     ]
     guards = check_guards(table)
     faults = [check.detail for check in (*table.oracles, *guards) if check.status == "failed"]
+    decided = verdict(cells, thresholds, reward=table.reward, faults=faults, not_run=not_run)
+    standings = {name: Standing.of(name, cell) for name, cell in cells.items() if cell.groups}
+    contest = Contest(standings, groups, thresholds, is_partial=bool(not_run))
+    is_judged = standings and not faults and thresholds.bar is not None
+    stable = stability(contest) if is_judged else None
+    facts = {cell.name: cell for cell in table.cells}
+    label = [f"This reading is exploratory: {'; '.join(terms.departures)}."]
+    decided = decided.model_copy(
+        update={
+            "reasons": decided.reasons + (label if terms.departures else []),
+            "cautions": cautions(decided, cells, contest, stable, unit_of(table.reward)),
+            "stability": stable,
+            "settings": {
+                name: decoder.settings() | {"group_size": groups[name].draws}
+                for name in decided.order
+                if (decoder := facts[name].decoder)
+            },
+        }
+    )
     reads = Reads(
         reward=table.reward,
+        exploratory=bool(terms.departures),
+        departures=terms.departures,
         thresholds=thresholds,
         cells=cells,
         anchors={
@@ -73,24 +108,17 @@ def read_table(table: Table, effect: float | None = None) -> Reading:
         guards=guards,
         oracles=table.oracles,
         warnings=warnings,
-        verdict=verdict(cells, thresholds, reward=table.reward, faults=faults, not_run=not_run),
+        verdict=decided,
     )
     return Reading(reads, table, groups)
 
 
-def _thresholds(table: Table, effect: float | None, gap: float | None) -> Thresholds:
-    """`gap` is the distance between the values of a two-valued reward."""
-    chosen: dict[str, float | None] = {}
-    if table.frozen is not None and effect in (None, table.frozen.plan.effect):
-        effect = table.frozen.plan.effect
-        chosen = table.frozen.plan.model_dump(
-            include={"bar", "live_threshold", "cost_floor"}, exclude_none=True
-        )
-    if effect is None and gap is not None:
-        effect = gap / 10
-    shares = {"bar": 1 / 4, "live_threshold": 1 / 20, "cost_floor": -1}
-    scaled = {name: None if effect is None else effect * share for name, share in shares.items()}
-    return Thresholds(effect=effect, two_valued=gap is not None, **(scaled | chosen))
+def _split_by_cell(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Slices of the sorted rows, which share their memory."""
+    parts, first = {}, 0
+    for name, count in rows.group_by("cell", maintain_order=True).len().iter_rows():
+        parts[name], first = rows.slice(first, count), first + count
+    return parts
 
 
 def _needs_hedge(name: str, cells: dict[str, CellReads], thresholds: Thresholds) -> bool:
@@ -108,7 +136,8 @@ def _missing_rewards(rows: pl.DataFrame) -> list[str]:
     if missing.is_empty():
         return []
     named = [
-        f"{cell} seed {seed} draw {draw} ({failure or ('missing' if reward is None else reward)})"
+        f"{cell} seed {shorten(seed)}{'' if draw is None else f' draw {draw}'} "
+        f"({failure or ('missing' if reward is None else reward)})"
         for cell, seed, draw, reward, failure in missing.head(5)
         .select("cell", "seed", "draw", "reward", "failure")
         .iter_rows()

@@ -43,6 +43,24 @@ class Guards(_Result):
     median_best_point_std: float | None = None
 
 
+class Survival(_Result):
+    """The shares of groups of K draws that a trainer keeps, and that then have any advantage."""
+
+    draws: int
+    kept: float
+    with_signal: float
+    episodes_per_batch: int | None  # to keep 64 groups; null if none is kept
+
+
+class Variance(_Result):
+    """`between_starts` is a share of all the variance; the rest share out that within groups."""
+
+    between_starts: float
+    knock_aways: float | None
+    success: float | None  # between successes and failures, knock-aways aside
+    other: float
+
+
 class CellReads(_Result):
     family: Family | None = None
     anchor: str | None = None
@@ -54,6 +72,7 @@ class CellReads(_Result):
     success_rate: float | None = None
     median_std: float | None = None
     median_std_ddof1: float | None = None
+    median_std_ci95: Interval | None = None
     max_std: float | None = None
     noise_floor: float | None = None  # the spread between repeats of identical keys
     noise_floor_mixed: float | None = None  # the mixed fraction between them
@@ -62,6 +81,13 @@ class CellReads(_Result):
     cost: Cost | None = None
     clears: bool | None = None
     guards: Guards = Guards()
+    pass_at_k: dict[int, float] | None = None
+    token_entropy: float | None = None  # nats
+    broken: int = 0  # episodes
+    undecoded: int = 0  # episodes with a token sequence that did not decode
+    variance: Variance | None = None
+    unearned_share: float | None = None
+    trainers: dict[str, list[Survival]] = {}
 
 
 class AnchorReads(_Result):
@@ -76,11 +102,18 @@ class Caution(_Result):
     text: str
 
 
+class Stability(_Result):
+    agreement: float  # the share of seed resamples with the same decision and first cell
+    seeds_to_settle: int | None  # only if it is fragile, and more seeds would help
+
+
 class Verdict(_Result):
     decision: Decision
     order: list[str] = []  # the cells to train, first to last
     reasons: list[str]
     cautions: list[Caution] = []
+    stability: Stability | None = None
+    settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
 
 
 class Reads(_Result):
@@ -88,6 +121,8 @@ class Reads(_Result):
 
     format: int = READS_FORMAT
     reward: str
+    exploratory: bool
+    departures: list[str]  # from the frozen plan, which make the reading exploratory
     thresholds: Thresholds
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]

@@ -1,5 +1,7 @@
 """The statistics behind the reads, as pure functions of arrays."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +10,7 @@ from grpo_probe.arrays import Array
 
 BOOTSTRAP_RESAMPLES = 10_000
 ANALYTIC_ABOVE_GROUPS = 2_000
+NORMAL_975 = 1.959964
 _RESAMPLING_SEED = 0
 _VALUES_PER_BLOCK = 1_000_000
 
@@ -61,3 +64,36 @@ def student_half_width(values: Array) -> Array:
 
     count = values.shape[-1]
     return np.asarray(stdtrit(count - 1, 0.975) * values.std(axis=-1, ddof=1) / np.sqrt(count))
+
+
+def studentised_interval(values: Array) -> tuple[float, float]:
+    """A 95% bootstrap-t interval on the mean, which keeps its coverage under a long tail."""
+    mean, std = float(values.mean()), float(values.std())
+    if len(values) > ANALYTIC_ABOVE_GROUPS or np.ptp(values) == 0:
+        return mean_interval(values)
+    blocks = (values[block] for block in resamples(len(values), BOOTSTRAP_RESAMPLES))
+    t = [(b.mean(axis=1) - mean) / np.maximum(b.std(axis=1), 1e-12 * std) for b in blocks]
+    low, high = np.quantile(np.concatenate(t), [0.025, 0.975])
+    return mean - float(high) * std, mean - float(low) * std
+
+
+def median_interval(values: Array) -> tuple[float, float] | None:
+    """The order statistics that hold the median at least 95% of the time. It takes 6 values."""
+    count = len(values)
+    if count > ANALYTIC_ABOVE_GROUPS:
+        outside = int((count - NORMAL_975 * math.sqrt(count)) / 2)
+    else:
+        tails = itertools.accumulate(math.comb(count, below) for below in range(count))
+        outside = sum(1 for _ in itertools.takewhile(lambda tail: 40 * tail <= 2**count, tails))
+    if outside == 0:
+        return None
+    ordered = np.sort(values)
+    return float(ordered[outside - 1]), float(ordered[-outside])
+
+
+def pass_at_k(successes: Array, draws: Array, k: int) -> float:
+    """The unbiased chance that k of a group's draws hold a success, averaged over groups."""
+    all_fail = np.ones(len(draws))
+    for taken in range(k):
+        all_fail *= np.maximum(draws - successes - taken, 0) / (draws - taken)
+    return float(1 - all_fail.mean())

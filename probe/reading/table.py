@@ -1,6 +1,7 @@
 """The one shape that rows take for reading, wherever they came from."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
@@ -12,10 +13,12 @@ from grpo_probe.probe.frozen_plan import FrozenPlan
 # Besides cell, seed, draw and reward, the columns that a read or a guard can use.
 MEASURES: dict[str, pl.DataType] = {
     "success": pl.Boolean(),
+    "saturated": pl.Boolean(),
     "failure": pl.String(),
     **dict.fromkeys(["start_digest", "start_state_digest", "digest", "action_digest"], pl.String()),
     **dict.fromkeys(
         [
+            "last_reward",
             "ticks",
             "replans",
             "decode_failures",
@@ -53,13 +56,14 @@ class CellFacts:
     hedge_for: str | None = None
     repeats_of: str | None = None
     is_complete: bool = True
+    policy: str | None = None
 
 
 @dataclass(frozen=True)
 class Table:
     """`rows` has cell, seed, draw, reward and every one of MEASURES, null where unknown.
 
-    It holds complete cells only.
+    It holds complete cells only. A foreign table's seeds and draws may be text.
     """
 
     rows: pl.DataFrame
@@ -68,6 +72,7 @@ class Table:
     frozen: FrozenPlan | None = None
     warnings: list[str] = field(default_factory=list)
     oracles: list[Check] = field(default_factory=list)
+    folders: tuple[Path, ...] = ()
 
     @property
     def is_paired_only(self) -> bool:

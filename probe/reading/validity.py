@@ -26,6 +26,7 @@ def check_guards(table: Table) -> list[Check]:
         "group-start": (_group_start, "The draws of each group share one start."),
         "paired-start": (_paired_start, "Each seed gives the same start in every cell."),
         "noise-reaches-policy": (_noise_reaches_policy, "Draws differ where they should."),
+        "env-repeats": (_env_repeats, "The same actions from one seed gave the same episode."),
         "no-replays": (_no_replays, "No episode repeats one with another start."),
         "reset-strikes": (_reset_strikes, "The arm struck nothing during a reset."),
         "action-units": (_action_units, "Actions are within the env's range."),
@@ -67,7 +68,7 @@ def _group_start(table: Table) -> str | None:
         return None
     cell, seed, starts, states, known = split.row(0)
     cause = (
-        "only their pixels differ, so the renderer is not deterministic"
+        "only their pixels differ, so suspect the renderer"
         if known and states == 1
         else "reset depends on more than its seed, such as a counter or a global generator"
     )
@@ -110,7 +111,9 @@ def _sampled_rows(table: Table) -> pl.DataFrame:
     """The stochastic cells' episodes that acted on their samples, with their `surprise`."""
     actions = "digest" if table.rows["action_digest"].null_count() else "action_digest"
     rows = _rows_with(table, actions).filter(
-        pl.col("failure").is_null(), pl.col("decode_failures").fill_null(0) == 0
+        pl.col("failure").is_null(),
+        pl.col("decode_failures").fill_null(0) == 0,
+        ~pl.col("saturated").fill_null(False),  # clamping may rightly hide all of the noise
     )
     parts = [
         rows.filter(pl.col("cell") == cell.name).select(
@@ -154,6 +157,23 @@ def _noise_reaches_policy(table: Table) -> str | None:
     )
 
 
+def _env_repeats(table: Table) -> str | None:
+    if table.is_paired_only:
+        raise _NotApplicableError("The plan accepts a noise floor.")
+    rows = _rows_with(table, "action_digest", "digest", "start_digest")
+    key = "seed", "start_digest", "action_digest"
+    twins = rows.select(*key, "cell", "digest").filter(pl.struct(key).is_duplicated())
+    if twins.is_empty():
+        raise _NotApplicableError("No two episodes of a seed took the same actions.")
+    split = twins.filter(pl.col("digest").n_unique().over(key) > 1).sort("cell", "seed")
+    if split.is_empty():
+        return None
+    return (
+        f"In {split['cell'][0]}, seed {split['seed'][0]}, the same actions led to different states "
+        "or rewards: the env has noise that its seed does not fix, which would pass for spread."
+    )
+
+
 def _no_replays(table: Table) -> str | None:
     rows = _rows_with(table, "digest", "start_state_digest")
     # A one-call episode, or a policy without noise, may rightly do the same from two starts.
@@ -163,7 +183,8 @@ def _no_replays(table: Table) -> str | None:
     }
     for column, candidates in suspects.items():
         twins = candidates.filter(pl.col("start_state_digest").n_unique().over("cell", column) > 1)
-        if twins.height:
+        # Clamped or coarse actions may coincide now and then; a cache does it all the time.
+        if twins.height > (0 if column == "digest" else candidates.height / 2 / len(table.cells)):
             twins = twins.sort("cell", column, "seed", "draw")
             twins = twins.unique("start_state_digest", keep="first", maintain_order=True)
             (cell, seed, draw), (_, other, _) = twins.select("cell", "seed", "draw").rows()[:2]

@@ -73,7 +73,14 @@ class _Words:
 
     def park(self) -> str:
         standings = self._standings.values()
+        rates = {cell.success_rate for cell in self._cells.values() if cell.groups}
         if not any(cell.varies for cell in standings):
+            if rates in ({0}, {1}):
+                where = "floor: no episode" if rates == {0} else "ceiling: every episode"
+                return (
+                    f"The policy is at the {where} succeeds, and it is deterministic as far as "
+                    "this reward can tell, so every advantage would be 0."
+                )
             return (
                 "The policy is deterministic as far as this reward can tell: all draws from a "
                 "start earn the same, so every advantage would be 0."
@@ -97,11 +104,10 @@ class _Words:
                 f"the widest spread, {self._amount(widest.spread)} in {widest.name}, is under "
                 f"the bar of {self._amount(self._thresholds.bar)}"
             )
-        rates = [
-            (c.success_rate, name) for name, c in self._cells.items() if c.success_rate is not None
-        ]
-        if rates:
-            rate, best = max(rates)
+        if known := [
+            (c.success_rate, n) for n, c in self._cells.items() if c.success_rate is not None
+        ]:
+            rate, best = max(known)
             if rate < FLOOR_BELOW:
                 return f"The policy is at the floor ({rate:.0%} success at best): {shortfall}."
             if rate > CEILING_ABOVE:

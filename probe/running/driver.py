@@ -6,7 +6,7 @@ from pathlib import Path
 from grpo_probe.errors import InputError
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.run_table import load_run
+from grpo_probe.probe.reading.sources.run_folder import load_run
 from grpo_probe.probe.running.episode import Job
 from grpo_probe.probe.running.progress import Progress
 from grpo_probe.probe.running.row_store import RowStore

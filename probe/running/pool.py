@@ -1,5 +1,6 @@
 """The simulator workers of one runner."""
 
+import itertools
 import os
 import socket
 import subprocess
@@ -61,6 +62,7 @@ class SimulatorPool:
         self._workers = [_Worker(task) for _ in range(workers)]
         self._home: dict[int, _Worker] = {}
         self._facts: EnvFacts | None = None
+        self.new_ticket = itertools.count().__next__
 
     def __enter__(self) -> Self:
         return self
@@ -82,6 +84,12 @@ class SimulatorPool:
         if self._facts is None:
             self._facts = [worker.receive() for worker in self._workers][-1]
         return self._facts
+
+    def ask(self, command: Command) -> Any:
+        """Have the first worker obey one command, while no episode is in flight."""
+        self.facts()
+        self._workers[0].connection.send([command])
+        return self._workers[0].receive()[0][1]
 
     def submit(self, command: Command) -> None:
         """Queue a command until the next `flush`. A new episode goes to the least busy worker."""

@@ -19,7 +19,7 @@ from grpo_probe.probe.frozen_plan import (
     differences,
 )
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.reading.run_table import load_rows
+from grpo_probe.probe.reading.sources.run_folder import load_rows
 from grpo_probe.text import write_atomically
 
 _OUR_NAMES = (ROWS_FILE, READS_FILE, ORACLES_FILE, "report.html", "probe.png", "figures")

@@ -48,7 +48,6 @@ class Runner:
     def __init__(self, plan: Plan, policies: Mapping[str, Policy], pool: SimulatorPool) -> None:
         self._plan, self._policies, self._pool = plan, policies, pool
         self._action_dim = pool.facts().action_dim
-        self._tickets = itertools.count()
         self._flying: dict[int, tuple[Episode, _Lane]] = {}
         self._keep_traces = False
 
@@ -78,7 +77,7 @@ class Runner:
 
     def _refill(self, lane: _Lane) -> None:
         while lane.waiting and lane.in_flight < _EPISODES_PER_LANE:
-            job, ticket = lane.waiting.popleft(), next(self._tickets)
+            job, ticket = lane.waiting.popleft(), self._pool.new_ticket()
             self._flying[ticket] = Episode(job, self._plan.policy_seed, self._keep_traces), lane
             lane.in_flight += 1
             self._pool.submit(Reset(ticket, job.seed))

@@ -1,0 +1,116 @@
+"""report.html: one page that needs nothing else, not even a network."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from grpo_probe.charts import figures, summary
+from grpo_probe.errors import InputError
+from grpo_probe.probe.plan import flag_spelling
+from grpo_probe.probe.reading.reads import Reading
+from grpo_probe.probe.reading.sources.run_folder import group_rows
+from grpo_probe.probe.reading.survival import BATCH_GROUPS
+from grpo_probe.text import printable, write_atomically
+
+_WIDTH_INCHES = 8.5
+
+
+class _Chart(NamedTuple):
+    name: str
+    caption: str
+    height_inches: float
+    draw: Callable[[Figure], None]
+
+
+def save_report(reading: Reading, path: Path, figures_folder: Path | None = None) -> None:
+    """Write the page and, given a folder, each of its figures as PNG and SVG."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"report: {path} must end in .html, so that it replaces no other file.")
+    reads, frozen = reading.reads, reading.table.frozen
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+    plan = {} if frozen is None else frozen.plan.model_dump(mode="json", exclude_none=True)
+    try:
+        page = template.render(
+            reads=reads,
+            summary=summary,
+            batch_groups=BATCH_GROUPS,
+            charts=[(chart, _save(chart, figures_folder)) for chart in _charts(reading)],
+            trainer_cells=reads.verdict.order or figures.cells_to_draw(reads),
+            plan=_pairs({flag_spelling(key): value for key, value in plan.items()}),
+            provenance=_pairs(frozen.provenance if frozen else {}),
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, page)
+    except OSError as error:
+        raise InputError(f"report: cannot write {path} ({error.strerror}).") from None
+
+
+def _pairs(values: dict[str, Any]) -> dict[str, str]:
+    return {
+        key: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+        for key, value in values.items()
+        if value not in ([], {})
+    }
+
+
+def _charts(reading: Reading) -> Iterator[_Chart]:
+    if not (names := figures.cells_to_draw(reading.reads)):
+        return
+    yield _Chart(
+        "draws-by-seed",
+        "Each seed's draws. GRPO learns from the differences within a column.",
+        1.2 + 1.3 * len(names),
+        partial(figures.draws_by_seed, reading=reading),
+    )
+    yield _Chart(
+        "spread-against-cost",
+        "A cell clears above the bar, and costs too much if its interval is left of the floor.",
+        4.2 + 0.1 * len(names),
+        partial(figures.spread_against_cost, reading=reading),
+    )
+    name = (*reading.reads.verdict.order, *names)[0]
+    groups = reading.groups[name]
+    seed = groups.starts[int(groups.stds.argsort()[len(groups) // 2])]
+    rows = [row for folder in reading.table.folders for row in group_rows(folder, name, seed)]
+    rows = rows[reading.reads.cells[name].anchor == name :]
+    if rows and all({"distance_cm_by_second", "final_cm"} <= row.keys() for row in rows):
+        yield _Chart(
+            "distance-over-time",
+            "The draws of the group with the median spread.",
+            3.4,
+            partial(
+                figures.distance_over_time, title=f"{figures.label(name)}, seed {seed}", rows=rows
+            ),
+        )
+    if varied := figures.cells_with_variance(reading.reads):
+        yield _Chart(
+            "variance-sources",
+            "Where the variance comes from. Success against failure is the part worth learning.",
+            1.3 + 0.4 * len(varied),
+            partial(figures.variance_sources, reading=reading),
+        )
+
+
+def _save(chart: _Chart, folder: Path | None) -> str:
+    """Draw a chart, and return its SVG in base 64."""
+    with figures.figure_style():
+        figure = Figure(figsize=(_WIDTH_INCHES, chart.height_inches), layout="constrained")
+        chart.draw(figure)
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+        if folder is not None:
+            folder.mkdir(exist_ok=True)
+            (folder / f"{chart.name}.svg").write_bytes(svg.getvalue())
+            figure.set_layout_engine(None)  # it is laid out already, which is most of the work
+            figure.savefig(folder / f"{chart.name}.png", dpi=120)
+    return base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,1 @@
+"""Where rows come from: run folders, tables, and other tools' result files."""

@@ -1,0 +1,128 @@
+"""Which columns of a sheet hold what: as the user says, or as their names suggest."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from grpo_probe.errors import InputError, first_few
+from grpo_probe.probe.reading.sources import values
+from grpo_probe.probe.reading.sources.sheet import DecimalMark, Sheet, column_key
+from grpo_probe.probe.reading.table import MEASURES
+
+_NAMES = {
+    "seed": ("seed", "env_seed", "group", "group_id"),
+    "reward": ("reward", "progress_final_cm", "return", "sum_reward", "total_reward", "score"),
+    "cell": ("cell",),
+    "draw": ("draw",),
+    "success": ("success", "is_success"),
+}
+# The same seed starts each task differently.
+_ALSO_IN_THE_KEY = ("suite", "task_group", "task", "task_id", "task_name")
+_MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of their tables. Columns left as None are found by name."""
+
+    reward: str | None = None
+    seed_columns: tuple[str, ...] = ()
+    cell_column: str | None = None
+    draw_column: str | None = None
+    success_column: str | None = None
+    anchors: tuple[str, ...] = ()  # ANCHOR, or CELL=ANCHOR
+    families: tuple[str, ...] = ()  # FAMILY, or CELL=FAMILY
+    decimal: DecimalMark | None = None
+
+    def is_known(self, key: str) -> bool:
+        """Whether a heading names a column that is looked for."""
+        given = self.reward, self.cell_column, self.draw_column, self.success_column
+        known = [name for names in _NAMES.values() for name in names]
+        known += [column_key(name) for name in (*given, *self.seed_columns) if name]
+        return key in (*known, "family", "anchor", "step", "prompt", "input", "initial_cm")
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One file's rows: seed, reward, and whichever other columns of a `Table` it has."""
+
+    path: Path
+    rows: pl.DataFrame
+    reward: str
+    tool: str | None = None  # what wrote it; that tool's files make one cell
+    # For a file that is one draw and names no seeds: the settings that might tell its starts.
+    start_settings: dict[str, object] | None = None
+
+
+def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes:
+    def find(role: str, given: str | None, flag: str) -> str | None:
+        if given is not None:
+            return sheet.named(given, flag)
+        found = [name for name in _NAMES[role] if sheet.has(name)]
+        if len(found) > 1 and found[0] not in (role, "progress_final_cm"):
+            raise InputError(f"{sheet.path}: the {role} may be {first_few(found)}; give {flag}.")
+        return found[0] if found else None
+
+    def require(name: str | None, what: str, flag: str) -> str:
+        if name is None:
+            raise InputError(
+                f"{sheet.path} has no {what} among its columns "
+                f"({first_few(sheet.frame.columns, most=12)}); name one with {flag}."
+            )
+        return name
+
+    seed_columns = [sheet.named(name, "--seed-column") for name in layout.seed_columns]
+    if not seed_columns:
+        seed = require(find("seed", None, "--seed-column"), "seed", "--seed-column")
+        seed_columns = [*_tasks(sheet, warnings), seed]
+    parts = pl.DataFrame([values.keys(sheet, name) for name in dict.fromkeys(seed_columns)])
+    joined = pl.concat_str(pl.all(), separator="/") if parts.width > 1 else pl.first()
+    columns = {"seed": parts.select(joined).to_series()}
+
+    success = find("success", layout.success_column, "--success-column")
+    is_success = layout.reward == "success" and success and not sheet.has("success")
+    reward = success if is_success else find("reward", layout.reward, "--reward") or success
+    reward = require(reward, "reward", "--reward")
+    columns["reward"] = values.numbers(sheet, reward, layout.decimal)
+    if success:
+        columns["success"] = values.flags(sheet, success)
+    if cell := find("cell", layout.cell_column, "--cell-column"):
+        columns["cell"] = values.keys(sheet, cell, whole_numbers=False)
+    else:
+        _refuse_hidden_cells(sheet, seed_columns)
+    if draw := find("draw", layout.draw_column, "--draw-column"):
+        columns["draw"] = values.keys(sheet, draw)
+    for name, dtype in (MEASURES | {"family": pl.String(), "anchor": pl.String()}).items():
+        if sheet.has(name) and dtype != pl.Boolean:
+            is_text = dtype == pl.String
+            read = (
+                values.labels(sheet, name)
+                if is_text
+                else values.numbers(sheet, name, layout.decimal)
+            )
+            columns[name] = read if is_text else read.set(~read.is_finite(), None)
+    rows = pl.DataFrame(columns)
+    if "failure" in columns:  # beside a reward, it can only mean that the task was not solved
+        rows = rows.with_columns(failure=pl.when(pl.col("reward").is_null()).then("failure"))
+    return Episodes(sheet.path, rows, reward)
+
+
+def _varies(sheet: Sheet, name: str) -> bool:
+    return sheet.has(name) and sheet.frame[name].n_unique() > 1
+
+
+def _tasks(sheet: Sheet, warnings: list[str]) -> list[str]:
+    tasks = [name for name in _ALSO_IN_THE_KEY if _varies(sheet, name)]
+    if tasks:
+        warnings.append(f"{sheet.path}: a group is one seed of one {' and '.join(tasks)}.")
+    return tasks
+
+
+def _refuse_hidden_cells(sheet: Sheet, seed_columns: list[str]) -> None:
+    for name in _MAY_BE_CELLS:
+        if _varies(sheet, name) and name not in seed_columns:
+            raise InputError(
+                f"{sheet.path}: the rows differ in {name}, which would pass for spread; "
+                f"give --cell-column {name}."
+            )

@@ -1,0 +1,84 @@
+"""Off-screen rendering, on whichever graphics back end this machine has."""
+
+import atexit
+import functools
+import importlib
+import os
+import subprocess
+import sys
+from typing import Any
+
+import numpy as np
+
+from grpo_probe.arrays import Array
+from grpo_probe.errors import InputError
+
+_TRIAL = """
+import mujoco
+model = mujoco.MjModel.from_xml_string("<mujoco/>")
+with mujoco.Renderer(model, 8, 8) as renderer:
+    renderer.render()
+"""
+
+
+@functools.cache
+def working_backend() -> str | None:
+    """The user's MUJOCO_GL, or else the first that works, which child processes then inherit."""
+    if chosen := os.environ.get("MUJOCO_GL"):
+        return chosen.lower()
+    for backend in ("cgl",) if sys.platform == "darwin" else ("egl", "osmesa", "glfw"):
+        # In a process of its own, since a failed back end cannot be unloaded, and may crash.
+        trial = subprocess.run(
+            [sys.executable, "-P", "-c", _TRIAL],
+            env=os.environ | {"MUJOCO_GL": backend},
+            capture_output=True,
+        )
+        if trial.returncode == 0:
+            os.environ["MUJOCO_GL"] = backend
+            return backend
+    return None
+
+
+def require_backend() -> str:
+    if (backend := working_backend()) is None:
+        raise InputError(
+            "rendering needs OpenGL, and no back end loads. On Debian or Ubuntu: "
+            "apt-get install libegl1 libgl1-mesa-dri, or libosmesa6."
+        )
+    return backend
+
+
+class Renderer:
+    """Unlike mujoco.Renderer, it can pick its back end after mujoco has been imported."""
+
+    def __init__(self, model: Any, height: int, width: int) -> None:
+        import mujoco
+
+        backend = require_backend()
+        if backend in ("egl", "osmesa"):
+            os.environ.setdefault("PYOPENGL_PLATFORM", backend)
+        self._gl = importlib.import_module(f"mujoco.{backend}").GLContext(width, height)
+        self._gl.make_current()
+        model.vis.global_.offwidth, model.vis.global_.offheight = width, height
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._scene, self._options = mujoco.MjvScene(model, maxgeom=2000), mujoco.MjvOption()
+        self._viewport = mujoco.MjrRect(0, 0, width, height)
+        self._shape = height, width, 3
+        atexit.register(self._gl.free)  # at the interpreter's end it would be too late
+
+    def render(self, model: Any, data: Any, camera: str | None) -> Array:
+        """(height, width, 3) uint8, from a named camera or else the model's default view."""
+        import mujoco
+
+        view = mujoco.MjvCamera()
+        mujoco.mjv_defaultFreeCamera(model, view)
+        if camera is not None:
+            view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, data, self._options, None, view, everything, self._scene)
+        self._gl.make_current()
+        pixels = np.empty(self._shape, np.uint8)
+        mujoco.mjr_render(self._viewport, self._scene, self._context)
+        mujoco.mjr_readPixels(pixels, None, self._viewport, self._context)
+        return pixels[::-1].copy()
