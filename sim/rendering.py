@@ -1,6 +1,7 @@
 """Off-screen rendering, on whichever graphics back end this machine has."""
 
 import atexit
+import contextlib
 import functools
 import importlib
 import os
@@ -48,6 +49,13 @@ def require_backend() -> str:
     return backend
 
 
+def _load_triton_first() -> None:
+    """Mesa and triton each bring an LLVM, and triton crashes on import if Mesa's came first."""
+    if "torch" in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("triton")
+
+
 class Renderer:
     """Unlike mujoco.Renderer, it can pick its back end after mujoco has been imported."""
 
@@ -55,6 +63,7 @@ class Renderer:
         import mujoco
 
         backend = require_backend()
+        _load_triton_first()
         if backend in ("egl", "osmesa"):
             os.environ.setdefault("PYOPENGL_PLATFORM", backend)
         self._gl = importlib.import_module(f"mujoco.{backend}").GLContext(width, height)

@@ -88,3 +88,14 @@ class NoisySensor(PickPlaceEnv):
         observation = super().observe()
         observation["agent_pos"] += np.random.default_rng().normal(0, 0.01, 6).astype(np.float32)
         return observation
+
+
+class SeedsTheGlobalGenerator(Reach):
+    """Sound alone, but the envs of one process then share their noise."""
+
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)  # noqa: NPY002
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return super().step(action + np.random.normal(0, 0.3, 2))  # noqa: NPY002

@@ -53,7 +53,7 @@ class FlowIgnoresItsSample(Flow):
 
 class TokensIgnoreTheirSample(Tokens):
     def to_actions(self, context, tokens):
-        return super().to_actions(context, torch.zeros_like(tokens))
+        return super().to_actions(context, torch.ones_like(tokens))
 
 
 class SharpTokens(Tokens):
@@ -70,7 +70,14 @@ class TiedTokens(Tokens):
 
 class CachesItsActions(Flow):
     def to_actions(self, context, x):
-        return torch.ones_like(x)
+        return torch.full_like(x, 0.5)
+
+
+class Saturated(Flow):
+    """No fault: its clamp hides all of its noise."""
+
+    def to_actions(self, context, x):
+        return (x + 50).clamp(-1, 1)
 
 
 class WidthShiftsLogits(Tokens):

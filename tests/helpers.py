@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from grpo_probe.probe.reading.reads import read_table
 from grpo_probe.probe.reading.table import COLUMNS, CellFacts, Table
@@ -82,3 +83,7 @@ def faulty_env(name):
 
 def faulty_policy(name):
     return f"{TESTS}/faulty_policies.py:{name}"
+
+
+def needs(available, what):
+    return pytest.mark.skipif(not available(), reason=f"needs {what}")

@@ -51,6 +51,8 @@ def _parse(arguments: Sequence[str] | None) -> Any:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 when done, 1 if a check failed, 2 on bad input, and 3 if stopped but resumable."""
+    # Otherwise polars sits on freed memory, which raises the peak of a large read.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:50,muzzy_decay_ms:0")
     try:
         status: int = _parse(arguments).execute()
         sys.stdout.flush()

@@ -1,6 +1,6 @@
 """From a table of rows to its reads and verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -34,7 +34,9 @@ def read_table(
 ) -> Reading:
     """Read every complete cell. `effect` and `knock_away` replace the plan's."""
     warnings = list(table.warnings)
+    guards = check_guards(table)
     rows = with_starts(table.rows, warnings)
+    table = replace(table, rows=rows)  # so that the unsorted rows can be freed
     warnings += _missing_rewards(rows)
     rows = rows.with_columns(reward=pl.when(pl.col("reward").is_finite()).then("reward"))
     if rows.select((pl.col("reward").abs() > _LARGEST_REWARD).any()).item():
@@ -62,6 +64,12 @@ def read_table(
         for name, cell in cells.items()
         if cell.groups_left_out
     ]
+    warnings += [
+        f"{name}: in most episodes every action lay on a limit of the env's range, which hides "
+        "the noise. Check the actions' scale, and that to_actions uses the sample."
+        for name, each in groups.items()
+        if 2 * each.rows["saturated"].sum() > each.rows.height
+    ]
     not_run = [
         cell.name
         for cell in table.cells
@@ -71,7 +79,6 @@ def read_table(
             or (not terms.departures and _needs_hedge(cell.hedge_for, cells, thresholds))
         )
     ]
-    guards = check_guards(table)
     faults = [check.detail for check in (*table.oracles, *guards) if check.status == "failed"]
     decided = verdict(cells, thresholds, reward=table.reward, faults=faults, not_run=not_run)
     standings = {name: Standing.of(name, cell) for name, cell in cells.items() if cell.groups}

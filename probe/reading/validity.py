@@ -110,10 +110,14 @@ def _surprise_nats(cell: CellFacts) -> pl.Expr:
 def _sampled_rows(table: Table) -> pl.DataFrame:
     """The stochastic cells' episodes that acted on their samples, with their `surprise`."""
     actions = "digest" if table.rows["action_digest"].null_count() else "action_digest"
-    rows = _rows_with(table, actions).filter(
-        pl.col("failure").is_null(),
-        pl.col("decode_failures").fill_null(0) == 0,
-        ~pl.col("saturated").fill_null(False),  # clamping may rightly hide all of the noise
+    rows = (
+        _rows_with(table, actions)
+        .lazy()
+        .filter(
+            pl.col("failure").is_null(),
+            pl.col("decode_failures").fill_null(0) == 0,
+            ~pl.col("saturated").fill_null(False),  # clamping may rightly hide all of the noise
+        )
     )
     parts = [
         rows.filter(pl.col("cell") == cell.name).select(
@@ -129,7 +133,7 @@ def _sampled_rows(table: Table) -> pl.DataFrame:
     ]
     if not parts:
         raise _NotApplicableError("There is no stochastic cell.")
-    return pl.concat(parts)
+    return pl.concat(parts).collect()
 
 
 def _noise_reaches_policy(table: Table) -> str | None:
@@ -162,7 +166,7 @@ def _env_repeats(table: Table) -> str | None:
         raise _NotApplicableError("The plan accepts a noise floor.")
     rows = _rows_with(table, "action_digest", "digest", "start_digest")
     key = "seed", "start_digest", "action_digest"
-    twins = rows.select(*key, "cell", "digest").filter(pl.struct(key).is_duplicated())
+    twins = rows.select(*key, "cell", "digest").filter(pl.struct(key).hash().is_duplicated())
     if twins.is_empty():
         raise _NotApplicableError("No two episodes of a seed took the same actions.")
     split = twins.filter(pl.col("digest").n_unique().over(key) > 1).sort("cell", "seed")
@@ -178,11 +182,16 @@ def _no_replays(table: Table) -> str | None:
     rows = _rows_with(table, "digest", "start_state_digest")
     # A one-call episode, or a policy without noise, may rightly do the same from two starts.
     suspects = {
-        "digest": rows.filter(pl.col("replans") > 1),
+        "digest": rows.select("cell", "seed", "draw", "digest", "start_state_digest").filter(
+            rows["replans"] > 1
+        ),
         "actions": _sampled_rows(table).filter(pl.col("surprise") > _IMPOSSIBLE_NATS),
     }
     for column, candidates in suspects.items():
-        twins = candidates.filter(pl.col("start_state_digest").n_unique().over("cell", column) > 1)
+        candidates_seen_twice = candidates.filter(pl.col(column).is_duplicated())
+        twins = candidates_seen_twice.filter(
+            pl.col("start_state_digest").n_unique().over("cell", column) > 1
+        )
         # Clamped or coarse actions may coincide now and then; a cache does it all the time.
         if twins.height > (0 if column == "digest" else candidates.height / 2 / len(table.cells)):
             twins = twins.sort("cell", column, "seed", "draw")

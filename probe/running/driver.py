@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import polars as pl
+
 from grpo_probe.errors import InputError
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.sources.run_folder import load_run
+from grpo_probe.probe.reading.sources.run_folder import load_run, short_digests
 from grpo_probe.probe.running.episode import Job
 from grpo_probe.probe.running.progress import Progress
 from grpo_probe.probe.running.row_store import RowStore
@@ -27,7 +29,8 @@ def _check_same_stack(stack: Stack, folder: Path, store: RowStore) -> None:
     }
     digests = dict(jobs.values())
     for episode in stack.runner.run(digests):
-        if episode.row()["digest"] != digests[episode.job]:
+        digest = short_digests(pl.DataFrame({"digest": [episode.row()["digest"]]})).item()
+        if digest != digests[episode.job]:
             raise InputError(
                 f"out: {episode.job} no longer gives its row in {folder}, so the policy or the env "
                 "has changed, or is not deterministic; choose another folder."

@@ -37,6 +37,7 @@ def failed(reads):
             "no-replays",
             "replays actions",
         ),
+        (toy("Deterministic", faulty_env("NoisyReward")), "env-repeats", "pass for spread"),
         (toy(env=faulty_env("TakesRadians")), "action-units", "degrees"),
     ],
 )
@@ -52,6 +53,11 @@ def test_a_policy_that_rightly_repeats_itself_parks(run, policy):
     assert verdict.decision == "park" and "deterministic" in verdict.reasons[1]
 
 
+def test_a_saturated_policy_parks_with_a_warning(run):
+    reads = run(toy(faulty_policy("Saturated")))
+    assert reads.verdict.decision == "park" and "on a limit" in reads.warnings[0]
+
+
 def test_a_plan_can_allow_actions_out_of_range(run):
     assert (
         run(toy(env=faulty_env("TakesRadians")), allow_out_of_range=True).verdict.decision
@@ -62,6 +68,8 @@ def test_a_plan_can_allow_actions_out_of_range(run):
 def test_seeds_that_share_a_start_are_named_and_not_counted_twice(run):
     reads = run(toy(env=faulty_env("FewStarts")))
     assert reads.cells["sampled"].groups == 2 and not failed(reads)
+    cautions = {caution.code: caution.text for caution in reads.verdict.cautions}
+    assert "(0, 2, 4), (1, 3)" in cautions["duplicate-starts"]
 
 
 def test_an_env_that_resets_itself_still_pairs(run, tmp_path):

@@ -76,6 +76,7 @@ def test_sound_oddities_pass(name, settings):
         ("env-reuse", "NoisyPhysics", r"seed \d, draw \d: at replan 1, the state differs by up to"),
         ("env-reuse", "NoisyReward", "at replan 1, the reward differs"),
         ("worker-count", "DependsOnTheProcess", "seed 0, draw 0: at replan 1, .* 1 and 3 workers"),
+        ("env-isolation", "SeedsTheGlobalGenerator", "share a global generator"),
         ("guards", "TakesRadians", "degrees"),
     ],
 )

@@ -1,6 +1,7 @@
 """Load run folders for reading."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -22,9 +23,15 @@ _KEY = ["cell", "seed", "draw"]
 def load_rows(
     path: Path, warnings: list[str], columns: dict[str, pl.DataType] = COLUMNS
 ) -> pl.DataFrame:
-    """The rows of a rows.jsonl, which may be missing or empty."""
+    """The rows of a rows.jsonl, which may be missing or empty, with `short_digests`."""
     blocks = read_json_lines(path, columns, warnings) if path.exists() else []
-    return pl.concat([pl.DataFrame(schema=columns), *blocks])
+    return pl.concat(map(short_digests, itertools.chain([pl.DataFrame(schema=columns)], blocks)))
+
+
+def short_digests(rows: pl.DataFrame) -> pl.DataFrame:
+    """Digests are only ever compared, which 8 bytes do as well as 24 letters."""
+    digests = pl.col("^.*digest$")
+    return rows.with_columns(pl.when(digests.is_not_null()).then(digests.hash()))
 
 
 def load_run(folder: Path) -> Table:
@@ -130,9 +137,10 @@ def _check_against_plan(rows: pl.DataFrame, frozen: FrozenPlan, path: Path) -> N
         0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
     )
     keys = rows.select(_KEY)
+    suspects = keys.filter(keys.hash_rows().is_duplicated())  # far lighter than the keys
     faults = {
         f"is not in {PLAN_FILE}": keys.filter(~planned.fill_null(False)),
-        "has two rows": keys.filter(keys.is_duplicated()),
+        "has two rows": suspects.filter(suspects.is_duplicated()),
     }
     for fault, found in faults.items():
         if found.height:
