@@ -67,7 +67,7 @@ def _pass_at_k(groups: Groups) -> dict[int, float] | None:
         return None
     successes, known = groups.outcomes
     return {
-        k: statistics.pass_at_k(successes[known >= k], known[known >= k], k)
+        k: statistics.pass_at_k(successes[known > 0], known[known > 0], k)
         for k in sorted({1, 2, 4, 8, min(groups.draws, _MOST_K)})
         if k <= min(groups.draws, known.max())
     }

@@ -45,7 +45,13 @@ def read_table(
     # A distance is continuous, even if a tiny run happens to show only two values of it.
     gap = values[1] - values[0] if len(values) == 2 and not unit_of(table.reward) else None
     if gap is not None:
-        rows = rows.with_columns(success=pl.col("reward") == values[1])
+        is_higher = pl.col("reward") == values[1]
+        if clashes := rows.select((pl.col("success") != is_higher).sum()).item():
+            warnings.append(
+                f"The reward has two values, so the higher counts as success, though the success "
+                f"column says otherwise in {clashes} rows."
+            )
+        rows = rows.with_columns(success=is_higher)
     terms = terms_of(table, effect, knock_away, gap)
     rows, thresholds = rows.with_columns(knocked_away=terms.knocked_away), terms.thresholds
 
@@ -69,6 +75,12 @@ def read_table(
         "the noise. Check the actions' scale, and that to_actions uses the sample."
         for name, each in groups.items()
         if 2 * each.rows["saturated"].sum() > each.rows.height
+    ]
+    warnings += [
+        f"{name}: only {len(each.costs)} of {len(each)} groups have an anchor, and the cost "
+        "rests on those."
+        for name, each in groups.items()
+        if each.anchors is not None and len(each.costs) < len(each)
     ]
     not_run = [
         cell.name

@@ -74,7 +74,9 @@ def studentised_interval(values: Array) -> tuple[float, float]:
     blocks = (values[block] for block in resamples(len(values), BOOTSTRAP_RESAMPLES))
     t = [(b.mean(axis=1) - mean) / np.maximum(b.std(axis=1), 1e-12 * std) for b in blocks]
     low, high = np.quantile(np.concatenate(t), [0.025, 0.975])
-    return mean - float(high) * std, mean - float(low) * std
+    # A resample of equal values has no std, and would send an end to infinity.
+    ends = np.clip([mean - high * std, mean - low * std], values.min(), values.max())
+    return float(ends[0]), float(ends[1])
 
 
 def median_interval(values: Array) -> tuple[float, float] | None:
@@ -92,8 +94,12 @@ def median_interval(values: Array) -> tuple[float, float] | None:
 
 
 def pass_at_k(successes: Array, draws: Array, k: int) -> float:
-    """The unbiased chance that k of a group's draws hold a success, averaged over groups."""
+    """The unbiased chance that k of a group's draws hold a success, averaged over groups.
+
+    A group of fewer draws counts as it stands: dropping it would favour those that never broke.
+    """
     all_fail = np.ones(len(draws))
     for taken in range(k):
-        all_fail *= np.maximum(draws - successes - taken, 0) / (draws - taken)
+        left = draws - taken
+        all_fail *= np.where(left > 0, np.maximum(left - successes, 0) / np.maximum(left, 1), 1)
     return float(1 - all_fail.mean())

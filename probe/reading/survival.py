@@ -50,14 +50,14 @@ def survival(groups: Groups) -> dict[str, list[Survival]]:
 
 
 def _subsets(groups: Groups, draws: int) -> Iterator[Array]:
-    """Row numbers of (groups, subsets, draws), for the groups of each size that has enough."""
+    """Row numbers of (groups, subsets, draws), for the groups of each size; a smaller one whole."""
     first_rows = np.cumsum(groups.sizes) - groups.sizes
     affordable = int(np.clip(_VALUES_PER_CELL // len(groups.rewards), 1, _MOST_SUBSETS))
     rng = np.random.default_rng(0)
-    for size in np.unique(groups.sizes[groups.sizes >= draws]).tolist():
+    for size in np.unique(groups.sizes).tolist():
         firsts = first_rows[groups.sizes == size]
         if math.comb(size, draws) <= affordable:
-            places = np.array(list(itertools.combinations(range(size), draws)))
+            places = np.array(list(itertools.combinations(range(size), min(size, draws))))
         else:
             places = rng.random((len(firsts), affordable, size)).argsort(axis=-1)[..., :draws]
         yield firsts[:, None, None] + places

@@ -1,7 +1,6 @@
 """Put the episodes of other people's files together into cells and groups."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -10,7 +9,7 @@ import polars as pl
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.reading.sources.files import check_sizes
-from grpo_probe.probe.reading.sources.layout import Episodes, Layout
+from grpo_probe.probe.reading.sources.layout import ALSO_IN_THE_KEY, MAY_BE_CELLS, Episodes, Layout
 from grpo_probe.probe.reading.sources.sheet import check_row_count
 from grpo_probe.probe.reading.sources.tools import EVALUATORS, read_file
 from grpo_probe.probe.reading.table import MEASURES, CellFacts, Table
@@ -34,7 +33,9 @@ def load_tables(paths: Sequence[Path], layout: Layout) -> Table:
             )
     source = first_few(paths, most=3)
     parts = _as_draws(files, warnings) if _are_draws(files) else _as_cells(files)
-    rows = _with_draws(pl.concat(parts, how="diagonal_relaxed"), source)
+    rows = _keyed_by_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
+    _refuse_hidden_cells(rows, source)
+    rows = _with_draws(rows, source)
     cells = _cells(rows, layout, source, warnings)
     absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
     rows = rows.with_columns(absent).select("cell", "seed", "draw", "reward", *MEASURES)
@@ -68,18 +69,44 @@ def _as_draws(files: list[Episodes], warnings: list[str]) -> list[pl.DataFrame]:
             "the starts, they are copies of one draw, and cannot show spread."
         )
     cell = pl.lit(files[0].tool or "sampled")
-    return [rows.with_columns(cell=cell, draw=draw) for draw, rows in enumerate(parts)]
+    return [
+        rows.with_columns(cell=cell, draw="draw" if "draw" in rows else number)
+        for number, rows in enumerate(parts)
+    ]
 
 
 def _as_cells(files: list[Episodes]) -> list[pl.DataFrame]:
     """A file without a cell column is a cell, named by as much of its path as tells it apart."""
     paths = [file.path.absolute() for file in files]
+    if (tool := files[0].tool) is not None:  # a trainer writes a folder of files for each run
+        paths = [
+            path.parent if len({p.parent for p in paths}) > 1 else Path(tool) for path in paths
+        ]
     choices = [p.stem for p in paths], [p.parent.name for p in paths], [str(p) for p in paths]
-    names = next(each for each in choices if len(set(each)) == len(files))
+    names = next(each for each in choices if len(set(each)) == len(set(paths)))
     return [
-        file.rows if "cell" in file.rows else file.rows.with_columns(cell=pl.lit(file.tool or name))
+        file.rows if "cell" in file.rows else file.rows.with_columns(cell=pl.lit(name))
         for file, name in zip(files, names, strict=True)
     ]
+
+
+def _keyed_by_task(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+    tasks = [name for name in ALSO_IN_THE_KEY if name in rows and rows[name].n_unique() > 1]
+    if not tasks:
+        return rows
+    warnings.append(f"A group is one seed of one {' and '.join(tasks)}.")
+    return rows.with_columns(seed=pl.concat_str(*tasks, "seed", separator="/", ignore_nulls=True))
+
+
+def _refuse_hidden_cells(rows: pl.DataFrame, source: str) -> None:
+    for name in (name for name in MAY_BE_CELLS if name in rows):
+        mixed = rows.select("cell", name).drop_nulls().unique().filter(pl.len().over("cell") > 1)
+        if mixed.height:
+            raise InputError(
+                f"{source}: the rows of {shorten(mixed['cell'].min())} differ in {name}, which "
+                f"would pass for spread; give --cell-column {name}, or add a cell column that "
+                "tells every setting apart."
+            )
 
 
 def _with_draws(rows: pl.DataFrame, source: str) -> pl.DataFrame:
@@ -113,6 +140,10 @@ def _cells(rows: pl.DataFrame, layout: Layout, source: str, warnings: list[str])
         )
     families = _per_cell(rows, "family", layout.families, list(repeats), source)
     anchors = _per_cell(rows, "anchor", layout.anchors, list(repeats), source)
+    shared = [flag for flag in layout.anchors if flag in repeats]
+    for name in shared if len(repeats) > 1 else ():  # it anchors only the others
+        if anchors.get(name) == name and f"{name}={name}" not in layout.anchors:
+            del anchors[name]
     cells = []
     for name, has_groups in repeats.items():
         family, anchor = families.get(name), anchors.get(name) if has_groups else None
@@ -128,8 +159,6 @@ def _cells(rows: pl.DataFrame, layout: Layout, source: str, warnings: list[str])
         if not has_groups and name not in anchors.values():
             warnings.append(f"{name} has one episode a start; --anchor makes it an anchor.")
         cells.append(CellFacts(name, has_groups, cast(Family | None, family), anchor))
-    if len(layout.anchors) == 1 and "=" not in layout.anchors[0]:  # it anchors only the others
-        cells = [replace(c, anchor=None) if c.anchor == c.name else c for c in cells]
     return cells
 
 

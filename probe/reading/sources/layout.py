@@ -18,8 +18,8 @@ _NAMES = {
     "success": ("success", "is_success"),
 }
 # The same seed starts each task differently.
-_ALSO_IN_THE_KEY = ("suite", "task_group", "task", "task_id", "task_name")
-_MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
+ALSO_IN_THE_KEY = ("suite", "task_group", "task", "task_id", "task_name")
+MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,14 @@ def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes
     seed_columns = [sheet.named(name, "--seed-column") for name in layout.seed_columns]
     if not seed_columns:
         seed = require(find("seed", None, "--seed-column"), "seed", "--seed-column")
-        seed_columns = [*_tasks(sheet, warnings), seed]
+        seed_columns = [seed]
+        for other in (name for name in _NAMES["seed"] if name != seed and sheet.has(name)):
+            pairs = sheet.frame.select(seed, other)
+            if any(column.n_unique() != pairs.n_unique() for column in pairs):
+                raise InputError(
+                    f"{sheet.path}: {seed} and {other} group the rows differently; give "
+                    "--seed-column for the one that fixes the start."
+                )
     parts = pl.DataFrame([values.keys(sheet, name) for name in dict.fromkeys(seed_columns)])
     joined = pl.concat_str(pl.all(), separator="/") if parts.width > 1 else pl.first()
     columns = {"seed": parts.select(joined).to_series()}
@@ -86,11 +93,13 @@ def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes
     reward = require(reward, "reward", "--reward")
     columns["reward"] = values.numbers(sheet, reward, layout.decimal)
     if success:
-        columns["success"] = values.flags(sheet, success)
+        columns["success"] = _successes(sheet, success, columns["reward"], warnings)
     if cell := find("cell", layout.cell_column, "--cell-column"):
         columns["cell"] = values.keys(sheet, cell, whole_numbers=False)
-    else:
-        _refuse_hidden_cells(sheet, seed_columns)
+    # Whether these vary can be told only once all the files are together.
+    for name in MAY_BE_CELLS + (() if layout.seed_columns else ALSO_IN_THE_KEY):
+        if sheet.has(name) and name not in seed_columns:
+            columns[name] = values.labels(sheet, name)
     if draw := find("draw", layout.draw_column, "--draw-column"):
         columns["draw"] = values.keys(sheet, draw)
     for name, dtype in (MEASURES | {"family": pl.String(), "anchor": pl.String()}).items():
@@ -108,21 +117,12 @@ def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes
     return Episodes(sheet.path, rows, reward)
 
 
-def _varies(sheet: Sheet, name: str) -> bool:
-    return sheet.has(name) and sheet.frame[name].n_unique() > 1
-
-
-def _tasks(sheet: Sheet, warnings: list[str]) -> list[str]:
-    tasks = [name for name in _ALSO_IN_THE_KEY if _varies(sheet, name)]
-    if tasks:
-        warnings.append(f"{sheet.path}: a group is one seed of one {' and '.join(tasks)}.")
-    return tasks
-
-
-def _refuse_hidden_cells(sheet: Sheet, seed_columns: list[str]) -> None:
-    for name in _MAY_BE_CELLS:
-        if _varies(sheet, name) and name not in seed_columns:
-            raise InputError(
-                f"{sheet.path}: the rows differ in {name}, which would pass for spread; "
-                f"give --cell-column {name}."
-            )
+def _successes(sheet: Sheet, name: str, rewards: pl.Series, warnings: list[str]) -> pl.Series:
+    flags = values.flags(sheet, name)
+    blank = flags.is_null() & rewards.is_not_null()
+    if not blank.any() or not flags.count():
+        return flags
+    only_marks = flags.all()  # people often mark the successes alone
+    meaning = "read as failures" if only_marks else "left out of the success figures"
+    warnings.append(f"{sheet.path}: {blank.sum()} blanks in {name} were {meaning}.")
+    return flags.set(blank, False) if only_marks else flags

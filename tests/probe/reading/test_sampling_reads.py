@@ -75,3 +75,8 @@ def test_reads_scale_with_the_rewards_unit(groups, power):
         assert getattr(after, name) == getattr(before, name)
     for name in "decision", "order", "stability":
         assert getattr(scaled.verdict, name) == getattr(plain.verdict, name)
+
+
+def test_a_group_that_lost_a_draw_still_counts():
+    cell = read_rows(rows_of([[1.0] + [0.0] * 6] + [[0.0] * 8] * 3), effect=None).cells["c"]
+    assert cell.pass_at_k[8] == cell.trainers["simplevla"][-1].kept == 0.25

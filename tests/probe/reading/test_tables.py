@@ -79,6 +79,7 @@ def test_gaps_are_named_and_never_zeroed(read):
         ('seed,reward\n0,"1,250"\n0,"2,500"\n', "--decimal"),
         ("seed,policy,reward\n0,a,1\n0,b,2\n", "--cell-column policy"),
         ("seed,reward,anchor\n0,1,x\n0,2,x\n", "which is no cell"),
+        ("seed,env_seed,reward\n0,0,1\n0,1,2\n", "group the rows differently"),
         (pickle.dumps(ROWS), "is a pickle"),
         ("", "holds no rows"),
     ],
@@ -97,3 +98,22 @@ def test_files_past_the_limits_are_refused(read, tmp_path, monkeypatch):
     monkeypatch.setattr(sheet, "MAX_ROWS", 5)
     with pytest.raises(grpo_probe.InputError, match="past the limit"):
         read(CLEAN)
+
+
+def test_files_of_other_tasks_or_policies_are_not_draws(tmp_path):
+    def read_two(column):
+        for name, reward in ("lift", 0), ("stack", 5):
+            rows = "".join(f"{name},{seed},{reward + seed}\n" for seed in range(3))
+            (tmp_path / f"{name}.csv").write_text(f"{column},seed,reward\n{rows}")
+        grpo_probe.read(tmp_path, effect=1)
+
+    for column, cause in ("task", "no groups"), ("policy", "differ in policy"):
+        with pytest.raises(grpo_probe.InputError, match=cause):
+            read_two(column)
+
+
+def test_blank_successes_and_unpaired_groups_are_announced(read):
+    marked = read(CLEAN.replace("false", ""))
+    assert marked.cells == read(CLEAN).cells and "read as failures" in marked.warnings[0]
+    anchored = read(CLEAN + "g,0,0,1,true\ng,1,0,1,true\n", anchor="g")
+    assert "only 2 of 3 groups have an anchor" in anchored.warnings[0]
