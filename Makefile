@@ -5,7 +5,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
 
 .SILENT: .uv/bin/uv $(BIN)/python
-.PHONY: probe test heads bench constraints
+.PHONY: probe test test-old-mujoco heads bench constraints
 
 probe: .venv/.core
 	$(BIN)/grpo-probe run $(ARGS)
@@ -15,7 +15,14 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p grpo_probe
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+
+# LIBERO and Meta-World need an older MuJoCo than the one that is pinned.
+test-old-mujoco: | $(UV)
+	$(UV) venv -q --clear .venv-old-mujoco
+	$(UV) pip install -q -p .venv-old-mujoco -e ".[dev]" "mujoco==3.3.*" "lerobot[metaworld]"
+	.venv-old-mujoco/bin/pytest -q -n 2 tests/sim tests/policies tests/oracles/test_oracles.py \
+		tests/probe/running/test_runner.py
 
 heads: .venv/.core
 	$(BIN)/python -m grpo_probe.training.cloning --out runs/heads $(ARGS)

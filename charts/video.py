@@ -25,7 +25,7 @@ _CLOSING_FRAMES = 15
 
 def save_video(plan: Plan, episodes: Sequence[Episode], path: Path) -> None:
     """Film episodes that kept their traces. One that has ended stays on its last frame."""
-    simulator = Simulator(plan.task)
+    simulator = Simulator(plan.env_task)
     ticks_per_second = simulator.facts().ticks_per_second or _FRAMES_PER_SECOND
     simulator.close()
     ticks_per_frame = max(1, round(ticks_per_second / _FRAMES_PER_SECOND))
@@ -56,7 +56,7 @@ def _frames(plan: Plan, episodes: Sequence[Episode], ticks_per_frame: int) -> It
         caption = _caption(episode, plan.reward)
         ImageDraw.Draw(sheet).text((x + 6, y + 3), caption, "white", ImageFont.load_default(15))
         chunks = [(chunk.actions, not chunk.decoded) for chunk in episode.chunks]
-        films.append(film(plan.task, episode.job.seed, chunks, ticks_per_frame))
+        films.append(film(plan.env_task, episode.job.seed, chunks, ticks_per_frame))
     for pictures in itertools.zip_longest(*films):
         for picture, (x, y) in zip(pictures, corners, strict=True):
             if picture is not None:

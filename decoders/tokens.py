@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_ONE_STAGE_UP_TO, _BLOCK = 4096, 512
+
 
 class TokenSample(NamedTuple):
     """A batch of sequences. Each field is (batch, max_tokens).
@@ -36,6 +38,19 @@ def gumbel_max(log_probs: Tensor, uniform: Tensor) -> Tensor:
     return torch.argmax(log_probs - torch.log(-torch.log(uniform.clamp_min(tiny))), dim=-1)
 
 
+def choose(log_probs: Tensor, next_uniform: Callable[[int], Tensor]) -> Tensor:
+    """Sample a token a row, on the CPU. A language model's vocabulary is taken in two stages."""
+    batch, size = log_probs.shape
+    if size <= _ONE_STAGE_UP_TO:
+        return gumbel_max(log_probs.cpu(), next_uniform(size))
+    # A block by its total probability, then a token within it: the same law from far less noise.
+    padded = torch.nn.functional.pad(log_probs, (0, -size % _BLOCK), value=-torch.inf)
+    blocks = padded.view(batch, -1, _BLOCK)
+    block = gumbel_max(blocks.logsumexp(dim=-1).cpu(), next_uniform(blocks.shape[1]))
+    within = gumbel_max(blocks[torch.arange(batch), block].cpu(), next_uniform(_BLOCK))
+    return (block * _BLOCK + within).clamp_max(size - 1)
+
+
 def sample_tokens(
     next_logits: Callable[[Tensor], Tensor],
     next_uniform: Callable[[int], Tensor],
@@ -45,24 +60,25 @@ def sample_tokens(
     stop_token: int | None,
     temperature: float,
 ) -> TokenSample:
-    """Decode on the CPU, greedily at temperature 0, where log-probs and entropies are 0.
+    """Decode greedily at temperature 0, where log-probs and entropies are 0.
 
     `next_logits` maps the (batch, n) tokens so far to (batch, vocabulary) logits.
-    `next_uniform` maps the vocabulary's size to the next (batch, vocabulary) noise.
+    `next_uniform` maps a size to the next (batch, size) noise.
     """
     tokens = torch.full((batch, max_tokens), stop_token or 0)
     drawn = torch.zeros((batch, max_tokens), dtype=torch.bool)
     log_prob, entropies = torch.zeros((2, batch, max_tokens), dtype=torch.float64)
     running = torch.ones(batch, dtype=torch.bool)
     for place in range(max_tokens):
-        logits = next_logits(tokens[:, :place]).cpu()
+        logits = next_logits(tokens[:, :place])
+        logits = logits if logits.is_cuda else logits.cpu()  # not every device has float64
         if temperature == 0:
-            best, chosen = logits.max(dim=-1)
+            best, chosen = (each.cpu() for each in logits.max(dim=-1))
             log_prob[:, place] = torch.where(best.isfinite(), 0.0, torch.nan)
         else:
             log_probs = tempered_log_probs(logits, temperature)
-            chosen = gumbel_max(log_probs, next_uniform(logits.shape[-1]))
-            log_prob[:, place] = log_probs.gather(-1, chosen[:, None])[:, 0]
+            chosen = choose(log_probs, next_uniform)
+            log_prob[:, place] = log_probs[torch.arange(batch), chosen]
             entropies[:, place] = entropy(log_probs)
         drawn[:, place] = running
         if stop_token is None:

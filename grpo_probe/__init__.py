@@ -5,6 +5,7 @@ simulator workers start quickly.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,3 +37,8 @@ def __getattr__(name: str) -> Any:
             if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+# lerobot-eval's worker processes look for an env id by importing the name before its slash.
+if "gymnasium" in sys.modules:
+    importlib.import_module(f"{__name__}.sim.task").register_pick_place()

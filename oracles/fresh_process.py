@@ -5,7 +5,7 @@ import pickle
 import sys
 
 from grpo_probe.oracles.reference import run_alone
-from grpo_probe.policies.loading import torch_threads
+from grpo_probe.policies.devices import torch_settings
 from grpo_probe.probe.running.pool import SimulatorPool
 from grpo_probe.probe.running.remote_simulator import RemoteSimulator
 from grpo_probe.probe.running.stack import load_policies
@@ -15,8 +15,8 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever the user's code prints must stay out of the answer
         sys.path[:], plan, jobs = pickle.load(sys.stdin.buffer)
-        with SimulatorPool(plan.task, 1) as pool, torch_threads(plan.threads):
-            loaded, simulator = load_policies(plan), RemoteSimulator(pool)
+        with SimulatorPool(plan.env_task, 1) as pool, torch_settings(plan.threads):
+            loaded, simulator = load_policies(plan, pool), RemoteSimulator(pool)
             # Last first, so that no episode follows the one that it followed before.
             episodes = [
                 run_alone(plan, loaded[job.cell.policy].policy, simulator, job)

@@ -18,7 +18,7 @@ from grpo_probe.probe.running.runner import Runner
 def worker_count(subject: Subject) -> str:
     others = 1 if subject.workers > 1 else 3
     suspect = "a row depends on its batch neighbours, or on when it runs"
-    with SimulatorPool(subject.plan.task, others) as pool:
+    with SimulatorPool(subject.plan.env_task, others) as pool:
         runner = Runner(subject.plan, subject.stack.policies, pool)
         again = {each.job: each for each in runner.run(subject.driven, keep_traces=True)}
     for job, episode in subject.driven.items():

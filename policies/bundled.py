@@ -32,7 +32,8 @@ def load_head(path: Path) -> BundledHead:
             metadata = file.metadata() or {}
         if metadata.get("head") not in HEADS:
             raise InputError(
-                f"policy: {path} holds no bundled head; load other weights in a file.py:factory."
+                f"policy: {path} holds no bundled head; name a LeRobot checkpoint by its folder, "
+                "and load other weights in a file.py:factory."
             )
         if metadata.get("format") != _FORMAT:
             raise InputError(f"policy: {path} is in a newer format; upgrade grpo-probe.")

@@ -1,10 +1,9 @@
 """Load a policy by the name that a plan gives it."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,6 +12,9 @@ from grpo_probe.arrays import Digest
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable, users_code
 from grpo_probe.policies.bundled import HEADS, WEIGHTS_FOLDER, load_head
+from grpo_probe.policies.checkpoints import CONFIG_FILE, is_checkpoint, require_lerobot
+from grpo_probe.policies.devices import check_device
+from grpo_probe.policies.options import LoadOptions
 from grpo_probe.policies.protocols import Kind, Policy, kind_of
 
 
@@ -25,27 +27,26 @@ class LoadedPolicy:
     dtypes: set[str]
 
 
-def load_policy(reference: str) -> LoadedPolicy:
-    """Load a bundled head, a file of one's weights, or what a factory returns."""
+def load_policy(reference: str, options: LoadOptions) -> LoadedPolicy:
+    """Load a bundled head, a file of one's weights, a factory's policy or a LeRobot checkpoint."""
     digest = Digest()
-    policy: Policy
+    if options.device is not None:
+        check_device(options.device)
     if reference in HEADS:
-        policy = load_head(WEIGHTS_FOLDER / f"{reference}.safetensors")
+        policy = _bundled(WEIGHTS_FOLDER / f"{reference}.safetensors", options)
+    elif is_checkpoint(reference):
+        policy = _from_checkpoint(reference, options, digest)
     elif is_factory(reference):
-        factory = load_callable(reference, "policy")
-        with users_code(f"policy {reference}"):
-            policy = factory()
-        if source := getattr(inspect.getmodule(factory), "__file__", None):
-            digest.add(np.fromfile(source, dtype=np.uint8))
+        policy = _from_factory(reference, options, digest)
     elif reference.endswith(".safetensors"):
-        policy = load_head(Path(reference))
+        policy = _bundled(Path(reference), options)
     elif reference.endswith(".py"):
         raise InputError(
             f"policy: name the factory in {reference} too, as {reference}:make_policy."
         )
     else:
         raise InputError(
-            f"policy: {reference!r} is neither a file.py:factory nor a bundled head; "
+            f"policy: {reference!r} is no folder, hub id, file.py:factory or bundled head; "
             + suggest(reference, HEADS)
         )
     kind = kind_of(policy)
@@ -67,15 +68,38 @@ def load_policy(reference: str) -> LoadedPolicy:
     )
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Fix torch's thread count, which decides how its sums are split and so their last bits."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def _from_factory(reference: str, options: LoadOptions, digest: Digest) -> Policy:
+    factory = load_callable(reference, "policy")
+    placement = _placement(options)
+    if untaken := [key for key in placement if key not in inspect.signature(factory).parameters]:
+        raise InputError(f"{untaken[0]}: give {reference} an argument of that name to take it.")
+    with users_code(f"policy {reference}"):
+        policy: Policy = factory(**placement)
+    if source := getattr(inspect.getmodule(factory), "__file__", None):
+        digest.add(np.fromfile(source, dtype=np.uint8))
+    return policy
+
+
+def _from_checkpoint(reference: str, options: LoadOptions, digest: Digest) -> Policy:
+    require_lerobot(f"policy {reference}")
+    from grpo_probe.policies.lerobot.loading import load_checkpoint
+
+    adapter = load_checkpoint(reference, options)
+    folder = adapter.processing.folder
+    for path in sorted([folder / CONFIG_FILE, *folder.glob("policy_p*")]):  # and its processors
+        digest.add(np.fromfile(path, dtype=np.uint8))
+    return cast(Policy, adapter)
+
+
+def _bundled(path: Path, options: LoadOptions) -> Policy:
+    if not _placement(options).items() <= {("device", "cpu"), ("dtype", "float32")}:
+        raise InputError("device: the bundled heads run only on the cpu, in float32.")
+    return load_head(path)
+
+
+def _placement(options: LoadOptions) -> dict[str, str]:
+    asked = {"device": options.device, "dtype": options.dtype}
+    return {key: value for key, value in asked.items() if value is not None}
 
 
 def torch_modules(policy: object) -> list[torch.nn.Module]:

@@ -101,7 +101,10 @@ def _prefixes(references: tuple[str, ...]) -> dict[str, str]:
     for reference in references:
         path = PurePath(reference.replace(".py:", "/").removesuffix(".safetensors"))
         generic = ("pretrained_model", "checkpoints", "make_policy", "make", "factory")
-        parts.append([part for part in path.parts if part not in generic][::-1] or [reference])
+        names = [part for part in path.parts if part not in generic][::-1] or [reference]
+        if names[0].isdigit() and len(names) > 1:  # a training step says less than its run's name
+            names[:2] = names[1], f"{names[1]}-{names[0]}"
+        parts.append(names)
     for depth in range(max(map(len, parts))):
         names = [each[min(depth, len(each) - 1)] for each in parts]
         if len(set(names)) == len(names):

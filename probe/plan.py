@@ -1,7 +1,10 @@
 """The plan: what a probe runs and how its rows are judged. The defaults are the registered plan."""
 
+import contextlib
+import json
 import re
-from typing import Annotated, Any, Self
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,11 +12,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     PlainSerializer,
     model_validator,
 )
 
 from grpo_probe.decoders.settings import NoisySolver
+from grpo_probe.policies.options import LoadOptions
 from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_REWARD, PICK_PLACE_SECONDS, Task
 
 BUNDLED_POLICIES = ("ar", "flow", "student")
@@ -57,6 +62,25 @@ def _as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
+def _pairs(value: object) -> object:
+    """A table as it is, or a flag's list of KEY=VALUE."""
+    if not isinstance(value, list | tuple):
+        return value
+    if wrong := [each for each in value if "=" not in str(each)]:
+        raise ValueError(f"write {wrong[0]!r} as KEY=VALUE")
+    return dict(str(each).split("=", 1) for each in value)
+
+
+def _typed_pairs(value: object) -> object:
+    """As `_pairs`, with a flag's numbers, lists and true or false read as such."""
+    pairs = _pairs(value)
+    if pairs is not value and isinstance(pairs, dict):
+        for key, text in pairs.items():
+            with contextlib.suppress(ValueError):
+                pairs[key] = json.loads(text.lower() if text in ("True", "False") else text)
+    return pairs
+
+
 def _at_least_two(draws: int) -> int:
     if draws < 2:
         raise ValueError(f"a spread needs at least 2 draws, not {draws}; the thresholds assume 8")
@@ -81,6 +105,7 @@ class Plan(BaseModel):
 
     policy: Annotated[tuple[str, ...], _Several, _Distinct] = ()
     env: str = PICK_PLACE_ID
+    env_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_typed_pairs)] = {}
     seeds: Seeds = tuple(range(15))
     draws: Annotated[int, AfterValidator(_at_least_two)] = 8
     episode_seconds: _Positive | None = None
@@ -92,7 +117,12 @@ class Plan(BaseModel):
     noise_levels: _Levels = (0.5,)
     hedge_noise_level: Annotated[float, Field(ge=0)] = 0.3
 
+    task: str | None = None
+    rename_cameras: Annotated[dict[str, str], BeforeValidator(_pairs)] = {}
+    missing_cameras: Annotated[tuple[str, ...], _Several, _Distinct] = ()
+
     reward: str = "return"
+    success: str | None = None
     effect: _Positive | None = None
     bar: _Positive | None = None
     live_threshold: _Positive | None = None
@@ -105,6 +135,9 @@ class Plan(BaseModel):
     policy_seed: Annotated[int, Field(ge=0, le=_MAX_SEED)] = 0
     batch_width: Annotated[int, Field(ge=1, le=4096)] = 16
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
+    device: str | None = None
+    dtype: Literal["float32", "bfloat16"] | None = None
+    trust_remote_code: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -127,5 +160,9 @@ class Plan(BaseModel):
         return self.policy or BUNDLED_POLICIES
 
     @property
-    def task(self) -> Task:
-        return Task(self.env, {}, self.episode_seconds, self.reward)
+    def env_task(self) -> Task:
+        return Task(self.env, self.env_kwargs, self.episode_seconds, self.reward, self.success)
+
+    @property
+    def load_options(self) -> LoadOptions:
+        return LoadOptions(**{each.name: getattr(self, each.name) for each in fields(LoadOptions)})

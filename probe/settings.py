@@ -10,7 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import source_file
+from grpo_probe.policies.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
 from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan, flag_spelling
+from grpo_probe.sim.task import PICK_PLACE_CAMERAS, PICK_PLACE_ID
 from grpo_probe.text import decode_text
 
 PLAN_FORMAT = 1
@@ -49,7 +51,7 @@ def load_settings(path: Path | None, overrides: Mapping[str, Any]) -> tuple[Plan
             raise InputError(f"{source(key)}unknown key {flag_spelling(key)!r}; {fix}")
     try:
         execution = {key: values.pop(key) for key in Execution.model_fields if key in values}
-        return Plan.model_validate(values), Execution.model_validate(execution)
+        return _with_cameras(Plan.model_validate(values)), Execution.model_validate(execution)
     except ValidationError as error:
         first = error.errors()[0]
         key = str(first["loc"][0]) if first["loc"] else ""
@@ -60,6 +62,23 @@ def load_settings(path: Path | None, overrides: Mapping[str, Any]) -> tuple[Plan
             problem = f"{wanted}, not {first['input']!r}"
         field = f"{flag_spelling(key)}: " if key else ""
         raise InputError(f"{source(key)}{field}{problem}.") from None
+
+
+def _with_cameras(plan: Plan) -> Plan:
+    """Turn on the bundled task's cameras for the checkpoints that read them, at their size."""
+    sizes = {
+        name: size
+        for reference in plan.policy
+        if reference not in BUNDLED_POLICIES and is_checkpoint(reference)
+        for name, size in camera_sizes(reference).items()
+    }
+    if plan.env != PICK_PLACE_ID or not sizes:
+        return plan
+    sources = {new: old for old, new in plan.rename_cameras.items()}
+    names = {sources.get(name, name) for name in sizes.keys() - set(plan.missing_cameras)}
+    cameras = sorted(names) if names <= set(PICK_PLACE_CAMERAS) else True
+    implied = {"cameras": cameras, "image_size": next(iter(sizes.values()))}
+    return plan.model_copy(update={"env_kwargs": implied | plan.env_kwargs})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -95,13 +114,16 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         if (file := source_file(text)) is not None:
             return f"{(folder / file.expanduser()).resolve()}:{text.rpartition(':')[2]}"
         path = folder / Path(text).expanduser()
+        if os.path.isdir(path):  # noqa: PTH112
+            return str(local_checkpoint(path))  # "last" may move on while the run does not
         return str(path.resolve()) if os.path.exists(path) else text  # noqa: PTH110
 
     anchored = dict(values)
     if "policy" in values:
         anchored["policy"] = reference(values["policy"])
-    if isinstance(values.get("env"), str) and source_file(values["env"]):
-        anchored["env"] = reference(values["env"])
+    for key in "env", "reward", "success":
+        if isinstance(values.get(key), str) and source_file(values[key]):
+            anchored[key] = reference(values[key])
     if isinstance(values.get("out"), str):
         anchored["out"] = folder / Path(values["out"]).expanduser()
     return anchored

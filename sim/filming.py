@@ -13,7 +13,7 @@ from grpo_probe.factories import is_factory, load_callable
 from grpo_probe.sim.messages import Moment
 from grpo_probe.sim.rendering import Renderer, working_backend
 from grpo_probe.sim.simulator import Simulator
-from grpo_probe.sim.task import Task
+from grpo_probe.sim.task import LEROBOT_PREFIX, PICK_PLACE_ID, Task
 
 
 def film(
@@ -39,6 +39,10 @@ def film(
 
 
 def _with_render_mode(task: Task) -> Task:
+    if task.env.startswith(LEROBOT_PREFIX):  # its config sets the mode
+        return task
+    if task.env == PICK_PLACE_ID:  # no policy looks on
+        task = replace(task, env_kwargs=task.env_kwargs | {"cameras": False})
     factory = load_callable(task.env, "env") if is_factory(task.env) else None
     if factory and "render_mode" not in inspect.signature(factory).parameters:
         return task

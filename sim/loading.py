@@ -6,8 +6,9 @@ import gymnasium as gym
 
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable, users_code
+from grpo_probe.sim.lerobot_envs import make_lerobot_env
 from grpo_probe.sim.pick_place import PickPlaceEnv
-from grpo_probe.sim.task import PICK_PLACE_ID, Task
+from grpo_probe.sim.task import LEROBOT_PREFIX, PICK_PLACE_ID, Task
 
 
 def make_env(task: Task) -> gym.Env[Any, Any]:
@@ -29,6 +30,8 @@ def make_env(task: Task) -> gym.Env[Any, Any]:
 def _build(task: Task) -> object:
     if task.env == PICK_PLACE_ID:
         return PickPlaceEnv(**task.env_kwargs)  # no time limit of its own: the plan sets it
+    if task.env.startswith(LEROBOT_PREFIX):
+        return make_lerobot_env(task.env.removeprefix(LEROBOT_PREFIX), **task.env_kwargs)
     if is_factory(task.env):
         return load_callable(task.env, "env")(**task.env_kwargs)
     if task.env.endswith(".py"):

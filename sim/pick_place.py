@@ -1,6 +1,7 @@
 """The SO-101 pick-place task. Importing this module registers `grpo_probe/PickPlace-v0`."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
@@ -8,12 +9,15 @@ import mujoco
 import numpy as np
 
 from grpo_probe.arrays import Array
+from grpo_probe.errors import InputError, suggest
 from grpo_probe.sim import scene, so101
 from grpo_probe.sim.measures import Measures
 from grpo_probe.sim.physics import NON_FINITE_ACTION, keep_warnings_off_disk, physics_failure
 from grpo_probe.sim.rendering import Renderer
-from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_SECONDS
+from grpo_probe.sim.task import PICK_PLACE_CAMERAS, register_pick_place
 
+CAMERAS = PICK_PLACE_CAMERAS
+IMAGE_SIZE = 224
 _SETTLING_STEPS = 30
 
 
@@ -36,7 +40,8 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
     gripper), held for 1/30 s. A tick's reward is the boat's progress towards the disk in cm, so
     the return is `progress_final_cm`. The observation holds `agent_pos`, the (6,) joints in the
     action's units, and `environment_state`, (14,): the boat's position in metres and its
-    quaternion, then the same for the `gripperframe` site.
+    quaternion, then the same for the `gripperframe` site. With `cameras` (true, or some of
+    "top" and "wrist") it also holds `pixels`, a dict of (height, width, 3) uint8 images.
     """
 
     metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
@@ -45,8 +50,17 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
     }
     task_description = "Pick up the toy boat and place it on the wooden disk."
 
-    def __init__(self, render_mode: str | None = None) -> None:
-        self.render_mode = render_mode
+    def __init__(
+        self,
+        render_mode: str | None = None,
+        cameras: bool | str | Sequence[str] = False,
+        image_size: int | Sequence[int] = IMAGE_SIZE,
+    ) -> None:
+        self.render_mode, self._cameras = render_mode, _camera_names(cameras)
+        height, width = (image_size, image_size) if isinstance(image_size, int) else image_size
+        if not 8 <= min(height, width) <= max(height, width) <= 4096:
+            raise InputError(f"env-kwargs: image_size must be from 8 to 4096, not {image_size}.")
+        self._image_size = height, width
         keep_warnings_off_disk()
         self.model = scene.build_model()
         self.data = mujoco.MjData(self.model)
@@ -55,11 +69,15 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
         self._failure: str | None = None
         low, high = so101.to_units(so101.RANGES_RAD.T).astype(np.float32)
         self.action_space = gym.spaces.Box(low, high)
-        self.observation_space = gym.spaces.Dict(
+        spaces: dict[str, gym.Space[Any]] = {
             # Joint limits are soft, so a joint can pass its range by a little.
-            agent_pos=gym.spaces.Box(low - 30, high + 30),
-            environment_state=gym.spaces.Box(-100.0, 100.0, (14,)),
-        )
+            "agent_pos": gym.spaces.Box(low - 30, high + 30),
+            "environment_state": gym.spaces.Box(-100.0, 100.0, (14,)),
+        }
+        if self._cameras:
+            image = gym.spaces.Box(0, 255, (height, width, 3), np.uint8)
+            spaces["pixels"] = gym.spaces.Dict(dict.fromkeys(self._cameras, image))
+        self.observation_space = gym.spaces.Dict(spaces)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -106,6 +124,13 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
 
     def observe(self) -> dict[str, Any]:
         """The present observation."""
+        if not self._cameras:
+            return self.observe_state()
+        pixels = {name: self._photograph(name, *self._image_size) for name in self._cameras}
+        return self.observe_state() | {"pixels": pixels}
+
+    def observe_state(self) -> dict[str, Any]:
+        """The observation without its pixels."""
         # After mj_step the site's pose is one physics step behind qpos.
         mujoco.mj_kinematics(self.model, self.data)
         gripper_quat = np.empty(4)
@@ -136,8 +161,14 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
         return so101.to_units(self.data.ctrl)
 
 
-gym.register(
-    PICK_PLACE_ID,
-    f"{__name__}:PickPlaceEnv",
-    max_episode_steps=PICK_PLACE_SECONDS * scene.TICKS_PER_SECOND,
-)
+def _camera_names(cameras: bool | str | Sequence[str]) -> Sequence[str]:
+    if isinstance(cameras, bool):
+        return CAMERAS if cameras else ()
+    names = cameras.split(",") if isinstance(cameras, str) else cameras
+    for name in names:
+        if name not in CAMERAS:
+            raise InputError(f"env-kwargs: cameras: there is no {name!r}; {suggest(name, CAMERAS)}")
+    return names
+
+
+register_pick_place()

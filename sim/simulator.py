@@ -1,6 +1,8 @@
 """Run one episode at a time in any Gymnasium env, a chunk of actions at a time."""
 
+import contextlib
 import math
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, cast
 
 import gymnasium as gym
@@ -8,15 +10,16 @@ import mujoco
 import numpy as np
 
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
-from grpo_probe.errors import InputError, suggest
+from grpo_probe.errors import InputError
 from grpo_probe.sim.loading import make_env
 from grpo_probe.sim.messages import Moment
 from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
 from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.rendering import working_backend
+from grpo_probe.sim.scoring import Scoring, finite, measures_in
 from grpo_probe.sim.task import EnvFacts, Task
 
 MAX_TICKS = 1_000_000
-_SUCCESS_KEYS = ("is_success", "success")
 
 
 class Simulator:
@@ -27,15 +30,27 @@ class Simulator:
         self._task = task
         self._space = cast(gym.spaces.Box, self.env.action_space)
         # A wrapper or subclass may change `step`, so only the bare task takes whole chunks.
-        self._bare = self.env if type(self.env) is PickPlaceEnv else None
+        # A success signal of the user's has to see every tick.
+        self._bare = self.env if type(self.env) is PickPlaceEnv and not task.success else None
+        self._scoring = Scoring(task)
         self._rate = _ticks_per_second(self.env)
         self._max_ticks = math.inf
         if task.episode_seconds is not None and self._rate is not None:
             self._max_ticks = max(1, round(task.episode_seconds * self._rate))
 
     def facts(self) -> EnvFacts:
-        shapes = {path: array.shape for path, array in leaves(self.env.observation_space.sample())}
-        return EnvFacts(self._space.shape[0], self._rate, shapes)
+        example = dict(leaves(self.env.observation_space.sample()))
+        provenance = {}
+        package = type(self.env.unwrapped).__module__.partition(".")[0]
+        with contextlib.suppress(PackageNotFoundError):
+            provenance[package.replace("_", "-")] = version(package)
+        if any(map(is_image, example.values())) and self._task.may_render:
+            provenance["renderer"] = str(working_backend())
+        task = None
+        if self.env.has_wrapper_attr("task_description"):
+            task = str(self.env.get_wrapper_attr("task_description"))
+        shapes = {path: array.shape for path, array in example.items()}
+        return EnvFacts(self._space.shape[0], self._rate, shapes, task, provenance)
 
     def close(self) -> None:
         self.env.close()
@@ -74,7 +89,7 @@ class Simulator:
         state = np.empty(0) if foreign_end else self._state(observation)
         self._digest.add(actions[:ticks], state, np.array(reward))
         if terminated or truncated or self._ticks >= self._max_ticks:
-            return Moment(None, state, reward, self._outcome())
+            return Moment(None, state, reward, self._outcome(observation))
         if self._ticks > MAX_TICKS:
             raise InputError(
                 f"env: {self._task.env} ran {MAX_TICKS:,} ticks without ending an episode; "
@@ -85,8 +100,10 @@ class Simulator:
     def _run_chunk(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
         assert self._bare is not None
         ticks, reward, terminated = self._bare.step_chunk(actions)
-        self._take_info(self._bare.info())
-        return self._bare.observe(), ticks, reward, terminated, False
+        ends = terminated or self._ticks + ticks >= self._max_ticks
+        observation = self._bare.observe_state() if ends else self._bare.observe()
+        self._take_info(self._bare.info(), observation, reward)
+        return observation, ticks, reward, terminated, False
 
     def _run_ticks(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
         observation, total = None, 0.0
@@ -97,18 +114,17 @@ class Simulator:
             # A copy, since some envs clip or rescale the action in place.
             observation, reward, terminated, truncated, info = self.env.step(action.copy())
             total += float(reward)
-            self._take_info(info)
+            self._take_info(info, observation, float(reward))
             if self._failure is None and (data := self._mujoco_data()) is not None:
                 self._failure = physics_failure(data)
             if terminated or truncated or self._failure:
                 return observation, ticks, total, bool(terminated or self._failure), True
         return observation, len(actions), total, False, False
 
-    def _take_info(self, info: dict[str, Any]) -> None:
+    def _take_info(self, info: dict[str, Any], observation: Observation, reward: float) -> None:
         self._info = info
-        for key in _SUCCESS_KEYS:
-            if info.get(key) is not None:
-                self._success = bool(self._success or info[key])
+        if (success := self._scoring.success(info, observation, reward)) is not None:
+            self._success = self._success or success
         # Elsewhere `failure` may only mean that the task was not solved.
         if "failure" in info and isinstance(self.env.unwrapped, PickPlaceEnv):
             self._failure = info["failure"]
@@ -145,9 +161,15 @@ class Simulator:
             parts += [data.qpos, data.qvel]
         return np.concatenate([np.empty(0), *parts])
 
-    def _outcome(self) -> dict[str, Any]:
-        measures = _measures(self._reset_info | self._info)
-        reward = None if self._failure else self._reward(_measures(self._info))
+    def _outcome(self, observation: Observation) -> dict[str, Any]:
+        measures = measures_in(self._reset_info | self._info)
+        # Some envs signal success only when it happens; a guard catches those that never do.
+        totals = {
+            "return": finite(self._return),
+            "success": bool(self._success),
+            "ticks": self._ticks,
+        }
+        reward = None if self._failure else self._scoring.reward(self._info | totals, observation)
         if reward is None and self._failure is None:
             self._failure = "non-finite reward"
         own = {
@@ -158,22 +180,11 @@ class Simulator:
             **self._starts,
             "digest": self._digest.text(),
             "action_digest": self._action_digest.text(),
-            "return": _finite(self._return),
+            "return": finite(self._return),
             "out_of_range_fraction": self._values_out_of_range / (self._ticks * self._hold.size),
             "saturated": self._values_at_limits == self._ticks * self._hold.size,
         }
         return own | {key: value for key, value in measures.items() if key not in own}
-
-    def _reward(self, measures: dict[str, Any]) -> float | None:
-        # Some envs signal success only when it happens; a guard catches those that never do.
-        choices = measures | {"return": _finite(self._return), "success": bool(self._success)}
-        name = self._task.reward
-        if name not in choices:
-            raise InputError(
-                f"reward: {self._task.env} ends with no {name!r}; {suggest(name, choices)}"
-            )
-        value = choices[name]
-        return None if value is None else float(value)
 
 
 def _ticks_per_second(env: gym.Env[Any, Any]) -> float | None:
@@ -196,23 +207,6 @@ def _first_hold(space: gym.spaces.Box, observation: Observation) -> Array:
     if position is not None and position.shape == space.shape:
         return position.copy()
     return np.asarray(np.nan_to_num(space.low / 2 + space.high / 2, posinf=0, neginf=0))
-
-
-def _measures(info: dict[str, Any]) -> dict[str, Any]:
-    """The entries of an `info` that fit in a row."""
-    measures: dict[str, Any] = {}
-    for key, value in info.items():
-        if isinstance(value, np.generic | np.ndarray) and value.size == 1:
-            value = value.item()
-        if isinstance(value, float):
-            measures[str(key)] = _finite(value)
-        elif value is None or isinstance(value, int) or key == "distance_cm_by_second":
-            measures[str(key)] = value
-    return {key: value for key, value in measures.items() if key not in _SUCCESS_KEYS}
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
 
 
 def _copy(observation: Observation) -> Observation:

@@ -101,6 +101,7 @@ LINKS = (
 )
 
 JOINTS = tuple(link.joint for link in LINKS)
+FEATURE_NAMES = tuple(f"{joint}.pos" for joint in JOINTS)  # as LeRobot has them
 RANGES_RAD = np.array([link.range_rad for link in LINKS])
 HOME_RAD = np.radians([4.6, -99.0, 86.0, 68.0, 77.6, 3.5])
 

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+LEROBOT_PREFIX = "lerobot:"
 PICK_PLACE_ID = "grpo_probe/PickPlace-v0"
 PICK_PLACE_REWARD = "progress_final_cm"
+PICK_PLACE_CAMERAS = ("top", "wrist")
 PICK_PLACE_SECONDS = 30
 PICK_PLACE_TICKS_PER_SECOND = 30
 
@@ -15,6 +17,14 @@ class Task:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     episode_seconds: float | None = PICK_PLACE_SECONDS
     reward: str = PICK_PLACE_REWARD
+    success: str | None = None
+
+    @property
+    def may_render(self) -> bool:
+        """Whether it is worth finding a graphics back end before the env is built."""
+        words = f"{self.env_kwargs}".lower()
+        hints = "camera", "pixel", "render", "image", "rgb"
+        return self.env.startswith(LEROBOT_PREFIX) or any(hint in words for hint in hints)
 
 
 @dataclass(frozen=True)
@@ -24,3 +34,16 @@ class EnvFacts:
     action_dim: int
     ticks_per_second: float | None
     observation_shapes: dict[str, tuple[int, ...]]
+    task_description: str | None
+    provenance: dict[str, str]  # the env's package and its renderer
+
+
+def register_pick_place() -> None:
+    import gymnasium
+
+    if PICK_PLACE_ID not in gymnasium.registry:
+        gymnasium.register(
+            PICK_PLACE_ID,
+            "grpo_probe.sim.pick_place:PickPlaceEnv",
+            max_episode_steps=PICK_PLACE_SECONDS * PICK_PLACE_TICKS_PER_SECOND,
+        )

@@ -1,5 +1,7 @@
 """Small heads of each kind for the Reach env."""
 
+import functools
+
 import numpy as np
 import torch
 
@@ -85,3 +87,18 @@ class Raises:
 class NeverDecodes(Tokens):
     def to_actions(self, context, tokens):
         return super().to_actions(context, tokens)[0], np.zeros(len(tokens), bool)
+
+
+class Wander:
+    def __init__(self, size, mean=0.0, std=1.0):
+        self.size, self.mean, self.std = size, mean, std
+
+    def act(self, observations, rngs):
+        return np.stack(
+            [rng.normal(self.mean, self.std, (1, self.size)).repeat(4, 0) for rng in rngs]
+        )
+
+
+wander_in_pusher = functools.partial(Wander, 7)
+wander_in_pusht = functools.partial(Wander, 2, mean=256, std=80)
+wander_in_metaworld = functools.partial(Wander, 4, std=0.5)

@@ -121,7 +121,7 @@ def rebuild(
     chunks = features.normalise(torch.from_numpy(demos.actions), origins)
     print(f"{len(chunks)} expert chunks after {time.monotonic() - started:.0f} s", flush=True)
 
-    with SimulatorPool(Plan().task, min(usable_cores(), 8)) as pool:
+    with SimulatorPool(Plan().env_task, min(usable_cores(), 8)) as pool:
 
         def train(name: str, head: BundledHead, loss: Loss) -> None:
             def is_done() -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import tyro
 
+from grpo_probe.cli.demos import Demos
 from grpo_probe.cli.init import Init
 from grpo_probe.cli.read import Read
 from grpo_probe.cli.replay import Replay
@@ -25,6 +26,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "read": Read,
     "replay": Replay,
     "init": Init,
+    "demos": Demos,
 }
 
 

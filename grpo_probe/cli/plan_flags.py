@@ -21,9 +21,11 @@ class PlanFlags:
     plan: Annotated[Positional[Path | None], named("[PLAN.toml]")] = None
     """A plan file, which the flags override. Without one, the registered plan."""
     policy: Annotated[UseAppendAction[list[str]], _REF] = field(default_factory=list)
-    """ar, flow, student or file.py:factory. Repeat it to compare several."""
+    """A LeRobot checkpoint, file.py:factory, or ar, flow or student. Repeat it to compare."""
     env: Annotated[str | None, _REF] = None
-    """A Gymnasium id or file.py:factory. By default, the pick-place task."""
+    """A Gymnasium id, lerobot:TYPE or file.py:factory. By default, the pick-place task."""
+    env_kwargs: Annotated[list[str] | None, named("KEY=VALUE ...")] = None
+    """Keyword arguments for the env."""
     seeds: Annotated[str | None, named("0-14")] = None
     """The starts: ranges and single seeds, with commas between."""
     draws: Annotated[int | None, named("8")] = None
@@ -41,7 +43,9 @@ class PlanFlags:
     flow_steps: Annotated[int | None, named("10")] = None
     """The steps of that sampler and of its Euler anchor."""
     reward: Annotated[str | None, named("NAME")] = None
-    """return, success, or a key of the env's info."""
+    """return, success, a key of the env's info, or file.py:function."""
+    success: Annotated[str | None, named("NAME")] = None
+    """A key of the env's info, or file.py:function. By default, is_success or success."""
     effect: Annotated[float | None, _X] = None
     """The smallest gain worth training for, in the reward's unit."""
     knock_away: Annotated[float | None, _X] = None
@@ -52,6 +56,18 @@ class PlanFlags:
     """The rows in every policy call."""
     threads: Annotated[int | None, named("1")] = None
     """The threads that torch may use."""
+    device: Annotated[str | None, named("cuda:0")] = None
+    """Where the policy runs. By default, a checkpoint takes the GPU if there is one."""
+    dtype: Annotated[Literal["float32", "bfloat16"] | None, arg(help_behavior_hint="")] = None
+    """By default, the checkpoint's own."""
+    task: Annotated[str | None, named("TEXT")] = None
+    """The instruction that a checkpoint reads. By default, the env's."""
+    rename_cameras: Annotated[list[str] | None, named("ENV=POLICY ...")] = None
+    """The checkpoint's name for each of the env's cameras."""
+    missing_cameras: Annotated[list[str] | None, named("NAME ...")] = None
+    """Cameras in the checkpoint's config that it was trained without."""
+    trust_remote_code: bool = False
+    """Let a checkpoint run its tokenizer's code, as pi0_fast must."""
     accept_noise_floor: bool = False
     """Accept a stack that is not bit-exact, and measure its noise floor."""
     allow_out_of_range: bool = False

@@ -232,13 +232,14 @@ def _action_units(table: Table) -> str | None:
 
 
 def _success_signal(table: Table) -> str | None:
-    if table.reward != "success" or table.rows.is_empty():
+    named = table.frozen and table.frozen.plan.success
+    if not (table.reward == "success" or named) or table.rows.is_empty():
         raise _NotApplicableError("No reward is taken from success.")
     if table.rows["success"].null_count() < table.rows.height:
         return None
     return (
-        "The reward is success, but no episode's info held is_success or success: either the env "
-        "has no such signal, or it gives one only on success and nothing succeeded."
+        f"The plan needs success, but no episode's info held {named or 'is_success or success'}: "
+        "either the env has no such signal, or it gives one only on success and nothing succeeded."
     )
 
 

@@ -42,6 +42,9 @@ def drive(stack: Stack, folder: Path, store: RowStore, progress: Progress) -> No
     plan, cells = stack.frozen.plan, stack.frozen.cells
     if plan.episode_seconds is not None and stack.pool.facts().ticks_per_second is None:
         progress.note(f"{plan.env} does not state its rate, so episode-seconds has no effect.")
+    for name, policy in stack.policies.items():
+        if (steps := getattr(policy, "own_steps", plan.flow_steps)) != plan.flow_steps:
+            progress.note(f"{name} is set up for {steps} steps; flow-steps is {plan.flow_steps}.")
     if store.done:
         _check_same_stack(stack, folder, store)
         progress.note(f"Resuming {folder}, which holds {len(store.done)} episodes.")

@@ -11,9 +11,11 @@ from typing import Any, Self
 
 from grpo_probe.errors import ProbeError
 from grpo_probe.sim.messages import Command, Fault, Moment
+from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.task import EnvFacts, Task
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_ONE_THREAD["LP_NUM_THREADS"] = "0"  # Mesa's software renderer
 _CLOSING_SECONDS = 5
 
 
@@ -59,6 +61,8 @@ class SimulatorPool:
     """Starts its workers at once, so that they load while the policy does."""
 
     def __init__(self, task: Task, workers: int) -> None:
+        if task.may_render:
+            working_backend()  # once, for all the workers to inherit
         self._workers = [_Worker(task) for _ in range(workers)]
         self._home: dict[int, _Worker] = {}
         self._facts: EnvFacts | None = None

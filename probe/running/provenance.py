@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from grpo_probe.factories import source_file
+from grpo_probe.policies.checkpoints import is_checkpoint
 from grpo_probe.policies.loading import LoadedPolicy
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan
+from grpo_probe.sim.task import EnvFacts
 
 _LIBRARIES = ("grpo-probe", "torch", "numpy", "mujoco", "gymnasium")
 
 
-def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy]) -> dict[str, Any]:
+def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvFacts) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "cpu": _cpu_model(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -26,9 +28,12 @@ def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy]) -> dict[str, An
         "dtype": sorted({dtype for loaded in policies.values() for dtype in loaded.dtypes}),
         "weights": [loaded.digest for loaded in policies.values()],
     }
-    if (env_file := source_file(plan.env)) is not None:
-        facts["env file"] = hashlib.sha256(env_file.read_bytes()).hexdigest()[:24]
-    return facts
+    if any(is_checkpoint(name) for name in plan.policy if name not in BUNDLED_POLICIES):
+        facts |= {name: version(name) for name in ("lerobot", "transformers")}
+    for key, reference in ("env", plan.env), ("reward", plan.reward), ("success", plan.success):
+        if path := source_file(reference or ""):
+            facts[f"{key} file"] = hashlib.sha256(path.read_bytes()).hexdigest()[:24]
+    return facts | env.provenance
 
 
 def _cpu_model() -> str:

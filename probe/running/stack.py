@@ -25,23 +25,28 @@ class Stack:
     runner: "Runner"
 
 
-def load_policies(plan: Plan) -> dict[str, "LoadedPolicy"]:
+def load_policies(plan: Plan, pool: SimulatorPool) -> dict[str, "LoadedPolicy"]:
     from grpo_probe.policies.loading import load_policy
 
-    return {reference: load_policy(reference) for reference in plan.policies}
+    loaded = {}
+    for reference in plan.policies:
+        loaded[reference], env = load_policy(reference, plan.load_options), pool.facts()
+        if fit_env := getattr(loaded[reference].policy, "fit_env", None):
+            fit_env(env.observation_shapes, env.action_dim, env.task_description)
+    return loaded
 
 
 @contextmanager
 def open_stack(plan: Plan, workers: int) -> Iterator[Stack]:
     """Load a plan's policies and start its simulators, or say what is wrong with them."""
-    with SimulatorPool(plan.task, workers) as pool:
+    with SimulatorPool(plan.env_task, workers) as pool:
         # Imported only now, so that torch loads while the workers start.
-        from grpo_probe.policies.loading import torch_threads
+        from grpo_probe.policies.devices import torch_settings
         from grpo_probe.probe.running.provenance import provenance
         from grpo_probe.probe.running.runner import Runner
 
-        with torch_threads(plan.threads):
-            loaded = load_policies(plan)
+        with torch_settings(plan.threads):
+            loaded = load_policies(plan, pool)
             cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
             episodes = len(plan.seeds) * sum(cell.draws for cell in cells)
             if episodes > MAX_EPISODES:
@@ -51,5 +56,7 @@ def open_stack(plan: Plan, workers: int) -> Iterator[Stack]:
                 )
             policies = {reference: each.policy for reference, each in loaded.items()}
             runner = Runner(plan, policies, pool)
-            frozen = FrozenPlan(plan=plan, cells=cells, provenance=provenance(plan, loaded))
+            frozen = FrozenPlan(
+                plan=plan, cells=cells, provenance=provenance(plan, loaded, pool.facts())
+            )
             yield Stack(frozen, policies, pool, runner)

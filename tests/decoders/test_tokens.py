@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from grpo_probe.decoders.tokens import sample_tokens
+from grpo_probe.decoders.tokens import choose, sample_tokens
 
 LOGITS = torch.tensor([1.0, 0.0, -torch.inf, 2.0, -1.0])
 
@@ -50,3 +50,12 @@ def test_nothing_is_drawn_after_the_stop_token():
 @pytest.mark.parametrize("logits", [[0.0, torch.nan], [-torch.inf, -torch.inf]])
 def test_logits_that_are_no_distribution_are_marked(temperature, logits):
     assert sample(temperature, batch=2, logits=torch.tensor(logits)).log_prob.isnan().all()
+
+
+def test_a_large_vocabulary_is_sampled_by_the_same_law():
+    legal, shares = [3, 700, 701, 4999], torch.tensor([0.1, 0.2, 0.3, 0.4], dtype=torch.float64)
+    log_probs = torch.full((3000, 5000), -torch.inf, dtype=torch.float64)
+    log_probs[:, legal] = shares.log()
+    generator = torch.Generator().manual_seed(0)
+    chosen = choose(log_probs, lambda size: torch.rand(3000, size, generator=generator))
+    assert (chosen.bincount()[legal] / 3000).tolist() == pytest.approx(shares.tolist(), abs=0.03)

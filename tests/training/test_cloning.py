@@ -4,7 +4,7 @@ import torch
 from grpo_probe.policies import features
 from grpo_probe.policies.bundled import load_head, save_head
 from grpo_probe.policies.flow_head import BundledFlowHead, BundledStudent
-from grpo_probe.policies.loading import load_policy, torch_threads
+from grpo_probe.policies.loading import load_policy, torch_settings
 from grpo_probe.policies.token_head import BundledTokenHead
 from grpo_probe.training import cloning
 from grpo_probe.training.demonstrations import collect_demonstrations
@@ -27,7 +27,7 @@ def test_training_halves_the_loss_stops_when_told_and_saves(kind, tmp_path):
         loss = make_loss(head, states, chunks)
     rows = torch.arange(len(chunks))
     before = loss(rows).item()
-    with torch_threads(1):
+    with torch_settings(1):
         assert cloning.fit(head, loss, len(chunks), steps=1000, is_done=lambda: True) == 50
     assert loss(rows).item() < before / 2
 

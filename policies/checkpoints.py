@@ -1,0 +1,81 @@
+"""Find a LeRobot checkpoint and look at its config, without loading LeRobot or torch."""
+
+import importlib.util
+import json
+import re
+from pathlib import Path
+
+from grpo_probe.errors import InputError, describe
+from grpo_probe.text import decode_text
+
+CONFIG_FILE = "config.json"
+# No pickles. The last three are tokenizers', whose code runs only if the user trusts it.
+_HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.py"]
+_WITHIN = (".", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")
+_NUMBERED = ("[0-9]*/pretrained_model", "checkpoints/[0-9]*/pretrained_model")
+
+
+def is_checkpoint(reference: str) -> bool:
+    """Whether a reference is a folder, or else reads as a hub id, `owner/name[@revision]`."""
+    if Path(reference).is_dir():
+        return True
+    is_file = reference.endswith((".py", ".safetensors"))
+    looks_local = Path(reference.partition("/")[0]).exists()
+    return bool(re.fullmatch(r"[\w.-]+/[\w.-]+(@\S+)?", reference)) and not (is_file or looks_local)
+
+
+def require_lerobot(field: str) -> None:
+    if importlib.util.find_spec("lerobot") is None:
+        raise InputError(
+            f"{field}: this needs LeRobot and Python 3.12 or later. In a clone of grpo-probe, run: "
+            'pip install ".[lerobot]"'
+        )
+
+
+def local_checkpoint(folder: Path) -> Path:
+    """The checkpoint that a folder is, or the last one of a training run."""
+    numbered = [path for pattern in _NUMBERED for path in folder.glob(pattern)]
+    numbered.sort(key=lambda path: (len(path.parent.name), path.parent.name), reverse=True)
+    for candidate in [folder / each for each in _WITHIN] + numbered:
+        if (candidate / CONFIG_FILE).is_file():
+            return candidate.resolve()
+    raise InputError(
+        f"policy: {folder} holds no {CONFIG_FILE}; name a LeRobot checkpoint, or the output folder "
+        "of lerobot-train."
+    )
+
+
+def checkpoint_folder(reference: str, with_weights: bool = True) -> Path:
+    """The checkpoint's folder, downloaded first if it is on the hub."""
+    if Path(reference).is_dir():
+        return local_checkpoint(Path(reference))
+    require_lerobot(f"policy {reference}")
+    from huggingface_hub import snapshot_download
+
+    repo, _, revision = reference.partition("@")
+    wanted = _HUB_FILES if with_weights else [CONFIG_FILE]
+    try:
+        folder = snapshot_download(repo, revision=revision or None, allow_patterns=wanted)
+    except Exception as error:
+        raise InputError(
+            f"policy: {reference} is no folder here, and the hub did not give it "
+            f"({describe(error)[:160]}); check the name, or run `hf auth login`."
+        ) from None
+    return local_checkpoint(Path(folder))
+
+
+def camera_sizes(reference: str) -> dict[str, list[int]]:
+    """The [height, width] of each camera that a checkpoint reads, by its short name."""
+    path = checkpoint_folder(reference, with_weights=False) / CONFIG_FILE
+    try:
+        features = json.loads(decode_text(path.read_bytes()))["input_features"] or {}
+        return {
+            name.rpartition(".")[2]: feature["shape"][1:]
+            for name, feature in features.items()
+            if feature["type"] == "VISUAL" and "empty_camera" not in name
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"policy: {path} is not a LeRobot policy's config ({describe(error)}); name a folder "
+            "that LeRobot saved."
+        ) from None

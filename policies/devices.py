@@ -1,0 +1,39 @@
+"""The torch settings that a row's last bits depend on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from grpo_probe.errors import InputError
+
+
+def check_device(name: str) -> None:
+    try:
+        torch.zeros(1, device=name)
+    except (RuntimeError, AssertionError, ImportError):
+        here = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        raise InputError(f"device: torch has no {name} here; use {' or '.join(here)}.") from None
+
+
+@contextmanager
+def torch_settings(threads: int) -> Iterator[None]:
+    """Fix the thread count, which decides how sums are split, and ask CUDA to repeat itself."""
+    threads_before, has_gpu = torch.get_num_threads(), torch.cuda.is_available()
+    strict = torch.are_deterministic_algorithms_enabled()
+    only_warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    tuning = torch.backends.cudnn.benchmark
+    torch.set_num_threads(threads)
+    if has_gpu:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        # An operation with no deterministic kernel only warns; the oracles show if it matters.
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.backends.cudnn.benchmark = False
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads_before)
+        if has_gpu:
+            torch.use_deterministic_algorithms(strict, warn_only=only_warns)
+            torch.backends.cudnn.benchmark = tuning

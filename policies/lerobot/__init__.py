@@ -1,0 +1,1 @@
+"""LeRobot checkpoints as flow heads, token heads and plain policies."""

@@ -1,0 +1,92 @@
+"""pi0_fast as a token head."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lerobot.policies.common.vla_utils import prepare_attention_masks_4d
+from torch import Tensor
+
+from grpo_probe.arrays import Observation
+from grpo_probe.policies.lerobot.heads import Adapter
+from grpo_probe.policies.lerobot.processing import Processing
+
+
+@dataclass
+class FastContext:
+    seen: Tensor  # (batch, length): which places so far are not padding
+    last_hidden: Tensor | None = None  # (batch, 1, width)
+    cache: Any = None
+
+
+class FastHead(Adapter):
+    """Like LeRobot, it samples from the whole vocabulary. Unlike it, it repairs no sequence."""
+
+    def __init__(self, policy: Any, processing: Processing) -> None:
+        super().__init__(policy, processing)
+        self._text, self._backbone = policy._paligemma_tokenizer, policy.model.paligemma_with_expert
+        self._prefix: list[int] = self._text.encode("Action: ", add_special_tokens=False)
+        self.max_tokens: int = policy.config.max_decoding_steps
+        self.stop_token: int = self._text.convert_tokens_to_ids("|")
+
+    def encode(self, observations: Observation) -> FastContext:
+        batch, pad = self.processing.batch(observations), torch.nn.functional.pad
+        embeddings, seen, attends, _, _ = self.policy.model.embed_prefix_fast(
+            *self.policy._preprocess_images(batch),
+            pad(batch["observation.language.tokens"], (0, 1), value=self._text.bos_token_id),
+            pad(batch["observation.language.attention_mask"], (0, 1), value=True),
+        )
+        context = FastContext(seen)
+        self._feed(context, embeddings, attends)
+        return context
+
+    def next_logits(self, context: FastContext, tokens: Tensor) -> Tensor:
+        if tokens.shape[1]:
+            context.seen = torch.nn.functional.pad(context.seen, (0, 1), value=True)
+            embedding = self._backbone.embed_language_tokens(tokens[:, -1:])
+            self._feed(context, embedding, context.seen[:, None])
+        logits: Tensor = self._backbone.paligemma.lm_head(context.last_hidden)
+        return logits[:, -1]
+
+    def _feed(self, context: FastContext, embeddings: Tensor, attends: Tensor) -> None:
+        """Run (batch, n, width) more places, which attend as (batch, n, length) says."""
+        first_layer = self._backbone.paligemma.model.language_model.layers[0]
+        dtype = first_layer.self_attn.q_proj.weight.dtype
+        (hidden, _), context.cache = self._backbone.forward(
+            attention_mask=prepare_attention_masks_4d(attends, dtype=dtype),
+            position_ids=context.seen.cumsum(dim=1)[:, -embeddings.shape[1] :] - 1,
+            past_key_values=context.cache,
+            inputs_embeds=[embeddings.to(dtype), None],
+            use_cache=True,
+            adarms_cond=[None, None],
+        )
+        context.last_hidden = hidden[:, -1:]
+
+    def to_actions(self, context: FastContext, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        shape = self.policy.config.chunk_size, self._action_dim
+        codes = [self._action_codes(row) for row in tokens.tolist()]
+        chunks = torch.zeros((len(tokens), *shape))
+        for row, each in enumerate(codes):
+            if each is not None:
+                chunks[row] = torch.tensor(self.policy.decode_actions_with_fast([each], *shape)[0])
+        decoded = torch.tensor([each is not None for each in codes])
+        return self.processing.actions(chunks.to(self.device)), decoded
+
+    def _action_codes(self, row: list[int]) -> list[int] | None:
+        """A row's FAST codes, if they follow the prefix and spell exactly one chunk."""
+        row = row[: row.index(self.stop_token)] if self.stop_token in row else row
+        if row[: len(self._prefix)] == self._prefix:
+            row = row[len(self._prefix) :]
+        elif self.policy.config.validate_action_token_prefix:
+            return None
+        codes: list[int] = self.policy._paligemma_tokens_to_act_tokens(torch.tensor(row)).tolist()
+        spelling = self.policy.action_tokenizer.bpe_tokenizer
+        if not codes or min(codes) < 0 or max(codes) >= len(spelling):
+            return None
+        is_whole = len(spelling.decode(codes)) == self.policy.config.chunk_size * self._action_dim
+        return codes if is_whole else None
+
+    def own_actions(self, observations: Observation, noise: None, steps: int) -> Tensor:
+        # LeRobot takes n_action_steps for the DCT's length, which is right only at chunk_size.
+        with self._configured(n_action_steps=self.policy.config.chunk_size, temperature=0.0):
+            return self._predict(observations)

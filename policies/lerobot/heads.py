@@ -1,0 +1,117 @@
+"""LeRobot's flow policies as flow heads, and its other policies as plain ones."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grpo_probe.arrays import Observation, combine
+from grpo_probe.policies.lerobot.processing import Processing
+
+
+class Adapter:
+    def __init__(self, policy: Any, processing: Processing) -> None:
+        self.policy, self.processing = policy, processing
+        self.device = torch.device(policy.config.device)
+        self.fit_env = processing.fit
+        self._action_dim: int = policy.config.action_feature.shape[0]
+
+    def _predict(self, observations: Observation, **keywords: Any) -> Tensor:
+        """LeRobot's own chunk, in the env's units."""
+        self.policy.reset()
+        batch = self.processing.batch(observations)
+        return self.processing.actions(self.policy.predict_action_chunk(batch, **keywords))
+
+    @contextmanager
+    def _configured(self, **settings: Any) -> Iterator[None]:
+        config = vars(self.policy.config)
+        before = {name: config[name] for name in settings}
+        config.update(settings)
+        try:
+            yield
+        finally:
+            config.update(before)
+
+
+class _EncodedError(Exception):
+    """Carries the arguments of the first denoising step out of LeRobot's sampler."""
+
+
+class FlowAdapter(Adapter):
+    """smolvla, pi0 and pi05."""
+
+    def __init__(self, policy: Any, processing: Processing) -> None:
+        super().__init__(policy, processing)
+        self.noise_shape = policy.config.chunk_size, policy.config.max_action_dim
+        self._steps_key = "num_steps" if policy.config.type == "smolvla" else "num_inference_steps"
+        self.own_steps: int = getattr(policy.config, self._steps_key)
+
+    def encode(self, observations: Observation) -> dict[str, Any]:
+        """These models have no encoder to call, so run their sampler as far as its first step."""
+
+        def stop(**arguments: Any) -> None:
+            raise _EncodedError(arguments)
+
+        batch, model = self.processing.batch(observations), self.policy.model
+        noise = torch.zeros((len(batch["observation.state"]), *self.noise_shape))
+        model.denoise_step = stop
+        try:
+            self.policy.predict_action_chunk(batch, noise=noise)
+        except _EncodedError as encoded:
+            return dict(encoded.args[0])
+        finally:
+            del model.denoise_step
+        raise RuntimeError("LeRobot's sampler did not call denoise_step")
+
+    def velocity(self, context: dict[str, Any], x: Tensor, t: float) -> Tensor:
+        times = torch.full((len(x),), t, dtype=torch.float32, device=x.device)
+        v: Tensor = self.policy.model.denoise_step(**context | {"x_t": x, "timestep": times})
+        return v
+
+    def to_actions(self, context: dict[str, Any], x: Tensor) -> Tensor:
+        chunk = x[:, :, : self._action_dim].clone()
+        if getattr(self.policy.config, "adapt_to_pi_aloha", False):
+            chunk = self.policy._pi_aloha_encode_actions(chunk)
+        return self.processing.actions(chunk)
+
+    def own_actions(self, observations: Observation, noise: Tensor, steps: int) -> Tensor:
+        with self._configured(**{self._steps_key: steps}):
+            return self._predict(observations, noise=noise)
+
+
+class PlainAdapter(Adapter):
+    """One that draws from torch's generator runs a row at a time, seeded from that row's key."""
+
+    _draws_noise = False
+
+    def act(self, observations: Observation, rngs: Sequence[np.random.Generator]) -> Tensor:
+        devices = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices):
+            if not self._draws_noise:
+                before = _generator_states(devices)
+                actions = self._predict(observations)
+                if all(map(torch.equal, before, _generator_states(devices))):
+                    return actions
+                self._draws_noise = True
+            return torch.cat([self._act_alone(observations, *row) for row in enumerate(rngs)])
+
+    def _act_alone(self, observations: Observation, row: int, rng: np.random.Generator) -> Tensor:
+        torch.manual_seed(int(rng.integers(2**63)))
+        return self._predict(combine(lambda leaf: leaf[0][row : row + 1], [observations]))
+
+
+class QueueAdapter(PlainAdapter):
+    """One that gives its chunk only through its queue, which is filled and emptied in one call."""
+
+    def _predict(self, observations: Observation, **keywords: Any) -> Tensor:
+        self.policy.reset()
+        batch = self.processing.batch(observations)
+        ticks = [self.policy.select_action(dict(batch)) for _ in range(self.processing.ticks)]
+        return self.processing.actions(torch.stack(ticks, dim=1))
+
+
+def _generator_states(devices: list[torch.device]) -> list[Tensor]:
+    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, devices)]

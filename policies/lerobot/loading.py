@@ -1,0 +1,131 @@
+"""Load a checkpoint whole or not at all. LeRobot itself carries on without some weights."""
+
+import contextlib
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+from lerobot.configs import PreTrainedConfig
+from lerobot.policies.factory import get_policy_class
+from safetensors import SafetensorError, safe_open
+
+from grpo_probe.errors import InputError, describe
+from grpo_probe.factories import users_code
+from grpo_probe.policies.checkpoints import checkpoint_folder
+from grpo_probe.policies.lerobot.fast import FastHead
+from grpo_probe.policies.lerobot.heads import Adapter, FlowAdapter, PlainAdapter, QueueAdapter
+from grpo_probe.policies.lerobot.processing import Processing
+from grpo_probe.policies.options import LoadOptions
+
+_ADAPTERS: dict[str, type[Adapter]] = {
+    "smolvla": FlowAdapter,
+    "pi0": FlowAdapter,
+    "pi05": FlowAdapter,
+    "pi0_fast": FastHead,
+}
+_OVERRIDES = {
+    "compile_model": False,
+    "rtc_config": None,
+    "gradient_checkpointing": False,
+    "use_kv_cache": True,
+}
+
+
+def load_checkpoint(reference: str, options: LoadOptions) -> Adapter:
+    folder = checkpoint_folder(reference)
+    # LeRobot prints as it loads, and nothing that it prints calls for action here.
+    with users_code(f"policy {reference}"), contextlib.redirect_stdout(io.StringIO()):
+        config = _config(folder, options)
+        policy = _with_weights(folder, config).eval()
+        _cast(policy, options.dtype)
+        adapter = _ADAPTERS.get(config.type, PlainAdapter)
+        try:
+            ticks = policy.chunk_inference_spec().execution_steps
+        except ValueError as reason:
+            # That is its last objection, so such a policy has passed the checks for history.
+            if "positive chunk_size" not in str(reason) or not hasattr(config, "n_action_steps"):
+                raise InputError(
+                    f"policy: {reference} ({config.type}) cannot be driven one chunk at a time "
+                    f"from one observation. {reason}"
+                ) from None
+            adapter, ticks = QueueAdapter, config.n_action_steps
+        return adapter(policy, Processing(folder, config, options, ticks))
+
+
+def _config(folder: Path, options: LoadOptions) -> Any:
+    config = PreTrainedConfig.from_pretrained(folder, trust_remote_code=options.trust_remote_code)
+    if config.type == "pi0_fast" and not options.trust_remote_code:
+        raise InputError(
+            f"policy: {folder} runs the code of its action tokenizer, "
+            f"{config.action_tokenizer_name}. Review that code, then give --trust-remote-code."
+        )
+    config.device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    for name, value in _OVERRIDES.items():
+        if hasattr(config, name):
+            setattr(config, name, value)
+    if options.dtype and config.dtype is not None:
+        config.dtype = getattr(torch, options.dtype)
+    return config
+
+
+def _with_weights(folder: Path, config: Any) -> Any:
+    _check_files(folder)
+    if (folder / "adapter_config.json").exists():
+        from peft import PeftConfig, PeftModel
+
+        adapter = PeftConfig.from_pretrained(str(folder))
+        base = str(adapter.base_model_name_or_path)
+        base += f"@{adapter.revision}" if adapter.revision else ""
+        policy = _with_weights(checkpoint_folder(base), config)
+        return PeftModel.from_pretrained(policy, folder, config=adapter).get_base_model()
+
+    # The pi family swallows every error in loading, so watch the load itself.
+    outcomes: list[Exception | None] = []
+
+    class Watched(get_policy_class(config.type)):  # type: ignore[misc]
+        def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+            try:
+                result = super().load_state_dict(*arguments, **keywords)
+            except RuntimeError as error:
+                outcomes.append(error)
+                raise
+            outcomes.append(None)
+            return result
+
+    try:
+        policy = Watched.from_pretrained(folder, config=config, strict=True)
+    except RuntimeError as error:
+        if not outcomes:
+            raise
+        outcomes.append(error)
+    if not outcomes or outcomes[-1] is not None:
+        problem = describe(outcomes[-1])[:400] if outcomes and outcomes[-1] else "none were read"
+        raise InputError(
+            f"policy: the weights in {folder} do not fit the {config.type} model that its config "
+            f"describes ({problem}); save or download it again."
+        )
+    return policy
+
+
+def _check_files(folder: Path) -> None:
+    files = [*folder.glob("model*.safetensors"), *folder.glob("adapter_model.safetensors")]
+    if not files:
+        raise InputError(f"policy: {folder} holds no model.safetensors; copy the weights there.")
+    for path in files:
+        try:
+            with safe_open(path, "pt"):
+                pass
+        except (OSError, SafetensorError) as error:
+            raise InputError(
+                f"policy: {path} is cut off or damaged ({describe(error)}); copy it again."
+            ) from None
+
+
+def _cast(policy: Any, dtype: str | None) -> None:
+    if dtype == "float32":
+        policy.float()
+    elif dtype and policy.config.type == "smolvla":  # its projections stay in float32
+        policy.model.vlm_with_expert.to(getattr(torch, dtype))
+    elif dtype and policy.config.dtype is None:
+        raise InputError(f"dtype: {policy.config.type} has no {dtype} mode; leave --dtype out.")

@@ -1,0 +1,119 @@
+"""Between the env and a LeRobot model: the checkpoint's own processors, checked against both."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lerobot.policies.factory import make_pre_post_processors
+from torch import Tensor
+
+from grpo_probe.arrays import Observation, leaves
+from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.policies.options import LoadOptions
+
+_FEATURES = {"": "state", "agent_pos": "state", "pixels": "image"}
+_LANGUAGE_STEP = "input_tokenizer"
+
+
+def feature_name(path: str) -> str:
+    """LeRobot's name for a leaf of an env's observation."""
+    if path.startswith("observation."):
+        return path
+    if path.startswith("pixels."):
+        return f"observation.images.{path.removeprefix('pixels.')}"
+    return f"observation.{_FEATURES.get(path, path)}"
+
+
+def _camera(name: str) -> str:
+    return feature_name(name if name.startswith(("observation.", "pixels")) else f"pixels.{name}")
+
+
+class Processing:
+    """Relative actions keep the last batch's state here, so finish a batch before the next."""
+
+    def __init__(self, folder: Path, config: Any, options: LoadOptions, ticks: int) -> None:
+        self.folder, self.ticks = folder, ticks
+        self._config, self._options, self._task = config, options, options.task
+        self._before, self._after = make_pre_post_processors(
+            config,
+            pretrained_path=folder,
+            preprocessor_overrides={"device_processor": {"device": config.device}},
+        )
+        # Renamed here, so that a feature which the model does not read is never converted.
+        self._renames: dict[str, str] = {}
+        for step in self._before.steps:
+            if hasattr(step, "rename_map"):
+                self._renames, step.rename_map = self._renames | step.rename_map, {}
+        self._renames |= {_camera(old): _camera(new) for old, new in options.rename_cameras.items()}
+        self._wanted = {
+            name: tuple(feature.shape)
+            for name, feature in config.input_features.items()
+            if "empty_camera" not in name and name not in map(_camera, options.missing_cameras)
+        }
+        self._check_stats(self._before, {n: config.input_features[n] for n in self._wanted})
+        self._check_stats(self._after, config.output_features)
+
+    def _check_stats(self, pipeline: Any, features: Mapping[str, Any]) -> None:
+        """LeRobot takes missing stats as "leave it as it is"."""
+        for step in (step for step in pipeline.steps if hasattr(step, "norm_map")):
+            stats = step.state_dict()
+            for name, feature in features.items():
+                mode = step.norm_map.get(feature.type)
+                found = [value for key, value in stats.items() if key.startswith(f"{name}.")]
+                if mode is not None and mode.name != "IDENTITY" and not found:
+                    held = first_few(sorted({key.rpartition(".")[0] for key in stats})) or "nothing"
+                    raise InputError(
+                        f"policy: {self.folder} needs {mode.name} stats for {name}, but holds "
+                        f"stats for {held}; save its processors with the dataset's stats."
+                    )
+
+    def fit(self, shapes: Mapping[str, tuple[int, ...]], action_dim: int, task: str | None) -> None:
+        """Take the env's task, unless the plan gives one, and refuse an env that does not fit."""
+        named = {feature_name(path): shape for path, shape in shapes.items()}
+        for name in map(_camera, self._options.rename_cameras):
+            if name not in named:
+                raise InputError(f"rename-cameras: the env gives no {name}; {suggest(name, named)}")
+        given = {
+            self._renames.get(name, name): (shape[2], *shape[:2]) if len(shape) == 3 else shape
+            for name, shape in named.items()
+        } | {"action": (action_dim,)}
+        wanted = self._wanted | {"action": tuple(self._config.action_feature.shape)}
+        if wrong := [name for name, shape in wanted.items() if given.get(name) != shape]:
+            fix = "Use the env that it was trained on, or set the env's shapes with --env-kwargs."
+            if any("image" in name and name not in given for name in wrong):
+                fix = (
+                    "Match the cameras with --rename-cameras ENV=POLICY, and name any that it was "
+                    "trained without in --missing-cameras."
+                )
+            raise InputError(
+                f"policy: {self.folder} and the env disagree on {', '.join(wrong)}.\n"
+                f"  the policy: {_listed(wanted)}\n  the env:    {_listed(given)}\n{fix}"
+            )
+        self._task = task if self._task is None else self._task
+        if self._task is None and any(hasattr(s, _LANGUAGE_STEP) for s in self._before.steps):
+            raise InputError("task: the policy reads a task, and the env states none; give --task.")
+
+    def batch(self, observations: Observation) -> dict[str, Any]:
+        """The model's input. Every row has the same task, so no padding depends on a neighbour."""
+        batch: dict[str, Any] = {}
+        for path, array in leaves(observations):
+            name = self._renames.get(feature_name(path), feature_name(path))
+            if name in self._wanted:
+                tensor = torch.tensor(array)
+                if array.ndim == 4:
+                    tensor = tensor.permute(0, 3, 1, 2).contiguous()
+                is_bytes = array.ndim == 4 and array.dtype == np.uint8
+                batch[name] = tensor.float().div_(255) if is_bytes else tensor.float()
+        batch["task"] = [self._task or ""] * len(next(iter(batch.values())))
+        return dict(self._before(batch))
+
+    def actions(self, chunk: Tensor) -> Tensor:
+        """A normalised (batch, chunk_size, action_dim) chunk as the ticks to run, in env units."""
+        actions: Tensor = self._after(chunk[:, : self.ticks].float())
+        return actions
+
+
+def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in sorted(shapes.items()))

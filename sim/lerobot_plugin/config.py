@@ -1,0 +1,37 @@
+"""The pick-place task as LeRobot's `--env.type=pick_place`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lerobot.envs.configs import EnvConfig
+
+from grpo_probe.sim import pick_place, so101
+from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_SECONDS, PICK_PLACE_TICKS_PER_SECOND
+
+
+@EnvConfig.register_subclass("pick_place")
+@dataclass
+class PickPlaceConfig(EnvConfig):  # type: ignore[misc]
+    task: str = "PickPlace-v0"
+    fps: int = PICK_PLACE_TICKS_PER_SECOND
+    episode_length: int = PICK_PLACE_SECONDS * PICK_PLACE_TICKS_PER_SECOND
+    image_size: int = pick_place.IMAGE_SIZE
+
+    def sim_settings(self) -> dict[str, Any]:
+        keywords = {
+            "cameras": True,
+            "image_size": self.image_size,
+            "max_episode_steps": self.episode_length,
+        }
+        return {
+            "type": "gym",
+            "task": self.task,
+            "fps": self.fps,
+            "state_names": so101.FEATURE_NAMES,
+            "action_names": so101.FEATURE_NAMES,
+            "kwargs": {
+                "gym_id": PICK_PLACE_ID,
+                "gym_kwargs": keywords,
+                "instruction": pick_place.PickPlaceEnv.task_description,
+            },
+        }

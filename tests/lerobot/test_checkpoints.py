@@ -1,0 +1,174 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import grpo_probe
+from grpo_probe.policies.loading import load_policy
+from grpo_probe.policies.options import LoadOptions
+from grpo_probe.probe.settings import load_settings
+from grpo_probe.sim.rendering import working_backend
+from tests.helpers import ROOT, needs, roll_out, stored_rows
+
+pytestmark = [pytest.mark.xdist_group("lerobot"), needs(working_backend, "OpenGL")]
+SHORT = {"seeds": "0-1", "draws": 2, "episode_seconds": 0.3, "batch_width": 2, "workers": 1}
+SHORT |= {"flow_steps": 3, "temperatures": 1.6}
+HEADS = "smolvla", "pi0", "pi05", "pi0_fast"
+SHRINK_IN_A_FRESH_PROCESS = """
+import sys
+if "grpo_probe.oracles.fresh_process" in sys.orig_argv:
+    from tests.lerobot.tiny import small_pi_family
+    (patches := small_pi_family()).__enter__()
+"""
+
+
+@pytest.fixture
+def all_four(checkpoint, tmp_path):
+    """As training output folders, named by their kinds."""
+    for kind in HEADS:
+        shutil.copytree(checkpoint(kind), tmp_path / kind / "checkpoints/000100/pretrained_model")
+    cells = [f"{kind}/flow-sde0.5" for kind in HEADS[:3]] + ["pi0_fast/ar-t1.6"]
+    policies = [tmp_path / kind for kind in HEADS]
+    return SHORT | {"policy": policies, "cells": cells, "trust_remote_code": True}
+
+
+def test_all_four_pass_every_oracle(all_four, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SHRINK_IN_A_FRESH_PROCESS)
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
+    oracles = grpo_probe.verify(**all_four).oracles
+    assert [oracle for oracle in oracles if oracle.status != "passed"] == []
+
+
+def test_all_four_are_compared_in_one_run(all_four, tmp_path):
+    reads = grpo_probe.run(**all_four, out=tmp_path / "run", skip_oracles=True)
+    rows = stored_rows(tmp_path / "run")
+    assert set(reads.cells) == set(all_four["cells"]) and reads.verdict.decision != "invalid"
+    for cell in reads.cells:
+        assert rows[cell, 0, 0]["action_digest"] != rows[cell, 0, 1]["action_digest"]
+    assert rows["pi0_fast/ar-greedy", 0, 0]["decode_failures"] == 0
+
+
+def test_a_bad_fast_sequence_fails_alone(checkpoint):
+    head = load_policy(str(checkpoint("pi0_fast")), LoadOptions(trust_remote_code=True)).policy
+    prefix, code, stop = head._prefix, 256 - 1 - 8 - 33, head.stop_token
+    rows = [
+        prefix + [code] * 12,
+        prefix + [code] * 11,
+        prefix + [code] * 13,
+        prefix,
+        prefix[::-1] + [code] * 12,
+        prefix + [code] * 11 + [prefix[0]],
+    ]
+    tokens = torch.tensor([row + [stop] * (18 - len(row)) for row in rows])
+    actions, decoded = head.to_actions(None, tokens)
+    assert decoded.tolist() == [True] + [False] * 5
+    assert torch.equal(actions[0], head.to_actions(None, tokens[:1])[0][0])
+
+
+@pytest.mark.parametrize(("kind", "draws_noise"), [("act", False), ("diffusion", True)])
+def test_another_policy_runs_plain_under_keyed_noise(checkpoint, kind, draws_noise):
+    settings = SHORT | {"policy": checkpoint(kind, cameras=())}
+    rows = roll_out(**settings)
+    assert (rows["sampled", 0, 0]["digest"] != rows["sampled", 0, 1]["digest"]) == draws_noise
+    assert roll_out(**settings | {"seeds": 1}).items() <= rows.items()
+
+
+def refusal(folder, **settings):
+    with pytest.raises(grpo_probe.InputError) as error:
+        roll_out(**SHORT | {"policy": folder} | settings)
+    return str(error.value)
+
+
+def test_what_cannot_be_driven_is_refused_with_the_reason(checkpoint):
+    assert "history" in refusal(checkpoint("diffusion", cameras=(), n_obs_steps=2))
+    assert "--trust-remote-code" in refusal(checkpoint("pi0_fast"))
+    assert "torch has no cuda:99" in refusal(checkpoint("smolvla"), device="cuda:99")
+
+
+@pytest.mark.parametrize("kind", ["smolvla", "pi05"])
+def test_damaged_weights_and_stats_stop_the_run(checkpoint, tmp_path, kind):
+    folder = shutil.copytree(checkpoint(kind), tmp_path / "copy")
+    (stats,) = folder.glob("policy_postprocessor*.safetensors")
+    save_file({k: v for k, v in load_file(stats).items() if "action" not in k}, stats)
+    assert "stats for action, but holds stats for observation.state" in refusal(folder)
+    weights = folder / "model.safetensors"
+    save_file({k: v for k, v in load_file(weights).items() if "action_out" not in k}, weights)
+    assert "action_out_proj" in refusal(folder)
+    weights.write_bytes(weights.read_bytes()[:-100])
+    assert "cut off" in refusal(folder)
+    weights.unlink()
+    assert "holds no model.safetensors" in refusal(folder)
+
+
+def test_shapes_that_do_not_match_show_both_sides(checkpoint):
+    message = refusal(checkpoint("smolvla", joints=5))
+    assert "action [5]" in message and "action [6]" in message and "state [5]" in message
+    message = refusal(checkpoint("smolvla"), env_kwargs={"image_size": 48})
+    assert "top [3, 32, 32]" in message and "top [3, 48, 48]" in message
+
+
+def test_cameras_can_be_renamed_and_the_task_set(checkpoint):
+    def digests(folder, **settings):
+        rows = roll_out(**SHORT, policy=folder, cells="flow-sde0.5", **settings)
+        return {row["action_digest"] for row in rows.values()}
+
+    other = checkpoint("smolvla", cameras=("one", "two", "three"))
+    renames = {"rename_cameras": ["top=one", "wrist=two"]}
+    assert "disagree on observation.images.three." in refusal(other, **renames)
+    usual = digests(checkpoint("smolvla"))
+    assert digests(other, **renames, missing_cameras="three") == usual
+    assert not digests(checkpoint("smolvla"), task="Pick up the disk.") & usual
+
+
+def test_a_peft_adapter_and_another_dtype_change_the_weights(checkpoint, tmp_path):
+    import peft
+
+    base = checkpoint("smolvla")
+    loaded = load_policy(str(base), LoadOptions())
+    lora = peft.LoraConfig(target_modules=["action_out_proj"], init_lora_weights=False)
+    tuned = shutil.copytree(base, tmp_path / "tuned", ignore=shutil.ignore_patterns("model.*"))
+    loaded.policy.policy.name_or_path = str(base)
+    peft.get_peft_model(loaded.policy.policy, lora).save_pretrained(tuned)
+    assert load_policy(str(tuned), LoadOptions()).digest != loaded.digest
+    assert load_policy(str(base), LoadOptions(dtype="bfloat16")).dtypes == {"bfloat16", "float32"}
+
+
+def test_a_hub_id_loads_from_the_hubs_cache(checkpoint, tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    repo, commit = tmp_path / "models--someone--tiny", "a" * 40
+    shutil.copytree(checkpoint("act", cameras=()), repo / "snapshots" / commit)
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_policy("someone/tiny", LoadOptions()).kind == "plain"
+    with pytest.raises(grpo_probe.InputError, match="no folder here"):
+        load_settings(None, {"policy": "someone/else"})
+
+
+def test_demos_are_a_dataset_that_lerobot_reads(cli, tmp_path):
+    from lerobot.datasets import LeRobotDataset
+
+    assert cli("demos", "--out", "d", "--episodes", 1, "--image-size", 64).status == 0
+    dataset = LeRobotDataset("local/pick_place", tmp_path / "d", video_backend="pyav")
+    first, last = dataset[0], dataset[len(dataset) - 1]
+    assert first["observation.images.wrist"].shape == (3, 64, 64) and "boat" in first["task"]
+    assert (first["observation.images.top"] - last["observation.images.top"]).abs().max() > 0.3
+    assert json.loads((tmp_path / "d/meta/info.json").read_text())["fps"] == 30
+    assert cli("demos", "--out", "d").status == 2
+
+
+def test_the_task_runs_under_lerobot_eval(checkpoint, tmp_path, monkeypatch):
+    from lerobot.scripts import lerobot_eval
+
+    env = "discover_packages_path=grpo_probe.sim.lerobot_plugin type=pick_place"
+    arguments = [f"--env.{each}" for each in f"{env} image_size=32 episode_length=8".split()]
+    arguments += [f"--policy.path={checkpoint('smolvla')}", f"--output_dir={tmp_path}"]
+    arguments += ["--eval.n_episodes=2", "--eval.batch_size=2", "--eval.use_async_envs=false"]
+    monkeypatch.setattr("sys.argv", ["lerobot-eval", *arguments])
+    lerobot_eval.main()
+    (task,) = json.loads((tmp_path / "eval_info.json").read_text())["per_task"]
+    assert task["metrics"]["successes"] == [False, False]

@@ -1,0 +1,32 @@
+import json
+import shlex
+
+import pytest
+
+from tests.helpers import ROOT, roll_out
+
+ENV = f"{ROOT}/examples/slide_env.py"
+
+
+@pytest.mark.parametrize(
+    ("head", "name"), [("flow_head", "flow-sde0.5"), ("token_head", "ar-t1.0")]
+)
+def test_an_example_runs_as_its_docstring_says(cli, head, name):
+    source = (ROOT / "examples" / f"{head}.py").read_text()
+    command = source.split('"""')[1].partition("grpo-probe ")[2].replace("\\\n", "")
+    arguments = [word.replace("examples/", f"{ROOT}/examples/") for word in shlex.split(command)]
+    status, out, _ = cli(*arguments, "--json", "--workers", 1)
+    cell = json.loads(out)["cells"][name]
+    assert status == 0 and cell["median_std"] > 0 and cell["mean_reward"] > 0.3
+
+
+def test_the_plan_names_the_envs_arguments_reward_and_success():
+    stack = {"policy": f"{ROOT}/examples/token_head.py:make_policy", "env": f"{ENV}:make_env"}
+    stack |= {"seeds": "0-3", "draws": 2, "workers": 1}
+    usual = roll_out(**stack)
+    named = roll_out(**stack, reward=f"{ENV}:closeness", success=f"{ENV}:is_near")
+    assert all(row["reward"] == -usual[key]["distance"] for key, row in named.items())
+    assert all(row["success"] for row in named.values() if row["distance"] < 0.3)
+    assert any(row["success"] and not usual[key]["success"] for key, row in named.items())
+    stuck = roll_out(**stack, env_kwargs=["friction=1"])
+    assert sum(row["reward"] for row in stuck.values()) < sum(r["reward"] for r in usual.values())
