@@ -17,6 +17,8 @@ from grpo_probe.policies.devices import check_device
 from grpo_probe.policies.options import LoadOptions
 from grpo_probe.policies.protocols import Kind, Policy, kind_of
 
+_AS_SAVED = LoadOptions()
+
 
 @dataclass(frozen=True)
 class LoadedPolicy:
@@ -27,7 +29,7 @@ class LoadedPolicy:
     dtypes: set[str]
 
 
-def load_policy(reference: str, options: LoadOptions) -> LoadedPolicy:
+def load_policy(reference: str, options: LoadOptions = _AS_SAVED) -> LoadedPolicy:
     """Load a bundled head, a file of one's weights, a factory's policy or a LeRobot checkpoint."""
     digest = Digest()
     if options.device is not None:

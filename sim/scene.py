@@ -1,5 +1,7 @@
 """The table, the disk and the toy boat around the arm."""
 
+import math
+
 import mujoco
 
 from grpo_probe.sim import so101
@@ -16,6 +18,17 @@ BOAT_HALF_WIDTH_M = 0.012
 BOAT_HALF_HEIGHT_M = 0.009
 SPAWN_LOW_M = (0.195, -0.005)
 SPAWN_HIGH_M = (0.27, 0.04)
+
+
+def _disk_xml() -> str:
+    place = f'pos="{DISK_XY_M[0]} {DISK_XY_M[1]} {DISK_HEIGHT_M / 2}" rgba="0.62 0.42 0.22 1"'
+    cylinder = f'type="cylinder" size="{DISK_RADIUS_M} {DISK_HEIGHT_M / 2}" {place}'
+    if mujoco.mj_version() >= 4_002_000:
+        return f'<geom name="disk" {cylinder}/>'
+    # On MuJoCo 3 the boat rocks on a cylinder for ever, so it rests on a hidden box of equal area.
+    half_m = DISK_RADIUS_M * math.sqrt(math.pi) / 2
+    return f"""<geom {cylinder} contype="0" conaffinity="0"/>
+    <geom name="disk" type="box" size="{half_m} {half_m} {DISK_HEIGHT_M / 2}" {place} group="4"/>"""
 
 
 def build_model() -> mujoco.MjModel:
@@ -35,8 +48,7 @@ def build_model() -> mujoco.MjModel:
   <default>{so101.DEFAULTS_XML}</default>
   <worldbody>
     <geom name="table" type="plane" size="1 1 1" rgba="0.8 0.82 0.84 1"/>
-    <geom name="disk" type="cylinder" size="{DISK_RADIUS_M} {DISK_HEIGHT_M / 2}"
-          pos="{DISK_XY_M[0]} {DISK_XY_M[1]} {DISK_HEIGHT_M / 2}" rgba="0.62 0.42 0.22 1"/>
+    {_disk_xml()}
     <camera name="top" pos="0.46 0.05 0.36" xyaxes="0 1 0 -0.8 0 0.6" fovy="45"/>
     {so101.body_xml()}
     <body name="boat" pos="0.23 0.02 {BOAT_HALF_HEIGHT_M}">

@@ -1,6 +1,7 @@
 """Record the expert as a LeRobotDataset, to fine-tune a VLA on."""
 
 import itertools
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,7 @@ def record_demos(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"out: {folder} exists already; choose a new folder.")
     require_lerobot("demos")
+    os.environ.setdefault("SVT_LOG", "1")  # the video encoder prints a page for each episode
     from lerobot.datasets import LeRobotDataset
 
     env, expert = PickPlaceEnv(cameras=True, image_size=image_size), Expert()

@@ -20,7 +20,7 @@ def test_the_weights_are_under_five_megabytes():
 
 @pytest.mark.parametrize("name", HEADS)
 def test_each_head_is_half_trained(name):
-    with SimulatorPool(Plan().task, 1) as pool:
+    with SimulatorPool(Plan().env_task, 1) as pool:
         rate = success_rate(load_policy(name).policy, range(3000, 3048), pool)
     assert 0.2 <= rate <= 0.8  # 30-70%, give or take the luck of 48 seeds
 
