@@ -16,13 +16,17 @@ from grpo_probe.text import printable
 _SECONDS_BETWEEN_LINES = 5
 
 
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 class _Lines(Progress):
     def __init__(self) -> None:
         self.total = self.done = 0
         self.started = self.last_shown = time.monotonic()
 
     def note(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
+        print(_printable_lines(text), file=sys.stderr, flush=True)
 
     def checked(self, oracle: Check) -> None:
         self.show(f"checked {oracle.name}", time.monotonic())
@@ -55,7 +59,7 @@ class _Bar(_Lines):
         self._bar, self._task = bar, bar.add_task("starting", total=None)
 
     def note(self, text: str) -> None:
-        self._bar.console.print(printable(text), markup=False, highlight=False, emoji=False)
+        self._bar.console.print(_printable_lines(text), markup=False, highlight=False, emoji=False)
 
     def show(self, status: str, now: float) -> None:
         self._bar.update(

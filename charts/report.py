@@ -40,20 +40,17 @@ def save_report(reading: Reading, path: Path, figures_folder: Path | None = None
     )
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     plan = {} if frozen is None else frozen.plan.model_dump(mode="json", exclude_none=True)
-    try:
-        page = template.render(
-            reads=reads,
-            summary=summary,
-            batch_groups=BATCH_GROUPS,
-            charts=[(chart, _save(chart, figures_folder)) for chart in _charts(reading)],
-            trainer_cells=reads.verdict.order or figures.cells_to_draw(reads),
-            plan=_pairs({flag_spelling(key): value for key, value in plan.items()}),
-            provenance=_pairs(frozen.provenance if frozen else {}),
-        )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, page)
-    except OSError as error:
-        raise InputError(f"report: cannot write {path} ({error.strerror}).") from None
+    page = template.render(
+        reads=reads,
+        summary=summary,
+        batch_groups=BATCH_GROUPS,
+        charts=[(chart, _save(chart, figures_folder)) for chart in _charts(reading)],
+        trainer_cells=reads.verdict.order or figures.cells_to_draw(reads),
+        plan=_pairs({flag_spelling(key): value for key, value in plan.items()}),
+        provenance=_pairs(frozen.provenance if frozen else {}),
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, page)
 
 
 def _pairs(values: dict[str, Any]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The table of cells and the verdict, for a terminal."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -16,7 +17,11 @@ from grpo_probe.charts.summary import (
 )
 from grpo_probe.probe.checks import Verification
 from grpo_probe.probe.reading.results import Reads
+from grpo_probe.probe.running.budget import duration
 from grpo_probe.text import printable
+
+if TYPE_CHECKING:
+    from grpo_probe.probe.running.estimate import Estimate
 
 _COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
@@ -87,3 +92,21 @@ def print_reads(reads: Reads) -> None:
         console.print()
         for line in lines:
             console.print(Text(printable(line)), soft_wrap=True)
+
+
+def print_estimate(estimate: "Estimate") -> None:
+    rows = [
+        [
+            name + " (only if due)" * cell.is_hedge,
+            str(cell.episodes),
+            f"{cell.bound} {duration(cell.seconds)}",
+        ]
+        for name, cell in estimate.cells.items()
+    ]
+    caption = (
+        f"In all: {duration(estimate.total_seconds)}, with {duration(estimate.start_up_seconds)} "
+        "of start-up."
+    )
+    if any(cell.bound != "about" for cell in estimate.cells.values()):
+        caption += " Some timed episodes had not ended, so their length is a bound."
+    _print_table(_console(), [["cell", "episodes", "time"], *rows], caption)

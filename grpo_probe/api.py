@@ -2,9 +2,11 @@
 
 import math
 import os
+import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.checks import ORACLES_FILE, Verification
@@ -15,14 +17,21 @@ from grpo_probe.probe.reading.sources.layout import Layout
 from grpo_probe.probe.reading.sources.paths import load_paths
 from grpo_probe.probe.reading.sources.run_folder import load_run
 from grpo_probe.probe.running.progress import Progress
-from grpo_probe.probe.settings import load_settings
+from grpo_probe.probe.settings import load_settings, usable_cores
 from grpo_probe.text import write_atomically
+
+if TYPE_CHECKING:
+    from grpo_probe.probe.running.estimate import Estimate
+    from grpo_probe.probe.running.stack import Stack
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 
 def run(plan: AnyPath | None = None, **settings: Any) -> Reads:
-    """Run a plan, or resume it, and return its reads. Keywords are plan keys, and override it."""
+    """Run a plan, or resume it, and return its reads. Keywords are plan keys, and override it.
+
+    If the budget or a lost episode left cells unfinished, the reads name them in `not_run`.
+    """
     return run_with_progress(plan, settings, Progress())[0]
 
 
@@ -30,22 +39,23 @@ def run_with_progress(
     plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
-    from grpo_probe.probe.running.driver import drive
+    from grpo_probe.probe.running.driver import Driver
+    from grpo_probe.probe.running.launch import open_engine
     from grpo_probe.probe.running.row_store import check_folder, open_run
-    from grpo_probe.probe.running.stack import open_stack
 
+    started = time.monotonic()
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
     folder = execution.out or Path("runs") / plan_hash(plan)
     check_folder(folder, plan)
-    with open_stack(plan, execution.workers) as stack, open_run(folder, stack.frozen) as store:
+    with open_engine(plan, execution, progress) as engine, open_run(folder, engine.frozen) as store:
         verification = Verification.load(folder)
         if verification is None and not execution.skip_oracles:
-            from grpo_probe.oracles.suite import run_oracles
-
-            verification = run_oracles(stack, execution.workers, progress, quick=True)
+            verification = engine.apply(_quick_oracles)
             write_atomically(folder / ORACLES_FILE, verification.model_dump_json(indent=2))
         if verification is None or verification.passed:
-            drive(stack, folder, store, progress)
+            budget_s = execution.budget_hours and 3600 * execution.budget_hours
+            Driver(engine, folder, store, progress, started, budget_s).drive()
+            progress.note(engine.timing.summary(execution.workers < usable_cores()))
         else:
             progress.note(
                 "A quick oracle failed, so no episode ran. `grpo-probe verify` tells more."
@@ -60,6 +70,28 @@ def run_with_progress(
     return reading.reads, folder
 
 
+def _quick_oracles(stack: "Stack") -> Verification:
+    from grpo_probe.oracles.suite import run_oracles
+
+    return run_oracles(stack, workers=1, quick=True)
+
+
+def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":
+    """How long a plan would take on this machine. It writes nothing."""
+    from grpo_probe.probe.running.estimate import Estimate, estimate_cells
+    from grpo_probe.probe.running.launch import open_engine
+
+    started = time.monotonic()
+    plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
+    if execution.ray is not None:
+        raise InputError("estimate: it times one machine; run it on a node, without --ray.")
+    with open_engine(plan, execution, progress) as engine:
+        start_up_s = time.monotonic() - started
+        cells = engine.apply(partial(estimate_cells, workers=execution.workers))
+    total_s = start_up_s + sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
+    return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
+
+
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
     """Run every oracle on a plan's policies and env. Keywords are plan keys, and override it."""
     return verify_with_progress(plan, settings, Progress())
@@ -71,10 +103,10 @@ def verify_with_progress(
     from grpo_probe.probe.running.stack import open_stack
 
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
-    with open_stack(plan, execution.workers) as stack:
+    with open_stack(plan, execution.workers, execution.timeout_seconds, progress.note) as stack:
         from grpo_probe.oracles.suite import run_oracles
 
-        return run_oracles(stack, execution.workers, progress, quick=False)
+        return run_oracles(stack, execution.workers, quick=False, progress=progress)
 
 
 def read(
@@ -106,5 +138,8 @@ def read(
     if report is not None:
         from grpo_probe.charts.report import save_report
 
-        save_report(reading, Path(report))
+        try:
+            save_report(reading, Path(report))
+        except OSError as error:
+            raise InputError(f"report: cannot write {report} ({error.strerror}).") from None
     return reading.reads

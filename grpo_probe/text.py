@@ -1,6 +1,7 @@
 """Text on its way in from people's files, and out to files and terminals."""
 
 import codecs
+import os
 from pathlib import Path
 
 
@@ -29,7 +30,10 @@ def write_atomically(path: Path, text: str) -> None:
     """Replace a file, so that a crash leaves either the old text or the new."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_text(text.rstrip("\n") + "\n", encoding="utf-8")
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text.rstrip("\n") + "\n")
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -9,9 +9,11 @@ from grpo_probe.policies.devices import torch_settings
 from grpo_probe.probe.running.pool import SimulatorPool
 from grpo_probe.probe.running.remote_simulator import RemoteSimulator
 from grpo_probe.probe.running.stack import load_policies
+from grpo_probe.processes import die_with_parent
 
 
 def main() -> None:
+    die_with_parent()
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever the user's code prints must stay out of the answer
         sys.path[:], plan, jobs = pickle.load(sys.stdin.buffer)

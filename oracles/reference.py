@@ -21,7 +21,7 @@ def run_alone(
 ) -> Episode:
     """One episode, filling every slot of each batch itself and taking its own slot's chunk."""
     episode = Episode(job, plan.policy_seed, keep_trace=True)
-    episode.see(simulator.reset(job.seed))
+    episode.see(simulator.reset(job.seed, str(job)))
     width, slot = plan.batch_width, slot_of(job.seed, job.noise_draw, plan.batch_width)
     while episode.now.outcome is None and episode.replans != most_replans:
         key = NoiseKey(plan.policy_seed, job.seed, episode.replans, job.noise_draw)

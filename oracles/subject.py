@@ -74,6 +74,7 @@ class Subject:
         self.plan = loaded.frozen.plan
         self.cells = [cell for cell in loaded.frozen.cells if cell.repeats_of is None]
         self.seeds = self.plan.seeds[:_SEEDS]
+        self.whereabouts = ""  # for the message, should the policy raise
 
     def fresh_simulator(self) -> AbstractContextManager[RemoteSimulator]:
         return remote_simulator(self.stack.pool)
@@ -86,8 +87,11 @@ class Subject:
         return {each.job: each for each in self.stack.runner.run(jobs, keep_traces=True)}
 
     def run_alone(self, job: Job, most_replans: int | None = None) -> Episode:
+        self.whereabouts = f", in {job}"
         with self.fresh_simulator() as simulator:
-            return run_alone(self.plan, self.policy(job.cell), simulator, job, most_replans)
+            episode = run_alone(self.plan, self.policy(job.cell), simulator, job, most_replans)
+        self.whereabouts = ""
+        return episode
 
     @cached_property
     def driven(self) -> dict[Job, Episode]:

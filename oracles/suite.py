@@ -11,6 +11,7 @@ from grpo_probe.errors import ProbeError
 from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simulation
 from grpo_probe.oracles.outcomes import FailedError, SkippedError
 from grpo_probe.oracles.subject import Subject
+from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.probe.cells import repeats_cell
 from grpo_probe.probe.checks import Check, Verification
 from grpo_probe.probe.reading.statistics import noise_floor
@@ -42,7 +43,9 @@ SLOW_ORACLES: tuple[Oracle, ...] = (
 _FLOOR_SEEDS = 3
 
 
-def run_oracles(loaded: Stack, workers: int, progress: Progress, quick: bool) -> Verification:
+def run_oracles(
+    loaded: Stack, workers: int, quick: bool, progress: Progress | None = None
+) -> Verification:
     subject, checks = Subject(loaded, workers, quick), []
     is_inexact = is_beyond_a_floor = False
     for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
@@ -50,7 +53,8 @@ def run_oracles(loaded: Stack, workers: int, progress: Progress, quick: bool) ->
         checks.append(check)
         is_inexact |= inexact
         is_beyond_a_floor |= check.status == "failed" and not inexact
-        progress.checked(check)
+        if progress is not None:
+            progress.checked(check)
     floor = _measure_floor(subject) if is_inexact and not (quick or is_beyond_a_floor) else None
     return Verification(oracles=checks, noise_floor=floor)
 
@@ -70,9 +74,11 @@ def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
         return Check(name=name, status="failed", detail=str(fault)), fault.inexact
     except ProbeError:
         raise
-    except Exception:
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise subject.plan.out_of_memory() from None
         raise ProbeError(
-            f"the policy or the env raised during the oracle {name}:\n"
+            f"the policy raised during the oracle {name}{subject.whereabouts}:\n"
             + traceback.format_exc().rstrip()
         ) from None
 

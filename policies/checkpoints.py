@@ -4,6 +4,7 @@ import importlib.util
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from grpo_probe.errors import InputError, describe
 from grpo_probe.text import decode_text
@@ -11,6 +12,7 @@ from grpo_probe.text import decode_text
 CONFIG_FILE = "config.json"
 # No pickles. The last three are tokenizers', whose code runs only if the user trusts it.
 _HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.py"]
+_TRAINING_FILE = "train_config.json"
 _WITHIN = (".", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")
 _NUMBERED = ("[0-9]*/pretrained_model", "checkpoints/[0-9]*/pretrained_model")
 
@@ -53,7 +55,7 @@ def checkpoint_folder(reference: str, with_weights: bool = True) -> Path:
     from huggingface_hub import snapshot_download
 
     repo, _, revision = reference.partition("@")
-    wanted = _HUB_FILES if with_weights else [CONFIG_FILE]
+    wanted = _HUB_FILES if with_weights else [CONFIG_FILE, _TRAINING_FILE]
     try:
         folder = snapshot_download(repo, revision=revision or None, allow_patterns=wanted)
     except Exception as error:
@@ -64,13 +66,34 @@ def checkpoint_folder(reference: str, with_weights: bool = True) -> Path:
     return local_checkpoint(Path(folder))
 
 
-def camera_sizes(reference: str) -> dict[str, list[int]]:
-    """The [height, width] of each camera that a checkpoint reads, by its short name."""
+def is_fine_tune(folder: Path) -> bool:
+    """A fine-tune's config keeps the input shapes of its base, whatever it was tuned on."""
+    return bool(_read_json(folder / _TRAINING_FILE).get("policy", {}).get("pretrained_path"))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(decode_text(path.read_bytes())))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _size_in_training(folder: Path) -> list[int] | None:
+    root = _read_json(folder / _TRAINING_FILE).get("dataset", {}).get("root")
+    features = _read_json(Path(root, "meta/info.json")).get("features", {}) if root else {}
+    sizes = [each["shape"][:2] for each in features.values() if each["dtype"] in ("video", "image")]
+    return sizes[0] if sizes else None
+
+
+def camera_sizes(reference: str) -> dict[str, list[int] | None]:
+    """The [height, width], if known, of each camera that a checkpoint reads, by its short name."""
     path = checkpoint_folder(reference, with_weights=False) / CONFIG_FILE
     try:
         features = json.loads(decode_text(path.read_bytes()))["input_features"] or {}
         return {
-            name.rpartition(".")[2]: feature["shape"][1:]
+            name.rpartition(".")[2]: _size_in_training(path.parent)
+            if is_fine_tune(path.parent)
+            else feature["shape"][1:]
             for name, feature in features.items()
             if feature["type"] == "VISUAL" and "empty_camera" not in name
         }

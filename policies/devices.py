@@ -37,3 +37,8 @@ def torch_settings(threads: int) -> Iterator[None]:
         if has_gpu:
             torch.use_deterministic_algorithms(strict, warn_only=only_warns)
             torch.backends.cudnn.benchmark = tuning
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text

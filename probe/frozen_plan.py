@@ -18,11 +18,26 @@ ROWS_FILE = "rows.jsonl"
 READS_FILE = "reads.json"
 
 
+class Amendment(BaseModel):
+    """Seeds or cells that were added to a run that had rows."""
+
+    date: str
+    after_episodes: int
+    seeds: str
+    cells: list[str]
+
+    def __str__(self) -> str:
+        added = {"seeds": self.seeds, "cells": ", ".join(self.cells)}
+        what = " and ".join(f"{name} {value}" for name, value in added.items() if value)
+        return f"Amendment of {self.date}, after {self.after_episodes} episodes: added {what}."
+
+
 class FrozenPlan(BaseModel):
     format: int = RUN_FORMAT
     plan: Plan
     cells: list[Cell]
     provenance: dict[str, Any]  # the hardware, libraries and weights that the rows depend on
+    amendments: list[Amendment] = []
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from grpo_probe.decoders.settings import NoisySolver
+from grpo_probe.errors import ProbeError
 from grpo_probe.policies.options import LoadOptions
 from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_REWARD, PICK_PLACE_SECONDS, Task
 
@@ -153,7 +154,17 @@ class Plan(BaseModel):
             raise ValueError("noise-levels: the cps solver takes levels up to 1")
         if self.solver == "cps" and self.flow_steps < 2:
             raise ValueError("flow-steps: cps adds no noise on its last step, so use at least 2")
+        if len(self.seeds) * self.draws > MAX_EPISODES:
+            raise ValueError(
+                f"a plan holds at most {MAX_EPISODES:,} episodes; use fewer seeds or draws"
+            )
         return self
+
+    def out_of_memory(self) -> ProbeError:
+        return ProbeError(
+            f"the policy ran out of memory at a batch_width of {self.batch_width}. Lower it with "
+            "--batch-width; rows depend on it, so any that exist need another --out."
+        )
 
     @property
     def policies(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from grpo_probe.sim.task import PICK_PLACE_CAMERAS, PICK_PLACE_ID
 from grpo_probe.text import decode_text
 
 PLAN_FORMAT = 1
+TIMEOUT_SECONDS = 120.0
 TEMPLATE = Path(__file__).with_name("registered.toml")
 
 
@@ -33,6 +34,12 @@ class Execution(BaseModel):
         default_factory=lambda: min(usable_cores(), 16)
     )
     skip_oracles: bool = False
+    budget_hours: Annotated[float, Field(gt=0)] | None = None
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e9)] = TIMEOUT_SECONDS
+    ray: str | None = None
+    ray_actors: Annotated[int, Field(ge=1)] | None = None
+    ray_cpus: Annotated[int, Field(ge=1)] | None = None
+    ray_gpus: Annotated[float, Field(ge=0)] | None = None
 
 
 def load_settings(path: Path | None, overrides: Mapping[str, Any]) -> tuple[Plan, Execution]:
@@ -77,7 +84,9 @@ def _with_cameras(plan: Plan) -> Plan:
     sources = {new: old for old, new in plan.rename_cameras.items()}
     names = {sources.get(name, name) for name in sizes.keys() - set(plan.missing_cameras)}
     cameras = sorted(names) if names <= set(PICK_PLACE_CAMERAS) else True
-    implied = {"cameras": cameras, "image_size": next(iter(sizes.values()))}
+    implied: dict[str, Any] = {"cameras": cameras}
+    if size := next(filter(None, sizes.values()), None):
+        implied["image_size"] = size
     return plan.model_copy(update={"env_kwargs": implied | plan.env_kwargs})
 
 

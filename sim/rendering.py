@@ -7,6 +7,7 @@ import importlib
 import os
 import subprocess
 import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ model = mujoco.MjModel.from_xml_string("<mujoco/>")
 with mujoco.Renderer(model, 8, 8) as renderer:
     renderer.render()
 """
+
+
+_seconds_spent = 0.0
+
+
+def seconds_spent() -> float:
+    """How long this process has spent in `Renderer.render`."""
+    return _seconds_spent
 
 
 @functools.cache
@@ -80,7 +89,8 @@ class Renderer:
         """(height, width, 3) uint8, from a named camera or else the model's default view."""
         import mujoco
 
-        view = mujoco.MjvCamera()
+        global _seconds_spent
+        started, view = time.perf_counter(), mujoco.MjvCamera()
         mujoco.mjv_defaultFreeCamera(model, view)
         if camera is not None:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
@@ -90,4 +100,5 @@ class Renderer:
         pixels = np.empty(self._shape, np.uint8)
         mujoco.mjr_render(self._viewport, self._scene, self._context)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._context)
+        _seconds_spent += time.perf_counter() - started
         return pixels[::-1].copy()

@@ -50,7 +50,9 @@ class Simulator:
         if self.env.has_wrapper_attr("task_description"):
             task = str(self.env.get_wrapper_attr("task_description"))
         shapes = {path: array.shape for path, array in example.items()}
-        return EnvFacts(self._space.shape[0], self._rate, shapes, task, provenance)
+        limit = min(self._max_ticks, getattr(self.env.spec, "max_episode_steps", None) or math.inf)
+        max_ticks = int(limit) if limit < math.inf else None
+        return EnvFacts(self._space.shape[0], self._rate, max_ticks, shapes, task, provenance)
 
     def close(self) -> None:
         self.env.close()
@@ -203,7 +205,8 @@ def _is_centred(space: gym.spaces.Box) -> bool:
 def _first_hold(space: gym.spaces.Box, observation: Observation) -> Array:
     if _is_centred(space):
         return np.zeros(space.shape)
-    position = dict(leaves(observation)).get("agent_pos")
+    named = dict(leaves(observation))
+    position = named.get("agent_pos", named.get("observation.state"))
     if position is not None and position.shape == space.shape:
         return position.copy()
     return np.asarray(np.nan_to_num(space.low / 2 + space.high / 2, posinf=0, neginf=0))

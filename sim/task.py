@@ -33,6 +33,7 @@ class EnvFacts:
 
     action_dim: int
     ticks_per_second: float | None
+    max_ticks: int | None
     observation_shapes: dict[str, tuple[int, ...]]
     task_description: str | None
     provenance: dict[str, str]  # the env's package and its renderer

@@ -1,16 +1,20 @@
 """A simulator worker: a process that steps envs for a runner. It loads no torch."""
 
 import contextlib
+import mmap
 import os
 import queue
 import signal
 import sys
 import threading
+import time
 import traceback
 from multiprocessing.connection import Connection
 
-from grpo_probe.errors import ProbeError
-from grpo_probe.sim.messages import Close, Command, Fault, Moment, Reset
+from grpo_probe.errors import ProbeError, describe
+from grpo_probe.processes import die_with_parent
+from grpo_probe.sim import rendering
+from grpo_probe.sim.messages import IDLE, Close, Command, Fault, Moment, Pulse, Replies, Reset
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.task import Task
 
@@ -23,12 +27,12 @@ class _Envs:
         self.idle = [Simulator(task)]
         self.busy: dict[int, Simulator] = {}
         self.kept: dict[int, Simulator] = {}
+        self.closing_error: str | None = None
 
     def obey(self, command: Command) -> Moment | None:
         ticket = command.ticket
         if isinstance(command, Close):
-            if ticket in self.kept:
-                self.kept.pop(ticket).close()
+            self.discard(ticket)
             return None
         if isinstance(command, Reset):
             if not command.keep_env:
@@ -43,33 +47,57 @@ class _Envs:
             self.idle.append(self.busy.pop(ticket))
         return moment
 
+    def discard(self, ticket: int) -> None:
+        if simulator := self.kept.pop(ticket, None) or self.busy.pop(ticket, None):
+            self.close(simulator)
 
-def serve(connection: Connection) -> None:
-    """Answer each list of commands with a list of (ticket, moment), until told to stop."""
+    def close(self, simulator: Simulator) -> None:
+        try:
+            simulator.close()
+        except Exception as error:
+            self.closing_error = describe(error)
+
+
+def serve(connection: Connection, pulse: Pulse) -> None:
+    """Answer each list of commands, until told to stop. The last message is any closing error."""
     inbox: queue.SimpleQueue[list[Command] | None] = queue.SimpleQueue()
-    outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
     sys.path[:], task = connection.recv()
-    # Threads move the messages, so that physics goes on while the runner is too busy to read.
-    threading.Thread(target=_receive, args=(connection, inbox), daemon=True).start()
-    threading.Thread(target=_send, args=(connection, outbox), daemon=True).start()
-    ticket = None
     try:
         envs = _Envs(task)
-        outbox.put(envs.idle[0].facts())
-        while (commands := inbox.get()) is not None:
-            replies = []
-            for command in commands:
-                ticket = command.ticket
-                replies.append((ticket, envs.obey(command)))
-            outbox.put(replies)
+        connection.send(envs.idle[0].facts())
     except Exception as error:
-        known = error if isinstance(error, ProbeError) else None
-        outbox.put(Fault(ticket, known, traceback.format_exc()))
-        while inbox.get() is not None:
-            pass
+        connection.send(_fault(error))
         return
-    for simulator in [*envs.idle, *envs.busy.values()]:
-        simulator.close()
+    # A thread takes the commands, so that the runner never waits to send while we wait to reply.
+    threading.Thread(target=_receive, args=(connection, inbox), daemon=True).start()
+    outbox: queue.SimpleQueue[Replies | str | None] = queue.SimpleQueue()
+    sender = threading.Thread(target=_send, args=(connection, outbox), daemon=True)
+    sender.start()
+    while (commands := inbox.get()) is not None:
+        outbox.put(_answer(envs, commands, pulse))
+    for simulator in [*envs.idle, *envs.busy.values(), *envs.kept.values()]:
+        envs.close(simulator)
+    outbox.put(envs.closing_error)
+    sender.join()
+
+
+def _answer(envs: _Envs, commands: list[Command], pulse: Pulse) -> Replies:
+    started, rendered_s = time.perf_counter(), rendering.seconds_spent()
+    results: list[tuple[int, Moment | Fault | None]] = []
+    for command in commands:
+        pulse.beat(command.ticket)
+        try:
+            results.append((command.ticket, envs.obey(command)))
+        except Exception as error:
+            results.append((command.ticket, _fault(error)))
+            envs.discard(command.ticket)  # it may be in any state
+    pulse.beat(IDLE)
+    rendering_s = rendering.seconds_spent() - rendered_s
+    return Replies(results, time.perf_counter() - started - rendering_s, rendering_s)
+
+
+def _fault(error: Exception) -> Fault:
+    return Fault(error if isinstance(error, ProbeError) else None, traceback.format_exc().rstrip())
 
 
 def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | None]") -> None:
@@ -79,13 +107,15 @@ def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | N
     os._exit(0)  # the runner is gone
 
 
-def _send(connection: Connection, outbox: "queue.SimpleQueue[object]") -> None:
+def _send(connection: Connection, outbox: "queue.SimpleQueue[Replies | str | None]") -> None:
     with contextlib.suppress(OSError):
-        while True:
-            connection.send(outbox.get())
+        while isinstance(message := outbox.get(), Replies):
+            connection.send(message)
+        connection.send(message)
 
 
 if __name__ == "__main__":
+    die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the runner's to handle
     with contextlib.suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])))
+        serve(Connection(int(sys.argv[1])), Pulse(mmap.mmap(int(sys.argv[2]), Pulse.BYTES)))

@@ -102,3 +102,8 @@ class OwnSamplerHasAnotherGrid(HasItsOwnSampler):
 class SeesACamera(Plain):
     def act(self, observations, rngs):
         return super().act(observations["agent_pos"], rngs)
+
+
+class WeightsByNode(Plain):
+    def __init__(self):
+        self.layer = torch.nn.LayerNorm(len(os.environ["NODE"]))

@@ -102,3 +102,17 @@ class Wander:
 wander_in_pusher = functools.partial(Wander, 7)
 wander_in_pusht = functools.partial(Wander, 2, mean=256, std=80)
 wander_in_metaworld = functools.partial(Wander, 4, std=0.5)
+
+
+class RaisesOnOneKey(Plain):
+    def act(self, observations, rngs):
+        if any(
+            rng.bit_generator.state["state"]["counter"].tolist() == [0, 1, 1, 3] for rng in rngs
+        ):
+            raise RuntimeError("replan 1 of seed 3, draw 1")
+        return super().act(observations, rngs)
+
+
+class WantsAllMemory:
+    def act(self, observations, rngs):
+        return torch.empty(2**60, dtype=torch.uint8)

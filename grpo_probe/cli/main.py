@@ -4,8 +4,9 @@ import contextlib
 import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tyro
@@ -51,12 +52,22 @@ def _parse(arguments: Sequence[str] | None) -> Any:
     raise InputError(re.sub(r" in grpo-probe \w+ --help", "", text).strip())
 
 
+@contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 when done, 1 if a check failed, 2 on bad input, and 3 if stopped but resumable."""
     # Otherwise polars sits on freed memory, which raises the peak of a large read.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:50,muzzy_decay_ms:0")
     try:
-        status: int = _parse(arguments).execute()
+        with _sigterm_as_ctrl_c():
+            status: int = _parse(arguments).execute()
         sys.stdout.flush()
     except ProbeError as error:
         lines = map(printable, str(error).split("\n"))

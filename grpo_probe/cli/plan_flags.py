@@ -74,6 +74,8 @@ class PlanFlags:
     """Accept actions far beyond the env's range."""
     workers: Annotated[int | None, _N] = None
     """Simulator processes. By default, one a core. It never changes a row."""
+    timeout_seconds: Annotated[float | None, named("120")] = None
+    """A simulator that spends this long on one reset or chunk has hung."""
 
     def overrides(self, *not_settings: str) -> dict[str, Any]:
         """The flags that were given. A switch that is off leaves the plan's value alone."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,9 @@ def _with_weights(folder: Path, config: Any) -> Any:
         base = str(adapter.base_model_name_or_path)
         base += f"@{adapter.revision}" if adapter.revision else ""
         policy = _with_weights(checkpoint_folder(base), config)
-        return PeftModel.from_pretrained(policy, folder, config=adapter).get_base_model()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")
+            return PeftModel.from_pretrained(policy, folder, config=adapter).get_base_model()
 
     # The pi family swallows every error in loading, so watch the load itself.
     outcomes: list[Exception | None] = []

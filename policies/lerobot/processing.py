@@ -11,6 +11,7 @@ from torch import Tensor
 
 from grpo_probe.arrays import Observation, leaves
 from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.policies.checkpoints import is_fine_tune
 from grpo_probe.policies.options import LoadOptions
 
 _FEATURES = {"": "state", "agent_pos": "state", "pixels": "image"}
@@ -46,12 +47,17 @@ class Processing:
         for step in self._before.steps:
             if hasattr(step, "rename_map"):
                 self._renames, step.rename_map = self._renames | step.rename_map, {}
-        self._renames |= {_camera(old): _camera(new) for old, new in options.rename_cameras.items()}
+        self._renames |= {
+            _camera(old): _camera(new)
+            for old, new in options.rename_cameras.items()
+            if _camera(new) in config.input_features  # else it is meant for another policy
+        }
         self._wanted = {
             name: tuple(feature.shape)
             for name, feature in config.input_features.items()
             if "empty_camera" not in name and name not in map(_camera, options.missing_cameras)
         }
+        self._takes_any_image_size = is_fine_tune(folder)
         self._check_stats(self._before, {n: config.input_features[n] for n in self._wanted})
         self._check_stats(self._after, config.output_features)
 
@@ -62,6 +68,8 @@ class Processing:
             for name, feature in features.items():
                 mode = step.norm_map.get(feature.type)
                 found = [value for key, value in stats.items() if key.startswith(f"{name}.")]
+                if found and len(self._wanted.get(name, ())) == 1:  # truer than the config's shape
+                    self._wanted[name] = (max(each.numel() for each in found),)
                 if mode is not None and mode.name != "IDENTITY" and not found:
                     held = first_few(sorted({key.rpartition(".")[0] for key in stats})) or "nothing"
                     raise InputError(
@@ -75,11 +83,16 @@ class Processing:
         for name in map(_camera, self._options.rename_cameras):
             if name not in named:
                 raise InputError(f"rename-cameras: the env gives no {name}; {suggest(name, named)}")
+        # A camera gives way to one that takes its name.
+        taken = {new for old, new in self._renames.items() if old in named}
+        self._renames = {name: f"{name} (unused)" for name in taken} | self._renames
         given = {
             self._renames.get(name, name): (shape[2], *shape[:2]) if len(shape) == 3 else shape
             for name, shape in named.items()
         } | {"action": (action_dim,)}
         wanted = self._wanted | {"action": tuple(self._config.action_feature.shape)}
+        if self._takes_any_image_size:
+            wanted |= {name: given[name] for name in wanted.keys() & given if len(given[name]) == 3}
         if wrong := [name for name, shape in wanted.items() if given.get(name) != shape]:
             fix = "Use the env that it was trained on, or set the env's shapes with --env-kwargs."
             if any("image" in name and name not in given for name in wrong):

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from grpo_probe.errors import InputError, first_few
+from grpo_probe.errors import InputError
 from grpo_probe.probe.reading.cautions import cautions
 from grpo_probe.probe.reading.cell_reads import read_cell
 from grpo_probe.probe.reading.decision import Standing, costs_too_much
 from grpo_probe.probe.reading.groups import Groups, groups_of, with_starts
+from grpo_probe.probe.reading.oddities import about_groups, about_rewards
 from grpo_probe.probe.reading.results import AnchorReads, CellReads, Reads, Thresholds
 from grpo_probe.probe.reading.stability import Contest, stability
 from grpo_probe.probe.reading.table import Table
 from grpo_probe.probe.reading.terms import terms_of
 from grpo_probe.probe.reading.validity import check_guards
 from grpo_probe.probe.reading.verdict import unit_of, verdict
-from grpo_probe.text import shorten
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
 
@@ -37,7 +37,7 @@ def read_table(
     guards = check_guards(table)
     rows = with_starts(table.rows, warnings)
     table = replace(table, rows=rows)  # so that the unsorted rows can be freed
-    warnings += _missing_rewards(rows)
+    warnings += about_rewards(rows)
     rows = rows.with_columns(reward=pl.when(pl.col("reward").is_finite()).then("reward"))
     if rows.select((pl.col("reward").abs() > _LARGEST_REWARD).any()).item():
         raise InputError(f"{table.reward}: values pass {_LARGEST_REWARD:g}; rescale or blank them.")
@@ -64,24 +64,7 @@ def read_table(
         for cell in complete
         if cell.is_stochastic
     }
-    warnings += [
-        f"{name}: {cell.groups_left_out} of {cell.groups + cell.groups_left_out} groups had under "
-        "two finite rewards, and were left out."
-        for name, cell in cells.items()
-        if cell.groups_left_out
-    ]
-    warnings += [
-        f"{name}: in most episodes every action lay on a limit of the env's range, which hides "
-        "the noise. Check the actions' scale, and that to_actions uses the sample."
-        for name, each in groups.items()
-        if 2 * each.rows["saturated"].sum() > each.rows.height
-    ]
-    warnings += [
-        f"{name}: only {len(each.costs)} of {len(each)} groups have an anchor, and the cost "
-        "rests on those."
-        for name, each in groups.items()
-        if each.anchors is not None and len(each.costs) < len(each)
-    ]
+    warnings += [f"{name}: {text}" for name, each in groups.items() for text in about_groups(each)]
     not_run = [
         cell.name
         for cell in table.cells
@@ -99,9 +82,12 @@ def read_table(
     stable = stability(contest) if is_judged else None
     facts = {cell.name: cell for cell in table.cells}
     label = [f"This reading is exploratory: {'; '.join(terms.departures)}."]
+    amendments = table.frozen.amendments if table.frozen else []
     decided = decided.model_copy(
         update={
-            "reasons": decided.reasons + (label if terms.departures else []),
+            "reasons": decided.reasons
+            + (label if terms.departures else [])
+            + list(map(str, amendments)),
             "cautions": cautions(decided, cells, contest, stable, unit_of(table.reward)),
             "stability": stable,
             "settings": {
@@ -123,6 +109,8 @@ def read_table(
             if not cell.is_stochastic and not cell.repeats_of
         },
         not_run=not_run,
+        lost=table.lost,
+        amendments=amendments,
         paired_only=table.is_paired_only,
         guards=guards,
         oracles=table.oracles,
@@ -148,18 +136,3 @@ def _needs_hedge(name: str, cells: dict[str, CellReads], thresholds: Thresholds)
 def _read_anchor(rows: pl.DataFrame) -> AnchorReads:
     reward, success = rows.select(pl.col("reward", "success").mean()).row(0)
     return AnchorReads(episodes=rows.height, mean_reward=reward, success_rate=success)
-
-
-def _missing_rewards(rows: pl.DataFrame) -> list[str]:
-    missing = rows.filter(~pl.col("reward").is_finite().fill_null(False))
-    if missing.is_empty():
-        return []
-    named = [
-        f"{cell} seed {shorten(seed)}{'' if draw is None else f' draw {draw}'} "
-        f"({failure or ('missing' if reward is None else reward)})"
-        for cell, seed, draw, reward, failure in missing.head(5)
-        .select("cell", "seed", "draw", "reward", "failure")
-        .iter_rows()
-    ]
-    more = f" and {missing.height - len(named)} more" if missing.height > len(named) else ""
-    return [f"{missing.height} non-finite rewards were left out: {first_few(named)}{more}."]

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.checks import Check
+from grpo_probe.probe.frozen_plan import Amendment
+from grpo_probe.probe.losses import Loss
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
@@ -127,6 +129,8 @@ class Reads(_Result):
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]
     not_run: list[str]  # the cells that are due but not complete
+    lost: list[Loss] = []  # the episodes that failed every try
+    amendments: list[Amendment] = []
     paired_only: bool  # the stack is not bit-exact, and the plan accepts that
     guards: list[Check]
     oracles: list[Check]

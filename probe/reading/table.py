@@ -9,6 +9,7 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.losses import Loss
 
 # Besides cell, seed, draw and reward, the columns that a read or a guard can use.
 MEASURES: dict[str, pl.DataType] = {
@@ -72,6 +73,7 @@ class Table:
     frozen: FrozenPlan | None = None
     warnings: list[str] = field(default_factory=list)
     oracles: list[Check] = field(default_factory=list)
+    lost: list[Loss] = field(default_factory=list)
     folders: tuple[Path, ...] = ()
 
     @property

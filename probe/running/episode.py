@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from grpo_probe.policies.sampling import Chunk
 
 
+TRIES = 3
+
+
 class Job(NamedTuple):
     """The unit of work."""
 
@@ -26,6 +29,14 @@ class Job(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cell.name}, seed {self.seed}, draw {self.draw}"
+
+
+class Setback(NamedTuple):
+    """One try of an episode failed. After the final one, the episode is lost."""
+
+    job: Job
+    error: str
+    is_final: bool
 
 
 @dataclass

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from grpo_probe.arrays import Array
 from grpo_probe.errors import ProbeError
-from grpo_probe.probe.running.pool import EnvRaisedError, SimulatorPool
+from grpo_probe.probe.running.pool import Mishap, SimulatorPool
 from grpo_probe.sim.messages import Advance, Close, Command, Moment, Reset
 
 
@@ -14,23 +14,21 @@ class RemoteSimulator:
 
     def __init__(self, pool: SimulatorPool) -> None:
         self._pool, self.ticket = pool, pool.new_ticket()
-        self._seed: int | None = None
+        self._episode = ""
 
-    def reset(self, seed: int) -> Moment:
-        self._seed = seed
+    def reset(self, seed: int, episode: str = "") -> Moment:
+        self._episode = episode or f"an episode of seed {seed}"
         return self._ask(Reset(self.ticket, seed, keep_env=True))
 
     def advance(self, actions: Array, hold_still: bool = False) -> Moment:
         return self._ask(Advance(self.ticket, actions, hold_still))
 
     def _ask(self, command: Command) -> Moment:
-        try:
-            moment: Moment = self._pool.ask(command)
-        except EnvRaisedError as error:
-            raise ProbeError(
-                f"the env raised at seed {self._seed}:\n{str(error).rstrip()}"
-            ) from None
-        return moment
+        reply = self._pool.ask(command)
+        if isinstance(reply, Mishap):
+            raise ProbeError(f"in {self._episode}, {reply.error}")
+        assert reply is not None
+        return reply
 
 
 @contextmanager

@@ -1,18 +1,21 @@
 """The runner: it holds the policies, and keeps their batches and the simulators both busy."""
 
 import itertools
+import time
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 
 from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.protocols import Policy
+from grpo_probe.policies.sampling import Chunk
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.episode import Episode, Job
+from grpo_probe.probe.running.episode import TRIES, Episode, Job, Setback
 from grpo_probe.probe.running.lanes import Request, call_in_slots, slot_of
-from grpo_probe.probe.running.pool import EnvRaisedError, SimulatorPool
-from grpo_probe.sim.messages import Advance, Reset
+from grpo_probe.probe.running.pool import Mishap, SimulatorPool
+from grpo_probe.sim.messages import Advance, Close, Reset
 
 # With two episodes in a lane, one is in physics while the other is in the policy.
 _EPISODES_PER_LANE = 2
@@ -49,11 +52,21 @@ class Runner:
         self._plan, self._policies, self._pool = plan, policies, pool
         self._action_dim = pool.facts().action_dim
         self._flying: dict[int, tuple[Episode, _Lane]] = {}
+        self._tries: Counter[Job] = Counter()
         self._keep_traces = False
 
     def run(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode]:
-        """Yield each episode as it ends. The jobs of one cell must come together."""
+        """As `events`, for callers that need every episode: one that is lost is an error."""
+        for event in self.events(jobs, keep_traces):
+            if isinstance(event, Episode):
+                yield event
+            elif event.is_final:
+                raise ProbeError(f"in {event.job}, {event.error}")
+
+    def events(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode | Setback]:
+        """Yield each episode as it ends or fails. The jobs of one cell must come together."""
         self._keep_traces = keep_traces
+        self._tries.clear()
         upcoming = (
             _Batch(cell, cell_jobs, self._plan.batch_width)
             for cell, cell_jobs in itertools.groupby(jobs, key=lambda job: job.cell)
@@ -66,12 +79,12 @@ class Runner:
                 batches.append(batch)
                 for lane in batch.lanes:
                     self._refill(lane)
+            self._pool.flush()
             if not self._flying:
                 return
-            self._pool.flush()
             full = next((batch for batch in batches if batch.is_full()), None)
             if full is not None:
-                self._call_policy(full)
+                yield from self._call_policy(full)
                 self._pool.flush()
             yield from self._collect(block=full is None)
 
@@ -82,7 +95,7 @@ class Runner:
             lane.in_flight += 1
             self._pool.submit(Reset(ticket, job.seed))
 
-    def _call_policy(self, batch: _Batch) -> None:
+    def _call_policy(self, batch: _Batch) -> Iterator[Setback]:
         tickets = {
             slot: lane.ready.popleft() for slot, lane in enumerate(batch.lanes) if lane.ready
         }
@@ -91,39 +104,68 @@ class Runner:
             slot: Request(episode.now.observation, episode.key())
             for slot, episode in episodes.items()
         }
-        policy, decoder = self._policies[batch.cell.policy], batch.cell.decoder
+        for slot, chunk in self.chunks_for(batch.cell, requests).items():
+            if isinstance(chunk, Mishap):
+                self._pool.submit(Close(tickets[slot]))
+                yield from self._start_again(tickets[slot], chunk)
+            else:
+                episodes[slot].act(chunk)
+                self._pool.submit(Advance(tickets[slot], chunk.actions, not chunk.decoded))
+
+    def chunks_for(self, cell: Cell, requests: dict[int, Request]) -> Mapping[int, Chunk | Mishap]:
+        """One policy call. If it raises, each row is tried alone to find those at fault."""
+        width, timing, started = self._plan.batch_width, self._pool.timing, time.perf_counter()
         try:
-            chunks = call_in_slots(policy, decoder, requests, self._plan.batch_width)
+            chunks = call_in_slots(self._policies[cell.policy], cell.decoder, requests, width)
         except ProbeError:
             raise
-        except Exception:
-            first = next(iter(episodes.values()))
-            raise ProbeError(
-                f"the policy raised on a batch that held {first.job}, replan {first.replans}:\n"
-                + traceback.format_exc().rstrip()
-            ) from None
-        for slot, chunk in chunks.items():
-            if chunk.actions.shape[1] != self._action_dim:
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise self._plan.out_of_memory() from None
+            if len(requests) == 1:
+                text = f"the policy raised:\n{traceback.format_exc().rstrip()}"
+                return dict.fromkeys(requests, Mishap(text))
+        else:
+            timing.inference_s += time.perf_counter() - started
+            timing.slots += width
+            timing.useful_slots += len(requests)
+            if (size := next(iter(chunks.values())).actions.shape[1]) != self._action_dim:
                 raise InputError(
-                    f"policy: {batch.cell.policy} gives {chunk.actions.shape[1]} values a tick, "
+                    f"policy: {cell.policy} gives {size} values a tick, "
                     f"but {self._plan.env} takes {self._action_dim}."
                 )
-            episodes[slot].act(chunk)
-            self._pool.submit(Advance(tickets[slot], chunk.actions, not chunk.decoded))
+            return chunks
+        return {slot: self.chunks_for(cell, {slot: each})[slot] for slot, each in requests.items()}
 
-    def _collect(self, block: bool) -> Iterator[Episode]:
-        try:
-            replies = list(self._pool.collect(block))
-        except EnvRaisedError as error:
-            where = "" if error.ticket is None else f" in {self._flying[error.ticket][0].job}"
-            raise ProbeError(f"the env raised{where}:\n{str(error).rstrip()}") from None
-        for ticket, moment in replies:
+    def _collect(self, block: bool) -> Iterator[Episode | Setback]:
+        replies = [reply for reply in self._pool.collect(block) if reply[0] in self._flying]
+        for ticket, reply in replies:
             episode, lane = self._flying[ticket]
-            episode.see(moment)
-            if moment.outcome is None:
-                lane.ready.append(ticket)
-            else:
-                del self._flying[ticket]
-                lane.in_flight -= 1
-                self._refill(lane)
-                yield episode
+            if isinstance(reply, Mishap):
+                yield from self._start_again(ticket, reply)
+            elif reply is not None:
+                episode.see(reply)
+                if reply.outcome is None:
+                    lane.ready.append(ticket)
+                else:
+                    self._land(ticket)
+                    yield episode
+
+    def _start_again(self, ticket: int, mishap: Mishap) -> Iterator[Setback]:
+        """An episode is a function of its key, so it needs no checkpoint."""
+        episode, lane = self._flying[ticket]
+        if ticket in lane.ready:
+            lane.ready.remove(ticket)
+        if mishap.is_to_blame:
+            self._tries[episode.job] += 1
+        is_final = self._tries[episode.job] >= TRIES
+        if not is_final:
+            lane.waiting.appendleft(episode.job)
+        self._land(ticket)
+        if mishap.is_to_blame:
+            yield Setback(episode.job, mishap.error, is_final)
+
+    def _land(self, ticket: int) -> None:
+        _, lane = self._flying.pop(ticket)
+        lane.in_flight -= 1
+        self._refill(lane)

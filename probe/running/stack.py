@@ -1,6 +1,6 @@
 """Everything that a plan needs loaded: its policies, cells and simulators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from grpo_probe.probe.cells import plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import MAX_EPISODES, Plan
 from grpo_probe.probe.running.pool import SimulatorPool
+from grpo_probe.probe.settings import TIMEOUT_SECONDS
 
 if TYPE_CHECKING:
     from grpo_probe.policies.loading import LoadedPolicy
@@ -37,16 +38,26 @@ def load_policies(plan: Plan, pool: SimulatorPool) -> dict[str, "LoadedPolicy"]:
 
 
 @contextmanager
-def open_stack(plan: Plan, workers: int) -> Iterator[Stack]:
-    """Load a plan's policies and start its simulators, or say what is wrong with them."""
-    with SimulatorPool(plan.env_task, workers) as pool:
+def open_stack(
+    plan: Plan,
+    workers: int,
+    timeout_seconds: float = TIMEOUT_SECONDS,
+    warn: Callable[[str], object] = str,
+    load_from: Plan | None = None,
+) -> Iterator[Stack]:
+    """Load a plan's policies and start its simulators, or say what is wrong with them.
+
+    `load_from` is the same plan, with its files where this machine has them.
+    """
+    here = load_from or plan
+    with SimulatorPool(here.env_task, workers, timeout_seconds, warn) as pool:
         # Imported only now, so that torch loads while the workers start.
         from grpo_probe.policies.devices import torch_settings
         from grpo_probe.probe.running.provenance import provenance
         from grpo_probe.probe.running.runner import Runner
 
         with torch_settings(plan.threads):
-            loaded = load_policies(plan, pool)
+            loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
             episodes = len(plan.seeds) * sum(cell.draws for cell in cells)
             if episodes > MAX_EPISODES:
@@ -57,6 +68,6 @@ def open_stack(plan: Plan, workers: int) -> Iterator[Stack]:
             policies = {reference: each.policy for reference, each in loaded.items()}
             runner = Runner(plan, policies, pool)
             frozen = FrozenPlan(
-                plan=plan, cells=cells, provenance=provenance(plan, loaded, pool.facts())
+                plan=plan, cells=cells, provenance=provenance(here, loaded, pool.facts())
             )
             yield Stack(frozen, policies, pool, runner)

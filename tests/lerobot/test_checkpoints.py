@@ -120,6 +120,17 @@ def test_cameras_can_be_renamed_and_the_task_set(checkpoint):
     usual = digests(checkpoint("smolvla"))
     assert digests(other, **renames, missing_cameras="three") == usual
     assert not digests(checkpoint("smolvla"), task="Pick up the disk.") & usual
+    wrist, top = (checkpoint("smolvla", cameras=(name,)) for name in ("wrist", "top"))
+    assert digests(wrist, env_kwargs=["cameras=true"], rename_cameras=["top=wrist"]) == digests(top)
+
+
+def test_a_fine_tune_is_not_held_to_its_bases_shapes(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("smolvla"), tmp_path / "tuned")
+    config = json.loads((folder / "config.json").read_text())
+    config["input_features"]["observation.state"]["shape"] = [5]
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "train_config.json").write_text('{"policy": {"pretrained_path": "someone/base"}}')
+    assert roll_out(**SHORT, policy=folder, cells="flow-sde0.5", env_kwargs={"image_size": 48})
 
 
 def test_a_peft_adapter_and_another_dtype_change_the_weights(checkpoint, tmp_path):
@@ -132,6 +143,9 @@ def test_a_peft_adapter_and_another_dtype_change_the_weights(checkpoint, tmp_pat
     loaded.policy.policy.name_or_path = str(base)
     peft.get_peft_model(loaded.policy.policy, lora).save_pretrained(tuned)
     assert load_policy(str(tuned), LoadOptions()).digest != loaded.digest
+    adapter = tuned / "adapter_model.safetensors"
+    save_file({k: v for k, v in load_file(adapter).items() if "lora_B" not in k}, adapter)
+    assert "missing adapter keys" in refusal(tuned)
     assert load_policy(str(base), LoadOptions(dtype="bfloat16")).dtypes == {"bfloat16", "float32"}
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from grpo_probe.errors import InputError, suggest
+from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.checks import Verification
 from grpo_probe.probe.frozen_plan import PLAN_FILE, ROWS_FILE, FrozenPlan, differences
+from grpo_probe.probe.losses import Losses
 from grpo_probe.probe.reading.sources.json_lines import read_json_lines
 from grpo_probe.probe.reading.table import COLUMNS, CellFacts, Table
 
@@ -68,7 +69,12 @@ def load_runs(folders: Sequence[Path], reward: str | None = None) -> Table:
     verifications = [each for folder in folders if (each := Verification.load(folder))]
     worst = min(verifications, key=lambda each: each.passed, default=None)
     oracles = worst.oracles if worst else []
-    return Table(complete, cells, reward, frozen, warnings, oracles, tuple(folders))
+    if lost := [loss for folder in folders for loss in Losses.load(folder).episodes]:
+        warnings.append(
+            f"{len(lost)} episodes were lost, and their cells wait for a resume: "
+            f"{first_few(lost, most=3)}."
+        )
+    return Table(complete, cells, reward, frozen, warnings, oracles, lost, tuple(folders))
 
 
 def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
@@ -93,7 +99,9 @@ def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
             )
         seeds.update(frozen.plan.seeds)
     plan = first.plan.model_copy(update={"seeds": tuple(sorted(seeds))})
-    return first.model_copy(update={"plan": plan})
+    return first.model_copy(
+        update={"plan": plan, "amendments": [each for run in plans for each in run.amendments]}
+    )
 
 
 def _load_with_reward(

@@ -60,3 +60,10 @@ def test_failures_give_the_spread_with_and_without():
     groups = [[*SPREAD[:7], 30.0]] * 15
     text = cautions(groups, decode_failures=[[0] * 7 + [2]] * 15)["failures"]
     assert f"{np.std(groups[0]):.3g} with them and 2 without" in text
+
+
+def test_a_reward_that_penalises_success_gets_a_warning():
+    def warnings(success):
+        return read_rows(rows_of([SPREAD] * 15, success=[success] * 15)).warnings
+
+    assert not warnings(HALF) and "would teach failure" in warnings(HALF[::-1])[0]

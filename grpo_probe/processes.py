@@ -1,0 +1,21 @@
+"""Child processes that neither outlive their parent nor die without a word."""
+
+import ctypes
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    """Have Linux kill this process when its parent ends, even if it is stuck in native code."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def describe_exit(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "was killed (if by a lack of memory, lower batch_width)"
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"

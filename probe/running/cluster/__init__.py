@@ -1,0 +1,1 @@
+"""Running on Ray: one runner for each actor."""

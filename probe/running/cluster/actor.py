@@ -1,0 +1,49 @@
+"""One runner, with its policy and simulator workers, inside a Ray actor."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.running.cluster.shipping import Shipment
+from grpo_probe.probe.running.engine import Event, LocalEngine
+from grpo_probe.probe.running.episode import Job
+from grpo_probe.probe.running.stack import Stack, open_stack
+from grpo_probe.probe.running.timing import Timing
+
+
+class RunnerActor:
+    """It loads on first use, so that a fault in loading is an error and not a restart."""
+
+    def __init__(
+        self, plan: Plan, shipment: Shipment, workers: int, timeout_seconds: float
+    ) -> None:
+        self._plan, self._shipment = plan, shipment
+        self._workers, self._timeout_seconds = workers, timeout_seconds
+        self._exits = ExitStack()
+
+    @cached_property
+    def _stack(self) -> Stack:
+        folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
+        here = self._shipment.unpack(self._plan, folder)
+        opening = open_stack(self._plan, self._workers, self._timeout_seconds, load_from=here)
+        return self._exits.enter_context(opening)
+
+    def frozen(self) -> FrozenPlan:
+        return self._stack.frozen
+
+    def apply(self, function: Callable[[Stack], Any]) -> Any:
+        return function(self._stack)
+
+    def events(self, jobs: list[Job]) -> Iterator[FrozenPlan | Event | Timing]:
+        yield self._stack.frozen  # a restart may have moved it to another kind of node
+        engine = LocalEngine(self._stack)
+        yield from engine.events(jobs)
+        yield engine.timing
+
+    def close(self) -> None:
+        self._exits.close()

@@ -1,0 +1,66 @@
+"""Carry the user's factory files, and the Python files beside them, to other machines."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from grpo_probe.errors import InputError
+from grpo_probe.factories import is_factory, source_file
+from grpo_probe.probe.plan import Plan
+
+_MAX_BYTES = 50 << 20
+_KEYS = ("policy", "env", "reward", "success")
+
+
+@dataclass(frozen=True)
+class Shipment:
+    folders: dict[Path, dict[Path, bytes]]
+    import_from: Path | None  # the folder that holds a `module:factory`, if it is not installed
+
+    def unpack(self, plan: Plan, into: Path) -> Plan:
+        """The plan for this machine. Files that it shares with the driver are used in place."""
+        moved = {}
+        for number, (folder, files) in enumerate(self.folders.items()):
+            if not all(_holds(folder / name, content) for name, content in files.items()):
+                moved[folder] = into / str(number)
+                for name, content in files.items():
+                    (moved[folder] / name).parent.mkdir(parents=True, exist_ok=True)
+                    (moved[folder] / name).write_bytes(content)
+        if self.import_from is not None:
+            sys.path.append(str(moved.get(self.import_from, self.import_from)))
+
+        def relocated(reference: str | None) -> str | None:
+            file = source_file(reference or "")
+            if reference is None or file is None or file.parent not in moved:
+                return reference
+            return f"{moved[file.parent] / file.name}:{reference.rpartition(':')[2]}"
+
+        update: dict[str, object] = {key: relocated(getattr(plan, key)) for key in _KEYS[1:]}
+        return plan.model_copy(update=update | {"policy": tuple(map(relocated, plan.policy))})
+
+
+def pack(plan: Plan) -> Shipment:
+    references = [*plan.policy, plan.env, plan.reward, plan.success or ""]
+    folders, import_from = [], None
+    for reference in filter(is_factory, references):
+        top = Path(reference.partition(":")[0].partition(".")[0]).absolute()
+        if file := source_file(reference):
+            folders.append(file.parent)
+        elif top.is_dir() or top.with_suffix(".py").is_file():
+            folders.append(import_from := Path.cwd())
+    return Shipment({folder: _python_files(folder) for folder in folders}, import_from)
+
+
+def _python_files(folder: Path) -> dict[Path, bytes]:
+    packages = [marker.parent for marker in folder.glob("*/__init__.py")]
+    paths = [*folder.glob("*.py"), *(path for each in packages for path in each.rglob("*.py"))]
+    if sum(path.stat().st_size for path in paths) > _MAX_BYTES:
+        raise InputError(
+            f"ray: the Python files in {folder} pass {_MAX_BYTES >> 20} MiB; put the factory in a "
+            "folder of its own, and install the rest on each node."
+        )
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
