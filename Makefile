@@ -28,7 +28,7 @@ heads: .venv/.core
 	$(BIN)/python -m grpo_probe.training.cloning --out runs/heads $(ARGS)
 
 bench: .venv/.dev
-	$(BIN)/python -m benchmarks.registered_plan
+	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: | $(UV)
 	$(UV) pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \

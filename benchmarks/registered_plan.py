@@ -1,48 +1,38 @@
-"""The registered plan, beside a plain loop over its episodes and beside their bare physics."""
+"""The registered plan on two cores and on one, beside its bare physics."""
 
-import json
+import os
 import statistics
 import tempfile
 import time
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
-import gymnasium as gym
 import mujoco
 import numpy as np
 
-from benchmarks.measure import GRPO_PROBE, measure
-from grpo_probe.arrays import Array, stack
-from grpo_probe.decoders.noise import NoiseKey
-from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.frozen_plan import FrozenPlan
+from benchmarks.measure import GRPO_PROBE, Usage, measure, median_usage, pinned
+from grpo_probe.arrays import Array
+from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.running.episode import Job
 from grpo_probe.probe.running.stack import Stack, open_stack
 from grpo_probe.sim import scene, so101
 from grpo_probe.sim.pick_place import PickPlaceEnv
 
 
-def plain_loop(loaded: Stack, jobs: list[Job]) -> int:
-    """One episode at a time, at batch size 1, through `env.step`. Returns the ticks."""
-    env, ticks = gym.make(loaded.frozen.plan.env), 0
-    for cell, seed, draw in jobs:
-        (observation, _), replan, ended = env.reset(seed=seed), 0, False
-        while not ended:
-            key = NoiseKey(0, seed, replan, draw)
-            policy = loaded.policies[cell.policy]
-            (chunk,) = sample_chunks(policy, cell.decoder, stack([observation]), [key])
-            replan += 1
-            for action in chunk.actions:
-                observation, _, terminated, truncated, _ = env.step(action)
-                ticks += 1
-                if ended := terminated or truncated:
-                    break
-    return ticks
+def jobs_of(stack: Stack) -> list[Job]:
+    return [
+        Job(cell, seed, draw)
+        for cell in stack.frozen.cells
+        if cell.hedge_for is None
+        for seed in stack.frozen.plan.seeds
+        for draw in range(cell.draws)
+    ]
 
 
-def record_controls(loaded: Stack, jobs: list[Job]) -> list[tuple[int, Array, Array]]:
+def record_controls(stack: Stack) -> list[tuple[int, Array, Array]]:
     """Each episode's seed, its (ticks, 6) controls and its final qpos."""
     recorded = []
-    for episode in loaded.runner.run(jobs, keep_traces=True):
+    for episode in stack.runner.run(jobs_of(stack), keep_traces=True):
         actions = np.concatenate([chunk.actions for chunk in episode.chunks])
         controls = so101.to_radians(actions[: episode.row()["ticks"]])
         recorded.append((episode.job.seed, controls, episode.now.state[-25:-12]))
@@ -63,33 +53,25 @@ def bare_physics_s(recorded: list[tuple[int, Array, Array]]) -> float:
     return total_s
 
 
-def main() -> None:
-    help_s = statistics.median(measure(*GRPO_PROBE, "--help").wall_s for _ in range(9))
-    print(f"--help: {help_s:.2f} s")
-    with tempfile.TemporaryDirectory() as folder:
-        usage = measure(*GRPO_PROBE, "run", "--out", folder, "--workers", 2)
-        frozen = FrozenPlan.load(Path(folder))
-        rows = [json.loads(line) for line in Path(folder, "rows.jsonl").read_text().splitlines()]
-    ticks = sum(row["ticks"] for row in rows)
-    print(frozen.provenance)
-    print(
-        f"grpo-probe run: {len(rows)} episodes, {ticks} ticks, {usage.wall_s:.1f} s, "
-        f"{usage.cpu_s:.1f} CPU s, {usage.peak_gb:.2f} GB"
-    )
-    ran = {row["cell"] for row in rows}
-    jobs = [
-        Job(cell, seed, draw)
-        for cell in frozen.cells
-        if cell.name in ran
-        for seed in frozen.plan.seeds
-        for draw in range(cell.draws)
-    ]
-    with open_stack(frozen.plan, workers=2) as loaded:
-        print(f"bare mj_step: {bare_physics_s(record_controls(loaded, jobs)):.1f} CPU s")
-        started = time.perf_counter()
-        loop_ticks = plain_loop(loaded, jobs)
-        print(f"plain loop: {loop_ticks} ticks, {time.perf_counter() - started:.1f} s")
+def run_plan(cores: int, *flags: object) -> Usage:
+    with tempfile.TemporaryDirectory() as folder, pinned(cores):
+        return measure(*GRPO_PROBE, "run", "--out", folder, *flags)
 
 
-if __name__ == "__main__":
-    main()
+def main(repeats: int) -> None:
+    started = time.perf_counter()
+    with pinned(2), open_stack(Plan(), workers=2) as stack:
+        print(f"start-up: {time.perf_counter() - started:.1f} s\n{stack.frozen.provenance}")
+        recorded = record_controls(stack)
+        print(stack.pool.timing.summary(has_idle_cores=False))
+    print(f"{len(recorded)} episodes, {sum(len(each[1]) for each in recorded)} ticks")
+    two, one, bare = [], [], []
+    with pinned(2), ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        for _ in range(repeats):  # in turn, so that a drift in the machine's speed hits all alike
+            two.append(run_plan(2))
+            bare.append(sum(pool.map(bare_physics_s, [recorded[::2], recorded[1::2]])))
+            one.append(run_plan(1))
+    on_two, on_one, bare_s = median_usage(two), median_usage(one), statistics.median(bare)
+    print(f"two of {os.cpu_count()} cores: {on_two}, of {[round(u.wall_s, 1) for u in two]}")
+    print(f"bare mj_step: {bare_s:.1f} CPU s; the run takes {on_two.cpu_s / bare_s:.2f} times that")
+    print(f"one core: {on_one}; two are {on_one.wall_s / on_two.wall_s:.2f} times as fast")

@@ -16,6 +16,7 @@ from grpo_probe.errors import InputError
 from grpo_probe.policies.protocols import FlowHead, PlainPolicy, Policy, TokenHead
 
 _NOISE_KEPT = 8
+_DRAWN_AHEAD = 1200
 
 
 @dataclass(frozen=True)
@@ -77,21 +78,32 @@ def next_logits(head: TokenHead, context: Any, so_far: Tensor) -> Tensor:
     return logits
 
 
+class _Uniforms:
+    """Each row's token noise, drawn ahead: a generator's call costs more than its numbers."""
+
+    def __init__(self, keys: Sequence[NoiseKey]) -> None:
+        self._keys, self._ahead = keys, np.empty((len(keys), 0))
+        self._streams: list[np.random.Generator] = []
+        self.first = self._ahead
+
+    def take(self, size: int) -> Tensor:
+        if self._ahead.shape[1] < size:
+            self._streams = self._streams or [noise.stream(k, Domain.TOKENS) for k in self._keys]
+            more = np.stack([stream.random(max(size, _DRAWN_AHEAD)) for stream in self._streams])
+            self._ahead = np.hstack([self._ahead, more])
+            self.first = self.first if self.first.size else more[:, :_NOISE_KEPT].copy()
+        taken, self._ahead = self._ahead[:, :size], self._ahead[:, size:]
+        return torch.from_numpy(taken)
+
+
 def _sample_token_head(
     head: TokenHead, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
     context = head.encode(observations)
-    streams = [noise.stream(key, Domain.TOKENS) for key in keys]
-    noise_used: list[Array] = []
-
-    def next_uniform(size: int) -> Tensor:
-        uniform = np.stack([stream.random(size) for stream in streams])
-        noise_used.append(uniform[:, :_NOISE_KEPT].copy())
-        return torch.from_numpy(uniform)
-
+    uniforms = _Uniforms(keys)
     sample = tokens.sample_tokens(
         lambda so_far: next_logits(head, context, so_far),
-        next_uniform,
+        uniforms.take,
         batch=len(keys),
         max_tokens=head.max_tokens,
         stop_token=head.stop_token,
@@ -110,7 +122,7 @@ def _sample_token_head(
     actions[broken], decoded[broken] = np.nan, True
     fields = [actions, decoded.tolist(), sequences]
     if decoder.has_log_prob:
-        fields += [drawn, log_prob, entropy, noise_used[0]]
+        fields += [drawn, log_prob, entropy, uniforms.first]
     return [Chunk(*row) for row in zip(*fields, strict=True)]
 
 

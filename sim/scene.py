@@ -34,11 +34,14 @@ def _disk_xml() -> str:
 def build_model() -> mujoco.MjModel:
     """Compile the scene. qpos holds the six joints, then the boat's position and quaternion."""
     # An elliptic cone with a high impratio keeps a held boat from creeping out of the fingers.
+    # With so few geoms and bodies, the midphase and islands cost more than they save.
     return mujoco.MjModel.from_xml_string(f"""
 <mujoco model="pick_place">
   <compiler angle="radian"/>
   <option timestep="{1 / (TICKS_PER_SECOND * STEPS_PER_TICK)!r}" integrator="implicitfast"
-          cone="elliptic" impratio="10"><flag multiccd="enable"/></option>
+          cone="elliptic" impratio="10">
+    <flag multiccd="enable" midphase="disable" island="disable"/>
+  </option>
   <size memory="1M"/>
   <visual>
     <quality shadowsize="0" offsamples="0" numslices="24" numstacks="4" numquads="1"/>

@@ -1,0 +1,15 @@
+"""`make bench`: the speed table of docs/performance.md, in one run on the same cores."""
+
+import tyro
+
+from benchmarks import registered_plan, slow_policy, vector_loop, vla_eval
+
+
+def main(repeats: int = 3) -> None:
+    for part in registered_plan, vector_loop, slow_policy, vla_eval:
+        print(f"\n# {part.__doc__}", flush=True)
+        part.main(repeats)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,72 @@
+"""A small SmolVLA with two 224x224 cameras, beside the evaluation loop of lerobot-eval."""
+
+import contextlib
+import io
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import pinned
+from grpo_probe.probe.running.episode import Job
+from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.settings import load_settings
+
+EPISODES, SECONDS = 8, 4
+
+
+def lerobot_rates(checkpoint: Path, repeats: int) -> tuple[tuple[int, bool], float]:
+    """Its best batch size and async setting, and its episodes a second there, without videos."""
+    from lerobot.envs.factory import make_env
+    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+    from lerobot.scripts.lerobot_eval import eval_policy
+
+    from grpo_probe.sim.lerobot_plugin.config import PickPlaceConfig
+
+    config = PickPlaceConfig(episode_length=30 * SECONDS)
+    policy = get_policy_class("smolvla").from_pretrained(checkpoint)
+    steps = *config.get_env_processors(), *make_pre_post_processors(policy.config, checkpoint)
+    rates: dict[tuple[int, bool], list[float]] = {(8, False): [], (2, True): [], (4, True): []}
+    with contextlib.ExitStack() as exits, contextlib.redirect_stderr(io.StringIO()):
+        envs = {each: make_env(config, *each)[config.task][0] for each in rates}
+        for env in envs.values():
+            exits.callback(env.close)
+            env.reset(seed=0)
+
+        def run(setting: tuple[int, bool]) -> None:
+            started = time.perf_counter()
+            eval_policy(envs[setting], policy, *steps, n_episodes=EPISODES, start_seed=0)
+            rates[setting].append(EPISODES / (time.perf_counter() - started))
+
+        for setting in rates:
+            run(setting)
+        best = max(rates, key=rates.__getitem__)
+        for _ in range(repeats - 1):
+            run(best)
+    return best, statistics.median(rates[best])
+
+
+def main(repeats: int) -> None:
+    started = time.perf_counter()
+    from tests.lerobot import tiny
+
+    print(f"importing LeRobot, which both need: {time.perf_counter() - started:.1f} s")
+    with pinned(2), tempfile.TemporaryDirectory() as name:
+        sizes = {"resize_imgs_with_padding": (224, 224), "chunk_size": 30, "n_action_steps": 30}
+        backbone = tiny.save_backbone(Path(name, "vlm"), image_size=224)
+        folder = tiny.build("smolvla", Path(name), image_size=224, vlm_model_name=backbone, **sizes)
+        settings = {"policy": folder, "episode_seconds": SECONDS, "batch_width": 4}
+        started, rates = time.perf_counter(), []
+        with open_stack(load_settings(None, settings)[0], workers=2) as stack:
+            print(f"the probe's start-up after that: {time.perf_counter() - started:.1f} s")
+            jobs = [Job(stack.frozen.cells[0], seed, 0) for seed in range(EPISODES)]
+            for _ in range(repeats):
+                started = time.perf_counter()
+                rates.append(len(list(stack.runner.run(jobs))) / (time.perf_counter() - started))
+            print(stack.pool.timing.summary(has_idle_cores=False))
+        (batch, is_async), theirs = lerobot_rates(folder, repeats)
+    ours = statistics.median(rates)
+    print(
+        f"probe {ours:.2f} episodes/s, lerobot-eval {theirs:.2f} (batch {batch}, async "
+        f"{is_async}): {ours / theirs:.1f} times"
+    )
