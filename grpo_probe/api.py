@@ -78,10 +78,10 @@ def _quick_oracles(stack: "Stack") -> Verification:
 
 def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":
     """How long a plan would take on this machine. It writes nothing."""
+    started = time.monotonic()
     from grpo_probe.probe.running.estimate import Estimate, estimate_cells
     from grpo_probe.probe.running.launch import open_engine
 
-    started = time.monotonic()
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
     if execution.ray is not None:
         raise InputError("estimate: it times one machine; run it on a node, without --ray.")
