@@ -15,6 +15,7 @@ from grpo_probe.charts.summary import (
     settings_lines,
     table_caption,
 )
+from grpo_probe.errors import first_few
 from grpo_probe.probe.checks import Verification
 from grpo_probe.probe.reading.results import Reads
 from grpo_probe.probe.running.budget import duration
@@ -22,28 +23,29 @@ from grpo_probe.text import printable
 
 if TYPE_CHECKING:
     from grpo_probe.probe.running.estimate import Estimate
+    from grpo_probe.training.audit.signatures import Audit
 
 _COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
 _WIDTH_IN_A_FILE = 200
 
 
-def _console() -> Console:
+def new_console() -> Console:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _WIDTH_IN_A_FILE
     return console
 
 
-def _say(console: Console, text: str, label: str = "", style: str = "") -> None:
+def say(console: Console, text: str, label: str = "", style: str = "") -> None:
     # In a file, a sentence stays on one line, where grep can find it.
     console.print(Text.assemble((label, style), printable(text)), soft_wrap=not console.is_terminal)
 
 
 def print_verification(verification: Verification) -> None:
-    console = _console()
+    console = new_console()
     for oracle in verification.oracles:
-        _say(
+        say(
             console,
             f"{oracle.name}: {oracle.detail}",
             f"{oracle.status:8}",
@@ -54,17 +56,17 @@ def print_verification(verification: Verification) -> None:
         floors = ", ".join(
             f"{cell} {floor:.3g}" for cell, floor in verification.noise_floor.items()
         )
-        _say(console, f"Repeats of identical keys spread the reward by: {floors}.")
+        say(console, f"Repeats of identical keys spread the reward by: {floors}.")
         if not verification.passed:
-            _say(console, "If that cannot be mended, set accept-noise-floor = true in the plan.")
+            say(console, "If that cannot be mended, set accept-noise-floor = true in the plan.")
     counts = Counter(oracle.status for oracle in verification.oracles)
-    _say(
+    say(
         console,
         ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")),
     )
 
 
-def _print_table(console: Console, cells: list[list[str]], caption: str) -> None:
+def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
     header, *rows = cells
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for index, title in enumerate(header):
@@ -73,21 +75,21 @@ def _print_table(console: Console, cells: list[list[str]], caption: str) -> None
         table.add_row(*(Text(printable(value)) for value in row))
     if rows and len(header) > 1:
         console.print(table)
-        _say(console, caption)
+        say(console, caption)
         console.print()
 
 
 def print_reads(reads: Reads) -> None:
-    console = _console()
-    _print_table(console, cell_table(reads), table_caption(reads))
-    _print_table(console, sampling_table(reads), SAMPLING_CAPTION)
+    console = new_console()
+    print_table(console, cell_table(reads), table_caption(reads))
+    print_table(console, sampling_table(reads), SAMPLING_CAPTION)
     for warning in reads.warnings:
-        _say(console, warning, "Warning: ", "yellow")
+        say(console, warning, "Warning: ", "yellow")
     verdict = reads.verdict
     label = f"Verdict: {verdict.decision}. "
-    _say(console, " ".join(verdict.reasons), label, f"bold {_COLOURS[verdict.decision]}")
+    say(console, " ".join(verdict.reasons), label, f"bold {_COLOURS[verdict.decision]}")
     for caution in verdict.cautions:
-        _say(console, f"{caution.code}, {caution.cell}: {caution.text}", "Caution: ", "yellow")
+        say(console, f"{caution.code}, {caution.cell}: {caution.text}", "Caution: ", "yellow")
     if lines := settings_lines(verdict):
         console.print()
         for line in lines:
@@ -109,4 +111,13 @@ def print_estimate(estimate: "Estimate") -> None:
     )
     if any(cell.bound != "about" for cell in estimate.cells.values()):
         caption += " Some timed episodes had not ended, so their length is a bound."
-    _print_table(_console(), [["cell", "episodes", "time"], *rows], caption)
+    print_table(new_console(), [["cell", "episodes", "time"], *rows], caption)
+
+
+def print_audit(audit: "Audit") -> None:
+    console, colours = new_console(), {"found": "red", "clear": "green", "cannot tell": "yellow"}
+    for warning in audit.warnings:
+        say(console, warning, "Warning: ", "yellow")
+    for check in sorted(audit.checks, key=lambda check: check.status != "found"):
+        text = f"{check.name}, {first_few(check.arms)}: {check.detail}"
+        say(console, text, f"{check.status:12}", colours[check.status])

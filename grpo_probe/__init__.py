@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from grpo_probe.api import read, run, verify
+    from grpo_probe.api import audit, read, run, train, verify
     from grpo_probe.errors import InputError, ProbeError, StoppedError
     from grpo_probe.policies.protocols import FlowHead, PlainPolicy, TokenHead
     from grpo_probe.probe.checks import Verification
@@ -24,8 +24,10 @@ __all__ = [
     "StoppedError",
     "TokenHead",
     "Verification",
+    "audit",
     "read",
     "run",
+    "train",
     "verify",
 ]
 _HOMES = ("errors", "policies.protocols", "api")
@@ -41,4 +43,4 @@ def __getattr__(name: str) -> Any:
 
 # lerobot-eval's worker processes look for an env id by importing the name before its slash.
 if "gymnasium" in sys.modules:
-    importlib.import_module(f"{__name__}.sim.task").register_pick_place()
+    importlib.import_module(f"{__name__}.sim.registry").register_pick_place()

@@ -23,6 +23,8 @@ from grpo_probe.text import write_atomically
 if TYPE_CHECKING:
     from grpo_probe.probe.running.estimate import Estimate
     from grpo_probe.probe.running.stack import Stack
+    from grpo_probe.training.audit.signatures import Audit
+    from grpo_probe.training.grpo.results import TrainingResult
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -143,3 +145,32 @@ def read(
         except OSError as error:
             raise InputError(f"report: cannot write {report} ({error.strerror}).") from None
     return reading.reads
+
+
+def train(source: AnyPath | None = None, **settings: Any) -> "TrainingResult":
+    """Train a cell of a run folder or a plan, or resume that. Keywords are `train`'s flags."""
+    return train_with_progress(source, settings, Progress())[0]
+
+
+def train_with_progress(
+    source: AnyPath | None, settings: dict[str, Any], progress: Progress
+) -> tuple["TrainingResult", Path]:
+    from grpo_probe.charts.learning import save_curve
+    from grpo_probe.training.grpo import launch
+
+    result, folder = launch.train(None if source is None else Path(source), settings, progress)
+    save_curve(result, folder / "curve.png")
+    return result, folder
+
+
+def audit(
+    *logs: AnyPath,
+    epochs: int = 1,
+    normaliser: Literal["token-mean", "episode-mean", "episode-sum"] | None = None,
+) -> "Audit":
+    """Look for the four faults of Probe The Harness in trainers' logs."""
+    from grpo_probe.training.audit import signatures
+
+    if not logs or epochs < 1:
+        raise InputError("audit: name a log, and give at least 1 for --epochs.")
+    return signatures.audit([Path(log) for log in logs], epochs, normaliser)

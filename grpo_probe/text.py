@@ -26,12 +26,12 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Replace a file, so that a crash leaves either the old text or the new."""
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file, so that a crash leaves either the old content or the new."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text.rstrip("\n") + "\n")
+        with partial.open("wb") as file:
+            file.write(content if isinstance(content, bytes) else f"{content.rstrip()}\n".encode())
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

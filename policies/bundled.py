@@ -5,9 +5,11 @@ from typing import TypeAlias
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
+from torch import nn
 
 from grpo_probe.errors import InputError, describe
 from grpo_probe.policies.flow_head import BundledFlowHead, BundledStudent
+from grpo_probe.policies.parameters import snapshot
 from grpo_probe.policies.token_head import BundledTokenHead
 
 BundledHead: TypeAlias = BundledTokenHead | BundledFlowHead
@@ -23,7 +25,9 @@ _FORMAT = "1"
 
 def save_head(head: BundledHead, path: Path, notes: dict[str, str]) -> None:
     name = next(name for name, kind in HEADS.items() if type(head) is kind)
-    path.write_bytes(save(head.state_dict(), metadata=notes | {"format": _FORMAT, "head": name}))
+    path.write_bytes(
+        save(snapshot(head.state_dict()), metadata=notes | {"format": _FORMAT, "head": name})
+    )
 
 
 def load_head(path: Path) -> BundledHead:
@@ -41,4 +45,7 @@ def load_head(path: Path) -> BundledHead:
         head.load_state_dict(load_file(path))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(f"policy: {path} cannot be read ({describe(error)}).") from error
+    for layer in head.modules():
+        if isinstance(layer, nn.Linear):  # stored by columns, small batches multiply faster
+            layer.weight.data = layer.weight.data.T.contiguous().T
     return head.eval()

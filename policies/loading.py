@@ -15,7 +15,9 @@ from grpo_probe.policies.bundled import HEADS, WEIGHTS_FOLDER, load_head
 from grpo_probe.policies.checkpoints import CONFIG_FILE, is_checkpoint, require_lerobot
 from grpo_probe.policies.devices import check_device
 from grpo_probe.policies.options import LoadOptions
+from grpo_probe.policies.parameters import overlay
 from grpo_probe.policies.protocols import Kind, Policy, kind_of
+from grpo_probe.policies.trained import HEAD_FILE, Base, base_of
 
 _AS_SAVED = LoadOptions()
 
@@ -36,6 +38,8 @@ def load_policy(reference: str, options: LoadOptions = _AS_SAVED) -> LoadedPolic
         check_device(options.device)
     if reference in HEADS:
         policy = _bundled(WEIGHTS_FOLDER / f"{reference}.safetensors", options)
+    elif base := base_of(reference):
+        policy = _trained(Path(reference), base, options, digest)
     elif is_checkpoint(reference):
         policy = _from_checkpoint(reference, options, digest)
     elif is_factory(reference):
@@ -91,6 +95,18 @@ def _from_checkpoint(reference: str, options: LoadOptions, digest: Digest) -> Po
     for path in sorted([folder / CONFIG_FILE, *folder.glob("policy_p*")]):  # and its processors
         digest.add(np.fromfile(path, dtype=np.uint8))
     return cast(Policy, adapter)
+
+
+def _trained(folder: Path, base: Base, options: LoadOptions, digest: Digest) -> Policy:
+    loaded = load_policy(base.reference, options)
+    if loaded.digest != base.digest:
+        raise InputError(
+            f"policy: {folder} was trained from {base.reference}, which has changed or is in "
+            "another dtype; restore it, and give the --dtype that it was trained in."
+        )
+    overlay(loaded.policy, folder / HEAD_FILE)
+    digest.add(np.array(base.digest), np.fromfile(folder / HEAD_FILE, dtype=np.uint8))
+    return loaded.policy
 
 
 def _bundled(path: Path, options: LoadOptions) -> Policy:

@@ -1,12 +1,13 @@
 """The bundled token head: a causal transformer over quantised DCT coefficients."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from grpo_probe.arrays import Observation
+from grpo_probe.errors import InputError
 from grpo_probe.policies import features
 
 _TICKS, _JOINTS = features.CHUNK_SHAPE
@@ -40,7 +41,8 @@ def detokenise(tokens: Tensor) -> Tensor:
 class TokenContext:
     embedding: Tensor  # (batch, width)
     origin: Tensor  # (batch, 1, 6)
-    cache: dict[int, Tensor] = field(default_factory=dict)  # each layer's keys and values
+    cache: Tensor | None = None  # (layers, keys and values, batch, heads, places, head width)
+    cached_places: int = 0
 
 
 class _Layer(nn.Module):
@@ -51,17 +53,21 @@ class _Layer(nn.Module):
         self.attention_out = nn.Linear(_WIDTH, _WIDTH)
         self.mlp_in, self.mlp_out = nn.Linear(_WIDTH, 3 * _WIDTH), nn.Linear(3 * _WIDTH, _WIDTH)
 
-    def forward(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Take a whole (batch, n, width) sequence, or one more place after `past`."""
+    def forward(self, x: Tensor, cache: Tensor | None, first_place: int) -> Tensor:
+        """Take a whole (batch, n, width) sequence, or one more place after those in the cache."""
         batch, length, _ = x.shape
         projected = self.attention_in(self.attention_norm(x)).view(batch, length, 3, _HEADS, -1)
         projected = projected.permute(2, 0, 3, 1, 4)
-        keys_values = projected[1:] if past is None else torch.cat([past, projected[1:]], dim=3)
+        keys_values = projected[1:]
+        if cache is not None:
+            cache.narrow(3, first_place, length).copy_(keys_values)
+            keys_values = cache.narrow(3, 0, first_place + length)
         attended = nn.functional.scaled_dot_product_attention(
-            projected[0], keys_values[0], keys_values[1], is_causal=past is None
+            projected[0], keys_values[0], keys_values[1], is_causal=first_place == 0
         )
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
-        return x + self.mlp_out(self.mlp_in(self.mlp_norm(x)).relu()), keys_values
+        result: Tensor = x + self.mlp_out(self.mlp_in(self.mlp_norm(x)).relu())
+        return result
 
 
 class BundledTokenHead(nn.Module):
@@ -101,20 +107,28 @@ class BundledTokenHead(nn.Module):
 
     def next_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
         place = tokens.shape[1]
-        cached = context.cache[0].shape[3] if context.cache else 0
+        cached, context.cached_places = context.cached_places, place + 1
         if place == 0 or cached != place:
-            context.cache.clear()
+            shape = _LAYERS, 2, len(tokens), _HEADS, self.max_tokens, _WIDTH // _HEADS
+            context.cache = torch.empty(shape)
             return self._logits(context, tokens, first_place=0)[:, -1]
         return self._logits(context, tokens[:, -1:], first_place=place)[:, -1]
 
     def all_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
         """(batch, n, vocabulary): the logits that each of the (batch, n) tokens was drawn from."""
-        context.cache.clear()
+        context.cache, context.cached_places = None, 0
         return self._logits(context, tokens[:, :-1], first_place=0)
 
     def to_actions(self, context: TokenContext, tokens: Tensor) -> tuple[Tensor, Tensor]:
         actions = features.unnormalise(detokenise(tokens), context.origin)
         return actions, torch.ones(len(tokens), dtype=torch.bool)
+
+    def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor:
+        """The tokens of the last chunk of (batch, ticks, 6) actions, from where the arm is."""
+        if actions.shape[1] < _TICKS:
+            raise InputError(f"reference: a demonstration needs {_TICKS} ticks, one whole chunk.")
+        origin = features.chunk_origin(observations)
+        return tokenise(features.normalise(actions[:, -_TICKS:], origin))
 
     def _logits(self, context: TokenContext, previous: Tensor, first_place: int) -> Tensor:
         x = self.token_in(self.waves[previous])
@@ -123,7 +137,7 @@ class BundledTokenHead(nn.Module):
         places = slice(first_place, first_place + x.shape[1])
         x = x + self.places[places] + context.embedding[:, None]
         for index, layer in enumerate(self.layers):
-            x, context.cache[index] = layer(x, context.cache.get(index))
+            x = layer(x, None if context.cache is None else context.cache[index], first_place)
         x = self.norm(x)
         logits: Tensor = 4 * self.waves_out(x) @ self.waves.T + self.bins_out(x)
         return logits.masked_fill(self.illegal[places], -torch.inf)

@@ -23,7 +23,9 @@ from grpo_probe.policies.options import LoadOptions
 from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_REWARD, PICK_PLACE_SECONDS, Task
 
 BUNDLED_POLICIES = ("ar", "flow", "student")
+RLPR_REWARD = "rlpr"
 MAX_EPISODES = 1_000_000
+_BUNDLED_WIDTH = 32  # a call to so small a head costs little more when it is wider
 _MAX_SEED = 2**63 - 1
 
 
@@ -124,6 +126,7 @@ class Plan(BaseModel):
 
     reward: str = "return"
     success: str | None = None
+    reference: str | None = None
     effect: _Positive | None = None
     bar: _Positive | None = None
     live_threshold: _Positive | None = None
@@ -145,6 +148,12 @@ class Plan(BaseModel):
     def _bundled_task_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         if given.get("env", PICK_PLACE_ID) != PICK_PLACE_ID:
             return given
+        named = given.get("policy") or ()
+        if all(
+            each in BUNDLED_POLICIES
+            for each in (named if isinstance(named, list | tuple) else [named])
+        ):
+            given = {"batch_width": _BUNDLED_WIDTH} | given
         given = {"episode_seconds": PICK_PLACE_SECONDS, "reward": PICK_PLACE_REWARD} | given
         return {"effect": 1.0} | given if str(given["reward"]).endswith("_cm") else given
 
@@ -154,6 +163,8 @@ class Plan(BaseModel):
             raise ValueError("noise-levels: the cps solver takes levels up to 1")
         if self.solver == "cps" and self.flow_steps < 2:
             raise ValueError("flow-steps: cps adds no noise on its last step, so use at least 2")
+        if (self.reward == RLPR_REWARD) != (self.reference is not None):
+            raise ValueError("reference: a demonstration and --reward rlpr go together; give both")
         if len(self.seeds) * self.draws > MAX_EPISODES:
             raise ValueError(
                 f"a plan holds at most {MAX_EPISODES:,} episodes; use fewer seeds or draws"
@@ -172,7 +183,11 @@ class Plan(BaseModel):
 
     @property
     def env_task(self) -> Task:
-        return Task(self.env, self.env_kwargs, self.episode_seconds, self.reward, self.success)
+        by_policy = self.reward == RLPR_REWARD
+        reward = "return" if by_policy else self.reward
+        return Task(
+            self.env, self.env_kwargs, self.episode_seconds, reward, self.success, by_policy
+        )
 
     @property
     def load_options(self) -> LoadOptions:

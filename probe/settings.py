@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import source_file
 from grpo_probe.policies.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
+from grpo_probe.policies.trained import base_of, first_base
 from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan, flag_spelling
 from grpo_probe.sim.task import PICK_PLACE_CAMERAS, PICK_PLACE_ID
 from grpo_probe.text import decode_text
@@ -60,22 +61,27 @@ def load_settings(path: Path | None, overrides: Mapping[str, Any]) -> tuple[Plan
         execution = {key: values.pop(key) for key in Execution.model_fields if key in values}
         return _with_cameras(Plan.model_validate(values)), Execution.model_validate(execution)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = str(first["loc"][0]) if first["loc"] else ""
-        if first["type"] == "value_error":
-            problem = first["msg"].removeprefix("Value error, ")
-        else:
-            wanted = first["msg"].replace("Input should", "must").replace("Tuple", "the list")
-            problem = f"{wanted}, not {first['input']!r}"
-        field = f"{flag_spelling(key)}: " if key else ""
-        raise InputError(f"{source(key)}{field}{problem}.") from None
+        key, problem = first_problem(error)
+        raise InputError(f"{source(key)}{problem}") from None
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """The key at fault, if it is one key, and a sentence on it."""
+    first = error.errors()[0]
+    key = str(first["loc"][0]) if first["loc"] else ""
+    if first["type"] == "value_error":
+        problem = first["msg"].removeprefix("Value error, ")
+    else:
+        wanted = first["msg"].replace("Input should", "must").replace("Tuple", "the list")
+        problem = f"{wanted}, not {first['input']!r}"
+    return key, f"{flag_spelling(key)}: {problem}." if key else f"{problem}."
 
 
 def _with_cameras(plan: Plan) -> Plan:
     """Turn on the bundled task's cameras for the checkpoints that read them, at their size."""
     sizes = {
         name: size
-        for reference in plan.policy
+        for reference in map(first_base, plan.policy)
         if reference not in BUNDLED_POLICIES and is_checkpoint(reference)
         for name, size in camera_sizes(reference).items()
     }
@@ -123,7 +129,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         if (file := source_file(text)) is not None:
             return f"{(folder / file.expanduser()).resolve()}:{text.rpartition(':')[2]}"
         path = folder / Path(text).expanduser()
-        if os.path.isdir(path):  # noqa: PTH112
+        if os.path.isdir(path) and base_of(str(path)) is None:  # noqa: PTH112
             return str(local_checkpoint(path))  # "last" may move on while the run does not
         return str(path.resolve()) if os.path.exists(path) else text  # noqa: PTH110
 
@@ -133,6 +139,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     for key in "env", "reward", "success":
         if isinstance(values.get(key), str) and source_file(values[key]):
             anchored[key] = reference(values[key])
+    if isinstance(values.get("reference"), str | Path):
+        anchored["reference"] = str((folder / Path(values["reference"]).expanduser()).resolve())
     if isinstance(values.get("out"), str):
         anchored["out"] = folder / Path(values["out"]).expanduser()
     return anchored

@@ -14,6 +14,10 @@ STILL_BELOW_RAD_PER_S = 0.2
 _MOVED_ABOVE_CM = 1e-7
 
 
+class _Tick(int):
+    """Vector envs put a plain int in an int array, which cannot hold another env's None."""
+
+
 class Measures:
     """Follows the boat through one episode."""
 
@@ -46,7 +50,7 @@ class Measures:
         if abs(progress_cm) > _MOVED_ABOVE_CM and self._is_held():
             self.grasped_progress_cm += progress_cm
         if distance_cm <= 100 * DISK_RADIUS_M and self._is_at_rest_on_disk():
-            self.success_tick = self.ticks
+            self.success_tick = _Tick(self.ticks)
         if self.ticks % TICKS_PER_SECOND == 0:
             self.distance_cm_by_second.append(round(distance_cm, 2))
         return progress_cm

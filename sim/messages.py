@@ -38,7 +38,7 @@ class Fault(NamedTuple):
 class Moment(NamedTuple):
     """An episode at its start or after a chunk."""
 
-    observation: Observation  # None once the episode has ended
+    observation: Observation  # None once the episode has ended, unless the task shows its ending
     state: Array  # flat: all that was seen but the pixels, then MuJoCo's qpos and qvel, if any
     reward: float  # earned by the last chunk
     outcome: dict[str, Any] | None  # the simulator's part of the row, once the episode has ended

@@ -13,8 +13,9 @@ from grpo_probe.errors import InputError, suggest
 from grpo_probe.sim import scene, so101
 from grpo_probe.sim.measures import Measures
 from grpo_probe.sim.physics import NON_FINITE_ACTION, keep_warnings_off_disk, physics_failure
+from grpo_probe.sim.registry import register_pick_place
 from grpo_probe.sim.rendering import Renderer
-from grpo_probe.sim.task import PICK_PLACE_CAMERAS, register_pick_place
+from grpo_probe.sim.task import PICK_PLACE_CAMERAS
 
 CAMERAS = PICK_PLACE_CAMERAS
 IMAGE_SIZE = 224

@@ -91,7 +91,8 @@ class Simulator:
         state = np.empty(0) if foreign_end else self._state(observation)
         self._digest.add(actions[:ticks], state, np.array(reward))
         if terminated or truncated or self._ticks >= self._max_ticks:
-            return Moment(None, state, reward, self._outcome(observation))
+            last = _copy(observation) if self._task.shows_ending else None
+            return Moment(last, state, reward, self._outcome(observation))
         if self._ticks > MAX_TICKS:
             raise InputError(
                 f"env: {self._task.env} ran {MAX_TICKS:,} ticks without ending an episode; "
@@ -103,7 +104,11 @@ class Simulator:
         assert self._bare is not None
         ticks, reward, terminated = self._bare.step_chunk(actions)
         ends = terminated or self._ticks + ticks >= self._max_ticks
-        observation = self._bare.observe_state() if ends else self._bare.observe()
+        observation = (
+            self._bare.observe_state()
+            if ends and not self._task.shows_ending
+            else self._bare.observe()
+        )
         self._take_info(self._bare.info(), observation, reward)
         return observation, ticks, reward, terminated, False
 

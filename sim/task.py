@@ -18,6 +18,7 @@ class Task:
     episode_seconds: float | None = PICK_PLACE_SECONDS
     reward: str = PICK_PLACE_REWARD
     success: str | None = None
+    shows_ending: bool = False  # whether an episode's last observation is sent too
 
     @property
     def may_render(self) -> bool:
@@ -37,14 +38,3 @@ class EnvFacts:
     observation_shapes: dict[str, tuple[int, ...]]
     task_description: str | None
     provenance: dict[str, str]  # the env's package and its renderer
-
-
-def register_pick_place() -> None:
-    import gymnasium
-
-    if PICK_PLACE_ID not in gymnasium.registry:
-        gymnasium.register(
-            PICK_PLACE_ID,
-            "grpo_probe.sim.pick_place:PickPlaceEnv",
-            max_episode_steps=PICK_PLACE_SECONDS * PICK_PLACE_TICKS_PER_SECOND,
-        )

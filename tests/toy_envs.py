@@ -46,3 +46,17 @@ class RecordsActions(Reach):
     def step(self, action):
         *rest, info = super().step(action)
         return *rest, info | {"last_action": float(action[0])}
+
+
+class ShowsItsPosition(Reach):
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, info | dict(zip("xy", self.position, strict=True))
+
+
+class Aim(Reach):
+    """One tick, scored by how near the action is to (-0.5, -0.5)."""
+
+    def step(self, action):
+        miss = float(np.linalg.norm(action + 0.5))
+        return self.position.astype(np.float32), -miss, True, False, {"is_success": miss < 0.2}

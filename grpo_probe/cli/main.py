@@ -11,11 +11,13 @@ from typing import Any
 
 import tyro
 
+from grpo_probe.cli.audit import Audit
 from grpo_probe.cli.demos import Demos
 from grpo_probe.cli.init import Init
 from grpo_probe.cli.read import Read
 from grpo_probe.cli.replay import Replay
 from grpo_probe.cli.run import Run
+from grpo_probe.cli.train import Train
 from grpo_probe.cli.verify import Verify
 from grpo_probe.errors import InputError, ProbeError, StoppedError
 from grpo_probe.text import printable
@@ -26,6 +28,8 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "verify": Verify,
     "read": Read,
     "replay": Replay,
+    "train": Train,
+    "audit": Audit,
     "init": Init,
     "demos": Demos,
 }

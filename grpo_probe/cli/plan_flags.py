@@ -43,9 +43,11 @@ class PlanFlags:
     flow_steps: Annotated[int | None, named("10")] = None
     """The steps of that sampler and of its Euler anchor."""
     reward: Annotated[str | None, named("NAME")] = None
-    """return, success, a key of the env's info, or file.py:function."""
+    """return, success, rlpr, a key of the env's info, or file.py:function."""
     success: Annotated[str | None, named("NAME")] = None
     """A key of the env's info, or file.py:function. By default, is_success or success."""
+    reference: Annotated[str | None, named("FILE")] = None
+    """For --reward rlpr: a table of a demonstration's actions."""
     effect: Annotated[float | None, _X] = None
     """The smallest gain worth training for, in the reward's unit."""
     knock_away: Annotated[float | None, _X] = None
@@ -53,7 +55,7 @@ class PlanFlags:
     policy_seed: Annotated[int | None, named("0")] = None
     """The key of all the policy's noise."""
     batch_width: Annotated[int | None, named("16")] = None
-    """The rows in every policy call."""
+    """The rows in every policy call; 32 for the bundled heads."""
     threads: Annotated[int | None, named("1")] = None
     """The threads that torch may use."""
     device: Annotated[str | None, named("cuda:0")] = None

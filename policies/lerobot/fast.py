@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from lerobot.policies.common.vla_utils import prepare_attention_masks_4d
+from lerobot.utils.constants import ACTION_TOKEN_MASK, ACTION_TOKENS
 from torch import Tensor
 
 from grpo_probe.arrays import Observation
@@ -85,6 +86,12 @@ class FastHead(Adapter):
             return None
         is_whole = len(spelling.decode(codes)) == self.policy.config.chunk_size * self._action_dim
         return codes if is_whole else None
+
+    def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor:
+        """The (1, n) tokens of the last chunk of a batch of one."""
+        batch = self.processing.batch(observations, actions[:, -self.policy.config.chunk_size :])
+        tokens: Tensor = batch[ACTION_TOKENS][batch[ACTION_TOKEN_MASK]][None, 1:]  # after BOS
+        return tokens[:, : tokens[0].tolist().index(self.stop_token) + 1]
 
     def own_actions(self, observations: Observation, noise: None, steps: int) -> Tensor:
         # LeRobot takes n_action_steps for the DCT's length, which is right only at chunk_size.

@@ -77,6 +77,17 @@ class FlowAdapter(Adapter):
             chunk = self.policy._pi_aloha_encode_actions(chunk)
         return self.processing.actions(chunk)
 
+    def trainable_parameters(self) -> dict[str, torch.nn.Parameter]:
+        """The action expert, and the projections into and out of it."""
+        parts = ["lm_expert.", "gemma_expert.model.", "model.action_", "model.time_mlp_"]
+        if self.policy.config.type == "pi0":  # its state goes to the expert, not to the backbone
+            parts.append("model.state_proj.")
+        expert = {}
+        for name, parameter in self.policy.named_parameters():
+            if any(part in name for part in parts):
+                expert[name] = parameter.requires_grad_()
+        return expert
+
     def own_actions(self, observations: Observation, noise: Tensor, steps: int) -> Tensor:
         with self._configured(**{self._steps_key: steps}):
             return self._predict(observations, noise=noise)

@@ -108,7 +108,7 @@ class Processing:
         if self._task is None and any(hasattr(s, _LANGUAGE_STEP) for s in self._before.steps):
             raise InputError("task: the policy reads a task, and the env states none; give --task.")
 
-    def batch(self, observations: Observation) -> dict[str, Any]:
+    def batch(self, observations: Observation, actions: Tensor | None = None) -> dict[str, Any]:
         """The model's input. Every row has the same task, so no padding depends on a neighbour."""
         batch: dict[str, Any] = {}
         for path, array in leaves(observations):
@@ -120,7 +120,7 @@ class Processing:
                 is_bytes = array.ndim == 4 and array.dtype == np.uint8
                 batch[name] = tensor.float().div_(255) if is_bytes else tensor.float()
         batch["task"] = [self._task or ""] * len(next(iter(batch.values())))
-        return dict(self._before(batch))
+        return dict(self._before(batch if actions is None else batch | {"action": actions}))
 
     def actions(self, chunk: Tensor) -> Tensor:
         """A normalised (batch, chunk_size, action_dim) chunk as the ticks to run, in env units."""

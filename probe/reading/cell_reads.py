@@ -9,10 +9,10 @@ from grpo_probe.probe.reading.groups import Groups
 from grpo_probe.probe.reading.results import CellReads, Cost, Guards, Thresholds
 from grpo_probe.probe.reading.survival import survival
 from grpo_probe.probe.reading.table import CellFacts
+from grpo_probe.probe.reading.terms import TIPPED
 from grpo_probe.probe.reading.variance import unearned_share, variance_sources
 
 _MOST_K = 1024
-_TIPPED = pl.col("final_upright") < 0.9
 
 
 def read_cell(
@@ -90,7 +90,7 @@ def _guards(groups: Groups) -> Guards:
         best_point_std = np.median(statistics.group_stds(best_points.to_numpy(), groups.index))
     return Guards(
         knock_aways=count(pl.col("knocked_away")),
-        tipped=count(_TIPPED),
+        tipped=count(TIPPED),
         successes=count(pl.col("success")),
         reset_strikes=count(pl.col("reset_strikes") > 0),
         median_best_point_std=best_point_std,

@@ -10,7 +10,8 @@ from grpo_probe.probe.reading.verdict import unit_of
 from grpo_probe.sim.task import PICK_PLACE_ID
 
 _SHARES_OF_EFFECT = {"bar": 1 / 4, "live_threshold": 1 / 20, "cost_floor": -1}
-_KNOCKED_AWAY_CM = -1.0
+KNOCKED_AWAY_CM = -1.0
+TIPPED = pl.col("final_upright") < 0.9
 
 
 class Terms(NamedTuple):
@@ -47,5 +48,5 @@ def terms_of(
     scaled = {name: effect and effect * share for name, share in _SHARES_OF_EFFECT.items()}
     thresholds = Thresholds(effect=effect, two_valued=gap is not None, **(scaled | chosen))
     if knock_away is None:
-        return Terms(thresholds, pl.col("progress_final_cm") <= _KNOCKED_AWAY_CM, departures)
+        return Terms(thresholds, pl.col("progress_final_cm") <= KNOCKED_AWAY_CM, departures)
     return Terms(thresholds, pl.col("reward") <= knock_away, departures)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from grpo_probe.arrays import Observation
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.probe.cells import Cell
 from grpo_probe.sim.messages import Moment
@@ -48,6 +49,8 @@ class Episode:
     keep_trace: bool = False
     moments: list[Moment] = field(default_factory=list)
     chunks: list["Chunk"] = field(default_factory=list)
+    start: Observation = None
+    rlpr: float | None = None
     replans: int = 0
     decode_failures: int = 0
     _log_prob: float = 0.0
@@ -64,6 +67,8 @@ class Episode:
         return NoiseKey(self.policy_seed, self.job.seed, index, self.job.noise_draw)
 
     def see(self, moment: Moment) -> None:
+        if not self.moments:
+            self.start = moment.observation
         if not self.keep_trace:
             self.moments.clear()
         self.moments.append(moment)
@@ -91,5 +96,7 @@ class Episode:
             "token_entropy": self._entropy / self._tokens if sound and self._tokens else None,
             "tokens": self._tokens,
         }
+        if self.rlpr is not None:
+            policy_side |= {"reward": self.rlpr, "rlpr": self.rlpr}
         # The key leads the line, and no measure of the env's can overwrite it.
         return key | self.now.outcome | key | policy_side

@@ -11,6 +11,7 @@ from typing import Any
 from grpo_probe.factories import source_file
 from grpo_probe.policies.checkpoints import is_checkpoint
 from grpo_probe.policies.loading import LoadedPolicy
+from grpo_probe.policies.trained import first_base
 from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan
 from grpo_probe.sim.task import EnvFacts
 
@@ -28,11 +29,14 @@ def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvFacts) 
         "dtype": sorted({dtype for loaded in policies.values() for dtype in loaded.dtypes}),
         "weights": [loaded.digest for loaded in policies.values()],
     }
-    if any(is_checkpoint(name) for name in plan.policy if name not in BUNDLED_POLICIES):
+    bases = map(first_base, plan.policy)
+    if any(is_checkpoint(name) for name in bases if name not in BUNDLED_POLICIES):
         facts |= {name: version(name) for name in ("lerobot", "transformers")}
     for key, reference in ("env", plan.env), ("reward", plan.reward), ("success", plan.success):
         if path := source_file(reference or ""):
             facts[f"{key} file"] = hashlib.sha256(path.read_bytes()).hexdigest()[:24]
+    if plan.reference is not None:
+        facts["reference file"] = hashlib.sha256(Path(plan.reference).read_bytes()).hexdigest()[:24]
     return facts | env.provenance
 
 

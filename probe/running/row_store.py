@@ -78,38 +78,42 @@ def check_folder(folder: Path, plan: Plan) -> None:
 
 
 @contextmanager
-def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RowStore]:
-    """Lock the folder, and freeze the plan into it or take up its earlier run."""
+def locked(folder: Path) -> Iterator[None]:
+    """Make a folder and be its one writer. A full disk stops the work in a way that resumes."""
     lock = FileLock(folder / ".lock", timeout=0)
     try:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-            check_folder(folder, frozen.plan)
-            _freeze(folder, frozen)
-            _drop_cut_off_line(folder / ROWS_FILE)
-            file = (folder / ROWS_FILE).open("ab", buffering=0)
-        except Timeout:
-            raise InputError(
-                f"out: another run is writing to {folder}; wait for it, or choose another folder."
-            ) from None
-        except OSError as error:
-            if error.errno in _NO_ROOM:
-                raise
-            raise InputError(
-                f"out: cannot write to {folder} ({error.strerror}); choose another folder."
-            ) from None
-        with file:
-            yield RowStore(folder, file)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        yield
+    except Timeout:
+        raise InputError(
+            f"out: another run is writing to {folder}; wait for it, or choose another folder."
+        ) from None
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno in _NO_ROOM:
+            raise StoppedError(
+                f"{folder}: {error.strerror}. The rows so far are safe; make room, then run the "
+                "same command again."
+            ) from None
+        if lock.is_locked and not error.filename:
             raise
-        raise StoppedError(
-            f"{folder}: {error.strerror}. The rows so far are safe; make room, then run the same "
-            "command again."
+        raise InputError(
+            f"out: cannot write to {error.filename or folder} ({error.strerror}); choose another "
+            "folder."
         ) from None
     finally:
         lock.release()
+
+
+@contextmanager
+def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RowStore]:
+    """Lock the folder, and freeze the plan into it or take up its earlier run."""
+    with locked(folder):
+        check_folder(folder, frozen.plan)
+        _freeze(folder, frozen)
+        _drop_cut_off_line(folder / ROWS_FILE)
+        with (folder / ROWS_FILE).open("ab", buffering=0) as file:
+            yield RowStore(folder, file)
 
 
 def _has_rows(folder: Path) -> bool:

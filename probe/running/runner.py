@@ -5,6 +5,7 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.policies.devices import is_out_of_memory
@@ -15,6 +16,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.running.episode import TRIES, Episode, Job, Setback
 from grpo_probe.probe.running.lanes import Request, call_in_slots, slot_of
 from grpo_probe.probe.running.pool import Mishap, SimulatorPool
+from grpo_probe.probe.running.reference_reward import ReferenceReward
 from grpo_probe.sim.messages import Advance, Close, Reset
 
 # With two episodes in a lane, one is in physics while the other is in the policy.
@@ -54,6 +56,9 @@ class Runner:
         self._flying: dict[int, tuple[Episode, _Lane]] = {}
         self._tries: Counter[Job] = Counter()
         self._keep_traces = False
+        self._reference = None
+        if plan.reference is not None:
+            self._reference = ReferenceReward(Path(plan.reference), self._action_dim)
 
     def run(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode]:
         """As `events`, for callers that need every episode: one that is lost is an error."""
@@ -74,7 +79,9 @@ class Runner:
         batches: list[_Batch] = []
         while True:
             # The next cell opens under the last one's tail, which cannot keep the workers busy.
-            while len(self._flying) <= self._plan.batch_width and (batch := next(upcoming, None)):
+            while len(self._flying) < 2 * self._plan.batch_width and (
+                batch := next(upcoming, None)
+            ):
                 batches = [each for each in batches if any(lane.in_flight for lane in each.lanes)]
                 batches.append(batch)
                 for lane in batch.lanes:
@@ -149,6 +156,11 @@ class Runner:
                     lane.ready.append(ticket)
                 else:
                     self._land(ticket)
+                    if self._reference is not None and reply.outcome["failure"] is None:
+                        head, seed = self._policies[episode.job.cell.policy], episode.job.seed
+                        episode.rlpr = self._reference.score(
+                            head, seed, episode.start, reply.observation
+                        )
                     yield episode
 
     def _start_again(self, ticket: int, mishap: Mishap) -> Iterator[Setback]:

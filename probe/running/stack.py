@@ -37,6 +37,15 @@ def load_policies(plan: Plan, pool: SimulatorPool) -> dict[str, "LoadedPolicy"]:
     return loaded
 
 
+def _check_rlpr_heads(names: list[str], policies: dict[str, "Policy"]) -> None:
+    for name in names:
+        if not hasattr(policies[name], "to_tokens"):
+            raise InputError(
+                f"reward: rlpr needs a token head with to_tokens, which {name} is not; "
+                "choose one with --policy or --cells."
+            )
+
+
 @contextmanager
 def open_stack(
     plan: Plan,
@@ -66,6 +75,8 @@ def open_stack(
                     "use fewer seeds, draws or cells."
                 )
             policies = {reference: each.policy for reference, each in loaded.items()}
+            if plan.reference is not None:
+                _check_rlpr_heads([cell.policy for cell in cells], policies)
             runner = Runner(plan, policies, pool)
             frozen = FrozenPlan(
                 plan=plan, cells=cells, provenance=provenance(here, loaded, pool.facts())

@@ -148,3 +148,12 @@ def test_a_physics_warning_never_becomes_progress(tmp_path, monkeypatch):
     assert (reward, terminated, info["failure"]) == (0, True, "physics warning BADQVEL")
     assert info["progress_final_cm"] == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_a_vector_env_takes_the_info_of_a_solved_and_an_unsolved_episode():
+    envs, expert = gym.vector.SyncVectorEnv([PickPlaceEnv] * 2), Expert()
+    envs.reset(seed=0)
+    chunks = (expert.chunk(envs.envs[0].observe()) for _ in range(20))
+    infos = (envs.step([a, envs.envs[1].hold_action()])[4] for chunk in chunks for a in chunk)
+    solved, unsolved = next(info for info in infos if info["is_success"][0])["success_tick"]
+    assert solved > 0 and unsolved is None

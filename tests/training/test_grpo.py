@@ -1,0 +1,152 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import grpo_probe
+from grpo_probe.api import train_with_progress
+from grpo_probe.probe.running.progress import Progress
+from grpo_probe.training.grpo import batches, update
+from grpo_probe.training.grpo.evaluation import findings
+from grpo_probe.training.grpo.results import Gain
+from grpo_probe.training.grpo.settings import TrainSettings
+from tests.helpers import TESTS, flags, toy
+
+TOKENS = {"cell": "ar-t1.0", "learning_rate": 0.1}
+FLOW = {"cell": "flow-sde0.5", "learning_rate": 0.01, "flow_steps": 4}
+
+
+def aim(head="LearnsTokens", **settings):
+    small = {"draws": 8, "batch_width": 32, "groups": 4, "steps": 3, "held_out_seeds": 20}
+    return toy(f"{TESTS}/learnable.py:{head}", "Aim") | small | settings
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(name="t", **settings):
+        return grpo_probe.train(**aim(**TOKENS | settings), out=tmp_path / name, skip_oracles=True)
+
+    return run
+
+
+@pytest.mark.parametrize("settings", [TOKENS, FLOW | {"head": "LearnsFlow"}])
+def test_both_kinds_reach_the_optimum_and_the_control_does_not(train, settings):
+    def distance_left(result):
+        return -list(result.held_out.values())[1]["reward"].after
+
+    result = train(**settings, steps=30)
+    assert distance_left(result) < 0.1 and "gained" in result.findings[0]
+    assert result.curve[0]["rollout_corr/kl"] < 1e-9
+    assert distance_left(train("control", **settings, steps=30, shuffle_advantages=True)) > 0.3
+
+
+@pytest.mark.parametrize("settings", [{}, {"lag": 2, "tis_cap": 2.0, "rlpr_filter": True}])
+def test_a_run_is_reproducible_and_resumes(train, tmp_path, settings):
+    class Interrupts(Progress):
+        def note(self, text):
+            if text.startswith("step 3"):
+                raise KeyboardInterrupt
+
+    whole = train("whole", steps=6, workers=2, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        broken = aim(**TOKENS, **settings, steps=5, out=tmp_path / "t")
+        train_with_progress(None, broken, Interrupts())
+    assert train(steps=6, **settings) == whole
+    assert (whole.curve[-1]["rollout_corr/kl"] > 1e-3) == bool(settings)
+    with pytest.raises(grpo_probe.InputError, match="data-seed is 0 there and 1 here"):
+        train(steps=6, data_seed=1, **settings)
+
+
+def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
+    plan = toy(f"{TESTS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0])
+    before = json.loads(cli("run", *flags(plan), "--out", "probe", "--json").out)
+    status, out, _ = cli("train", "probe", "--steps", 5, "--learning-rate", 0.1, "--out", "t")
+    assert status == 0 and "Result: ar-t1.0 gained" in out and (tmp_path / "t/curve.png").exists()
+    after = json.loads(cli("run", *flags(plan | {"policy": "t"}), "--json").out)
+    assert (
+        after["cells"]["ar-t1.0"]["mean_reward"] > before["cells"]["ar-t1.0"]["mean_reward"] + 0.3
+    )
+    assert cli("audit", "t").status == 0
+    assert cli("train", "probe", "--out", "probe").status == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (aim("LearnsFlow", cell="flow-heun30"), "no log-prob"),
+        (aim(), "give --cell, one of ar-t1.0, ar-t1.6"),
+        (aim("ReadsTokens", cell="ar-t1.0"), "no torch parameters"),
+        (aim(steps=0), "steps: must be"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused(cli, tmp_path, settings, message):
+    status, _, err = cli("train", *flags(settings))
+    assert status == 2 and message in err and not list(tmp_path.iterdir())
+
+
+def test_a_ratio_against_recomputed_log_probs_is_caught(train, monkeypatch):
+    real = update.clipped_objective
+    monkeypatch.setattr(
+        update,
+        "clipped_objective",
+        lambda learner, _, __, *rest: real(learner, learner.detach(), learner.detach(), *rest),
+    )
+    with pytest.raises(grpo_probe.ProbeError, match=r"ratio-denominator .* 0\.9, .* used 1\."):
+        train()
+
+
+def test_a_data_seed_that_does_not_arrive_is_caught(train, monkeypatch):
+    real = batches.training_seeds
+    monkeypatch.setattr(batches, "training_seeds", lambda _, *rest: real(0, *rest))
+    with pytest.raises(grpo_probe.ProbeError, match="data-seed failed"):
+        train(data_seed=5)
+
+
+def test_a_queue_that_serves_one_batch_again_is_caught(train, monkeypatch):
+    real, queue = batches.as_groups, []
+    monkeypatch.setattr(batches, "as_groups", lambda new: queue.append(real(new)) or queue[0])
+    with pytest.raises(
+        grpo_probe.ProbeError, match=r"batch-reuse failed: by step 2.* used 4 times"
+    ):
+        train(epochs=2)
+
+
+@pytest.mark.parametrize("said", ["token-mean", "episode-sum"])
+def test_a_normaliser_other_than_the_one_described_is_caught(train, monkeypatch, said):
+    assert train("sound", normaliser=said).checks[3].detail.endswith(f"{said}.")
+    real = update.term_weights
+    monkeypatch.setattr(update, "term_weights", lambda lengths, _: real(lengths, "episode-mean"))
+    with pytest.raises(grpo_probe.ProbeError, match=r"loss-normaliser .* \[3\.0, 15\.0, 27\.0\]"):
+        train(normaliser=said)
+
+
+def test_the_clip_and_tis_by_hand():
+    learner, zero = torch.tensor([0.5, 1.1, 3.0]).log(), torch.zeros(3)
+    objective, clipped = update.clipped_objective(learner, zero, zero, zero + 1, TrainSettings())
+    assert objective.tolist() == pytest.approx([0.5, 1.1, 1.28]) and clipped.tolist() == [0, 0, 1]
+    objective, clipped = update.clipped_objective(learner, zero, zero, zero - 1, TrainSettings())
+    assert objective.tolist() == pytest.approx([-0.8, -1.1, -3]) and clipped.tolist() == [1, 0, 0]
+    tis = update.clipped_objective(learner, zero, learner, zero + 1, TrainSettings(tis_cap=2.0))
+    assert tis[0].tolist() == pytest.approx([0.5, 1.1, 2])
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [({}, {0, 1, 2}), ({"preset": "simplevla"}, {1}), ({"rlpr_filter": True}, {1, 2})],
+)
+def test_group_filters(settings, kept):
+    groups = [
+        [update.Attempt(seed, draw, reward, reward > 1, []) for draw, reward in enumerate(rewards)]
+        for seed, rewards in enumerate([[0, 0.1], [0, 2], [2, 4]])
+    ]
+    batch, _ = update.credit(groups, TrainSettings(**settings), None, np.random.default_rng(0))
+    assert {attempt.seed for attempt, _ in batch} == kept
+
+
+def test_it_says_when_reward_rises_while_success_falls():
+    def gain(before, after):
+        return Gain(before=before, after=after, gain=after - before, ci95=[after - before] * 2)
+
+    found = {"reward": gain(1, 3), "success": gain(0.41, 0.34), "broken": gain(0, 0)}
+    assert "while success fell, from 41% to 34%:" in findings("c", found, "reward")[1]

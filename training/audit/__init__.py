@@ -1,0 +1,1 @@
+"""Look for the faults of a training harness in its logs."""

@@ -1,0 +1,1 @@
+"""A reference GRPO trainer that checks its own harness."""

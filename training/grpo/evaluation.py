@@ -1,0 +1,68 @@
+"""The paired gain on held-out seeds, and what it means."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.plan import RLPR_REWARD, Plan
+from grpo_probe.probe.reading.statistics import mean_interval
+from grpo_probe.probe.reading.table import COLUMNS
+from grpo_probe.probe.reading.terms import KNOCKED_AWAY_CM, TIPPED
+from grpo_probe.probe.reading.verdict import unit_of
+from grpo_probe.probe.running.episode import Job
+from grpo_probe.probe.running.stack import Stack
+from grpo_probe.sim.task import PICK_PLACE_REWARD
+from grpo_probe.training.grpo.batches import FIRST_HELD_OUT_SEED
+from grpo_probe.training.grpo.results import Gain
+
+
+def evaluate(stack: Stack, cell: Cell, seeds: int) -> pl.DataFrame:
+    """Draw 0 at each held-out seed, so that before and after share their starts and their noise."""
+    jobs = [Job(cell, FIRST_HELD_OUT_SEED + number, 0) for number in range(seeds)]
+    rows = [episode.row() for episode in stack.runner.run(jobs)]
+    return pl.DataFrame(rows, schema=COLUMNS | {"return": pl.Float64()}).sort("seed")
+
+
+def gains(before: pl.DataFrame, after: pl.DataFrame, plan: Plan) -> dict[str, Gain]:
+    is_sound, knocked = pl.col("failure").is_null(), pl.col("progress_final_cm") <= KNOCKED_AWAY_CM
+    signals_success = before["success"].count() or after["success"].count()
+    measures = {
+        "reward": pl.col("reward"),
+        "success": pl.col("success").fill_null(False) if signals_success else pl.col("success"),
+        "return": pl.when(is_sound).then("return"),
+        "knocked_away": knocked if plan.knock_away is None else pl.col("reward") <= plan.knock_away,
+        "tipped": TIPPED,
+        "broken": ~is_sound,
+        "undecoded": pl.col("decode_failures") > 0,
+    }
+    if plan.reward in ("return", PICK_PLACE_REWARD):
+        del measures["return"]
+    found = {}
+    for name, measure in measures.items():
+        sides = [rows.select(measure.cast(pl.Float64)).to_series() for rows in (before, after)]
+        pairs = pl.DataFrame({"before": sides[0], "after": sides[1]}).drop_nulls().to_numpy()
+        if len(pairs) >= 2:
+            changes, (old, new) = pairs[:, 1] - pairs[:, 0], pairs.mean(axis=0)
+            interval = mean_interval(changes)
+            found[name] = Gain(before=old, after=new, gain=changes.mean(), ci95=interval)
+    return found
+
+
+def findings(cell: str, found: Mapping[str, Gain], reward_name: str) -> list[str]:
+    if (reward := found.get("reward")) is None:
+        return [f"Too few episodes of {cell} were sound to measure a gain."]
+    low, high = reward.ci95
+    change = "gained" if low > 0 else "lost" if high < 0 else "shows no clear change"
+    said = [f"{cell} {change}: {reward.gain:+.3g}{unit_of(reward_name)} [{low:+.3g}, {high:+.3g}]."]
+    if (success := found.get("success")) and reward.gain > 0 > success.gain:
+        sure = "" if success.ci95[1] < 0 else ", though that may be chance"
+        said.append(
+            f"Its reward rose while success fell, from {success.before:.0%} to "
+            f"{success.after:.0%}{sure}: the reward may be paying for something else."
+        )
+    if (broken := found["broken"]).before or broken.after:
+        said.append("Seeds whose episode broke before or after are left out of its reward.")
+    if reward_name == RLPR_REWARD:
+        said.append("The head scores itself under this reward, so judge it by success and return.")
+    return said

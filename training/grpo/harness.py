@@ -1,0 +1,106 @@
+"""The four checks of Probe The Harness. Each measures what the trainer does, not what it says."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from grpo_probe.arrays import Array
+from grpo_probe.errors import ProbeError
+from grpo_probe.probe.checks import Check
+from grpo_probe.training.grpo import batches, update
+from grpo_probe.training.grpo.settings import TrainSettings
+from grpo_probe.training.grpo.update import Attempt, Call
+
+_RAGGED = ([1], [3, 2], [4, 4, 1])  # the terms in each call of three episodes
+_PLACES = 4
+_ADVANTAGE = 0.01  # so small that the gradient's norm is not clipped
+
+
+class HarnessError(ProbeError):
+    def __init__(self, check: str, finding: str) -> None:
+        super().__init__(f"training stopped, as the check {check} failed: {finding}")
+
+
+class Harness:
+    """It measures the update when it is made, and then watches every step."""
+
+    def __init__(self, settings: TrainSettings) -> None:
+        self._settings, self._uses = settings, Counter[tuple[int, int]]()
+        self._check_denominator()
+        self._check_normaliser()
+
+    def _gradients(self, sampler_log_prob: float) -> Array:
+        """Run the real update on a ragged batch whose log-probs are themselves the parameters."""
+        counts = [count for episode in _RAGGED for count in episode]
+        drawn = np.arange(_PLACES) < np.array(counts)[:, None]
+        log_probs = torch.zeros(drawn.shape, dtype=torch.float64, requires_grad=True)
+        calls = (Call(row, each, each, sampler_log_prob * each) for row, each in enumerate(drawn))
+        batch = [
+            (Attempt(0, draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
+            for draw, episode in enumerate(_RAGGED)
+        ]
+        update.update(
+            batch,
+            lambda some: log_probs[[call.observation for call in some]],
+            torch.optim.SGD([log_probs], lr=1 / _ADVANTAGE),
+            self._settings.model_copy(update={"epochs": 1, "minibatches": 1, "micro_batch": 4}),
+            np.random.default_rng(0),
+        )
+        return np.asarray(log_probs.detach().numpy()[drawn])
+
+    def _check_denominator(self) -> None:
+        ratio = 1 - self._settings.clip_low / 2  # within the clip range, and under any TIS cap
+        measured = self._gradients(-np.log(ratio)) / self._gradients(0.0)
+        if not np.allclose(measured, ratio):
+            raise HarnessError(
+                "ratio-denominator",
+                f"the sampler's recorded log-probs call for a ratio of {ratio:.3g}, and the update "
+                f"used {measured[0]:.3g}.",
+            )
+
+    def _check_normaliser(self) -> None:
+        lengths = [sum(episode) for episode in _RAGGED]
+        divisors = {
+            "token-mean": [sum(lengths)] * len(lengths),
+            "episode-mean": [len(lengths) * length for length in lengths],
+            "episode-sum": [len(lengths)] * len(lengths),
+        }[self._settings.normaliser]
+        measured = 1 / self._gradients(0.0)
+        if not np.allclose(measured, np.repeat(divisors, lengths)):
+            raise HarnessError(
+                "loss-normaliser",
+                f"{self._settings.normaliser} divides episodes of {lengths} terms by {divisors}, "
+                f"and the update used {measured[np.cumsum(lengths) - 1].round(2).tolist()}.",
+            )
+
+    def saw_seeds(self, step: int, seeds: Sequence[int]) -> None:
+        """`seeds` are those of the episodes that came back."""
+        data_seed, groups = self._settings.data_seed, self._settings.groups
+        ours, theirs = (batches.training_seeds(data_seed + arm, step, groups) for arm in (0, 1))
+        if set(seeds) != set(ours) or set(seeds) & set(theirs):
+            raise HarnessError(
+                "data-seed",
+                f"step {step + 1} ran from seed {min(seeds)} on, where data seed {data_seed} gives "
+                f"{ours[0]} and data seed {data_seed + 1} gives {theirs[0]}.",
+            )
+
+    def saw_use(self, step: int, used: Sequence[tuple[int, int]]) -> None:
+        self._uses.update(used)
+        for seed, draw in used:
+            if self._uses[seed, draw] > self._settings.epochs:
+                raise HarnessError(
+                    "batch-reuse",
+                    f"by step {step + 1}, seed {seed}, draw {draw} had been used "
+                    f"{self._uses[seed, draw]} times, and epochs is {self._settings.epochs}.",
+                )
+
+    def checks(self) -> list[Check]:
+        details = {
+            "ratio-denominator": "The gradient follows the sampler's recorded log-probs.",
+            "data-seed": "Every batch had this data seed's starts, and none of the next one's.",
+            "batch-reuse": f"No episode was used in over {self._settings.epochs} updates.",
+            "loss-normaliser": f"On a ragged batch it measures as {self._settings.normaliser}.",
+        }
+        return [Check(name=name, status="passed", detail=text) for name, text in details.items()]

@@ -1,0 +1,42 @@
+"""training.json, which says what is being trained, and result.json, which says what came of it."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from grpo_probe.policies.trained import TRAINING_FORMAT
+from grpo_probe.probe.checks import Check
+from grpo_probe.probe.plan import Plan
+from grpo_probe.training.grpo.settings import TrainSettings
+
+RESULT_FILE = "result.json"
+
+
+class FrozenTraining(BaseModel):
+    format: int = TRAINING_FORMAT
+    plan: Plan
+    settings: TrainSettings
+    provenance: dict[str, Any]
+
+
+class Gain(BaseModel):
+    """Means over the held-out seeds, with a 95% interval on their paired difference."""
+
+    before: float
+    after: float
+    gain: float
+    ci95: tuple[float, float]
+
+
+class TrainingResult(BaseModel):
+    format: int = TRAINING_FORMAT
+    cell: str
+    reward: str
+    is_control: bool
+    episodes: int
+    # By the cell that was evaluated, then: reward, success, the return if it is not the reward,
+    # and the guard rates knocked_away, tipped, broken and undecoded.
+    held_out: dict[str, dict[str, Gain]]
+    curve: list[dict[str, float | None]]  # log.jsonl
+    checks: list[Check]
+    findings: list[str]

@@ -1,0 +1,148 @@
+"""The training loop: collect, update, check, save; then measure the gain."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import save
+
+from grpo_probe.arrays import Digest
+from grpo_probe.errors import InputError, ProbeError, describe
+from grpo_probe.policies.devices import is_out_of_memory
+from grpo_probe.policies.parameters import snapshot, trainable_parameters
+from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FORMAT
+from grpo_probe.probe.reading.presets import PRESETS
+from grpo_probe.probe.running.episode import Episode, Job
+from grpo_probe.probe.running.progress import Progress
+from grpo_probe.probe.running.stack import Stack
+from grpo_probe.text import write_atomically
+from grpo_probe.training.grpo import batches, evaluation, update
+from grpo_probe.training.grpo.harness import Harness
+from grpo_probe.training.grpo.learner import Learner
+from grpo_probe.training.grpo.results import TrainingResult
+from grpo_probe.training.grpo.settings import TrainSettings
+
+STATE_FILE = "state.safetensors"
+LOG_FILE = "log.jsonl"
+_WORK_PER_SAVE = 10  # so that saving a large head takes at most a tenth of the time
+
+
+class Trainer:
+    """`settings` are complete: they name the cell, the learning rate and the micro-batch."""
+
+    def __init__(
+        self, stack: Stack, settings: TrainSettings, folder: Path, progress: Progress
+    ) -> None:
+        assert settings.learning_rate is not None
+        self._stack, self._settings, self._folder = stack, settings, folder
+        self._progress, self._cells = progress, {cell.name: cell for cell in stack.frozen.cells}
+        self._cell = self._cells[str(settings.cell)]
+        policy = stack.policies[self._cell.policy]
+        self._score, self._harness = batches.scorer(policy, self._cell.decoder), Harness(settings)
+        self._learner = Learner(trainable_parameters(policy), settings.learning_rate, settings.lag)
+        if (folder / STATE_FILE).exists():
+            self._learner.load(folder / STATE_FILE)
+            progress.note(f"Resuming {folder} after step {len(self._learner.log)}.")
+
+    def train(self) -> TrainingResult:
+        steps, save_at = self._settings.steps, 0.0
+        for step in range(len(self._learner.log), steps):
+            line = self._step(step)
+            self._learner.log.append(line)
+            if time.monotonic() > save_at or step + 1 == steps:
+                started = time.monotonic()
+                self._save()
+                save_at = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - started)
+            reward, clipped = line["critic/score/mean"], line["actor/pg_clipfrac"] or 0
+            self._progress.note(
+                f"step {step + 1}/{steps}: reward {reward:.3g}, {clipped:.1%} clipped"
+            )
+        self._save()
+        weights = save(snapshot(self._learner.parameters), {"format": f"{TRAINING_FORMAT}"})
+        write_atomically(self._folder / HEAD_FILE, weights)
+        self._progress.note(f"Evaluating on {self._settings.held_out_seeds} held-out seeds.")
+        return self._result()
+
+    def _collect(self, step: int) -> list[Episode]:
+        seeds = batches.training_seeds(self._settings.data_seed, step, self._settings.groups)
+        jobs = [Job(self._cell, seed, draw) for seed in seeds for draw in range(self._cell.draws)]
+        with self._learner.as_of(self._learner.lagged()):
+            episodes = list(self._stack.runner.run(jobs, keep_traces=True))
+        self._harness.saw_seeds(step, [episode.job.seed for episode in episodes])
+        return episodes
+
+    def _step(self, step: int) -> dict[str, float | None]:
+        """One line of the log, under verl's metric names where it has one."""
+        settings, learner = self._settings, self._learner
+        rng = np.random.default_rng([settings.data_seed, step, 1])
+        episodes = self._collect(step)
+        if not (groups := batches.as_groups(episodes)):
+            failures = {episode.row()["failure"] for episode in episodes} - {None}
+            raise ProbeError(
+                f"at step {step + 1} every group broke ({', '.join(sorted(failures))})."
+            )
+        batch, learner.mean_std = update.credit(groups, settings, learner.mean_std, rng)
+        tally = update.Tally()
+        if any(advantage for _, advantage in batch):
+            try:
+                tally = update.update(batch, self._score, learner.optimiser, settings, rng)
+            except (RuntimeError, MemoryError) as error:
+                fix = (
+                    "lower --micro-batch"
+                    if is_out_of_memory(error)
+                    else ("the head must be differentiable torch, and the learning rate low enough")
+                )
+                raise ProbeError(f"step {step + 1} failed ({describe(error)}); {fix}.") from None
+        self._harness.saw_use(step, tally.used)
+        attempts = [attempt for group in groups for attempt in group]
+        outcomes = [attempt.success for attempt in attempts]
+        starts = Digest().add(np.array(sorted(each.row()["start_digest"] for each in episodes)))
+        terms = [attempt.terms for attempt, _ in batch]
+        return {
+            "step": step + 1,
+            "critic/score/mean": float(np.mean([attempt.reward for attempt in attempts])),
+            "success": None if set(outcomes) == {None} else outcomes.count(True) / len(outcomes),
+            "groups_kept": len({attempt.seed for attempt, _ in batch}) / settings.groups,
+            "response_length/mean": float(np.mean([attempt.terms for attempt in attempts])),
+            "critic/advantages/mean": np.average([a for _, a in batch], weights=terms)
+            if batch
+            else None,
+            "actor/pg_loss": float(np.mean(tally.losses)) if tally.terms else None,
+            "actor/pg_clipfrac": tally.clipped / tally.terms if tally.terms else None,
+            "rollout_corr/kl": tally.sampler_kl,
+            "data/fingerprint": int(starts.text()[:12], 16),
+        }
+
+    def _save(self) -> None:
+        self._learner.save(self._folder / STATE_FILE)
+        write_atomically(self._folder / LOG_FILE, "\n".join(map(json.dumps, self._learner.log)))
+
+    def _result(self) -> TrainingResult:
+        settings, plan, held_out, findings = self._settings, self._stack.frozen.plan, {}, []
+        names = [self._cell.name] + [str(self._cell.anchor)] * (not settings.skip_anchor)
+        for cell in map(self._cells.__getitem__, names):
+            after = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
+            with self._learner.as_of(self._learner.initial):
+                before = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
+            held_out[cell.name] = evaluation.gains(before, after, plan)
+            findings += evaluation.findings(cell.name, held_out[cell.name], plan.reward)
+        if idle := sum(line["actor/pg_loss"] is None for line in self._learner.log):
+            why = " or was filtered out" * (PRESETS[settings.preset].success_band)
+            findings.append(f"{idle} steps made no update: every group had equal rewards{why}.")
+        return TrainingResult(
+            cell=self._cell.name,
+            reward=plan.reward,
+            is_control=settings.shuffle_advantages,
+            episodes=settings.steps * settings.groups * plan.draws,
+            held_out=held_out,
+            curve=self._learner.log,
+            checks=self._harness.checks(),
+            findings=findings,
+        )
+
+
+def check_not_past(folder: Path, steps: int) -> None:
+    log = folder / LOG_FILE
+    if log.exists() and (done := len(log.read_bytes().splitlines())) > steps:
+        raise InputError(f"steps: {folder} has done {done} already; give that many or more.")

@@ -1,0 +1,160 @@
+"""One GRPO update, from a batch of scored groups to new weights.
+
+A term is one sampled token of a token head, or one stochastic step of a flow head's SDE.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grpo_probe.arrays import Array, Observation
+from grpo_probe.probe.reading import statistics
+from grpo_probe.probe.reading.presets import (
+    PRESETS,
+    RLPR_DECAY,
+    advantages,
+    in_success_band,
+    passes_rlpr,
+)
+from grpo_probe.training.grpo.settings import Normaliser, TrainSettings
+
+_MOST_GRADIENT_NORM = 1.0
+_MOST_LOG_RATIO = 20.0
+
+
+class Call(NamedTuple):
+    """One policy call, as the sampler recorded it."""
+
+    observation: Observation
+    sample: Array
+    drawn: Array  # (places,): which places are terms
+    log_prob: Array  # (places,)
+
+
+class Attempt(NamedTuple):
+    seed: int
+    draw: int
+    reward: float
+    success: bool | None
+    calls: list[Call]
+
+    @property
+    def terms(self) -> int:
+        return sum(int(call.drawn.sum()) for call in self.calls)
+
+
+Score: TypeAlias = Callable[[Sequence[Call]], Tensor]  # the learner's (calls, places) log-probs
+
+
+@dataclass
+class Tally:
+    used: list[tuple[int, int]] = field(default_factory=list)  # each (seed, draw), once a use
+    terms: int = 0
+    clipped: int = 0
+    losses: list[float] = field(default_factory=list)
+    sampler_kl: float | None = None  # between the sampler and the learner, before any step
+
+
+def credit(
+    groups: Sequence[Sequence[Attempt]],
+    settings: TrainSettings,
+    mean_std: float | None,
+    rng: np.random.Generator,
+) -> tuple[list[tuple[Attempt, float]], float | None]:
+    """The attempts of the groups that are kept, with their advantages; and RLPR's running mean."""
+    if not groups:
+        return [], mean_std
+    preset, attempts = PRESETS[settings.preset], [each for group in groups for each in group]
+    index = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    rewards = np.array([each.reward for each in attempts])
+    values, stds = advantages(rewards, index, preset), statistics.group_stds(rewards, index)
+    if settings.shuffle_advantages:
+        values = values[np.lexsort((rng.random(len(values)), index))]
+    past = stds.mean() if mean_std is None else mean_std
+    mean_std = float(RLPR_DECAY * past + (1 - RLPR_DECAY) * stds.mean())
+    kept = np.ones(len(groups), bool)
+    if preset.success_band:
+        successes = np.array([bool(each.success) for each in attempts], dtype=float)
+        kept &= in_success_band(statistics.group_means(successes, index))
+    if settings.rlpr_filter:
+        kept &= passes_rlpr(stds, mean_std)
+    rows = zip(attempts, values.tolist(), kept[index], strict=True)
+    return [(attempt, value) for attempt, value, keep in rows if keep], mean_std
+
+
+def term_weights(lengths: Array, normaliser: Normaliser) -> Array:
+    """The weight in the loss of each term of each episode, from the episodes' numbers of terms."""
+    if normaliser == "token-mean":
+        return np.full(len(lengths), 1 / lengths.sum())
+    if normaliser == "episode-mean":
+        return np.asarray(1 / (len(lengths) * lengths))
+    return np.full(len(lengths), 1 / len(lengths))
+
+
+def clipped_objective(
+    learner: Tensor, sampler: Tensor, proximal: Tensor, advantage: Tensor, settings: TrainSettings
+) -> tuple[Tensor, Tensor]:
+    """Each term's objective, and whether the clip cut off its gradient.
+
+    Without TIS, `proximal` is the sampler. With it, it is the learner as the update began: the
+    ratio to the sampler is split there, and the part that lag caused is truncated, not clipped.
+    """
+    ratio = (learner - proximal).clamp(max=_MOST_LOG_RATIO).exp()
+    plain = ratio * advantage
+    limited = ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantage
+    correction = (proximal - sampler).exp().clamp(max=settings.tis_cap or 1.0)
+    return correction * torch.minimum(plain, limited), limited < plain
+
+
+def update(
+    batch: Sequence[tuple[Attempt, float]],
+    score: Score,
+    optimiser: torch.optim.Optimizer,
+    settings: TrainSettings,
+    rng: np.random.Generator,
+) -> Tally:
+    tally, size = Tally(), settings.micro_batch or 1
+    parameters = [each for group in optimiser.param_groups for each in group["params"]]
+    calls = [call for attempt, _ in batch for call in attempt.calls]
+    owner = np.repeat(np.arange(len(batch)), [len(attempt.calls) for attempt, _ in batch])
+    lengths = np.array([attempt.terms for attempt, _ in batch])
+    advantage = torch.tensor([value for _, value in batch], dtype=torch.float64)[owner, None]
+    drawn = torch.from_numpy(np.stack([call.drawn for call in calls]))
+    sampler = proximal = torch.from_numpy(np.stack([call.log_prob for call in calls]))
+    if settings.tis_cap is not None:
+        with torch.no_grad():
+            parts = [score(calls[first : first + size]) for first in range(0, len(calls), size)]
+        proximal = torch.cat(parts).where(drawn, 0.0)
+
+    for _ in range(settings.epochs):
+        order = rng.permutation(len(batch))
+        for episodes in np.array_split(order, min(settings.minibatches, len(batch))):
+            weights = np.zeros(len(batch))
+            weights[episodes] = term_weights(lengths[episodes], settings.normaliser)
+            every_row, total, log_ratios = np.flatnonzero(np.isin(owner, episodes)), 0.0, []
+            optimiser.zero_grad()
+            # The weights cover the whole minibatch, so its split here changes no gradient.
+            for rows in np.split(every_row, range(size, len(every_row), size)):
+                learner = score([calls[row] for row in rows]).where(drawn[rows], 0.0)
+                objective, clipped = clipped_objective(
+                    learner, sampler[rows], proximal[rows], advantage[rows], settings
+                )
+                weight = torch.from_numpy(weights[owner[rows], None]) * drawn[rows]
+                loss = -(weight * objective).sum()
+                loss.backward()  # type: ignore[no-untyped-call]
+                total += loss.item()
+                tally.terms += int(drawn[rows].sum())
+                tally.clipped += int(clipped[drawn[rows]].sum())
+                log_ratios.append((learner.detach() - sampler[rows])[drawn[rows]])
+            torch.nn.utils.clip_grad_norm_(parameters, _MOST_GRADIENT_NORM, error_if_nonfinite=True)
+            optimiser.step()
+            tally.used += [(batch[each][0].seed, batch[each][0].draw) for each in episodes]
+            tally.losses.append(total)
+            if tally.sampler_kl is None:
+                shift = torch.cat(log_ratios).clamp(max=_MOST_LOG_RATIO)
+                tally.sampler_kl = float((shift.expm1() - shift).mean())
+    return tally
