@@ -1,0 +1,95 @@
+"""The reference trainer: its gain beside its control, lag and TIS, and the RLPR reward."""
+
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import tyro
+from scipy import stats
+
+import grpo_probe
+from benchmarks.study import heads
+from benchmarks.study.cases import Case
+from grpo_probe.probe.reading.statistics import mean_interval
+from grpo_probe.sim.expert import Expert
+from grpo_probe.sim.pick_place import PickPlaceEnv
+
+DATA_SEEDS = (0, 1, 2)
+
+
+def _train(settings: dict) -> tuple[str, float]:
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as out:
+        result = grpo_probe.train(**settings, out=out, workers=1, skip_anchor=True)
+    reward, success = (result.held_out[result.cell][name] for name in ("reward", "success"))
+    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    peak_gb = sum(resource.getrusage(each).ru_maxrss for each in whose) / 1e6
+    clipped = np.mean([line["actor/pg_clipfrac"] for line in result.curve])
+    return (
+        f"{reward.gain:+.2f} [{reward.ci95[0]:+.2f}, {reward.ci95[1]:+.2f}], success "
+        f"{success.before:.0%} to {success.after:.0%}, {clipped:.1%} clipped, last KL "
+        f"{result.curve[-1]['rollout_corr/kl']:.1g}; {time.perf_counter() - started:.0f} s, "
+        f"{peak_gb:.1f} GB"
+    ), reward.gain
+
+
+def _compare(base: dict, arms: dict[str, dict]) -> None:
+    """Two trainings at a time, with one worker each."""
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        runs = {
+            name: pool.map(_train, [base | arm | {"data_seed": seed} for seed in DATA_SEEDS])
+            for name, arm in arms.items()
+        }
+        for name, results in runs.items():
+            lines, gains = zip(*results, strict=True)
+            print(f"{name}: mean {np.mean(gains):+.2f}", *lines, sep="\n  ", flush=True)
+
+
+def gain() -> None:
+    """The bundled token head on pick-place, and its control."""
+    base = {"cell": "ar-t1.0", "episode_seconds": 12, "steps": 12}
+    _compare(base, {"trained": {}, "shuffled": {"shuffle_advantages": True}})
+
+
+def lag() -> None:
+    """A half-trained token head on Reacher, with fresh samples and with stale ones."""
+    with tempfile.TemporaryDirectory() as name:
+        heads.clone_reacher_heads(Path(name))
+        case = Case("reacher", "ar", "half-trained")
+        base = case.plan(heads.factory_file(case, Path(name)))
+        base = {key: value for key, value in base.items() if key != "workers"}
+        arms = {"fresh": {}, "lag 8": {"lag": 8}, "lag 8, TIS": {"lag": 8, "tis_cap": 2.0}}
+        _compare(base | {"steps": 16, "groups": 8, "learning_rate": 1e-3}, arms)
+
+
+def rlpr(seeds: int = 30) -> None:
+    """The rank correlation, within groups, of the RLPR reward with true progress."""
+    env, expert, ticks = PickPlaceEnv(), Expert(), []
+    for seed in range(seeds):
+        env.reset(seed=seed)
+        for _ in range(30):
+            chunk = expert.chunk(env.observe())
+            ticks += [(seed, *map(float, action)) for action in chunk]
+            if env.step_chunk(chunk).terminated:
+                break
+    with tempfile.TemporaryDirectory() as name:
+        demos, out = Path(name, "demos.csv"), Path(name, "run")
+        pl.DataFrame(ticks, ["seed", *"abcdef"], orient="row").write_csv(demos)
+        plan = {"cells": "ar-t1.0", "seeds": range(seeds), "episode_seconds": 12}
+        grpo_probe.run(**plan, reward="rlpr", reference=demos, out=out)
+        rows = pl.read_ndjson(out / "rows.jsonl", infer_schema_length=None).filter(cell="ar-t1.0")
+    groups = [group for group in rows.partition_by("seed") if group["rlpr"].n_unique() > 1]
+    rhos = np.array([stats.spearmanr(g["rlpr"], g["progress_final_cm"]).statistic for g in groups])
+    low, high = mean_interval(rhos)
+    print(
+        f"mean Spearman {rhos.mean():+.2f} [{low:+.2f}, {high:+.2f}] in {len(rhos)} of {seeds} groups"
+    )
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({"gain": gain, "lag": lag, "rlpr": rlpr})
