@@ -86,9 +86,7 @@ def rlpr(seeds: int = 30) -> None:
     groups = [group for group in rows.partition_by("seed") if group["rlpr"].n_unique() > 1]
     rhos = np.array([stats.spearmanr(g["rlpr"], g["progress_final_cm"]).statistic for g in groups])
     low, high = mean_interval(rhos)
-    print(
-        f"mean Spearman {rhos.mean():+.2f} [{low:+.2f}, {high:+.2f}] in {len(rhos)} of {seeds} groups"
-    )
+    print(f"Spearman {rhos.mean():+.2f} [{low:+.2f}, {high:+.2f}] in {len(rhos)} of {seeds} groups")
 
 
 if __name__ == "__main__":

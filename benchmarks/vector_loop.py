@@ -16,7 +16,7 @@ from grpo_probe.probe.running.episode import Job
 from grpo_probe.probe.running.stack import Stack, open_stack
 from grpo_probe.sim.task import PICK_PLACE_ID
 
-SETTINGS = [("sync", 4), ("sync", 8), ("sync", 16), ("async", 2), ("async", 8)]
+SETTINGS = [("sync", 8), ("sync", 16), ("sync", 32), ("async", 8)]
 
 
 def vector_loop(stack: Stack, jobs: list[Job], mode: str, size: int) -> float:
@@ -48,7 +48,7 @@ def vector_loop(stack: Stack, jobs: list[Job], mode: str, size: int) -> float:
 def main(repeats: int) -> None:
     with pinned(2), open_stack(Plan(cells=("ar-t1.0",)), workers=2) as stack:
         jobs = [job for job in jobs_of(stack) if job.cell.is_stochastic]
-        trials = {each: vector_loop(stack, jobs[::4], *each) for each in SETTINGS}
+        trials = {each: vector_loop(stack, jobs[::2], *each) for each in SETTINGS}
         best = max(trials, key=trials.__getitem__)
         ours, theirs = [], []
         for _ in range(repeats):

@@ -75,7 +75,13 @@ def run_with_progress(
 def _quick_oracles(stack: "Stack") -> Verification:
     from grpo_probe.oracles.suite import run_oracles
 
-    return run_oracles(stack, workers=1, quick=True)
+    try:
+        return run_oracles(stack, workers=1, quick=True)
+    except InputError:
+        raise
+    except ProbeError as error:
+        advice = "That was in the quick oracles; --skip-oracles goes on to the episodes."
+        raise ProbeError(f"{error}\n{advice}") from None
 
 
 def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":

@@ -60,3 +60,10 @@ class Aim(Reach):
     def step(self, action):
         miss = float(np.linalg.norm(action + 0.5))
         return self.position.astype(np.float32), -miss, True, False, {"is_success": miss < 0.2}
+
+
+class RaisesOnSome(Reach):
+    def reset(self, *, seed=None, options=None):
+        if seed % 4 == 1:
+            raise RuntimeError("no such start")
+        return super().reset(seed=seed)

@@ -83,8 +83,8 @@ def evaluate(table: pl.DataFrame) -> None:
         trains, parks = cases.filter(decision="train"), cases.filter(decision="park")
         right = cases.filter((pl.col("decision") == "train") == GAINS).height
         print(
-            f"{label}: {share(cases.filter(GAINS).height, cases.height)} gain; the verdict is right "
-            f"in {share(right, cases.height)}; false train "
+            f"{label}: {share(cases.filter(GAINS).height, cases.height)} gain; the verdict is "
+            f"right in {share(right, cases.height)}; false train "
             f"{share(trains.filter(~GAINS).height, trains.height)}; false park "
             f"{share(parks.filter(GAINS).height, parks.height)}"
         )

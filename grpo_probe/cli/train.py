@@ -79,5 +79,5 @@ class Train(PlanFlags):
             return 0
         print_training(result)
         print(printable(f"Curve: {folder / 'curve.png'}"))
-        print(printable(f"To probe the trained head, give run --policy {shlex.quote(str(folder))}"))
+        print(printable(f"To probe it: grpo-probe run {shlex.quote(str(folder / 'probe.toml'))}"))
         return 0

@@ -117,7 +117,7 @@ class _Words:
     def undecided(self) -> list[str]:
         standings, thresholds = self._standings.values(), self._thresholds
         if not standings:
-            return ["No cell has a complete group to read."]
+            return ["No finished cell has a group to read."]
         if None in (thresholds.bar, thresholds.cost_floor) and any(c.varies for c in standings):
             return [
                 "The reads need a scale before they can be judged.",

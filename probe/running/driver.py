@@ -50,6 +50,8 @@ class Driver:
         self._engine, self._folder, self._store, self._progress = engine, folder, store, progress
         self._started, self._budget_s = started, budget_s
         self._losses: list[Loss] = []
+        # A resume retries these back to back, which says nothing new.
+        self._seeds_lost_before = {loss.seed for loss in Losses.load(folder).episodes}
         self._seeds_lost_in_a_row: set[int] = set()
         self._errors_shown: set[str] = set()
         self._setbacks = 0
@@ -120,7 +122,9 @@ class Driver:
             self._run(unit)
             # Anchors and the last scraps of a resumed cell underfill their batches.
             whole = len(self._engine.frozen.plan.seeds) * cell.draws
-            if cell.is_stochastic and 2 * episodes > whole:
+            if cell.is_stochastic and episodes >= min(
+                whole / 4, self._engine.frozen.plan.batch_width
+            ):
                 self._paced_s += time.monotonic() - started
                 self._paced_episodes += episodes
             later = {each.name for each in units[place + 1 :]}
@@ -168,7 +172,7 @@ class Driver:
         if len(self._losses) <= _MOST_NOTES:
             self._progress.note(f"Lost {job} after {TRIES} tries.")
         self._seeds_lost_in_a_row.add(job.seed)
-        if len(self._seeds_lost_in_a_row) >= _HOPELESS_SEEDS:
+        if len(self._seeds_lost_in_a_row - self._seeds_lost_before) >= _HOPELESS_SEEDS:
             raise ProbeError(
                 f"episodes of {_HOPELESS_SEEDS} seeds were lost in a row, so the run stops. The "
                 f"last was {loss}. Mend that, then run the same command again."

@@ -134,6 +134,7 @@ class SimulatorPool:
 
     def _replace(self, index: int, error: str) -> Iterator[tuple[int, Mishap]]:
         lost = self._workers[index]
+        self.timing.restarts += 1
         culprit = lost.pulse.ticket
         self._false_starts += culprit not in lost.tickets
         if self._false_starts > (_MOST_FALSE_STARTS if self._facts else 1) * len(self._workers):

@@ -11,6 +11,7 @@ class Timing:
     waiting_s: float = 0.0  # the policy's, for the simulators
     slots: int = 0  # over all policy calls
     useful_slots: int = 0
+    restarts: int = 0  # of workers
 
     def add(self, other: "Timing", sign: int = 1) -> "Timing":
         """This plus another, or with a sign of -1 the time since it."""
@@ -30,6 +31,8 @@ class Timing:
         return self.useful_slots / max(self.slots, 1)
 
     def _hint(self, has_idle_cores: bool) -> str:
+        if self.restarts and self.waiting_s > self.physics_s + self.rendering_s:
+            return "the waiting was for workers that hung or died; see --timeout-seconds."
         if self.inference_s > self.waiting_s:
             if self._fill < 0.7:
                 return "the policy is the limit and its batches are not full; lower --batch-width."

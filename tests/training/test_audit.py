@@ -104,3 +104,9 @@ def test_what_a_log_cannot_show_names_the_metric(cli, tmp_path):
     assert status == 0 and out.count("cannot tell") == 4 and "rollout_corr/kl" in out
     (tmp_path / "b.csv").write_text("a,b\n1,2\n")
     assert cli("audit", "b.csv").status == 2
+
+
+def test_a_queue_that_goes_round_is_found(tmp_path):
+    log = healthy()[[*range(20), *[20, 21] * 20]].with_columns(step=healthy()["step"])
+    (found,) = [c for c in grpo_probe.audit(write(tmp_path / "a.csv", log)).checks if c.steps]
+    assert found.steps == [21, 60] and "same 2 batches" in found.detail

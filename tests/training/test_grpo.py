@@ -63,7 +63,7 @@ def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
     before = json.loads(cli("run", *flags(plan), "--out", "probe", "--json").out)
     status, out, _ = cli("train", "probe", "--steps", 5, "--learning-rate", 0.1, "--out", "t")
     assert status == 0 and "Result: ar-t1.0 gained" in out and (tmp_path / "t/curve.png").exists()
-    after = json.loads(cli("run", *flags(plan | {"policy": "t"}), "--json").out)
+    after = json.loads(cli("run", "t/probe.toml", "--json").out)
     assert (
         after["cells"]["ar-t1.0"]["mean_reward"] > before["cells"]["ar-t1.0"]["mean_reward"] + 0.3
     )

@@ -34,8 +34,8 @@ SEED = ("data/seed", "data_seed", "seed")
 _METRICS = (*CLIP, *SAMPLER_KL, *DATA, *REWARDS, *LENGTHS, *LOSS, *ADVANTAGE, *SEED)
 _STEPS = ("step", "global_step", "training/global_step", "train/global_step", "_step")
 _WRAPPERS = r"(?:data\.|metrics\.)?(?:train/|actor/)?"
-_COLUMN = re.compile(rf"(?:([^/]*?)_)??{_WRAPPERS}({'|'.join(_METRICS)})")
-_SEED_IN_NAME = re.compile(r"(?:seed[-_= ]?|[-_]s)(\d+)", re.IGNORECASE)
+_COLUMN = re.compile(rf"(?:(.*?)_)??{_WRAPPERS}({'|'.join(_METRICS)})")
+_SEED_IN_NAME = re.compile(r"seed[-_= ]?(\d+)", re.IGNORECASE)
 
 
 @dataclass
@@ -63,12 +63,8 @@ def read_arms(paths: Sequence[Path], warnings: list[str]) -> list[Arm]:
     for path in paths:
         sheet = _open(path, warnings)
         steps, found = _steps(sheet, warnings), False
-        for column in sheet.frame.columns:
-            match = _COLUMN.fullmatch(column)
-            run = match and match[1]
-            # Outside a CSV, a word before a metric's name makes it another metric.
-            if not match or (run and (sheet.lines is None or run.endswith("eval"))):
-                continue
+        for column, match in _metric_columns(sheet).items():
+            run = match[1]
             pairs = pl.DataFrame({"step": steps, "value": values.numbers(sheet, column)})
             series = dict(pairs.drop_nulls().drop_nans().iter_rows())  # a resume repeats steps
             if series:
@@ -77,6 +73,14 @@ def read_arms(paths: Sequence[Path], warnings: list[str]) -> list[Arm]:
         if not found:
             warnings.append(f"{path} holds no metric that the checks know.")
     return list(arms.values()) or [Arm(first_few(paths))]
+
+
+def _metric_columns(sheet: Sheet) -> dict[str, re.Match[str]]:
+    """What stands before a metric's name is a W&B run's name, or else makes it another metric."""
+    matches = {name: match for name in sheet.frame.columns if (match := _COLUMN.fullmatch(name))}
+    runs = {each[1] for each in matches.values() if "/" in each[2] or "/" not in (each[1] or "")}
+    runs = {run for run in runs if run and sheet.lines is not None and not run.endswith("eval")}
+    return {name: match for name, match in matches.items() if match[1] in (None, *runs)}
 
 
 def _open(path: Path, warnings: list[str]) -> Sheet:

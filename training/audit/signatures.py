@@ -1,23 +1,19 @@
 """What each of the four faults of Probe The Harness leaves in a log."""
 
 import itertools
-import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from grpo_probe.training.audit import logs
 from grpo_probe.training.audit.logs import Arm
+from grpo_probe.training.audit.outcomes import FEWEST_STEPS, Outcome, Status, log_these
+from grpo_probe.training.audit.reuse import batch_reuse
 
-Status: TypeAlias = Literal["found", "clear", "cannot tell"]
-Outcome: TypeAlias = tuple[Status, str, list[int]]
-_FEWEST_STEPS = 5
 _KL_GROWTH, _KL_THAT_CLIPS = 30, 3e-3
-_BY_CHANCE = 1e-3
 
 
 class Finding(BaseModel):
@@ -57,17 +53,12 @@ def audit(paths: Sequence[Path], epochs: int, normaliser: str | None) -> Audit:
     return Audit(checks=checks, warnings=warnings)
 
 
-def _log_these(*choices: Sequence[str]) -> Outcome:
-    wanted = " and ".join(each[0] + f" (or {each[-1]})" * (len(each) > 1) for each in choices)
-    return "cannot tell", f"Log {wanted}, over at least {_FEWEST_STEPS} steps.", []
-
-
 def ratio_denominator(arm: Arm) -> Outcome:
     """Nothing is clipped, though the sampler and the learner drift apart."""
     (clip_name, clip), (kl_name, kl) = arm.first_of(logs.CLIP), arm.first_of(logs.SAMPLER_KL)
     steps = np.array([step for step in kl if step in clip])
-    if len(steps) < _FEWEST_STEPS:
-        return _log_these(logs.CLIP[:2], logs.SAMPLER_KL[1:])
+    if len(steps) < FEWEST_STEPS:
+        return log_these(logs.CLIP[:2], logs.SAMPLER_KL[1:])
     sizes = np.abs([kl[step] for step in steps])
     # Medians of three, so that neither one spike nor one lucky zero counts.
     smooth = np.median(np.lib.stride_tricks.sliding_window_view(sizes, 3), axis=1)
@@ -75,7 +66,7 @@ def ratio_denominator(arm: Arm) -> Outcome:
     drifted = steps[sizes >= max(10 * early, _KL_THAT_CLIPS)]
     course = f"{kl_name} goes from {early:.2g} to {peak:.2g}"
     if peak < max(_KL_GROWTH * early, _KL_THAT_CLIPS):
-        return "clear", f"{course}: the sampler does not drift from the learner.", []
+        return "clear", f"{course}, short of {_KL_GROWTH}-fold growth to {_KL_THAT_CLIPS}.", []
     if np.mean([clip[step] > 1e-6 for step in drifted]) > 0.05:
         return "clear", f"{course}, and {clip_name} responds.", []
     text = (
@@ -83,64 +74,6 @@ def ratio_denominator(arm: Arm) -> Outcome:
         "probably taken against recomputed log-probs, not the sampler's."
     )
     return "found", text, [int(drifted[0]), int(drifted[-1])]
-
-
-def batch_reuse(arm: Arm, epochs: int) -> Outcome:
-    """What the log says of the batch stays exactly the same for more steps than its epochs."""
-    known = [name for name in (*logs.REWARDS, *logs.LENGTHS, *logs.DATA) if name in arm.metrics]
-    names = [
-        name
-        for name in known
-        if 2 * len(arm.metrics[name]) > max(len(arm.metrics[n]) for n in known)
-    ]
-    steps = sorted(set.intersection(*(set(arm.metrics[name]) for name in names))) if names else []
-    if len(steps) < _FEWEST_STEPS:
-        return _log_these(logs.REWARDS[:3], logs.LENGTHS[:2])
-    runs = [
-        (batch, list(run))
-        for batch, run in itertools.groupby(
-            steps, lambda s: tuple(arm.metrics[n][s] for n in names)
-        )
-    ]
-    counts = Counter(batch for batch, _ in runs)
-    coarseness = 1.0
-    collisions = sum(count * (count - 1) for count in counts.values()) / len(runs) ** 2
-
-    # The coarser a metric's values are beside its usual step, the likelier a repeat is.
-    for column in np.array([batch for batch, _ in runs]).T:
-        moves = np.abs(np.diff(column))
-        coarseness *= (
-            np.diff(np.unique(column)).min() / np.median(moves[moves > 0]) if moves.any() else 1
-        )
-    collisions = max(collisions, min(coarseness, 1) / 2)
-
-    def is_beyond_chance(batch: tuple[float, ...], run: list[int]) -> bool:
-        again = max((counts[batch] - 1) / len(runs), collisions, (len(runs) + 1) ** -2)
-        return (len(run) - epochs) * math.log(again) < math.log(_BY_CHANCE / len(steps))
-
-    long = [(batch, run) for batch, run in runs if len(run) > epochs]
-    # Whole numbers may only mean a reward at its ceiling or floor, and episodes of one length.
-    telling = [
-        (batch, run)
-        for batch, run in long
-        if logs.DATA[0] in names or not all(value.is_integer() for value in batch)
-    ]
-    always = len(telling) >= max(_FEWEST_STEPS, len(runs) - 1)
-    if reused := [each for each in telling if always or is_beyond_chance(*each)]:
-        batch, run = max(reused, key=lambda each: len(each[1]))
-        shown = ", ".join(f"{name} {value:.6g}" for name, value in zip(names, batch, strict=True))
-        text = (
-            f"Steps {run[0]}-{run[-1]} report one batch {len(run)} times ({shown}), and "
-            f"--epochs is {epochs}. Stretches like it: {len(reused)}."
-        )
-        return "found", text, [run[0], run[-1]]
-    if any(is_beyond_chance(*each) for each in long):
-        return (
-            "cannot tell",
-            f"Only whole numbers repeat; log {logs.LENGTHS[0]} or {logs.DATA[0]}.",
-            [],
-        )
-    return "clear", f"No batch repeats beyond chance in {', '.join(names)}.", []
 
 
 def loss_normaliser(arm: Arm, described: str | None) -> Outcome:
@@ -152,10 +85,10 @@ def loss_normaliser(arm: Arm, described: str | None) -> Outcome:
         arm.first_of(each)[1] for each in (logs.LOSS, logs.ADVANTAGE, logs.CLIP)
     )
     steps = [step for step in loss if abs(advantage.get(step, 0)) > 1e-4 and clip.get(step) == 0]
-    if len(steps) < _FEWEST_STEPS or described is None:
+    if len(steps) < FEWEST_STEPS or described is None:
         text = (
-            f"Give --normaliser, and log {logs.LOSS[0]} and {logs.ADVANTAGE[0]} over at least "
-            f"{_FEWEST_STEPS} steps that clip nothing and have episodes of uneven length."
+            f"It takes --normaliser, and {logs.LOSS[0]} and {logs.ADVANTAGE[0]} over at least "
+            f"{FEWEST_STEPS} steps that clip nothing and have episodes of uneven length."
         )
         return "cannot tell", text, []
     losses, expected = np.array([(loss[step], -advantage[step]) for step in steps]).T
@@ -164,11 +97,11 @@ def loss_normaliser(arm: Arm, described: str | None) -> Outcome:
     numbers = (
         f"Over steps {steps[0]}-{steps[-1]}, the loss is {slope:.2g} times minus the mean advantage"
     )
-    if np.linalg.norm(losses) < 0.01 * np.linalg.norm(expected):
+    if misfit < 0.3 and slope > 1e-4:
+        # A trainer may log the loss of one micro-batch, so a low slope can mean either.
+        fits = ["token-mean"] * (slope < 3) + ["episode-sum"] * (not 0.8 < slope < 1.25)
+    elif np.linalg.norm(losses) < 0.01 * np.linalg.norm(expected):
         fits = ["episode-mean"]
-    elif misfit < 0.3 and slope > 0:
-        # A trainer may log the loss of one micro-batch, so the scale cannot tell these two apart.
-        fits = ["token-mean", "episode-sum"]
     else:
         return "cannot tell", f"{numbers}, but loosely; log the loss of a whole batch.", []
     if described in fits:
@@ -196,10 +129,10 @@ def _same_data(first: Arm, second: Arm) -> Outcome:
     for name in *logs.DATA, *logs.REWARDS[:3], *logs.LENGTHS:
         ours, theirs = first.metrics.get(name, {}), second.metrics.get(name, {})
         steps = [step for step in ours if step in theirs]
-        if len({ours[step] for step in steps}) < _FEWEST_STEPS:
+        if len({ours[step] for step in steps}) < FEWEST_STEPS:
             continue
         same = [step for step in steps if ours[step] == theirs[step]]
-        if len(same) >= 0.9 * len(steps) and len({ours[step] for step in same}) >= _FEWEST_STEPS:
+        if len(same) >= 0.9 * len(steps) and len({ours[step] for step in same}) >= FEWEST_STEPS:
             text = (
                 f"{name} is the same in {len(same)} of {len(steps)} steps ({same[0]}-{same[-1]}; "
                 f"at first {ours[same[0]]:.6g}). If their seeds differ, the seed did not arrive."
@@ -207,4 +140,4 @@ def _same_data(first: Arm, second: Arm) -> Outcome:
             return "found", text, [same[0], same[-1]]
         if name in logs.DATA:  # rewards can differ on the same data, so only these clear a pair
             return "clear", f"{name} differs between the arms.", []
-    return _log_these(logs.DATA[::-1])
+    return log_these(logs.DATA[::-1])

@@ -1,6 +1,7 @@
 """From a run or a plan, and some settings, to a training folder and its result."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, base_of
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences, plan_hash
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan import Plan, flag_spelling
 from grpo_probe.probe.reading.reads import read_table
 from grpo_probe.probe.reading.sources.run_folder import load_run
 from grpo_probe.probe.running.progress import Progress
@@ -22,7 +23,7 @@ from grpo_probe.probe.running.row_store import locked
 from grpo_probe.probe.running.stack import Stack, open_stack
 from grpo_probe.probe.settings import Execution, load_settings
 from grpo_probe.text import write_atomically
-from grpo_probe.training.grpo.results import RESULT_FILE, FrozenTraining, TrainingResult
+from grpo_probe.training.grpo.results import PROBE_FILE, RESULT_FILE, FrozenTraining, TrainingResult
 from grpo_probe.training.grpo.settings import (
     DEFAULT_LEARNING_RATES,
     LARGE_HEAD_LEARNING_RATE,
@@ -53,6 +54,7 @@ def train(
             for stale in RESULT_FILE, HEAD_FILE:
                 (folder / stale).unlink(missing_ok=True)
             write_atomically(folder / TRAINING_FILE, frozen.model_dump_json(indent=2))
+            write_atomically(folder / PROBE_FILE, _plan_to_probe_it(frozen.plan))
             result = Trainer(stack, settings, folder, progress).train()
             write_atomically(folder / RESULT_FILE, result.model_dump_json(indent=2))
     return result, folder
@@ -139,6 +141,16 @@ def _check_folder(folder: Path, frozen: FrozenTraining) -> None:
             f"out: {folder} holds another training ({'; '.join(changed)}); choose another folder."
         )
     check_not_past(folder, frozen.settings.steps)
+
+
+def _plan_to_probe_it(plan: Plan) -> str:
+    def toml(value: object) -> str:
+        if not isinstance(value, dict):
+            return json.dumps(value, ensure_ascii=False)
+        return "{" + ", ".join(f"{toml(key)} = {toml(each)}" for key, each in value.items()) + "}"
+
+    values = plan.model_dump(mode="json", exclude_defaults=True) | {"policy": "."}
+    return "\n".join(f"{flag_spelling(key)} = {toml(value)}" for key, value in values.items())
 
 
 def _require_sound(stack: Stack) -> None:

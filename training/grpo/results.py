@@ -9,6 +9,7 @@ from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan import Plan
 from grpo_probe.training.grpo.settings import TrainSettings
 
+PROBE_FILE = "probe.toml"
 RESULT_FILE = "result.json"
 
 

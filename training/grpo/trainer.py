@@ -111,6 +111,7 @@ class Trainer:
             "actor/pg_loss": float(np.mean(tally.losses)) if tally.terms else None,
             "actor/pg_clipfrac": tally.clipped / tally.terms if tally.terms else None,
             "rollout_corr/kl": tally.sampler_kl,
+            "data/seed": settings.data_seed,
             "data/fingerprint": int(starts.text()[:12], 16),
         }
 

@@ -24,13 +24,15 @@ class RunnerActor:
     ) -> None:
         self._plan, self._shipment = plan, shipment
         self._workers, self._timeout_seconds = workers, timeout_seconds
-        self._exits = ExitStack()
+        self._exits, self._warnings = ExitStack(), list[str]()
 
     @cached_property
     def _stack(self) -> Stack:
         folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
         here = self._shipment.unpack(self._plan, folder)
-        opening = open_stack(self._plan, self._workers, self._timeout_seconds, load_from=here)
+        opening = open_stack(
+            self._plan, self._workers, self._timeout_seconds, self._warnings.append, here
+        )
         return self._exits.enter_context(opening)
 
     def frozen(self) -> FrozenPlan:
@@ -45,5 +47,6 @@ class RunnerActor:
         yield from engine.events(jobs)
         yield engine.timing
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
         self._exits.close()
+        return self._warnings

@@ -5,7 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -102,7 +102,10 @@ class RayEngine:
 
     def close_envs(self) -> None:
         if closing := [actor.close.remote() for actor in self._idle]:
-            ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
+            with suppress(ray.exceptions.RayError):  # every row is safe by now
+                warnings = ray.get(closing, timeout=_CLOSING_SECONDS)
+                for warning in dict.fromkeys(itertools.chain(*warnings)):
+                    self._note(warning)
 
     def _shards(self, jobs: Iterable[Job]) -> Iterator[_Shard]:
         """Each cell in equal parts: enough to go round, but not so small as to underfill."""

@@ -76,6 +76,14 @@ def test_a_policy_that_raises_on_one_row_loses_only_that_episode(tmp_path, unbro
     assert stored_rows(tmp_path) == {k: row for k, row in unbroken.items() if k[1:] != (3, 1)}
 
 
+def test_a_resume_gets_past_the_seeds_that_were_lost_before(cli):
+    settings = toy("Tokens", "RaisesOnSome", seeds="0-39", draws=2, out="run")
+    command = "run", "--skip-oracles", *flags(settings)
+    assert cli(*command, "--budget-hours", 1e-7).status == 3
+    status, out, _ = cli(*command, "--json")
+    assert status == 3 and len(json.loads(out)["lost"]) == 10 * 5
+
+
 def test_a_run_that_loses_everything_stops_early(cli):
     status, _, err = cli("run", "--skip-oracles", *flags(toy(env="Raises", seeds="0-999")))
     assert status == 1 and err.count("Traceback") == 1 and "lost in a row" in err
