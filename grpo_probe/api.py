@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from grpo_probe.errors import InputError
+from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.probe.checks import ORACLES_FILE, Verification
 from grpo_probe.probe.frozen_plan import READS_FILE, plan_hash
 from grpo_probe.probe.reading.reads import read_table

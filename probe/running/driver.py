@@ -15,6 +15,7 @@ from grpo_probe.probe.reading.sources.run_folder import load_run, short_digests
 from grpo_probe.probe.running.budget import reason_to_stop
 from grpo_probe.probe.running.engine import Engine, Finished
 from grpo_probe.probe.running.episode import TRIES, Job, Setback
+from grpo_probe.probe.running.lanes import slot_of
 from grpo_probe.probe.running.progress import Progress
 from grpo_probe.probe.running.row_store import RowStore
 from grpo_probe.probe.running.stack import Stack
@@ -52,7 +53,7 @@ class Driver:
         self._losses: list[Loss] = []
         # A resume retries these back to back, which says nothing new.
         self._seeds_lost_before = {loss.seed for loss in Losses.load(folder).episodes}
-        self._seeds_lost_in_a_row: set[int] = set()
+        self._lost_in_a_row: list[Job] = []
         self._errors_shown: set[str] = set()
         self._setbacks = 0
         self._paced_s, self._paced_episodes = 0.0, 0
@@ -149,7 +150,7 @@ class Driver:
         for event in self._engine.events(self._jobs_left(cells)):
             if isinstance(event, Finished):
                 self._store.append(event.row)
-                self._seeds_lost_in_a_row.clear()
+                self._lost_in_a_row.clear()
                 self._progress.episode_ended(event.job.cell.name)
             else:
                 self._take_setback(event)
@@ -171,9 +172,16 @@ class Driver:
         Losses(episodes=self._losses).save(self._folder)
         if len(self._losses) <= _MOST_NOTES:
             self._progress.note(f"Lost {job} after {TRIES} tries.")
-        self._seeds_lost_in_a_row.add(job.seed)
-        if len(self._seeds_lost_in_a_row - self._seeds_lost_before) >= _HOPELESS_SEEDS:
+        self._lost_in_a_row.append(job)
+        if self._is_hopeless():
             raise ProbeError(
-                f"episodes of {_HOPELESS_SEEDS} seeds were lost in a row, so the run stops. The "
+                f"{len(self._lost_in_a_row)} episodes were lost in a row, so the run stops. The "
                 f"last was {loss}. Mend that, then run the same command again."
             )
+
+    def _is_hopeless(self) -> bool:
+        """Every lane must have failed, since one lane of bad seeds fails faster than others end."""
+        width = self._engine.frozen.plan.batch_width
+        jobs = [job for job in self._lost_in_a_row if job.seed not in self._seeds_lost_before]
+        lanes = {slot_of(job.seed, job.noise_draw, width) for job in jobs}
+        return len(lanes) == width and len({job.seed for job in jobs}) >= _HOPELESS_SEEDS
