@@ -75,6 +75,7 @@ def nominate(table: pl.DataFrame) -> None:
 
 
 def evaluate(table: pl.DataFrame) -> None:
+    """The nominee beats the spread only if it is right more often and also ranks gains better."""
     nominee, held_out = json.loads(NOMINATION.read_text()), table.filter(split="held-out")
     for each in nominee, *_fits(table):
         hits, spearman = score(held_out, **each)
@@ -88,6 +89,9 @@ def evaluate(table: pl.DataFrame) -> None:
             f"{share(trains.filter(~GAINS).height, trains.height)}; false park "
             f"{share(parks.filter(GAINS).height, parks.height)}"
         )
+    spread = fit(table.filter(split="design"), "spread_15")
+    ours, theirs = (np.array(score(held_out, **each)) for each in (nominee, spread))
+    print("The nominee", "beats" if (ours > theirs).all() else "does not beat", "the spread.")
     _draw(table, nominee)
 
 
