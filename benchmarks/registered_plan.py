@@ -63,7 +63,7 @@ def main(repeats: int) -> None:
     with pinned(2), open_stack(Plan(), workers=2) as stack:
         print(f"start-up: {time.perf_counter() - started:.1f} s\n{stack.frozen.provenance}")
         recorded = record_controls(stack)
-        print(stack.pool.timing.summary(has_idle_cores=False))
+        print(stack.pool.timing.summary(workers=2, cores=2))
     print(f"{len(recorded)} episodes, {sum(len(each[1]) for each in recorded)} ticks")
     two, one, bare = [], [], []
     with pinned(2), ProcessPoolExecutor(2, get_context("spawn")) as pool:

@@ -63,7 +63,7 @@ def main(repeats: int) -> None:
             for _ in range(repeats):
                 started = time.perf_counter()
                 rates.append(len(list(stack.runner.run(jobs))) / (time.perf_counter() - started))
-            print(stack.pool.timing.summary(has_idle_cores=False))
+            print(stack.pool.timing.summary(workers=2, cores=2))
         (batch, is_async), theirs = lerobot_rates(folder, repeats)
     ours = statistics.median(rates)
     print(

@@ -107,7 +107,7 @@ def print_estimate(estimate: "Estimate") -> None:
     ]
     caption = (
         f"In all: {duration(estimate.total_seconds)}, with {duration(estimate.start_up_seconds)} "
-        "of start-up."
+        "of start-up, and the report."
     )
     if any(cell.bound != "about" for cell in estimate.cells.values()):
         caption += " Some timed episodes had not ended, so their length is a bound."

@@ -57,7 +57,7 @@ def run_with_progress(
         if verification is None or verification.passed:
             budget_s = execution.budget_hours and 3600 * execution.budget_hours
             Driver(engine, folder, store, progress, started, budget_s).drive()
-            progress.note(engine.timing.summary(execution.workers < usable_cores()))
+            progress.note(engine.timing.summary(execution.workers, usable_cores()))
         else:
             progress.note(
                 "A quick oracle failed, so no episode ran. `grpo-probe verify` tells more."
@@ -87,7 +87,7 @@ def _quick_oracles(stack: "Stack") -> Verification:
 def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":
     """How long a plan would take on this machine. It writes nothing."""
     started = time.monotonic()
-    from grpo_probe.probe.running.estimate import Estimate, estimate_cells
+    from grpo_probe.probe.running.estimate import REPORT_SECONDS, Estimate, estimate_cells
     from grpo_probe.probe.running.launch import open_engine
 
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
@@ -96,7 +96,11 @@ def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Prog
     with open_engine(plan, execution, progress) as engine:
         start_up_s = time.monotonic() - started
         cells = engine.apply(partial(estimate_cells, workers=execution.workers))
-    total_s = start_up_s + sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
+    total_s = (
+        start_up_s
+        + REPORT_SECONDS
+        + sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
+    )
     return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
 
 

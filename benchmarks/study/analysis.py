@@ -112,6 +112,7 @@ def _draw(table: pl.DataFrame, nominee: dict) -> None:
             axes.axvline(threshold, color=figures.GREY, ls="--", lw=1, label="threshold")
             axes.axhline(0, color="#DDDDDD", zorder=0)
             axes.set_yscale("symlog", linthresh=1)
+            axes.set_yticks([0, 0.5, 1, 2, 4, 8])
             axes.yaxis.set_major_formatter("{x:g}")
             axes.set_xlabel(f"{read.removesuffix('_15').replace('_', ' ')}, at 15 seeds")
         figure.axes[0].set_ylabel("held-out gain, in effects (log beyond 1)")

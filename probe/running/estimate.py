@@ -18,6 +18,8 @@ from grpo_probe.probe.settings import usable_cores
 from grpo_probe.sim.messages import Advance, Close, Reset
 
 _SECONDS_IN_ALL = 40
+_ORACLE_CALLS = 10  # about what the quick oracles make for each cell
+REPORT_SECONDS = 3.0
 
 
 class CellEstimate(BaseModel):
@@ -32,7 +34,7 @@ class Estimate(BaseModel):
     format: Literal[1] = 1
     cells: dict[str, CellEstimate]
     start_up_seconds: float = 0.0
-    total_seconds: float = 0.0  # without any hedge
+    total_seconds: float = 0.0  # with the report, and without any hedge
 
 
 def estimate_cells(stack: Stack, workers: int) -> dict[str, CellEstimate]:
@@ -59,7 +61,7 @@ def _estimate(stack: Stack, cell: Cell, workers: int, allowed_s: float) -> CellE
         slot_of(seed, draw, plan.batch_width) for seed in plan.seeds for draw in range(cell.draws)
     )
     # A cell takes as many calls as its longest lane, whose last episode is likely a long one.
-    calls = (max(lanes.values()) - 1) * mean_replans + max(replans)
+    calls = (max(lanes.values()) - 1) * mean_replans + max(replans) + _ORACLE_CALLS
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
     chunk_s = (timing.physics_s + timing.rendering_s - reset_s) / timed
     simulation_s = count * (mean_replans * chunk_s + reset_s / len(episodes))

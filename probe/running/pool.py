@@ -89,9 +89,11 @@ class SimulatorPool:
 
     def flush(self) -> None:
         for worker in self._workers:
-            if worker.unsent:
-                worker.send(worker.unsent)
-                worker.unsent = []
+            # Resets go first and are answered apart, since a whole batch may be waiting for one.
+            for is_reset in True, False:
+                if commands := [c for c in worker.unsent if isinstance(c, Reset) == is_reset]:
+                    worker.send(commands)
+            worker.unsent = []
 
     def collect(self, block: bool) -> list[tuple[int, Moment | Mishap | None]]:
         """The replies that have come in; with `block`, after a short wait for one."""

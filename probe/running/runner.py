@@ -92,7 +92,7 @@ class Runner:
             full = next((batch for batch in batches if batch.is_full()), None)
             if full is not None:
                 yield from self._call_policy(full)
-                self._pool.flush()
+            # Before the new actions go out, so that a refill does not wait behind their physics.
             yield from self._collect(block=full is None)
 
     def _refill(self, lane: _Lane) -> None:

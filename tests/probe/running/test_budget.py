@@ -4,6 +4,7 @@ import pytest
 
 import grpo_probe
 from grpo_probe.probe.running.budget import reason_to_stop
+from grpo_probe.probe.running.timing import Timing
 from tests.helpers import flags, roll_out, stored_rows, toy
 
 
@@ -51,3 +52,16 @@ def test_added_seeds_and_cells_are_an_amendment(tmp_path):
 def test_a_plan_past_the_limit_is_refused_before_anything_loads(cli):
     status, _, err = cli("run", "--policy", "gone.py:make", "--seeds", "0-200000")
     assert status == 2 and "at most 1,000,000 episodes" in err
+
+
+@pytest.mark.parametrize(
+    ("timing", "hint"),
+    [
+        (Timing(physics_s=60, inference_s=20, waiting_s=10), "raise --workers"),
+        (Timing(physics_s=5, rendering_s=50, waiting_s=25), "rendering is the limit"),
+        (Timing(physics_s=5, inference_s=50, slots=10, useful_slots=9), "raise --threads"),
+        (Timing(physics_s=5, inference_s=50, slots=10, useful_slots=3), "lower --batch-width"),
+    ],
+)
+def test_the_hint_names_the_setting_for_where_the_time_went(timing, hint):
+    assert hint in timing.summary(workers=2, cores=4)
