@@ -26,7 +26,7 @@ def main(
     Args:
         out: Where the cases are kept, so that the study resumes.
         half: Stop after the design half and its nomination, or go on to the held-out half.
-        case: Run only this case, from its start.
+        case: Run only this case, from its start. The next whole run puts it in the table.
     """
     out, by_name = out.resolve(), {each.name: each for each in CASES}
     heads.clone_reacher_heads(out / "heads")

@@ -28,7 +28,7 @@ def write_table(out: Path) -> pl.DataFrame:
     ]
     table = pl.DataFrame(lines, infer_schema_length=None)
     table.write_csv(TABLE, float_precision=5)
-    return table
+    return pl.read_csv(TABLE)  # so that every figure follows from the published table
 
 
 def share(hits: int, count: int) -> str:
@@ -61,7 +61,7 @@ def _fits(table: pl.DataFrame) -> list[dict]:
 def nominate(table: pl.DataFrame) -> None:
     """The candidate with the best sum of hit rate and Spearman, among those at 15 seeds.
 
-    Only those cost under a tenth of a training. A nomination that is on file is never replaced.
+    Only those can cost under a tenth of a training. A nomination that is on file is never replaced.
     """
     design, merits = table.filter(split="design"), []
     for each in _fits(table):
@@ -77,9 +77,11 @@ def nominate(table: pl.DataFrame) -> None:
 def evaluate(table: pl.DataFrame) -> None:
     """The nominee beats the spread only if it is right more often and also ranks gains better."""
     nominee, held_out = json.loads(NOMINATION.read_text()), table.filter(split="held-out")
-    for each in nominee, *_fits(table):
+    for each in nominee, {"read": "spread_15", "threshold": 0.25}, *_fits(table):
         hits, spearman = score(held_out, **each)
-        print(f"held-out: {each['read']}: {share(hits, held_out.height)}, {spearman:+.2f}")
+        print(
+            f"held-out: {each['read']} > {each['threshold']:.3g}: {share(hits, held_out.height)}, {spearman:+.2f}"
+        )
     for label, cases in ("held-out", held_out), ("all", table):
         trains, parks = cases.filter(decision="train"), cases.filter(decision="park")
         right = cases.filter((pl.col("decision") == "train") == GAINS).height
