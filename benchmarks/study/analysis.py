@@ -79,9 +79,8 @@ def evaluate(table: pl.DataFrame) -> None:
     nominee, held_out = json.loads(NOMINATION.read_text()), table.filter(split="held-out")
     for each in nominee, {"read": "spread_15", "threshold": 0.25}, *_fits(table):
         hits, spearman = score(held_out, **each)
-        print(
-            f"held-out: {each['read']} > {each['threshold']:.3g}: {share(hits, held_out.height)}, {spearman:+.2f}"
-        )
+        rule = f"{each['read']} > {each['threshold']:.3g}"
+        print(f"held-out: {rule}: {share(hits, held_out.height)}, {spearman:+.2f}")
     for label, cases in ("held-out", held_out), ("all", table):
         trains, parks = cases.filter(decision="train"), cases.filter(decision="park")
         right = cases.filter((pl.col("decision") == "train") == GAINS).height
