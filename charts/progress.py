@@ -11,13 +11,9 @@ from rich.console import Console
 
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.running.progress import Progress
-from grpo_probe.text import printable
+from grpo_probe.text import printable, printable_lines
 
 _SECONDS_BETWEEN_LINES = 5
-
-
-def _printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
 
 
 class _Lines(Progress):
@@ -26,7 +22,7 @@ class _Lines(Progress):
         self.started = self.last_shown = time.monotonic()
 
     def note(self, text: str) -> None:
-        print(_printable_lines(text), file=sys.stderr, flush=True)
+        print(printable_lines(text), file=sys.stderr, flush=True)
 
     def checked(self, oracle: Check) -> None:
         self.show(f"checked {oracle.name}", time.monotonic())
@@ -59,7 +55,7 @@ class _Bar(_Lines):
         self._bar, self._task = bar, bar.add_task("starting", total=None)
 
     def note(self, text: str) -> None:
-        self._bar.console.print(_printable_lines(text), markup=False, highlight=False, emoji=False)
+        self._bar.console.print(printable_lines(text), markup=False, highlight=False, emoji=False)
 
     def show(self, status: str, now: float) -> None:
         self._bar.update(

@@ -26,6 +26,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but line breaks stay."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace a file, so that a crash leaves either the old content or the new."""
     partial = path.with_name(f".{path.name}.partial")

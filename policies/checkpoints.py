@@ -90,13 +90,14 @@ def camera_sizes(reference: str) -> dict[str, list[int] | None]:
     path = checkpoint_folder(reference, with_weights=False) / CONFIG_FILE
     try:
         features = json.loads(decode_text(path.read_bytes()))["input_features"] or {}
-        return {
-            name.rpartition(".")[2]: _size_in_training(path.parent)
-            if is_fine_tune(path.parent)
-            else feature["shape"][1:]
+        sizes = {
+            name.rpartition(".")[2]: feature["shape"][1:]
             for name, feature in features.items()
             if feature["type"] == "VISUAL" and "empty_camera" not in name
         }
+        if sizes and is_fine_tune(path.parent):
+            return dict.fromkeys(sizes, _size_in_training(path.parent))
+        return sizes
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"policy: {path} is not a LeRobot policy's config ({describe(error)}); name a folder "

@@ -61,7 +61,7 @@ def format_seeds(seeds: tuple[int, ...]) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
 
 
-def _as_tuple(value: object) -> object:
+def _as_tuple(value: object) -> tuple[object, ...]:
     return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
@@ -148,11 +148,7 @@ class Plan(BaseModel):
     def _bundled_task_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         if given.get("env", PICK_PLACE_ID) != PICK_PLACE_ID:
             return given
-        named = given.get("policy") or ()
-        if all(
-            each in BUNDLED_POLICIES
-            for each in (named if isinstance(named, list | tuple) else [named])
-        ):
+        if all(each in BUNDLED_POLICIES for each in _as_tuple(given.get("policy") or ())):
             given = {"batch_width": _BUNDLED_WIDTH} | given
         given = {"episode_seconds": PICK_PLACE_SECONDS, "reward": PICK_PLACE_REWARD} | given
         return {"effect": 1.0} | given if str(given["reward"]).endswith("_cm") else given

@@ -17,7 +17,6 @@ from grpo_probe.sim.registry import register_pick_place
 from grpo_probe.sim.rendering import Renderer
 from grpo_probe.sim.task import PICK_PLACE_CAMERAS
 
-CAMERAS = PICK_PLACE_CAMERAS
 IMAGE_SIZE = 224
 _SETTLING_STEPS = 30
 
@@ -164,11 +163,13 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
 
 def _camera_names(cameras: bool | str | Sequence[str]) -> Sequence[str]:
     if isinstance(cameras, bool):
-        return CAMERAS if cameras else ()
+        return PICK_PLACE_CAMERAS if cameras else ()
     names = cameras.split(",") if isinstance(cameras, str) else cameras
     for name in names:
-        if name not in CAMERAS:
-            raise InputError(f"env-kwargs: cameras: there is no {name!r}; {suggest(name, CAMERAS)}")
+        if name not in PICK_PLACE_CAMERAS:
+            raise InputError(
+                f"env-kwargs: cameras: there is no {name!r}; {suggest(name, PICK_PLACE_CAMERAS)}"
+            )
     return names
 
 

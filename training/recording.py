@@ -11,8 +11,8 @@ from grpo_probe.errors import InputError
 from grpo_probe.policies.checkpoints import require_lerobot
 from grpo_probe.sim import scene, so101
 from grpo_probe.sim.expert import Expert
-from grpo_probe.sim.pick_place import CAMERAS, PickPlaceEnv
-from grpo_probe.sim.task import PICK_PLACE_SECONDS
+from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.task import PICK_PLACE_CAMERAS, PICK_PLACE_SECONDS
 
 REPO_ID = "local/pick_place"
 
@@ -36,7 +36,7 @@ def record_demos(
         "names": ["height", "width", "channels"],
     }
     features = {"observation.state": joints, "action": joints}
-    features |= {f"observation.images.{name}": image for name in CAMERAS}
+    features |= {f"observation.images.{name}": image for name in PICK_PLACE_CAMERAS}
     partial = folder.absolute().with_name(f".{folder.absolute().name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
@@ -62,7 +62,10 @@ def _take(env: PickPlaceEnv, expert: Expert, seed: int) -> list[dict[str, Any]]:
     (observation, _), frames = env.reset(seed=seed), []
     for _ in range(PICK_PLACE_SECONDS):
         for action in expert.chunk(observation):
-            frame = {f"observation.images.{name}": observation["pixels"][name] for name in CAMERAS}
+            frame = {
+                f"observation.images.{name}": observation["pixels"][name]
+                for name in PICK_PLACE_CAMERAS
+            }
             frame |= {"observation.state": observation["agent_pos"], "action": action}
             frames.append(frame | {"task": env.task_description})
             observation, _, terminated, _, info = env.step(action)

@@ -20,7 +20,7 @@ from grpo_probe.cli.run import Run
 from grpo_probe.cli.train import Train
 from grpo_probe.cli.verify import Verify
 from grpo_probe.errors import InputError, ProbeError, StoppedError
-from grpo_probe.text import printable
+from grpo_probe.text import printable_lines
 
 _DESCRIPTION = "Find out whether GRPO has anything to learn from a robot policy, before training."
 _COMMANDS: dict[str, Callable[..., Any]] = {
@@ -74,8 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status: int = _parse(arguments).execute()
         sys.stdout.flush()
     except ProbeError as error:
-        lines = map(printable, str(error).split("\n"))
-        print("error:", "\n".join(lines), file=sys.stderr)
+        print("error:", printable_lines(str(error)), file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("Stopped. Run the same command again to go on.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """What the driver needs from wherever the episodes run, and that for this process."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from grpo_probe.probe.frozen_plan import FrozenPlan
@@ -38,7 +39,7 @@ class LocalEngine:
         self._stack, self.frozen, self.timing = stack, stack.frozen, Timing()
 
     def events(self, jobs: Iterable[Job]) -> Iterator[Event]:
-        before = Timing().add(self._stack.pool.timing)
+        before = replace(self._stack.pool.timing)
         for event in self._stack.runner.events(jobs):
             yield Finished(event.job, event.row()) if isinstance(event, Episode) else event
         self.timing = self.timing.add(self._stack.pool.timing).add(before, -1)

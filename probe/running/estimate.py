@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel
@@ -13,7 +14,6 @@ from grpo_probe.probe.running.episode import Episode, Job
 from grpo_probe.probe.running.lanes import Request, slot_of
 from grpo_probe.probe.running.pool import Mishap
 from grpo_probe.probe.running.stack import Stack
-from grpo_probe.probe.running.timing import Timing
 from grpo_probe.probe.settings import usable_cores
 from grpo_probe.sim.messages import Advance, Close, Reset
 
@@ -46,7 +46,7 @@ def estimate_cells(stack: Stack, workers: int) -> dict[str, CellEstimate]:
 
 
 def _estimate(stack: Stack, cell: Cell, workers: int, allowed_s: float) -> CellEstimate:
-    plan, before = stack.frozen.plan, Timing().add(stack.pool.timing)
+    plan, before = stack.frozen.plan, replace(stack.pool.timing)
     episodes, reset_s = _time_a_batch(stack, cell, allowed_s)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
     longest = stack.pool.facts().max_ticks
@@ -84,7 +84,7 @@ def _time_a_batch(stack: Stack, cell: Cell, allowed_s: float) -> tuple[list[Epis
         for slot in range(min(plan.batch_width, len(plan.seeds) * cell.draws))
     ]
     flying = {pool.new_ticket(): Episode(job, plan.policy_seed, keep_trace=True) for job in jobs}
-    episodes, before = list(flying.values()), Timing().add(pool.timing)
+    episodes, before = list(flying.values()), replace(pool.timing)
     for ticket, episode in flying.items():
         pool.submit(Reset(ticket, episode.job.seed))
     _await_all(stack, flying)

@@ -65,7 +65,7 @@ class SimulatorPool:
     def facts(self) -> EnvFacts:
         """Wait until every worker has built its env."""
         while self._facts is None or not all(each.has_started for each in self._workers):
-            list(self.collect(block=True))
+            self.collect(block=True)
         return self._facts
 
     def ask(self, command: Command) -> Moment | Mishap | None:

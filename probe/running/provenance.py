@@ -32,11 +32,10 @@ def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvFacts) 
     bases = map(first_base, plan.policy)
     if any(is_checkpoint(name) for name in bases if name not in BUNDLED_POLICIES):
         facts |= {name: version(name) for name in ("lerobot", "transformers")}
-    for key, reference in ("env", plan.env), ("reward", plan.reward), ("success", plan.success):
-        if path := source_file(reference or ""):
-            facts[f"{key} file"] = hashlib.sha256(path.read_bytes()).hexdigest()[:24]
-    if plan.reference is not None:
-        facts["reference file"] = hashlib.sha256(Path(plan.reference).read_bytes()).hexdigest()[:24]
+    files = {key: source_file(getattr(plan, key) or "") for key in ("env", "reward", "success")}
+    for key, path in (files | {"reference": plan.reference}).items():
+        if path is not None:
+            facts[f"{key} file"] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
     return facts | env.provenance
 
 

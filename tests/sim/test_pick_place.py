@@ -95,7 +95,7 @@ def test_the_grasp_is_by_contact_and_neither_slips_nor_sinks(seed):
     assert env.model.neq == 0
     assert len(offsets_m) > 30
     assert np.ptp(offsets_m, axis=0).max() < 0.001
-    assert max(depths_m) < 0.0025
+    assert max(depths_m) < (0.002 if mujoco.mj_version() >= 4_002_000 else 0.0025)
     assert info["success_tick"] == len(rewards)
     assert sum(rewards) == pytest.approx(info["progress_final_cm"])
     assert info["grasped_progress_cm"] == pytest.approx(info["progress_final_cm"], abs=1)
