@@ -50,7 +50,7 @@ class Trainer:
         for step in range(len(self._learner.log), steps):
             line = self._step(step)
             self._learner.log.append(line)
-            if time.monotonic() > save_at or step + 1 == steps:
+            if time.monotonic() > save_at:
                 started = time.monotonic()
                 self._save()
                 save_at = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - started)

@@ -66,8 +66,6 @@ def credit(
     rng: np.random.Generator,
 ) -> tuple[list[tuple[Attempt, float]], float | None]:
     """The attempts of the groups that are kept, with their advantages; and RLPR's running mean."""
-    if not groups:
-        return [], mean_std
     preset, attempts = PRESETS[settings.preset], [each for group in groups for each in group]
     index = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     rewards = np.array([each.reward for each in attempts])
