@@ -22,7 +22,7 @@ test-old-mujoco: | $(UV)
 	$(UV) venv -q --clear .venv-old-mujoco
 	$(UV) pip install -q -p .venv-old-mujoco -e ".[dev]" "mujoco==3.3.*" "lerobot[metaworld]"
 	.venv-old-mujoco/bin/pytest -q -n 2 tests/sim tests/policies tests/oracles/test_oracles.py \
-		tests/probe/running/test_runner.py
+		tests/probe/rollout/test_runner.py
 
 heads: .venv/.core
 	$(BIN)/python -m grpo_probe.training.cloning --out runs/heads $(ARGS)

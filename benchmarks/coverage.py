@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.reading import statistics
-from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.table import MEASURES, CellFacts, Table
+from grpo_probe.probe.analysis import statistics
+from grpo_probe.probe.analysis.reads import read_table
+from grpo_probe.probe.table import MEASURES, CellFacts, Table
 
 PROBES, DRAWS = 200, 8
 CELLS = [CellFacts("anchor", is_stochastic=False), CellFacts("cell", family="ar", anchor="anchor")]

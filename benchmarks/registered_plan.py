@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks.measure import GRPO_PROBE, Usage, measure, median_usage, pinned
 from grpo_probe.arrays import Array
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.stack import Stack, open_stack
-from grpo_probe.sim import scene, so101
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import Stack, open_stack
+from grpo_probe.sim.pick_place import scene, so101
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
 
 
 def jobs_of(stack: Stack) -> list[Job]:

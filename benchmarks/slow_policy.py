@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.measure import pinned
 from benchmarks.registered_plan import jobs_of
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.runner import Runner
-from grpo_probe.probe.running.stack import Stack, open_stack
+from grpo_probe.probe.rollout.runner import Runner
+from grpo_probe.probe.rollout.stack import Stack, open_stack
 
 CALL_S = 0.025
 PLAN = Plan.model_validate({"policy": "student", "seeds": "0-11", "batch_width": 9})

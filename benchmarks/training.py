@@ -15,9 +15,9 @@ from scipy import stats
 import grpo_probe
 from benchmarks.study import heads
 from benchmarks.study.cases import Case
-from grpo_probe.probe.reading.statistics import mean_interval
-from grpo_probe.sim.expert import Expert
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.probe.analysis.statistics import mean_interval
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
+from grpo_probe.sim.pick_place.expert import Expert
 
 DATA_SEEDS = (0, 1, 2)
 

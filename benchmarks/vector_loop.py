@@ -12,9 +12,9 @@ from benchmarks.registered_plan import jobs_of
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.stack import Stack, open_stack
-from grpo_probe.sim.task import PICK_PLACE_ID
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import Stack, open_stack
+from grpo_probe.sim.config import PICK_PLACE_ID
 
 SETTINGS = [("sync", 8), ("sync", 16), ("sync", 32), ("async", 8)]
 

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import pinned
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.settings import load_settings
 
 EPISODES, SECONDS = 8, 4

@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 
-from grpo_probe.probe.reading.decision import MIXED_BAR
-from grpo_probe.probe.reading.groups import Groups
-from grpo_probe.probe.reading.reads import Reading
-from grpo_probe.probe.reading.results import Reads
-from grpo_probe.probe.reading.verdict import unit_of
-from grpo_probe.sim.task import PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.probe.analysis.decision import MIXED_BAR
+from grpo_probe.probe.analysis.groups import Groups
+from grpo_probe.probe.analysis.reads import Reading
+from grpo_probe.probe.analysis.results import Reads
+from grpo_probe.probe.analysis.verdict import unit_of
+from grpo_probe.sim.config import PICK_PLACE_TICKS_PER_SECOND
 from grpo_probe.text import shorten
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"

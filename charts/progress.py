@@ -10,7 +10,7 @@ import rich.progress
 from rich.console import Console
 
 from grpo_probe.probe.checks import Check
-from grpo_probe.probe.running.progress import Progress
+from grpo_probe.probe.progress import Progress
 from grpo_probe.text import printable, printable_lines
 
 _SECONDS_BETWEEN_LINES = 5

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from grpo_probe.charts import figures, summary
 from grpo_probe.errors import InputError
+from grpo_probe.probe.analysis.reads import Reading
+from grpo_probe.probe.analysis.survival import BATCH_GROUPS
 from grpo_probe.probe.plan import flag_spelling
-from grpo_probe.probe.reading.reads import Reading
-from grpo_probe.probe.reading.sources.run_folder import group_rows
-from grpo_probe.probe.reading.survival import BATCH_GROUPS
+from grpo_probe.probe.run_folder.reading import group_rows
 from grpo_probe.text import printable, write_atomically
 
 _WIDTH_INCHES = 8.5

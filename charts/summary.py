@@ -2,10 +2,10 @@
 
 import json
 
-from grpo_probe.probe.reading.decision import MIXED_BAR
-from grpo_probe.probe.reading.results import CellReads, Interval, Reads, Survival, Verdict
-from grpo_probe.probe.reading.survival import BATCH_GROUPS
-from grpo_probe.probe.reading.verdict import unit_of
+from grpo_probe.probe.analysis.decision import MIXED_BAR
+from grpo_probe.probe.analysis.results import CellReads, Interval, Reads, Survival, Verdict
+from grpo_probe.probe.analysis.survival import BATCH_GROUPS
+from grpo_probe.probe.analysis.verdict import unit_of
 
 _NONE = "-"
 SAMPLING_CAPTION = (

@@ -16,13 +16,13 @@ from grpo_probe.charts.summary import (
     table_caption,
 )
 from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.results import Reads
+from grpo_probe.probe.budget import duration
 from grpo_probe.probe.checks import Verification
-from grpo_probe.probe.reading.results import Reads
-from grpo_probe.probe.running.budget import duration
 from grpo_probe.text import printable
 
 if TYPE_CHECKING:
-    from grpo_probe.probe.running.estimate import Estimate
+    from grpo_probe.probe.rollout.estimate import Estimate
     from grpo_probe.training.audit.signatures import Audit
 
 _COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}

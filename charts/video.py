@@ -10,9 +10,9 @@ import av
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from grpo_probe.errors import InputError
+from grpo_probe.probe.analysis.verdict import unit_of
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.reading.verdict import unit_of
-from grpo_probe.probe.running.episode import Episode
+from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.sim.filming import film
 from grpo_probe.sim.simulator import Simulator
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from grpo_probe.api import audit, read, run, train, verify
     from grpo_probe.errors import InputError, ProbeError, StoppedError
     from grpo_probe.policies.protocols import FlowHead, PlainPolicy, TokenHead
+    from grpo_probe.probe.analysis.results import Reads
     from grpo_probe.probe.checks import Verification
-    from grpo_probe.probe.reading.results import Reads
 
 __all__ = [
     "FlowHead",

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.probe.analysis.reads import read_table
+from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.checks import ORACLES_FILE, Verification
 from grpo_probe.probe.frozen_plan import READS_FILE, plan_hash
-from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.results import Reads
-from grpo_probe.probe.reading.sources.layout import Layout
-from grpo_probe.probe.reading.sources.paths import load_paths
-from grpo_probe.probe.reading.sources.run_folder import load_run
-from grpo_probe.probe.running.progress import Progress
+from grpo_probe.probe.importers.columns import Layout
+from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.run_folder.reading import load_run
 from grpo_probe.probe.settings import load_settings, usable_cores
+from grpo_probe.probe.sources import load_paths
 from grpo_probe.text import write_atomically
 
 if TYPE_CHECKING:
-    from grpo_probe.probe.running.estimate import Estimate
-    from grpo_probe.probe.running.stack import Stack
+    from grpo_probe.probe.rollout.estimate import Estimate
+    from grpo_probe.probe.rollout.stack import Stack
     from grpo_probe.training.audit.signatures import Audit
     from grpo_probe.training.grpo.results import TrainingResult
 
@@ -41,9 +41,9 @@ def run_with_progress(
     plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
-    from grpo_probe.probe.running.driver import Driver
-    from grpo_probe.probe.running.launch import open_engine
-    from grpo_probe.probe.running.row_store import check_folder, open_run
+    from grpo_probe.probe.driver import Driver
+    from grpo_probe.probe.rollout.launch import open_engine
+    from grpo_probe.probe.run_folder.writing import check_folder, open_run
 
     started = time.monotonic()
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
@@ -87,8 +87,8 @@ def _quick_oracles(stack: "Stack") -> Verification:
 def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":
     """How long a plan would take on this machine. It writes nothing."""
     started = time.monotonic()
-    from grpo_probe.probe.running.estimate import REPORT_SECONDS, Estimate, estimate_cells
-    from grpo_probe.probe.running.launch import open_engine
+    from grpo_probe.probe.rollout.estimate import REPORT_SECONDS, Estimate, estimate_cells
+    from grpo_probe.probe.rollout.launch import open_engine
 
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
     if execution.ray is not None:
@@ -112,7 +112,7 @@ def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
 def verify_with_progress(
     plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> Verification:
-    from grpo_probe.probe.running.stack import open_stack
+    from grpo_probe.probe.rollout.stack import open_stack
 
     plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
     with open_stack(plan, execution.workers, execution.timeout_seconds, progress.note) as stack:

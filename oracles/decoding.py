@@ -15,7 +15,7 @@ from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import sampling
 from grpo_probe.policies.protocols import FlowHead, TokenHead
-from grpo_probe.probe.running.episode import Job
+from grpo_probe.probe.rollout.episode import Job
 
 _COLD = 1e-12
 

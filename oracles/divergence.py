@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from grpo_probe.arrays import Array, is_image, leaves
-from grpo_probe.probe.running.episode import Episode
+from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.sim.messages import Moment
 
 

@@ -6,10 +6,10 @@ import sys
 
 from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.devices import torch_settings
-from grpo_probe.probe.running.pool import SimulatorPool
-from grpo_probe.probe.running.remote_simulator import RemoteSimulator
-from grpo_probe.probe.running.stack import load_policies
+from grpo_probe.probe.rollout.stack import load_policies
 from grpo_probe.processes import die_with_parent
+from grpo_probe.sim.pool import SimulatorPool
+from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.episode import Episode, Job
-from grpo_probe.probe.running.lanes import slot_of
-from grpo_probe.probe.running.remote_simulator import RemoteSimulator
+from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.lanes import slot_of
+from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 
 def run_alone(

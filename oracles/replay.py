@@ -5,9 +5,9 @@ from pathlib import Path
 from grpo_probe.errors import InputError, ProbeError, first_few, suggest
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences
 from grpo_probe.probe.plan import Plan, format_seeds
-from grpo_probe.probe.reading.sources.run_folder import group_rows
-from grpo_probe.probe.running.episode import Episode, Job
-from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.probe.run_folder.reading import group_rows
 
 
 def replay_group(folder: Path, name: str, seed: int) -> tuple[Plan, list[Episode], str]:

@@ -8,11 +8,11 @@ import polars as pl
 
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
-from grpo_probe.probe.reading.sources.run_folder import cell_facts
-from grpo_probe.probe.reading.table import COLUMNS, Table
-from grpo_probe.probe.reading.validity import check_guards
-from grpo_probe.probe.running.pool import SimulatorPool
-from grpo_probe.probe.running.runner import Runner
+from grpo_probe.probe.analysis.guards import check_guards
+from grpo_probe.probe.rollout.runner import Runner
+from grpo_probe.probe.run_folder.reading import cell_facts
+from grpo_probe.probe.table import COLUMNS, Table
+from grpo_probe.sim.pool import SimulatorPool
 
 
 def worker_count(subject: Subject) -> str:

@@ -19,10 +19,10 @@ from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk, sample_chunks
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.running.episode import Episode, Job
-from grpo_probe.probe.running.lanes import slot_of
-from grpo_probe.probe.running.remote_simulator import RemoteSimulator, remote_simulator
-from grpo_probe.probe.running.stack import Stack
+from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.lanes import slot_of
+from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.sim.remote_simulator import RemoteSimulator, remote_simulator
 
 _QUICK_REPLANS = 2
 _SEEDS = _DRAWS = 2

@@ -12,12 +12,12 @@ from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simula
 from grpo_probe.oracles.outcomes import FailedError, SkippedError
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.policies.devices import is_out_of_memory
+from grpo_probe.probe.analysis.statistics import noise_floor
 from grpo_probe.probe.cells import repeats_cell
 from grpo_probe.probe.checks import Check, Verification
-from grpo_probe.probe.reading.statistics import noise_floor
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.progress import Progress
-from grpo_probe.probe.running.stack import Stack
+from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import Stack
 
 Oracle = Callable[[Subject], str]
 

@@ -11,9 +11,9 @@ import torch
 from grpo_probe.arrays import Digest
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable, users_code
-from grpo_probe.policies.bundled import HEADS, WEIGHTS_FOLDER, load_head
-from grpo_probe.policies.checkpoints import CONFIG_FILE, is_checkpoint, require_lerobot
+from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
 from grpo_probe.policies.devices import check_device
+from grpo_probe.policies.lerobot.checkpoints import CONFIG_FILE, is_checkpoint, require_lerobot
 from grpo_probe.policies.options import LoadOptions
 from grpo_probe.policies.parameters import overlay
 from grpo_probe.policies.protocols import Kind, Policy, kind_of

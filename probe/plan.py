@@ -20,7 +20,7 @@ from pydantic import (
 from grpo_probe.decoders.settings import NoisySolver
 from grpo_probe.errors import ProbeError
 from grpo_probe.policies.options import LoadOptions
-from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_REWARD, PICK_PLACE_SECONDS, Task
+from grpo_probe.sim.config import PICK_PLACE_ID, PICK_PLACE_REWARD, PICK_PLACE_SECONDS, Task
 
 BUNDLED_POLICIES = ("ar", "flow", "student")
 RLPR_REWARD = "rlpr"

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import source_file
-from grpo_probe.policies.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
+from grpo_probe.policies.lerobot.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
 from grpo_probe.policies.trained import base_of, first_base
 from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan, flag_spelling
-from grpo_probe.sim.task import PICK_PLACE_CAMERAS, PICK_PLACE_ID
+from grpo_probe.sim.config import PICK_PLACE_CAMERAS, PICK_PLACE_ID
 from grpo_probe.text import decode_text
 
 PLAN_FORMAT = 1

@@ -10,10 +10,10 @@ import numpy as np
 from grpo_probe.arrays import Array, is_image, leaves
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory, load_callable
+from grpo_probe.sim.config import LEROBOT_PREFIX, PICK_PLACE_ID, Task
 from grpo_probe.sim.messages import Moment
 from grpo_probe.sim.rendering import Renderer, working_backend
 from grpo_probe.sim.simulator import Simulator
-from grpo_probe.sim.task import LEROBOT_PREFIX, PICK_PLACE_ID, Task
 
 
 def film(

@@ -6,9 +6,9 @@ import gymnasium as gym
 
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable, users_code
+from grpo_probe.sim.config import LEROBOT_PREFIX, PICK_PLACE_ID, Task
 from grpo_probe.sim.lerobot_envs import make_lerobot_env
-from grpo_probe.sim.pick_place import PickPlaceEnv
-from grpo_probe.sim.task import LEROBOT_PREFIX, PICK_PLACE_ID, Task
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
 
 
 def make_env(task: Task) -> gym.Env[Any, Any]:

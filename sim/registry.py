@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_SECONDS, PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.sim.config import PICK_PLACE_ID, PICK_PLACE_SECONDS, PICK_PLACE_TICKS_PER_SECOND
 
 
 def register_pick_place() -> None:

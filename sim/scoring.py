@@ -8,7 +8,7 @@ import numpy as np
 from grpo_probe.arrays import Observation
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable
-from grpo_probe.sim.task import Task
+from grpo_probe.sim.config import Task
 
 _SUCCESS_KEYS = ("is_success", "success")
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
 from grpo_probe.errors import InputError
+from grpo_probe.sim.config import EnvFacts, Task
 from grpo_probe.sim.loading import make_env
 from grpo_probe.sim.messages import Moment
 from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.scoring import Scoring, finite, measures_in
-from grpo_probe.sim.task import EnvFacts, Task
 
 MAX_TICKS = 1_000_000
 

@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection
 from grpo_probe.errors import ProbeError, describe
 from grpo_probe.processes import die_with_parent
 from grpo_probe.sim import rendering
+from grpo_probe.sim.config import Task
 from grpo_probe.sim.messages import IDLE, Close, Command, Fault, Moment, Pulse, Replies, Reset
 from grpo_probe.sim.simulator import Simulator
-from grpo_probe.sim.task import Task
 
 
 class _Envs:

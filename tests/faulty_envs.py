@@ -6,7 +6,7 @@ import os
 import gymnasium as gym
 import numpy as np
 
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from tests.toy_envs import Reach
 
 _resets = itertools.count()

@@ -4,11 +4,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.table import COLUMNS, CellFacts, Table
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.analysis.reads import read_table
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.settings import load_settings
+from grpo_probe.probe.table import COLUMNS, CellFacts, Table
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

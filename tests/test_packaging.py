@@ -59,7 +59,7 @@ def test_an_install_runs_beside_a_users_own_sim_py(source, checkout, wheel, tmp_
     (work / "sim.py").write_text("raise SystemExit('the wrong sim')")
     # The installed copy comes first on the path, and the libraries come from this environment.
     environment = os.environ | {"PYTHONPATH": f"{site}:{sysconfig.get_path('purelib')}"}
-    where = "import grpo_probe.sim.scene as scene; print(scene.__file__)"
+    where = "import grpo_probe.sim.pick_place.scene as scene; print(scene.__file__)"
     assert call(sys.executable, "-c", where, cwd=work, env=environment).startswith(str(site))
     plan = ["--seeds", "0", "--draws", "2", "--episode-seconds", "9", "--cells", "ar-t1.0"]
     out = call(site / "bin/grpo-probe", "run", *plan, "--out", "run", cwd=work, env=environment)

@@ -11,16 +11,16 @@ from torch import Tensor, nn
 
 from grpo_probe.decoders import flow
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies import features
-from grpo_probe.policies.bundled import BundledHead, save_head
-from grpo_probe.policies.flow_head import BundledFlowHead, BundledStudent, FlowContext
-from grpo_probe.policies.token_head import BundledTokenHead, TokenContext, tokenise
+from grpo_probe.policies.bundled import features
+from grpo_probe.policies.bundled.flow_head import BundledFlowHead, BundledStudent, FlowContext
+from grpo_probe.policies.bundled.token_head import BundledTokenHead, TokenContext, tokenise
+from grpo_probe.policies.bundled.weights import BundledHead, save_head
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.pool import SimulatorPool
-from grpo_probe.probe.running.runner import Runner
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.settings import usable_cores
+from grpo_probe.sim.pool import SimulatorPool
 from grpo_probe.training.demonstrations import collect_demonstrations
 
 CHOOSING_SEEDS = range(1000, 1100)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from grpo_probe.arrays import Array, Observation, stack
-from grpo_probe.sim.expert import CHUNK_TICKS, Expert
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
+from grpo_probe.sim.pick_place.expert import CHUNK_TICKS, Expert
 
 FIRST_SEED = 100_000  # far from the seeds of the registered plan and of the evaluations
 _MAX_CHUNKS = 14

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from grpo_probe.errors import InputError
-from grpo_probe.policies.checkpoints import require_lerobot
-from grpo_probe.sim import scene, so101
-from grpo_probe.sim.expert import Expert
-from grpo_probe.sim.pick_place import PickPlaceEnv
-from grpo_probe.sim.task import PICK_PLACE_CAMERAS, PICK_PLACE_SECONDS
+from grpo_probe.policies.lerobot.checkpoints import require_lerobot
+from grpo_probe.sim.config import PICK_PLACE_CAMERAS, PICK_PLACE_SECONDS
+from grpo_probe.sim.pick_place import scene, so101
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
+from grpo_probe.sim.pick_place.expert import Expert
 
 REPO_ID = "local/pick_place"
 

@@ -11,13 +11,13 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.sampling import sample_chunks
+from grpo_probe.probe.analysis.reads import read_table
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.sources.run_folder import cell_facts
-from grpo_probe.probe.reading.table import COLUMNS, Table
-from grpo_probe.probe.running.episode import Episode, Job
-from grpo_probe.probe.running.runner import Runner
-from grpo_probe.probe.running.stack import Stack
+from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.runner import Runner
+from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.run_folder.reading import cell_facts
+from grpo_probe.probe.table import COLUMNS, Table
 from grpo_probe.training.grpo import batches
 
 SEED_COUNTS = (15, 60)

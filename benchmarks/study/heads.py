@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.study import reacher_heads
 from benchmarks.study.cases import Case
-from grpo_probe.policies.bundled import HEADS, WEIGHTS_FOLDER, load_head
+from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
 
 CLONING_STEPS = {"none": 0, "little": 40, "half": 300, "full": 3000}
 

@@ -7,7 +7,7 @@ import grpo_probe
 from benchmarks.study import heads
 from benchmarks.study.candidates import read_case
 from benchmarks.study.cases import TRAINING, Case
-from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.settings import load_settings
 from grpo_probe.text import write_atomically
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from grpo_probe.text import printable
 
 if TYPE_CHECKING:
-    from grpo_probe.probe.reading.results import Reads
+    from grpo_probe.probe.analysis.results import Reads
 
 
 @contextmanager

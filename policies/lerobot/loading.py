@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from grpo_probe.errors import InputError, describe
 from grpo_probe.factories import users_code
-from grpo_probe.policies.checkpoints import checkpoint_folder
+from grpo_probe.policies.lerobot.checkpoints import checkpoint_folder
 from grpo_probe.policies.lerobot.fast import FastHead
 from grpo_probe.policies.lerobot.heads import Adapter, FlowAdapter, PlainAdapter, QueueAdapter
 from grpo_probe.policies.lerobot.processing import Processing

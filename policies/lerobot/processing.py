@@ -11,7 +11,7 @@ from torch import Tensor
 
 from grpo_probe.arrays import Observation, leaves
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.policies.checkpoints import is_fine_tune
+from grpo_probe.policies.lerobot.checkpoints import is_fine_tune
 from grpo_probe.policies.options import LoadOptions
 
 _FEATURES = {"": "state", "agent_pos": "state", "pixels": "image"}

@@ -5,8 +5,9 @@ from typing import Any
 
 from lerobot.envs.configs import EnvConfig
 
-from grpo_probe.sim import pick_place, so101
-from grpo_probe.sim.task import PICK_PLACE_ID, PICK_PLACE_SECONDS, PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.sim.config import PICK_PLACE_ID, PICK_PLACE_SECONDS, PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.sim.pick_place import env as pick_place
+from grpo_probe.sim.pick_place import so101
 
 
 @EnvConfig.register_subclass("pick_place")

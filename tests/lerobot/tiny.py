@@ -10,7 +10,7 @@ from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.policies.factory import get_policy_class, make_policy_config, make_pre_post_processors
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from grpo_probe.sim import so101
+from grpo_probe.sim.pick_place import so101
 from tests.lerobot.dct_tokenizer import DctTokenizer
 
 PI_FAMILY = ("pi0", "pi05", "pi0_fast")

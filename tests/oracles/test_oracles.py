@@ -10,8 +10,8 @@ import grpo_probe
 from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.oracles import suite
 from grpo_probe.oracles.subject import Subject
-from grpo_probe.probe.running import episode, runner
-from grpo_probe.probe.running.stack import open_stack
+from grpo_probe.probe.rollout import episode, runner
+from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.settings import load_settings
 from tests.helpers import faulty_env, faulty_policy, flags, toy
 

@@ -3,13 +3,13 @@ import torch
 
 from grpo_probe.arrays import stack
 from grpo_probe.errors import InputError
-from grpo_probe.policies import features
-from grpo_probe.policies.bundled import HEADS, WEIGHTS_FOLDER
+from grpo_probe.policies.bundled import features
+from grpo_probe.policies.bundled.token_head import detokenise, tokenise
+from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.policies.token_head import detokenise, tokenise
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.running.pool import SimulatorPool
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
+from grpo_probe.sim.pool import SimulatorPool
 from grpo_probe.training.cloning import success_rate
 from grpo_probe.training.demonstrations import collect_demonstrations
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import grpo_probe
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.config import Task
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.simulator import Simulator
-from grpo_probe.sim.task import Task
 from tests.helpers import TESTS, needs, stored_rows
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from grpo_probe.sim import scene, so101
-from grpo_probe.sim.expert import Expert
-from grpo_probe.sim.pick_place import PickPlaceEnv
+from grpo_probe.sim.pick_place import scene, so101
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
+from grpo_probe.sim.pick_place.expert import Expert
 
 HOME = so101.to_units(so101.HOME_RAD)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from grpo_probe.errors import InputError
+from grpo_probe.sim.config import Task
 from grpo_probe.sim.simulator import Simulator
-from grpo_probe.sim.task import Task
 from tests.helpers import TESTS
 
 

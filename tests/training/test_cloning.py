@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from grpo_probe.policies import features
-from grpo_probe.policies.bundled import load_head, save_head
+from grpo_probe.policies.bundled import features
+from grpo_probe.policies.bundled.flow_head import BundledFlowHead, BundledStudent
+from grpo_probe.policies.bundled.token_head import BundledTokenHead
+from grpo_probe.policies.bundled.weights import load_head, save_head
 from grpo_probe.policies.devices import torch_settings
-from grpo_probe.policies.flow_head import BundledFlowHead, BundledStudent
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.policies.token_head import BundledTokenHead
 from grpo_probe.training import cloning
 from grpo_probe.training.demonstrations import collect_demonstrations
 

@@ -6,7 +6,7 @@ import torch
 
 import grpo_probe
 from grpo_probe.api import train_with_progress
-from grpo_probe.probe.running.progress import Progress
+from grpo_probe.probe.progress import Progress
 from grpo_probe.training.grpo import batches, update
 from grpo_probe.training.grpo.evaluation import findings
 from grpo_probe.training.grpo.results import Gain

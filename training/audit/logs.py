@@ -8,14 +8,14 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few
-from grpo_probe.probe.reading.sources import values
-from grpo_probe.probe.reading.sources.files import (
+from grpo_probe.tabular import values
+from grpo_probe.tabular.files import (
     check_sizes,
     open_file,
     sheet_of_object,
     sheet_of_records,
 )
-from grpo_probe.probe.reading.sources.sheet import Sheet
+from grpo_probe.tabular.sheet import Sheet
 
 # verl's names, then TRL's. Where one is wanted, the first that a log holds is used.
 CLIP = ("actor/pg_clipfrac", "clip_ratio/region_mean", "clip_ratio")

@@ -11,7 +11,7 @@ from grpo_probe.arrays import stack
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies import rescoring
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.probe.running.episode import Episode
+from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.training.grpo.update import Attempt, Call, Score
 
 FIRST_HELD_OUT_SEED = 1_000_000

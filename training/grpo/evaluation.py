@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from grpo_probe.probe.analysis.statistics import mean_interval
+from grpo_probe.probe.analysis.terms import KNOCKED_AWAY_CM, TIPPED
+from grpo_probe.probe.analysis.verdict import unit_of
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import RLPR_REWARD, Plan
-from grpo_probe.probe.reading.statistics import mean_interval
-from grpo_probe.probe.reading.table import COLUMNS
-from grpo_probe.probe.reading.terms import KNOCKED_AWAY_CM, TIPPED
-from grpo_probe.probe.reading.verdict import unit_of
-from grpo_probe.probe.running.episode import Job
-from grpo_probe.probe.running.stack import Stack
-from grpo_probe.sim.task import PICK_PLACE_REWARD
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.table import COLUMNS
+from grpo_probe.sim.config import PICK_PLACE_REWARD
 from grpo_probe.training.grpo.batches import FIRST_HELD_OUT_SEED
 from grpo_probe.training.grpo.results import Gain
 

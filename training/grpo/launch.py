@@ -13,14 +13,14 @@ from grpo_probe.errors import InputError, ProbeError, first_few
 from grpo_probe.oracles.suite import run_oracles
 from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, base_of
+from grpo_probe.probe.analysis.reads import read_table
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences, plan_hash
 from grpo_probe.probe.plan import Plan, flag_spelling
-from grpo_probe.probe.reading.reads import read_table
-from grpo_probe.probe.reading.sources.run_folder import load_run
-from grpo_probe.probe.running.progress import Progress
-from grpo_probe.probe.running.row_store import locked
-from grpo_probe.probe.running.stack import Stack, open_stack
+from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.rollout.stack import Stack, open_stack
+from grpo_probe.probe.run_folder.reading import load_run
+from grpo_probe.probe.run_folder.writing import locked
 from grpo_probe.probe.settings import Execution, load_settings
 from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo.results import PROBE_FILE, RESULT_FILE, FrozenTraining, TrainingResult

@@ -12,10 +12,10 @@ from grpo_probe.errors import InputError, ProbeError, describe
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.parameters import snapshot, trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FORMAT
-from grpo_probe.probe.reading.presets import PRESETS
-from grpo_probe.probe.running.episode import Episode, Job
-from grpo_probe.probe.running.progress import Progress
-from grpo_probe.probe.running.stack import Stack
+from grpo_probe.probe.analysis.presets import PRESETS
+from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo import batches, evaluation, update
 from grpo_probe.training.grpo.harness import Harness

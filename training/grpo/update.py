@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from grpo_probe.arrays import Array, Observation
-from grpo_probe.probe.reading import statistics
-from grpo_probe.probe.reading.presets import (
+from grpo_probe.probe.analysis import statistics
+from grpo_probe.probe.analysis.presets import (
     PRESETS,
     RLPR_DECAY,
     advantages,

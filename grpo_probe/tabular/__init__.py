@@ -1,0 +1,1 @@
+"""Open a file that holds a table, whoever saved it, as named columns."""

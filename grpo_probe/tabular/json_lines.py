@@ -1,0 +1,69 @@
+"""Read a JSON Lines file in blocks, so that memory follows the columns kept, not the file."""
+
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from grpo_probe.errors import InputError
+from grpo_probe.tabular.sheet import frame_of_records
+from grpo_probe.text import decode_text
+
+_BLOCK_BYTES = 16 << 20
+
+
+def read_json_lines(
+    path: Path, schema: dict[str, pl.DataType] | None, warnings: list[str]
+) -> Iterator[pl.DataFrame]:
+    """Yield a schema's columns, or all, a block at a time. A cut-off last line is left out."""
+    lines_before = 0
+    with _open_as_utf8(path) as file:
+        while block := file.read(_BLOCK_BYTES) + file.readline():
+            whole, _, last = block.rstrip().rpartition(b"\n")
+            if last and not file.peek(1) and _parse(decode_text(last)) is None:  # type: ignore[attr-defined]
+                number = lines_before + block.rstrip().count(b"\n") + 1
+                warnings.append(f"{path}: the last line ({number}) is cut off, and was left out.")
+                block = whole
+            if block.strip():
+                try:
+                    yield pl.read_ndjson(block, schema=schema, infer_schema_length=None)
+                except pl.exceptions.PolarsError:
+                    yield _read_slowly(path, block, lines_before, schema)
+            lines_before += block.count(b"\n")
+
+
+def _open_as_utf8(path: Path) -> BinaryIO:
+    with path.open("rb") as file:
+        head = file.read(1 << 16)
+    if head[:1].isascii() and b"\0" not in head and (b"\n" in head or b"\r" not in head):
+        return path.open("rb")
+    return io.BufferedReader(io.BytesIO(decode_text(path.read_bytes()).encode()))
+
+
+def _parse(line: str) -> Any:
+    try:
+        return json.loads(line.lstrip("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _read_slowly(
+    path: Path, block: bytes, lines_before: int, schema: dict[str, pl.DataType] | None
+) -> pl.DataFrame:
+    """Python's parser takes the NaN and Infinity that Python writes, and can name a bad line."""
+    records = []
+    for number, line in enumerate(decode_text(block).split("\n"), start=lines_before + 1):
+        if line.strip():
+            records.append(_parse(line))
+            if not isinstance(records[-1], dict):
+                raise InputError(f"{path}: line {number} is not a JSON object; mend or delete it.")
+    if schema is None:
+        return frame_of_records(records)
+    try:
+        return pl.DataFrame(records, schema=schema)
+    except (pl.exceptions.PolarsError, TypeError, OverflowError) as error:
+        problem = str(error).splitlines()[0]
+        raise InputError(f"{path}: a value has the wrong type ({problem}); mend it.") from None

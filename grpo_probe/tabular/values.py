@@ -1,0 +1,83 @@
+"""Read a sheet's columns as numbers, flags or labels, however they are spelled."""
+
+import polars as pl
+
+from grpo_probe.errors import InputError
+from grpo_probe.tabular.sheet import DecimalMark, Sheet
+from grpo_probe.text import shorten
+
+_MISSING = ["", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "\\n"]
+_TRUE = ["true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui", "success"]
+_FALSE = ["false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non", "fail", "failure"]
+_FLAGS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+_THOUSANDS = r"^[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?$"
+
+
+def numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.Series:
+    """Floats, with null where the value is missing. TRUE and yes count as 1."""
+    column = sheet.frame[name]
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.Float64)
+    column = column.cast(pl.String)
+    plain = column.cast(pl.Float64, strict=False)
+    if plain.null_count() == column.null_count() and decimal != "comma":
+        return plain
+    text = column.str.to_lowercase().str.replace_all(r"^\s*'|\s+$|^\s+", "").replace(_FLAGS)
+    text = text.str.replace_all(r"(\d)[\s'’](\d{3})", "${1}${2}").str.replace(r"^[−–](.)", "-${1}")
+    text = text.set(text.is_in(_MISSING), None)
+    mark, grouping = (",", ".") if (decimal or _decimal(sheet, text)) == "comma" else (".", ",")
+    grouped = text.str.contains(_THOUSANDS.format(grouping, mark))
+    stray = text.str.contains(grouping, literal=True) & ~grouped
+    bare = text.str.replace_all(grouping, "", literal=True).str.replace(",", ".", literal=True)
+    values = bare.cast(pl.Float64, strict=False)
+    _refuse(sheet, name, stray, f"does not have the decimal mark {mark!r} of the other values")
+    _refuse(sheet, name, values.is_null() & text.is_not_null(), "is not a number")
+    return values
+
+
+def flags(sheet: Sheet, name: str) -> pl.Series:
+    values = numbers(sheet, name).fill_nan(None)
+    _refuse(sheet, name, ~values.is_in([0.0, 1.0]), "is neither true nor false")
+    return values == 1
+
+
+def labels(sheet: Sheet, name: str) -> pl.Series:
+    """Trimmed text, with null where it is empty."""
+    text = sheet.frame[name].cast(pl.String).str.strip_chars().str.normalize("NFC")
+    return text.set(text == "", None)
+
+
+def keys(sheet: Sheet, name: str, whole_numbers: bool = True) -> pl.Series:
+    """Labels that every row must have. 7, 07 and 7.0 are one key if all are whole numbers."""
+    text = labels(sheet, name)
+    _refuse(sheet, name, text.is_null(), "is empty")
+    whole = text.str.replace(r"[.,]0{1,2}$", "").cast(pl.Int64, strict=False)
+    return whole if whole_numbers and not whole.null_count() else text
+
+
+def _decimal(sheet: Sheet, text: pl.Series) -> DecimalMark:
+    def shows(mark: str, other: str) -> bool:
+        has_mark = text.str.contains(mark, literal=True)
+        return bool((has_mark & ~text.str.contains(_THOUSANDS.format(mark, other))).any())
+
+    commas = text.str.contains(",", literal=True)
+    if not commas.any():
+        return "point"
+    if shows(",", "."):
+        return "comma"
+    if shows(".", ","):
+        return "point"
+    if sheet.likely_decimal is None:
+        row = commas.arg_true()[0]
+        raise InputError(
+            f"{sheet.place(row)}: the comma in {text.name} {text[row]!r} may mark decimals or "
+            "thousands; give --decimal comma or --decimal point."
+        )
+    return sheet.likely_decimal
+
+
+def _refuse(sheet: Sheet, name: str, wrong: pl.Series, problem: str) -> None:
+    if len(rows := wrong.arg_true()):
+        value = shorten(sheet.frame[name][rows[0]] or "")
+        shown = f"{name} {value!r}" if value.strip() else name
+        raise InputError(f"{sheet.place(rows[0])}: {shown} {problem}; mend it, or delete the row.")

@@ -1,0 +1,1 @@
+"""Small heads that were cloned from the expert of the pick-place task."""

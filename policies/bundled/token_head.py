@@ -1,0 +1,143 @@
+"""The bundled token head: a causal transformer over quantised DCT coefficients."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from grpo_probe.arrays import Observation
+from grpo_probe.errors import InputError
+from grpo_probe.policies.bundled import features
+
+_TICKS, _JOINTS = features.CHUNK_SHAPE
+_COEFFICIENTS = 4
+_BINS = 95
+_WIDTH, _HEADS, _LAYERS = 64, 4, 2
+# Bins are even below this size and grow beyond it, since small moves need the most precision.
+_FINE_BELOW = 0.15
+_BIN_WIDTH = 0.085
+
+
+def _cosines() -> Tensor:
+    """The first DCT-II basis functions, (coefficients, ticks), each with a mean square of 1."""
+    phase = torch.outer(torch.arange(_COEFFICIENTS), torch.arange(_TICKS) + 0.5) * math.pi / _TICKS
+    return torch.cos(phase) * torch.tensor([1.0] + [math.sqrt(2)] * (_COEFFICIENTS - 1))[:, None]
+
+
+def tokenise(chunk: Tensor) -> Tensor:
+    """A normalised (batch, 30, 6) chunk to (batch, 24) tokens, lowest frequency first."""
+    coefficients = (_cosines() @ chunk / _TICKS).flatten(1)
+    bins = torch.round(torch.asinh(coefficients / _FINE_BELOW) / _BIN_WIDTH).long()
+    return (bins + _BINS // 2).clamp(0, _BINS - 1)
+
+
+def detokenise(tokens: Tensor) -> Tensor:
+    coefficients = _FINE_BELOW * torch.sinh((tokens - _BINS // 2) * _BIN_WIDTH)
+    return _cosines().T @ coefficients.view(-1, _COEFFICIENTS, _JOINTS)
+
+
+@dataclass
+class TokenContext:
+    embedding: Tensor  # (batch, width)
+    origin: Tensor  # (batch, 1, 6)
+    cache: Tensor | None = None  # (layers, keys and values, batch, heads, places, head width)
+    cached_places: int = 0
+
+
+class _Layer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(_WIDTH), nn.LayerNorm(_WIDTH)
+        self.attention_in = nn.Linear(_WIDTH, 3 * _WIDTH)
+        self.attention_out = nn.Linear(_WIDTH, _WIDTH)
+        self.mlp_in, self.mlp_out = nn.Linear(_WIDTH, 3 * _WIDTH), nn.Linear(3 * _WIDTH, _WIDTH)
+
+    def forward(self, x: Tensor, cache: Tensor | None, first_place: int) -> Tensor:
+        """Take a whole (batch, n, width) sequence, or one more place after those in the cache."""
+        batch, length, _ = x.shape
+        projected = self.attention_in(self.attention_norm(x)).view(batch, length, 3, _HEADS, -1)
+        projected = projected.permute(2, 0, 3, 1, 4)
+        keys_values = projected[1:]
+        if cache is not None:
+            cache.narrow(3, first_place, length).copy_(keys_values)
+            keys_values = cache.narrow(3, 0, first_place + length)
+        attended = nn.functional.scaled_dot_product_attention(
+            projected[0], keys_values[0], keys_values[1], is_causal=first_place == 0
+        )
+        x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
+        result: Tensor = x + self.mlp_out(self.mlp_in(self.mlp_norm(x)).relu())
+        return result
+
+
+class BundledTokenHead(nn.Module):
+    """At each place, the bins outside the range that the demonstrations used are illegal."""
+
+    max_tokens = _COEFFICIENTS * _JOINTS
+    stop_token = None
+    illegal: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            nn.Linear(features.FEATURES, 256),
+            nn.SiLU(),
+            nn.Linear(256, 256),
+            nn.SiLU(),
+            nn.Linear(256, _WIDTH),
+        )
+        # Neighbouring bins mean nearly the same, so bins are embedded through smooth waves.
+        waves = torch.outer(torch.arange(_BINS) + 0.5, torch.arange(1, 33)) * math.pi / _BINS
+        self.waves = torch.cos(waves) / torch.arange(1, 33).sqrt()
+        self.token_in = nn.Linear(32, _WIDTH)
+        self.places = nn.Parameter(0.5 * torch.randn(self.max_tokens, _WIDTH))
+        self.layers = nn.ModuleList(_Layer() for _ in range(_LAYERS))
+        self.norm = nn.LayerNorm(_WIDTH)
+        self.waves_out, self.bins_out = nn.Linear(_WIDTH, 32), nn.Linear(_WIDTH, _BINS)
+        self.register_buffer("illegal", torch.zeros((self.max_tokens, _BINS), dtype=torch.bool))
+
+    def allow_range_of(self, tokens: Tensor) -> None:
+        """Set the legal bins from (n, 24) demonstration tokens."""
+        bins = torch.arange(_BINS)
+        self.illegal = (bins < tokens.amin(0)[:, None]) | (bins > tokens.amax(0)[:, None])
+
+    def encode(self, observations: Observation) -> TokenContext:
+        embedding = self.encoder(features.state_features(observations))
+        return TokenContext(embedding, features.chunk_origin(observations))
+
+    def next_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
+        place = tokens.shape[1]
+        cached, context.cached_places = context.cached_places, place + 1
+        if place == 0 or cached != place:
+            shape = _LAYERS, 2, len(tokens), _HEADS, self.max_tokens, _WIDTH // _HEADS
+            context.cache = torch.empty(shape)
+            return self._logits(context, tokens, first_place=0)[:, -1]
+        return self._logits(context, tokens[:, -1:], first_place=place)[:, -1]
+
+    def all_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
+        """(batch, n, vocabulary): the logits that each of the (batch, n) tokens was drawn from."""
+        context.cache, context.cached_places = None, 0
+        return self._logits(context, tokens[:, :-1], first_place=0)
+
+    def to_actions(self, context: TokenContext, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        actions = features.unnormalise(detokenise(tokens), context.origin)
+        return actions, torch.ones(len(tokens), dtype=torch.bool)
+
+    def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor:
+        """The tokens of the last chunk of (batch, ticks, 6) actions, from where the arm is."""
+        if actions.shape[1] < _TICKS:
+            raise InputError(f"reference: a demonstration needs {_TICKS} ticks, one whole chunk.")
+        origin = features.chunk_origin(observations)
+        return tokenise(features.normalise(actions[:, -_TICKS:], origin))
+
+    def _logits(self, context: TokenContext, previous: Tensor, first_place: int) -> Tensor:
+        x = self.token_in(self.waves[previous])
+        if first_place == 0:
+            x = nn.functional.pad(x, (0, 0, 1, 0))  # nothing comes before the first token
+        places = slice(first_place, first_place + x.shape[1])
+        x = x + self.places[places] + context.embedding[:, None]
+        for index, layer in enumerate(self.layers):
+            x = layer(x, None if context.cache is None else context.cache[index], first_place)
+        x = self.norm(x)
+        logits: Tensor = 4 * self.waves_out(x) @ self.waves.T + self.bins_out(x)
+        return logits.masked_fill(self.illegal[places], -torch.inf)

@@ -1,0 +1,1 @@
+"""Turn tables and the result files of other tools into rows that can be analysed."""

@@ -1,0 +1,128 @@
+"""Which columns of a sheet hold what: as the user says, or as their names suggest."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from grpo_probe.errors import InputError, first_few
+from grpo_probe.probe.table import MEASURES
+from grpo_probe.tabular import values
+from grpo_probe.tabular.sheet import DecimalMark, Sheet, column_key
+
+_NAMES = {
+    "seed": ("seed", "env_seed", "group", "group_id"),
+    "reward": ("reward", "progress_final_cm", "return", "sum_reward", "total_reward", "score"),
+    "cell": ("cell",),
+    "draw": ("draw",),
+    "success": ("success", "is_success"),
+}
+# The same seed starts each task differently.
+ALSO_IN_THE_KEY = ("suite", "task_group", "task", "task_id", "task_name")
+MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of their tables. Columns left as None are found by name."""
+
+    reward: str | None = None
+    seed_columns: tuple[str, ...] = ()
+    cell_column: str | None = None
+    draw_column: str | None = None
+    success_column: str | None = None
+    anchors: tuple[str, ...] = ()  # ANCHOR, or CELL=ANCHOR
+    families: tuple[str, ...] = ()  # FAMILY, or CELL=FAMILY
+    decimal: DecimalMark | None = None
+
+    def is_known(self, key: str) -> bool:
+        """Whether a heading names a column that is looked for."""
+        given = self.reward, self.cell_column, self.draw_column, self.success_column
+        known = [name for names in _NAMES.values() for name in names]
+        known += [column_key(name) for name in (*given, *self.seed_columns) if name]
+        return key in (*known, "family", "anchor", "step", "prompt", "input", "initial_cm")
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One file's rows: seed, reward, and whichever other columns of a `Table` it has."""
+
+    path: Path
+    rows: pl.DataFrame
+    reward: str
+    tool: str | None = None  # what wrote it; that tool's files make one cell
+    # For a file that is one draw and names no seeds: the settings that might tell its starts.
+    start_settings: dict[str, object] | None = None
+
+
+def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes:
+    def find(role: str, given: str | None, flag: str) -> str | None:
+        if given is not None:
+            return sheet.named(given, flag)
+        found = [name for name in _NAMES[role] if sheet.has(name)]
+        if len(found) > 1 and found[0] not in (role, "progress_final_cm"):
+            raise InputError(f"{sheet.path}: the {role} may be {first_few(found)}; give {flag}.")
+        return found[0] if found else None
+
+    def require(name: str | None, what: str, flag: str) -> str:
+        if name is None:
+            raise InputError(
+                f"{sheet.path} has no {what} among its columns "
+                f"({first_few(sheet.frame.columns, most=12)}); name one with {flag}."
+            )
+        return name
+
+    seed_columns = [sheet.named(name, "--seed-column") for name in layout.seed_columns]
+    if not seed_columns:
+        seed = require(find("seed", None, "--seed-column"), "seed", "--seed-column")
+        seed_columns = [seed]
+        for other in (name for name in _NAMES["seed"] if name != seed and sheet.has(name)):
+            pairs = sheet.frame.select(seed, other)
+            if any(column.n_unique() != pairs.n_unique() for column in pairs):
+                raise InputError(
+                    f"{sheet.path}: {seed} and {other} group the rows differently; give "
+                    "--seed-column for the one that fixes the start."
+                )
+    parts = pl.DataFrame([values.keys(sheet, name) for name in dict.fromkeys(seed_columns)])
+    joined = pl.concat_str(pl.all(), separator="/") if parts.width > 1 else pl.first()
+    columns = {"seed": parts.select(joined).to_series()}
+
+    success = find("success", layout.success_column, "--success-column")
+    is_success = layout.reward == "success" and success and not sheet.has("success")
+    reward = success if is_success else find("reward", layout.reward, "--reward") or success
+    reward = require(reward, "reward", "--reward")
+    columns["reward"] = values.numbers(sheet, reward, layout.decimal)
+    if success:
+        columns["success"] = _successes(sheet, success, columns["reward"], warnings)
+    if cell := find("cell", layout.cell_column, "--cell-column"):
+        columns["cell"] = values.keys(sheet, cell, whole_numbers=False)
+    # Whether these vary can be told only once all the files are together.
+    for name in MAY_BE_CELLS + (() if layout.seed_columns else ALSO_IN_THE_KEY):
+        if sheet.has(name) and name not in seed_columns:
+            columns[name] = values.labels(sheet, name)
+    if draw := find("draw", layout.draw_column, "--draw-column"):
+        columns["draw"] = values.keys(sheet, draw)
+    for name, dtype in (MEASURES | {"family": pl.String(), "anchor": pl.String()}).items():
+        if sheet.has(name) and dtype != pl.Boolean:
+            is_text = dtype == pl.String
+            read = (
+                values.labels(sheet, name)
+                if is_text
+                else values.numbers(sheet, name, layout.decimal)
+            )
+            columns[name] = read if is_text else read.set(~read.is_finite(), None)
+    rows = pl.DataFrame(columns)
+    if "failure" in columns:  # beside a reward, it can only mean that the task was not solved
+        rows = rows.with_columns(failure=pl.when(pl.col("reward").is_null()).then("failure"))
+    return Episodes(sheet.path, rows, reward)
+
+
+def _successes(sheet: Sheet, name: str, rewards: pl.Series, warnings: list[str]) -> pl.Series:
+    flags = values.flags(sheet, name)
+    blank = flags.is_null() & rewards.is_not_null()
+    if not blank.any() or not flags.count():
+        return flags
+    only_marks = flags.all()  # people often mark the successes alone
+    meaning = "read as failures" if only_marks else "left out of the success figures"
+    warnings.append(f"{sheet.path}: {blank.sum()} blanks in {name} were {meaning}.")
+    return flags.set(blank, False) if only_marks else flags

@@ -1,0 +1,187 @@
+"""Put the episodes of other people's files together into cells and groups."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+import polars as pl
+
+from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.probe.cells import Family
+from grpo_probe.probe.importers.columns import ALSO_IN_THE_KEY, MAY_BE_CELLS, Episodes, Layout
+from grpo_probe.probe.importers.tools import EVALUATORS, read_file
+from grpo_probe.probe.table import MEASURES, CellFacts, Table
+from grpo_probe.tabular.files import check_sizes
+from grpo_probe.tabular.sheet import check_row_count
+from grpo_probe.text import shorten
+
+MAX_CELLS = 1_000
+
+
+def load_tables(paths: Sequence[Path], layout: Layout) -> Table:
+    check_sizes(paths)
+    warnings: list[str] = []
+    files: list[Episodes] = []
+    for path in paths:
+        files.append(read_file(path, layout, warnings))
+        check_row_count(path, sum(file.rows.height for file in files))
+        first, last = files[0], files[-1]
+        if (last.tool, last.reward) != (first.tool, first.reward):
+            raise InputError(
+                f"{first.path} holds {first.reward} from {first.tool or 'a table'}, but {path} "
+                f"holds {last.reward} from {last.tool or 'a table'}; read them apart."
+            )
+    source = first_few(paths, most=3)
+    parts = _as_draws(files, warnings) if _are_draws(files) else _as_cells(files)
+    rows = _keyed_by_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
+    _refuse_hidden_cells(rows, source)
+    rows = _with_draws(rows, source)
+    cells = _cells(rows, layout, source, warnings)
+    absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
+    rows = rows.with_columns(absent).select("cell", "seed", "draw", "reward", *MEASURES)
+    return Table(rows, cells, files[0].reward, warnings=list(dict.fromkeys(warnings)))
+
+
+def _are_draws(files: list[Episodes]) -> bool:
+    """Whether each file is one attempt at every start."""
+    if files[0].tool is not None:
+        return files[0].tool in EVALUATORS
+    return len(files) > 1 and all(
+        "cell" not in file.rows and file.rows["seed"].is_unique().all() for file in files
+    )
+
+
+def _as_draws(files: list[Episodes], warnings: list[str]) -> list[pl.DataFrame]:
+    parts = [file.rows for file in files]
+    if unseeded := [file for file in files if file.start_settings is not None]:
+        parts = [rows.with_columns(seed="place") for rows in parts]
+        differ = any(file.start_settings != unseeded[0].start_settings for file in unseeded)
+        warnings.append(
+            f"{first_few([file.path for file in unseeded], most=3)} cannot prove that the starts "
+            f"match, having no seed for each episode{', and their params differ' * differ}. "
+            "Episodes were paired by task and number; if their starts differ, so much of the "
+            "spread is not the policy's."
+        )
+    scores = [rows.select("seed", "reward").sort("seed") for rows in parts]
+    if len(files) > 1 and all(each.equals(scores[0]) for each in scores):
+        warnings.append(
+            "Every file holds the same rewards. If one seed fixed the policy's noise as well as "
+            "the starts, they are copies of one draw, and cannot show spread."
+        )
+    cell = pl.lit(files[0].tool or "sampled")
+    return [
+        rows.with_columns(cell=cell, draw="draw" if "draw" in rows else number)
+        for number, rows in enumerate(parts)
+    ]
+
+
+def _as_cells(files: list[Episodes]) -> list[pl.DataFrame]:
+    """A file without a cell column is a cell, named by as much of its path as tells it apart."""
+    paths = [file.path.absolute() for file in files]
+    if (tool := files[0].tool) is not None:  # a trainer writes a folder of files for each run
+        paths = [
+            path.parent if len({p.parent for p in paths}) > 1 else Path(tool) for path in paths
+        ]
+    choices = [p.stem for p in paths], [p.parent.name for p in paths], [str(p) for p in paths]
+    names = next(each for each in choices if len(set(each)) == len(set(paths)))
+    return [
+        file.rows if "cell" in file.rows else file.rows.with_columns(cell=pl.lit(name))
+        for file, name in zip(files, names, strict=True)
+    ]
+
+
+def _keyed_by_task(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+    tasks = [name for name in ALSO_IN_THE_KEY if name in rows and rows[name].n_unique() > 1]
+    if not tasks:
+        return rows
+    warnings.append(f"A group is one seed of one {' and '.join(tasks)}.")
+    return rows.with_columns(seed=pl.concat_str(*tasks, "seed", separator="/", ignore_nulls=True))
+
+
+def _refuse_hidden_cells(rows: pl.DataFrame, source: str) -> None:
+    for name in (name for name in MAY_BE_CELLS if name in rows):
+        mixed = rows.select("cell", name).drop_nulls().unique().filter(pl.len().over("cell") > 1)
+        if mixed.height:
+            raise InputError(
+                f"{source}: the rows of {shorten(mixed['cell'].min())} differ in {name}, which "
+                f"would pass for spread; give --cell-column {name}, or add a cell column that "
+                "tells every setting apart."
+            )
+
+
+def _with_draws(rows: pl.DataFrame, source: str) -> pl.DataFrame:
+    if "draw" not in rows:
+        rows = rows.with_columns(draw=pl.lit(None, pl.Int64))
+    numbered = rows.select("cell", "seed", "draw").drop_nulls("draw")
+    if (twice := numbered.filter(numbered.is_duplicated())).height:
+        cell, seed, draw = map(shorten, twice.row(0))
+        raise InputError(
+            f"{source}: {cell}, seed {seed} has duplicate rows for draw {draw}; delete one, or "
+            "name all the columns that tell starts apart with --seed-column."
+        )
+    return rows
+
+
+def _cells(rows: pl.DataFrame, layout: Layout, source: str, warnings: list[str]) -> list[CellFacts]:
+    counts = rows.group_by("cell").agg(
+        repeats=pl.len() > pl.col("seed").n_unique(), numbered=pl.col("draw").null_count() == 0
+    )
+    if counts.height > MAX_CELLS:
+        raise InputError(
+            f"{source}: {counts.height:,} cells pass the limit of {MAX_CELLS:,}; "
+            "check --cell-column."
+        )
+    repeats = dict(counts.sort("cell").select("cell", "repeats").iter_rows())
+    if not any(repeats.values()):
+        raise InputError(
+            f"{source}: no groups, since every start has one episode. A task's episodes are "
+            "different starts, so repeats of the same starts are needed: run them again with "
+            "other policy noise, and give all the files."
+        )
+    families = _per_cell(rows, "family", layout.families, list(repeats), source)
+    anchors = _per_cell(rows, "anchor", layout.anchors, list(repeats), source)
+    shared = [flag for flag in layout.anchors if flag in repeats]
+    for name in shared if len(repeats) > 1 else ():  # it anchors only the others
+        if anchors.get(name) == name and f"{name}={name}" not in layout.anchors:
+            del anchors[name]
+    cells = []
+    for name, has_groups in repeats.items():
+        family, anchor = families.get(name), anchors.get(name) if has_groups else None
+        if family not in (None, "ar", "flow"):
+            raise InputError(f"{source}: {name} has the family {family!r}; write ar or flow.")
+        if anchor is not None and anchor not in repeats:
+            raise InputError(
+                f"{source}: {name} has the anchor {anchor!r}, which is no cell; "
+                + suggest(anchor, repeats)
+            )
+        if anchor == name and not counts.filter(cell=name)["numbered"].item():
+            raise InputError(f"{source}: {name} is its own anchor, so it needs a draw column.")
+        if not has_groups and name not in anchors.values():
+            warnings.append(f"{name} has one episode a start; --anchor makes it an anchor.")
+        cells.append(CellFacts(name, has_groups, cast(Family | None, family), anchor))
+    return cells
+
+
+def _per_cell(
+    rows: pl.DataFrame, column: str, flags: Sequence[str], cells: list[str], source: str
+) -> dict[str, str]:
+    """Each cell's one value of a column, overridden by flags of VALUE or CELL=VALUE."""
+    found: dict[str, str] = {}
+    if column in rows:
+        value = pl.col(column).str.to_lowercase() if column == "family" else pl.col(column)
+        pairs = rows.select("cell", value).drop_nulls().unique().sort("cell", column)
+        for cell, each in pairs.iter_rows():
+            if each.lower() in ("-", "na", "n/a", "nan", "none", "null") and each not in cells:
+                continue
+            if found.setdefault(cell, each) != each:
+                raise InputError(
+                    f"{source}: {cell} has both {found[cell]!r} and {each!r} as {column}; keep one."
+                )
+    for flag in sorted(flags, key=lambda flag: "=" in flag):
+        named = [cell for cell in cells if flag.startswith(f"{cell}=")]
+        if "=" in flag and not named and flag not in cells:
+            cell = flag.partition("=")[0]
+            raise InputError(f"--{column}: there is no cell {cell!r}; {suggest(cell, cells)}")
+        cell = max(named, key=len, default="")
+        found |= {cell: flag[len(cell) + 1 :]} if named else dict.fromkeys(cells, flag)
+    return found

@@ -1,1 +1,0 @@
-"""Where rows come from: run folders, tables, and other tools' result files."""

@@ -1,0 +1,52 @@
+"""One runner, with its policy and simulator workers, inside a Ray actor."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.rollout.cluster.shipping import Shipment
+from grpo_probe.probe.rollout.engine import Event, LocalEngine
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import Stack, open_stack
+from grpo_probe.timing import Timing
+
+
+class RunnerActor:
+    """It loads on first use, so that a fault in loading is an error and not a restart."""
+
+    def __init__(
+        self, plan: Plan, shipment: Shipment, workers: int, timeout_seconds: float
+    ) -> None:
+        self._plan, self._shipment = plan, shipment
+        self._workers, self._timeout_seconds = workers, timeout_seconds
+        self._exits, self._warnings = ExitStack(), list[str]()
+
+    @cached_property
+    def _stack(self) -> Stack:
+        folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
+        here = self._shipment.unpack(self._plan, folder)
+        opening = open_stack(
+            self._plan, self._workers, self._timeout_seconds, self._warnings.append, here
+        )
+        return self._exits.enter_context(opening)
+
+    def frozen(self) -> FrozenPlan:
+        return self._stack.frozen
+
+    def apply(self, function: Callable[[Stack], Any]) -> Any:
+        return function(self._stack)
+
+    def events(self, jobs: list[Job]) -> Iterator[FrozenPlan | Event | Timing]:
+        yield self._stack.frozen  # a restart may have moved it to another kind of node
+        engine = LocalEngine(self._stack)
+        yield from engine.events(jobs)
+        yield engine.timing
+
+    def close(self) -> list[str]:
+        self._exits.close()
+        return self._warnings

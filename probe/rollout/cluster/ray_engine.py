@@ -1,0 +1,201 @@
+"""Deal jobs out to Ray actors in shards. Ray places the actors, and restarts those that die."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+import ray
+
+from grpo_probe.errors import InputError, ProbeError, StoppedError
+from grpo_probe.probe.frozen_plan import FrozenPlan, differences
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.rollout.cluster.actor import RunnerActor
+from grpo_probe.probe.rollout.cluster.shipping import pack
+from grpo_probe.probe.rollout.engine import Event, Finished, Result
+from grpo_probe.probe.rollout.episode import TRIES, Job, Setback
+from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.settings import Execution
+from grpo_probe.timing import Timing
+
+_BATCHES_PER_SHARD = 16
+_NO_ACTOR_SECONDS = 1800
+_CLOSING_SECONDS = 10
+_LOSSES = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.OutOfMemoryError,
+)
+
+
+@dataclass
+class _Shard:
+    jobs: dict[Job, None]  # those still to finish, in order
+    fruitless_tries: int = 0
+
+
+class RayEngine:
+    def __init__(self, plan: Plan, execution: Execution, note: Callable[[str], None]) -> None:
+        self._note, self._width, self.timing = note, plan.batch_width, Timing()
+        count, cpus, gpus = _actor_sizes(execution)
+        note(f"Ray: {count} actors, each with {cpus} CPUs and {gpus:g} GPUs.")
+        actor = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=-1)(RunnerActor)
+        workers = execution.workers if "workers" in execution.model_fields_set else cpus
+        arguments = plan, pack(plan), workers, execution.timeout_seconds
+        self.actors = [actor.remote(*arguments) for _ in range(count)]
+        self._idle: deque[Any] = deque()
+        self._loading = {_hello(actor): actor for actor in self.actors}
+        self._reference: FrozenPlan | None = None
+
+    @property
+    def frozen(self) -> FrozenPlan:
+        if self._reference is None:
+            self._await_an_actor()
+        return cast(FrozenPlan, self._reference)
+
+    def apply(self, function: Callable[[Stack], Result]) -> Result:
+        self._await_an_actor()
+        try:
+            return cast(Result, _get(self._idle[0].apply.remote(function)))
+        except _LOSSES:
+            raise StoppedError("a Ray actor was lost; run the same command again.") from None
+
+    def events(self, jobs: Iterable[Job]) -> Iterator[Event]:
+        upcoming, again = self._shards(jobs), deque[_Shard]()
+        running: dict[Any, tuple[Any, _Shard]] = {}
+        while True:
+            if not again and (shard := next(upcoming, None)):
+                again.append(shard)
+            if not again and not running:
+                return
+            if not running:
+                self._await_an_actor()
+            if again and self._idle:
+                actor, shard = self._idle.popleft(), again.popleft()
+                running[actor.events.remote(list(shard.jobs))] = actor, shard
+                continue
+            ((ready,), _) = ray.wait([*running, *self._loading])
+            if ready in self._loading:
+                self._welcome(ready)
+                continue
+            actor, shard = running[ready]
+            try:
+                yield from self._take(_get(next(ready)), shard)
+            except StopIteration:
+                del running[ready]
+                self._idle.append(actor)
+            except _LOSSES:
+                del running[ready]
+                self._loading[_hello(actor)] = actor
+                shard.fruitless_tries += 1
+                error = "its Ray actor or node died (if by a lack of memory, lower batch_width)"
+                if shard.fruitless_tries >= TRIES:
+                    yield from (Setback(job, error, is_final=True) for job in shard.jobs)
+                elif shard.jobs:
+                    self._note(f"A Ray actor was lost, and {len(shard.jobs)} episodes run again.")
+                    again.append(shard)
+
+    def close_envs(self) -> None:
+        if closing := [actor.close.remote() for actor in self._idle]:
+            with suppress(ray.exceptions.RayError):  # every row is safe by now
+                warnings = ray.get(closing, timeout=_CLOSING_SECONDS)
+                for warning in dict.fromkeys(itertools.chain(*warnings)):
+                    self._note(warning)
+
+    def _shards(self, jobs: Iterable[Job]) -> Iterator[_Shard]:
+        """Each cell in equal parts: enough to go round, but not so small as to underfill."""
+        for _, of_cell in itertools.groupby(jobs, key=lambda job: job.cell):
+            cell = list(of_cell)
+            share = max(math.ceil(len(cell) / len(self.actors)), self._width)
+            size = min(share, _BATCHES_PER_SHARD * self._width)
+            for first in range(0, len(cell), size):
+                yield _Shard(dict.fromkeys(cell[first : first + size]))
+
+    def _take(self, message: FrozenPlan | Event | Timing, shard: _Shard) -> Iterator[Event]:
+        if isinstance(message, FrozenPlan):
+            self._compare(message)
+        elif isinstance(message, Timing):
+            self.timing = self.timing.add(message)
+        else:
+            if isinstance(message, Finished) or message.is_final:
+                del shard.jobs[message.job]
+                shard.fruitless_tries = 0
+            yield message
+
+    def _await_an_actor(self) -> None:
+        deadline = time.monotonic() + _NO_ACTOR_SECONDS
+        while not self._idle:
+            ready, _ = ray.wait(list(self._loading), timeout=60)
+            if ready:
+                self._welcome(ready[0])
+            elif time.monotonic() > deadline:
+                raise StoppedError("no Ray actor came up in 30 minutes; check `ray status`.")
+            else:
+                self._note("Waiting for Ray to place an actor, and for it to load.")
+
+    def _welcome(self, hello: Any) -> None:
+        actor = self._loading.pop(hello)
+        try:
+            self._compare(_get(hello))
+        except _LOSSES:
+            raise StoppedError(
+                "a Ray actor keeps dying as it loads; if memory is short, use fewer --ray-actors."
+            ) from None
+        self._idle.append(actor)
+
+    def _compare(self, frozen: FrozenPlan) -> None:
+        self._reference = self._reference or frozen
+        if changed := differences(self._reference.provenance, frozen.provenance):
+            raise InputError(
+                f"ray: two nodes differ ({'; '.join(changed)}), so their rows cannot be pooled; "
+                "use nodes of one kind."
+            )
+
+
+def _hello(actor: Any) -> Any:
+    return actor.frozen.options(max_task_retries=TRIES).remote()
+
+
+def _get(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, ProbeError):
+            raise error.cause from None
+        raise
+
+
+def _actor_sizes(execution: Execution) -> tuple[int, int, float]:
+    """How many actors, and the CPUs and GPUs of each. By default, one a GPU, or else one a node."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    sizes = [(int(node.get("CPU", 0)), node.get("GPU", 0)) for node in nodes]
+    gpus = float(any(has for _, has in sizes)) if execution.ray_gpus is None else execution.ray_gpus
+    room = [(cpus, int(has / gpus) if gpus else 1) for cpus, has in sizes if cpus and has >= gpus]
+    per_node = math.ceil((execution.ray_actors or 1) / max(len(room), 1))
+    even_share = min((cpus // max(most, per_node) for cpus, most in room), default=1)
+    each = execution.ray_cpus or max(1, even_share)
+    fits = sum(min(cpus // each, most) if gpus else cpus // each for cpus, most in room)
+    if not fits or (execution.ray_actors or 0) > fits:
+        raise InputError(
+            f"ray: the cluster has room for {fits} actors of {each} CPUs and {gpus:g} GPUs; "
+            "lower --ray-actors, --ray-cpus or --ray-gpus."
+        )
+    return execution.ray_actors or fits, each, gpus
+
+
+@contextmanager
+def ray_engine(
+    plan: Plan, execution: Execution, note: Callable[[str], None]
+) -> Iterator[RayEngine]:
+    engine = RayEngine(plan, execution, note)
+    try:
+        yield engine
+        engine.close_envs()
+    finally:
+        for actor in engine.actors:
+            ray.kill(actor)

@@ -1,0 +1,50 @@
+"""What a row's bits depend on, besides the plan."""
+
+import hashlib
+import platform
+import re
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from grpo_probe.factories import source_file
+from grpo_probe.policies.lerobot.checkpoints import is_checkpoint
+from grpo_probe.policies.loading import LoadedPolicy
+from grpo_probe.policies.trained import first_base
+from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan
+from grpo_probe.sim.config import EnvFacts
+
+_LIBRARIES = ("grpo-probe", "torch", "numpy", "mujoco", "gymnasium")
+
+
+def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvFacts) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "cpu": _cpu_model(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": ".".join(platform.python_version_tuple()[:2]),
+        **{name: version(name) for name in _LIBRARIES},
+        "threads": plan.threads,
+        "device": sorted({loaded.device for loaded in policies.values()}),
+        "dtype": sorted({dtype for loaded in policies.values() for dtype in loaded.dtypes}),
+        "weights": [loaded.digest for loaded in policies.values()],
+    }
+    bases = map(first_base, plan.policy)
+    if any(is_checkpoint(name) for name in bases if name not in BUNDLED_POLICIES):
+        facts |= {name: version(name) for name in ("lerobot", "transformers")}
+    files = {key: source_file(getattr(plan, key) or "") for key in ("env", "reward", "success")}
+    for key, path in (files | {"reference": plan.reference}).items():
+        if path is not None:
+            facts[f"{key} file"] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
+    return facts | env.provenance
+
+
+def _cpu_model() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    if not cpuinfo.exists():
+        return platform.processor()
+    # A virtual machine often hides the product name, but the family and model remain.
+    pattern = r"^(model name|cpu family|model|CPU part)\s*: (.*)$"
+    fields = dict(re.findall(pattern, cpuinfo.read_text(), flags=re.MULTILINE))
+    name = fields.pop("model name", platform.machine())
+    return ", ".join([name, *(f"{key} {value}" for key, value in fields.items())])

@@ -1,0 +1,1 @@
+"""The run folder. Nothing outside this package names, reads or writes its files."""

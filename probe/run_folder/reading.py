@@ -1,0 +1,171 @@
+"""Load run folders for reading."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.checks import Verification
+from grpo_probe.probe.frozen_plan import PLAN_FILE, ROWS_FILE, FrozenPlan, differences
+from grpo_probe.probe.losses import Losses
+from grpo_probe.probe.table import COLUMNS, CellFacts, Table
+from grpo_probe.tabular.json_lines import read_json_lines
+
+_KEY = ["cell", "seed", "draw"]
+
+
+def load_rows(
+    path: Path, warnings: list[str], columns: dict[str, pl.DataType] = COLUMNS
+) -> pl.DataFrame:
+    """The rows of a rows.jsonl, which may be missing or empty, with `short_digests`."""
+    blocks = read_json_lines(path, columns, warnings) if path.exists() else []
+    return pl.concat(map(short_digests, itertools.chain([pl.DataFrame(schema=columns)], blocks)))
+
+
+def short_digests(rows: pl.DataFrame) -> pl.DataFrame:
+    """Digests are only ever compared, which 8 bytes do as well as 24 letters."""
+    digests = pl.col("^.*digest$")
+    return rows.with_columns(pl.when(digests.is_not_null()).then(digests.hash()))
+
+
+def load_run(folder: Path) -> Table:
+    return load_runs([folder])
+
+
+def load_runs(folders: Sequence[Path], reward: str | None = None) -> Table:
+    """Runs that differ only in their seeds, as one. `reward` names another column to read."""
+    plans = [FrozenPlan.load(folder) for folder in folders]
+    frozen, warnings = _pooled(folders, plans), list[str]()
+    reward = reward or frozen.plan.reward
+    parts = []
+    for folder, plan in zip(folders, plans, strict=True):
+        parts.append(_load_with_reward(folder / ROWS_FILE, plan, reward, warnings))
+        _check_against_plan(parts[-1], plan, folder / ROWS_FILE)
+    rows = pl.concat(parts)
+    if rows["success"].any():  # an env may signal success only when it happens
+        unsignalled = pl.when(pl.col("failure").is_null()).then(False)
+        rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
+    if reward == "success" != frozen.plan.reward:
+        rows = rows.with_columns(reward=pl.col("success").cast(pl.Float64))
+    counts = dict(rows.group_by("cell").len().iter_rows())
+    short = [
+        cell
+        for cell in frozen.cells
+        if counts.get(cell.name) != len(frozen.plan.seeds) * cell.draws
+    ]
+    # A cell cannot be judged without its noise floor, so the two finish together.
+    unfinished = {cell.repeats_of or cell.name for cell in short}
+    cells = [
+        cell_facts(cell, (cell.repeats_of or cell.name) not in unfinished) for cell in frozen.cells
+    ]
+    complete = rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete]))
+    verifications = [each for folder in folders if (each := Verification.load(folder))]
+    worst = min(verifications, key=lambda each: each.passed, default=None)
+    oracles = worst.oracles if worst else []
+    if lost := [loss for folder in folders for loss in Losses.load(folder).episodes]:
+        warnings.append(
+            f"{len(lost)} episodes were lost, and their cells wait for a resume: "
+            f"{first_few(lost, most=3)}."
+        )
+    return Table(complete, cells, reward, frozen, warnings, oracles, lost, tuple(folders))
+
+
+def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
+    first, seeds = plans[0], set[int]()
+    for folder, frozen in zip(folders, plans, strict=True):
+        settings = [
+            each.plan.model_dump(mode="json", exclude={"seeds"}) for each in (first, frozen)
+        ]
+        for what, changed in (
+            ("plans", differences(*settings)),
+            ("hardware, libraries or weights", differences(first.provenance, frozen.provenance)),
+        ):
+            if changed:
+                raise InputError(
+                    f"{folder} and {folders[0]} have different {what} ({'; '.join(changed)}), "
+                    "so they cannot be pooled; read them apart."
+                )
+        if shared := seeds & set(frozen.plan.seeds):
+            raise InputError(
+                f"{folder}: seed {min(shared)} is in two of the runs, so its draws would be "
+                "duplicates; pool only runs of different seeds."
+            )
+        seeds.update(frozen.plan.seeds)
+    plan = first.plan.model_copy(update={"seeds": tuple(sorted(seeds))})
+    return first.model_copy(
+        update={"plan": plan, "amendments": [each for run in plans for each in run.amendments]}
+    )
+
+
+def _load_with_reward(
+    path: Path, frozen: FrozenPlan, reward: str, warnings: list[str]
+) -> pl.DataFrame:
+    """The rows, with `last_reward`: the last sound value, which a broken episode has too."""
+    if reward in ("success", "reward"):
+        return load_rows(path, warnings)
+    rows = load_rows(path, warnings, {reward: pl.String()} | COLUMNS)
+    value = pl.col(reward)
+    if rows.schema[reward] == pl.String:  # a measure of the user's may be a flag
+        value = value.str.to_lowercase().replace({"true": "1", "false": "0"})
+    rows = rows.with_columns(last_reward=value.cast(pl.Float64, strict=False)).select(*COLUMNS)
+    if reward == frozen.plan.reward:
+        return rows
+    if rows.height and not rows["last_reward"].count():
+        first = next(read_json_lines(path, None, []))
+        names = [column.name for column in first if column.dtype.is_numeric()]
+        fix = suggest(reward, ["success", *names])
+        raise InputError(f"reward: the rows of {path} hold no number {reward!r}; {fix}")
+    return rows.with_columns(reward=pl.when(pl.col("failure").is_null()).then("last_reward"))
+
+
+def cell_facts(cell: Cell, is_complete: bool) -> CellFacts:
+    return CellFacts(
+        cell.name,
+        cell.is_stochastic,
+        cell.family,
+        cell.anchor,
+        cell.decoder,
+        cell.hedge_for,
+        cell.repeats_of,
+        is_complete,
+        cell.policy,
+    )
+
+
+def _check_against_plan(rows: pl.DataFrame, frozen: FrozenPlan, path: Path) -> None:
+    draws = {cell.name: cell.draws for cell in frozen.cells}
+    planned = pl.col("seed").is_in(frozen.plan.seeds) & pl.col("draw").is_between(
+        0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
+    )
+    keys = rows.select(_KEY)
+    suspects = keys.filter(keys.hash_rows().is_duplicated())  # far lighter than the keys
+    faults = {
+        f"is not in {PLAN_FILE}": keys.filter(~planned.fill_null(False)),
+        "has two rows": suspects.filter(suspects.is_duplicated()),
+    }
+    for fault, found in faults.items():
+        if found.height:
+            cell, seed, draw = found.row(0)
+            raise InputError(
+                f"{path}: {cell}, seed {seed}, draw {draw} {fault}; delete the stray line."
+            )
+
+
+def group_rows(folder: Path, cell: str, seed: int) -> list[dict[str, Any]]:
+    """The whole rows of one cell at one seed, by draw."""
+    if not (folder / ROWS_FILE).exists():
+        return []
+    rows, mark = [], re.compile(rb'"seed":\s*%d\b' % seed)
+    with (folder / ROWS_FILE).open("rb") as file:
+        for line in filter(mark.search, file):
+            with contextlib.suppress(ValueError):  # a cut-off line
+                rows.append(json.loads(line))
+    chosen = [row for row in rows if (row.get("cell"), row.get("seed")) == (cell, seed)]
+    return sorted(chosen, key=lambda row: row["draw"])

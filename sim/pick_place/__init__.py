@@ -1,0 +1,5 @@
+"""The bundled task. Importing this package registers `grpo_probe/PickPlace-v0` with Gymnasium."""
+
+from grpo_probe.sim.pick_place.env import PickPlaceEnv
+
+__all__ = ["PickPlaceEnv"]

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from grpo_probe.probe.table import CellFacts
+from tests.helpers import read_rows, rows_of
+
+SPREAD = [0.0, 1, 2, 3, 4, 5, 6, 7]
+HALF = [False] * 4 + [True] * 4
+ANCHORED = [CellFacts("a", is_stochastic=False), CellFacts("c", anchor="a")]
+
+
+def cautions(groups, anchor=3.0, **columns):
+    """The cautions on a cell that, left as it is, raises none."""
+    columns = {"success": [HALF] * len(groups)} | columns
+    anchors = rows_of([[anchor]] * len(groups), cell="a")
+    verdict = read_rows(rows_of(groups, **columns) + anchors, ANCHORED).verdict
+    return {caution.code: caution.text for caution in verdict.cautions}
+
+
+def test_a_sound_cell_raises_none():
+    progress = [SPREAD] * 15
+    assert cautions(progress, progress_final_cm=progress, grasped_progress_cm=progress) == {}
+
+
+def test_spread_from_knock_aways_is_named_and_the_decision_stands():
+    knocked = [[-6.0, 4, 4.1, 4, 4.2, 4, 4.1, 4]] * 15
+    assert set(cautions(knocked, progress_final_cm=knocked)) == {"knock-away"}
+    assert cautions(knocked) == {}  # the measure is missing
+    assert read_rows(rows_of(knocked, progress_final_cm=knocked)).verdict.decision == "train"
+
+
+@pytest.mark.parametrize(("success", "code"), [(False, "no-success"), (True, "at-ceiling")])
+def test_spread_without_mixed_outcomes(success, code):
+    assert set(cautions([SPREAD] * 15, success=success)) == {code}
+
+
+def test_progress_without_a_grasp_is_unearned():
+    groups = [SPREAD] * 15
+    assert set(cautions(groups, progress_final_cm=groups, grasped_progress_cm=0.0)) == {"unearned"}
+
+
+def test_few_draws_and_no_anchor():
+    assert set(cautions([SPREAD[2:6]] * 15, success=[HALF[2:6]] * 15)) == {"few-draws"}
+    assert set(cautions([SPREAD] * 15, anchor=None)) == {"no-anchor"}
+
+
+def test_a_spread_near_the_bar_is_fragile():
+    unit = (np.array(SPREAD) - 3.5) / np.std(SPREAD)
+    found = cautions([(3 + unit * std).tolist() for std in [0.1] * 7 + [0.4] * 8])
+    assert set(found) == {"fragile"} and "seeds would settle it" in found["fragile"]
+
+
+def test_a_long_tail_makes_the_cost_wide():
+    costs = [-1.6 + 0.01 * seed for seed in range(13)] + [-0.2, 1.2]
+    groups = [[3 + cost + each - 3.5 for each in SPREAD] for cost in np.array(costs) - 0.25]
+    assert "studentised" in cautions(groups)["wide-cost"]
+
+
+def test_failures_give_the_spread_with_and_without():
+    groups = [[*SPREAD[:7], 30.0]] * 15
+    text = cautions(groups, decode_failures=[[0] * 7 + [2]] * 15)["failures"]
+    assert f"{np.std(groups[0]):.3g} with them and 2 without" in text
+
+
+def test_a_reward_that_penalises_success_gets_a_warning():
+    def warnings(success):
+        return read_rows(rows_of([SPREAD] * 15, success=[success] * 15)).warnings
+
+    assert not warnings(HALF) and "would teach failure" in warnings(HALF[::-1])[0]

@@ -1,0 +1,102 @@
+import ipaddress
+import os
+import shutil
+from unittest import mock
+
+import psutil
+import pytest
+
+from grpo_probe.api import run_with_progress
+from grpo_probe.errors import InputError
+from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.rollout.cluster import shipping
+from grpo_probe.probe.rollout.cluster.session import loopback_only
+from grpo_probe.probe.settings import load_settings
+from tests.helpers import ROOT, TESTS, flags, roll_out, stored_rows, toy
+
+pytestmark = pytest.mark.xdist_group("ray")
+SLOW = toy("Tokens", f"{TESTS}/unlucky_envs.py:Unlucky", env_kwargs={"pause_s": 0.02}, seeds="0-15")
+
+
+class Watcher(Progress):
+    def __init__(self, on_episode):
+        self.on_episode, self.episodes, self.notes = on_episode, 0, []
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def episode_ended(self, cell):
+        self.episodes += 1
+        self.on_episode(self.episodes)
+
+
+@pytest.fixture(autouse=True)
+def needs_ray(monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.fixture
+def cluster():
+    """Two real nodes on loopback, each with a CPU and its own value of NODE."""
+    from ray.cluster_utils import Cluster
+
+    with loopback_only():
+        nodes = Cluster()
+        for name in "head", "other":
+            with mock.patch.dict(os.environ, NODE=name):
+                nodes.add_node(num_cpus=1, include_dashboard=False)
+        yield nodes
+        nodes.shutdown()
+
+
+def test_a_local_ray_gives_the_same_rows_and_listens_only_on_loopback(tmp_path):
+    hosts = set()
+
+    def look(episodes):
+        if episodes == 1:
+            for process in psutil.Process(), *psutil.Process().children(recursive=True):
+                sockets = process.net_connections() if process.status() != "zombie" else []
+                hosts.update(each.laddr.ip for each in sockets if each.status == "LISTEN")
+
+    reads, _ = run_with_progress(None, toy("Flow", ray="local", out=tmp_path), Watcher(look))
+    assert stored_rows(tmp_path).items() <= roll_out(**toy("Flow")).items() and not reads.not_run
+    assert hosts and all(ipaddress.ip_address(h.removeprefix("::ffff:")).is_loopback for h in hosts)
+    assert reads.oracles
+
+
+def test_a_node_dies_and_the_rows_are_those_of_a_local_run(cluster, tmp_path):
+    def kill(episodes):
+        if episodes == 24:
+            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+
+    watcher = Watcher(kill)
+    run_with_progress(None, SLOW | {"ray": cluster.address, "out": tmp_path}, watcher)
+    assert "2 actors" in watcher.notes[0] and not cluster.worker_nodes
+    assert stored_rows(tmp_path) == roll_out(**SLOW | {"env_kwargs": {}})
+
+
+def test_nodes_that_differ_are_refused(cluster, tmp_path):
+    policy = f"{TESTS}/faulty_policies.py:WeightsByNode"
+    settings = SLOW | {"policy": policy, "seeds": "0-999", "ray": cluster.address, "out": tmp_path}
+    with pytest.raises(InputError, match=r"two nodes differ \(weights"):
+        run_with_progress(None, settings, Progress())
+
+
+def test_an_address_that_does_not_answer_is_bad_input(cli):
+    status, _, err = cli("run", *flags(toy(ray="no-port")))
+    assert status == 2 and "HOST:PORT" in err
+
+
+def test_factory_files_reach_a_machine_that_lacks_them(tmp_path):
+    project = tmp_path / "project"
+    (project / "shipped_parts").mkdir(parents=True)
+    shutil.copy(TESTS / "toy_envs.py", project / "shipped_parts/__init__.py")
+    (project / "env.py").write_text("from shipped_parts import Reach")
+    (project / "secret.txt").write_text("stays here")
+    plan, _ = load_settings(None, toy(env=f"{project}/env.py:Reach"))
+    shipment = shipping.pack(plan)
+    shutil.rmtree(project)
+    there = shipment.unpack(plan, tmp_path / "node")
+    assert there.policy == plan.policy and not list(tmp_path.rglob("secret.txt"))
+    assert roll_out(**toy(env=there.env)) == roll_out(**toy())
