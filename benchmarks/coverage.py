@@ -9,11 +9,11 @@ import polars as pl
 
 from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.reads import read_table
-from grpo_probe.probe.table import MEASURES, CellFacts, Table
+from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.table import CellInfo, Table, row_schema
 
 PROBES, DRAWS = 200, 8
-CELLS = [CellFacts("anchor", is_stochastic=False), CellFacts("cell", family="ar", anchor="anchor")]
+CELLS = [CellInfo("anchor", is_stochastic=False), CellInfo("cell", family="ar", anchor="anchor")]
 
 
 class World(NamedTuple):
@@ -39,7 +39,7 @@ WORLDS = {
     "wide and cheap": World(1.0, -0.3),
     "a fifth above the bar": World(0.335, -0.3),
     "a fifth below the bar": World(0.223, -0.3),
-    "cost 1.3 times the floor": World(1.0, -1.3),
+    "cost 1.3 times the cost floor": World(1.0, -1.3),
     "knock-away tail": World(0.5, -0.1, knock_away_rate=0.08),
 }
 
@@ -48,10 +48,10 @@ def probe(rewards: Array, spread: float, cost: float) -> tuple[bool, ...]:
     seed, draw = np.indices(rewards.shape).reshape(2, -1)
     cell = np.where(draw == 0, "anchor", "cell")
     rows = pl.DataFrame({"cell": cell, "seed": seed, "draw": draw, "reward": rewards.ravel()})
-    rows = rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in MEASURES.items())
-    reading = read_table(Table(rows, CELLS), effect=1.0)
-    reads, verdict = reading.reads.cells["cell"], reading.reads.verdict
-    studentised = statistics.studentised_interval(reading.groups["cell"].costs)
+    rows = pl.concat([pl.DataFrame(schema=row_schema(None)), rows], how="diagonal")
+    analysis = analyse(Table(rows, CELLS), effect=1.0)
+    reads, verdict = analysis.reads.cells["cell"], analysis.reads.verdict
+    studentised = statistics.studentised_interval(analysis.groups["cell"].costs)
     intervals = (reads.median_std_ci95, spread), (reads.cost.ci95, cost), (studentised, cost)
     is_right = verdict.decision == ("train" if spread >= 0.25 and cost >= -1 else "park")
     is_flagged = any(caution.code in ("fragile", "wide-cost") for caution in verdict.cautions)

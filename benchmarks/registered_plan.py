@@ -12,30 +12,25 @@ import numpy as np
 
 from benchmarks.measure import GRPO_PROBE, Usage, measure, median_usage, pinned
 from grpo_probe.arrays import Array
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.plan import Plan, WorkerSettings
+from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.sim.pick_place import scene, so101
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 
 
-def jobs_of(stack: Stack) -> list[Job]:
-    return [
-        Job(cell, seed, draw)
-        for cell in stack.frozen.cells
-        if cell.hedge_for is None
-        for seed in stack.frozen.plan.seeds
-        for draw in range(cell.draws)
-    ]
+def planned_jobs(stack: Stack) -> list[Job]:
+    cells = [cell for cell in stack.frozen.cells if cell.hedge_for is None]
+    return jobs_of(cells, stack.frozen.plan.starts)
 
 
 def record_controls(stack: Stack) -> list[tuple[int, Array, Array]]:
     """Each episode's seed, its (ticks, 6) controls and its final qpos."""
     recorded = []
-    for episode in stack.runner.run(jobs_of(stack), keep_traces=True):
+    for episode in stack.runner.run(planned_jobs(stack), keep_traces=True):
         actions = np.concatenate([chunk.actions for chunk in episode.chunks])
         controls = so101.to_radians(actions[: episode.row()["ticks"]])
-        recorded.append((episode.job.seed, controls, episode.now.state[-25:-12]))
+        recorded.append((episode.job.start.seed, controls, episode.now.state[-25:-12]))
     return recorded
 
 
@@ -60,7 +55,7 @@ def run_plan(cores: int, *flags: object) -> Usage:
 
 def main(repeats: int) -> None:
     started = time.perf_counter()
-    with pinned(2), open_stack(Plan(), workers=2) as stack:
+    with pinned(2), open_stack(Plan(), WorkerSettings(workers=2)) as stack:
         print(f"start-up: {time.perf_counter() - started:.1f} s\n{stack.frozen.provenance}")
         recorded = record_controls(stack)
         print(stack.pool.timing.summary(workers=2, cores=2))

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from benchmarks.measure import pinned
-from benchmarks.registered_plan import jobs_of
-from grpo_probe.probe.plan import Plan
+from benchmarks.registered_plan import planned_jobs
+from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 
@@ -30,12 +30,14 @@ class Slowed:
 def shares(stack: Stack, in_waves: bool) -> list[float]:
     """Seconds; then the useful slots and the policy's busy time, before the tail and in it."""
     runner = Runner(PLAN, {"student": Slowed(stack.policies["student"])}, stack.pool)
-    jobs, timing = jobs_of(stack), stack.pool.timing
+    jobs, timing = planned_jobs(stack), stack.pool.timing
 
     def mark() -> list[float]:
         return [timing.useful_slots, timing.inference_s, timing.slots, time.perf_counter()]
 
-    waves = [list(each) for _, each in itertools.groupby(jobs, lambda job: in_waves and job.seed)]
+    waves = [
+        list(each) for _, each in itertools.groupby(jobs, lambda job: in_waves and job.start.seed)
+    ]
     marks = np.array([mark()] + [mark() for wave in waves for _ in runner.run(wave)])
     # The tail begins when too few episodes are left to give each lane two.
     start, tail, end = marks[[0, len(jobs) - 2 * PLAN.batch_width, -1]]
@@ -44,7 +46,7 @@ def shares(stack: Stack, in_waves: bool) -> list[float]:
 
 
 def main(repeats: int) -> None:
-    with pinned(2), open_stack(PLAN, workers=2) as stack:
+    with pinned(2), open_stack(PLAN, WorkerSettings(workers=2)) as stack:
         for label, in_waves in ("lanes", False), ("one seed at a time", True):
             total_s, slots, busy, tail_slots, tail_busy, tail_s = np.median(
                 [shares(stack, in_waves) for _ in range(repeats)], axis=0

@@ -8,20 +8,20 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.measure import pinned
-from benchmarks.registered_plan import jobs_of
+from benchmarks.registered_plan import planned_jobs
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack, open_stack
-from grpo_probe.sim.config import PICK_PLACE_ID
+from grpo_probe.sim.bundled import BUNDLED_TASK
 
 SETTINGS = [("sync", 8), ("sync", 16), ("sync", 32), ("async", 8)]
 
 
 def vector_loop(stack: Stack, jobs: list[Job], mode: str, size: int) -> float:
     """Episodes a second in one cell. An env that ends takes the next job at the next replan."""
-    envs = gym.make_vec(f"grpo_probe.sim.pick_place:{PICK_PLACE_ID}", size, mode)
+    envs = gym.make_vec(f"grpo_probe.sim.pick_place:{BUNDLED_TASK.id}", size, mode)
     cell, waiting = jobs[0].cell, deque(jobs)
     keys, is_free = [NoiseKey(0, 0, 0, 0)] * size, np.ones(size, bool)
     observations, _ = envs.reset(seed=0)
@@ -31,7 +31,7 @@ def vector_loop(stack: Stack, jobs: list[Job], mode: str, size: int) -> float:
         if refill.any():
             for place in np.flatnonzero(refill):
                 job = waiting.popleft()
-                keys[place] = NoiseKey(0, job.seed, 0, job.draw)
+                keys[place] = NoiseKey(0, job.start.seed, 0, job.draw)
             seeds = [key.seed for key in keys]
             observations, _ = envs.reset(seed=seeds, options={"reset_mask": refill})
             is_free &= ~refill
@@ -46,8 +46,8 @@ def vector_loop(stack: Stack, jobs: list[Job], mode: str, size: int) -> float:
 
 
 def main(repeats: int) -> None:
-    with pinned(2), open_stack(Plan(cells=("ar-t1.0",)), workers=2) as stack:
-        jobs = [job for job in jobs_of(stack) if job.cell.is_stochastic]
+    with pinned(2), open_stack(Plan(cells=("ar-t1.0",)), WorkerSettings(workers=2)) as stack:
+        jobs = [job for job in planned_jobs(stack) if job.cell.is_stochastic]
         trials = {each: vector_loop(stack, jobs[::2], *each) for each in SETTINGS}
         best = max(trials, key=trials.__getitem__)
         ours, theirs = [], []

@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import pinned
+from grpo_probe.probe.plan import WorkerSettings
+from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.settings import load_settings
+from grpo_probe.sim.start import Start
 
 EPISODES, SECONDS = 8, 4
 
@@ -57,9 +59,9 @@ def main(repeats: int) -> None:
         folder = tiny.build("smolvla", Path(name), image_size=224, vlm_model_name=backbone, **sizes)
         settings = {"policy": folder, "episode_seconds": SECONDS, "batch_width": 4}
         started, rates = time.perf_counter(), []
-        with open_stack(load_settings(None, settings)[0], workers=2) as stack:
+        with open_stack(load_settings(None, settings)[0], WorkerSettings(workers=2)) as stack:
             print(f"the probe's start-up after that: {time.perf_counter() - started:.1f} s")
-            jobs = [Job(stack.frozen.cells[0], seed, 0) for seed in range(EPISODES)]
+            jobs = [Job(stack.frozen.cells[0], Start(seed), 0) for seed in range(EPISODES)]
             for _ in range(repeats):
                 started = time.perf_counter()
                 rates.append(len(list(stack.runner.run(jobs))) / (time.perf_counter() - started))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 
-from grpo_probe.probe.analysis.decision import MIXED_BAR
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.reads import Reading
+from grpo_probe.probe.analysis.reads import Analysis
 from grpo_probe.probe.analysis.results import Reads
-from grpo_probe.probe.analysis.verdict import unit_of
-from grpo_probe.sim.config import PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.probe.analysis.verdict import MIXED_BAR
+from grpo_probe.sim.diagnostics import Trace
 from grpo_probe.text import shorten
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 GREY = "#666666"
 _CELL_COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", ORANGE, "#56B4E9", "#000000")
+_EVENT_STYLES = ((VERMILION, "xx"), (GREEN, "++"), ("#CC79A7", "oo"), ("#56B4E9", "--"))
 _CELL_MARKERS = "osD^vPX*"
 MOST_CELLS, _MOST_GROUPS, _MOST_DRAWS, _MOST_LETTERS = 12, 30, 64, 40
 
@@ -59,14 +60,14 @@ def cells_to_draw(reads: Reads) -> list[str]:
     return [name for name in names if name in kept]
 
 
-def draws_by_seed(figure: FigureBase, reading: Reading) -> None:
+def draws_by_seed(figure: FigureBase, analysis: Analysis) -> None:
     """One panel a cell, showing each seed's draws and its anchor."""
-    names = cells_to_draw(reading.reads)
+    names = cells_to_draw(analysis.reads)
     panels = figure.subplots(len(names), squeeze=False, sharey=True)[:, 0]
     for name, axes in zip(names, panels, strict=True):
-        _draw_groups(axes, name, reading.groups[name])
+        _draw_groups(axes, name, analysis.groups[name])
     panels[-1].set_xlabel("seed")
-    figure.supylabel(label(reading.reads.reward), fontsize=9)
+    figure.supylabel(label(analysis.reads.reward), fontsize=9)
     entries = {
         text: handle
         for axes in panels
@@ -77,9 +78,9 @@ def draws_by_seed(figure: FigureBase, reading: Reading) -> None:
 
 def _draw_groups(axes: Axes, name: str, groups: Groups) -> None:
     shown = min(len(groups), _MOST_GROUPS)
-    place = np.arange(len(groups.index)) - np.searchsorted(groups.index, groups.index)
-    across = (place + 0.5) / np.minimum(groups.sizes, _MOST_DRAWS)[groups.index] - 0.5
-    x, visible = groups.index + 0.6 * across, (groups.index < shown) & (place < _MOST_DRAWS)
+    draw = np.arange(len(groups.index)) - np.searchsorted(groups.index, groups.index)
+    across = (draw + 0.5) / np.minimum(groups.sizes, _MOST_DRAWS)[groups.index] - 0.5
+    x, visible = groups.index + 0.6 * across, (groups.index < shown) & (draw < _MOST_DRAWS)
     success = groups.rows["success"]
     for text, chosen, marker, colour in (
         ("success", success.fill_null(False), "o", BLUE),
@@ -92,17 +93,17 @@ def _draw_groups(axes: Axes, name: str, groups: Groups) -> None:
         centres = np.arange(shown)
         anchors = groups.anchor_rewards[:shown]
         axes.hlines(anchors, centres - 0.4, centres + 0.4, color="black", lw=1, label="anchor")
-    seeds = [label(seed)[-12:] for seed in groups.starts[:shown]]
+    seeds = [label(seed)[-12:] for seed in groups.keys[:shown]]
     axes.set_xticks(range(shown), seeds, rotation=90 if max(map(len, seeds)) > 3 else 0)
     axes.set_xlim(-0.6, shown - 0.4)
     part = f" (the first {shown} of {len(groups)} groups)" if shown < len(groups) else ""
     axes.set_title(label(name) + part, loc="left", fontsize=9, fontweight="bold")
 
 
-def spread_against_cost(figure: FigureBase, reading: Reading) -> None:
-    """Each cell's spread and cost, with the bar and the floor."""
-    reads, axes = reading.reads, figure.subplots()
-    thresholds, unit = reads.thresholds, unit_of(reads.reward).replace(" ", ", ")
+def spread_against_cost(figure: FigureBase, analysis: Analysis) -> None:
+    """Each cell's spread and cost, with the bar and the cost floor."""
+    reads, axes = analysis.reads, figure.subplots()
+    thresholds, unit = reads.thresholds, reads.unit and f", {reads.unit}"
     handles, texts = [], []
     for index, name in enumerate(cells_to_draw(reads)):
         cell, colour = reads.cells[name], _CELL_COLOURS[index % len(_CELL_COLOURS)]
@@ -120,37 +121,45 @@ def spread_against_cost(figure: FigureBase, reading: Reading) -> None:
             markerfacecolor=colour if cell.cost else "none",
             clip_on=False,
         )
-        floor = cell.noise_floor_mixed if thresholds.two_valued else cell.noise_floor
-        note = "" if floor is None else f" (noise floor {floor:.2g})"
+        noise_floor = cell.noise_floor_mixed if thresholds.two_valued else cell.noise_floor
+        note = "" if noise_floor is None else f" (noise floor {noise_floor:.2g})"
         texts.append(label(name) + note + ("" if cell.cost else " (no anchor)"))
     lines: dict[str, Line2D] = {}
     if (bar := MIXED_BAR if thresholds.two_valued else thresholds.bar) is not None:
         lines[f"bar, {bar:.3g}"] = axes.axhline(bar, color=GREY, ls="--", lw=1)
-    if (floor := thresholds.cost_floor) is not None:
-        lines[f"cost floor, {floor:.3g}"] = axes.axvline(floor, color=GREY, ls=":", lw=1.5)
+    if (cost_floor := thresholds.cost_floor) is not None:
+        lines[f"cost floor, {cost_floor:.3g}"] = axes.axvline(
+            cost_floor, color=GREY, ls=":", lw=1.5
+        )
     axes.axvline(0, color="#DDDDDD", lw=1, zorder=0)
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-    axes.set_xlabel(f"competence cost{unit} (lines are 95% intervals)")
+    axes.set_xlabel(
+        f"cost of sampling: mean reward less the anchor's{unit} (lines are 95% intervals)"
+    )
     axes.set_ylabel("mixed fraction" if thresholds.two_valued else f"spread{unit}")
     figure.legend(
         [*handles, *lines.values()], [*texts, *lines], loc="outside lower center", ncols=2
     )
 
 
-def variance_sources(figure: FigureBase, reading: Reading) -> None:
+def variance_sources(figure: FigureBase, analysis: Analysis) -> None:
     """For each cell, a bar of its reward's variance, split by where it comes from."""
-    names, axes = cells_with_variance(reading.reads), figure.subplots()
-    parts = [reading.reads.cells[name].variance for name in names]
+    names, axes = cells_with_variance(analysis.reads), figure.subplots()
+    parts = [analysis.reads.cells[name].variance for name in names]
     within = np.array([1 - each.between_starts for each in parts if each])
     knows_success = any(each and each.success is not None for each in parts)
+    events = (parts[0] and parts[0].model_extra) or {}
     left = np.zeros(len(names))
     for field, text, colour, hatch in (
-        ("knock_aways", "knock-aways", VERMILION, "xx"),
+        *(
+            (name, name.replace("_", "-"), *style)
+            for name, style in zip(events, cycle(_EVENT_STYLES))
+        ),
         ("success", "success against failure", BLUE, ""),
         ("other", "the rest within groups" if knows_success else "within groups", ORANGE, ".."),
         ("between_starts", "between starts (unused by GRPO)", "#CCCCCC", "//"),
     ):
-        shares = [getattr(each, field) for each in parts]
+        shares = [dict(each or {})[field] for each in parts]
         if any(share is not None for share in shares):
             widths = np.array([share or 0 for share in shares])
             widths = 100 * widths * (1 if field == "between_starts" else within)
@@ -167,30 +176,31 @@ def cells_with_variance(reads: Reads) -> list[str]:
     return [name for name in cells_to_draw(reads) if reads.cells[name].variance]
 
 
-def distance_over_time(figure: FigureBase, title: str, rows: list[dict[str, Any]]) -> None:
-    """One group's episodes, from rows with `distance_cm_by_second`."""
+def traces(figure: FigureBase, trace: Trace, title: str, rows: list[dict[str, Any]]) -> None:
+    """The env's declared trace, for each of one group's rows."""
     axes, lines = figure.subplots(), {}
     for row in rows[:_MOST_DRAWS]:
-        distances = [*row["distance_cm_by_second"], row["final_cm"]]
-        seconds = [*range(len(distances) - 1), row["ticks"] / PICK_PLACE_TICKS_PER_SECOND]
+        values = [*row[trace.column], row[trace.last]]
+        seconds = [*range(len(values) - 1), row["ticks"] / trace.ticks_per_second]
         text, colour, style, marker = (
             ("success", BLUE, "-", "o") if row["success"] else ("no success", VERMILION, "--", "x")
         )
         (lines[text],) = axes.plot(
-            seconds, distances, style, color=colour, lw=1.2, marker=marker, markevery=[-1]
+            seconds, values, style, color=colour, lw=1.2, marker=marker, markevery=[-1]
         )
-    axes.set(xlabel="time, s", ylabel="the boat's distance from the disk, cm", ylim=(0, None))
+    axes.set(xlabel="time, s", ylabel=shorten(trace.label))
+    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
     axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
     figure.legend(lines.values(), lines.keys(), loc="outside upper right", ncols=2)
 
 
-def save_overview(reading: Reading, path: Path) -> None:
+def save_overview(analysis: Analysis, path: Path) -> None:
     """The draws by seed beside spread against cost, if any cell has groups."""
-    if not (names := cells_to_draw(reading.reads)):
+    if not (names := cells_to_draw(analysis.reads)):
         return
     with figure_style():
         figure = Figure(figsize=(12, max(4.5, 1.5 * len(names))), layout="constrained")
         left, right = figure.subfigures(1, 2, width_ratios=(3, 2), squeeze=False)[0]
-        draws_by_seed(left, reading)
-        spread_against_cost(right, reading)
+        draws_by_seed(left, analysis)
+        spread_against_cost(right, analysis)
         figure.savefig(path, dpi=110)

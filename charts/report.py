@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from grpo_probe.charts import figures, summary
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.reads import Reading
-from grpo_probe.probe.analysis.survival import BATCH_GROUPS
-from grpo_probe.probe.plan import flag_spelling
+from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
+from grpo_probe.probe.analysis.reads import Analysis
 from grpo_probe.probe.run_folder.reading import group_rows
+from grpo_probe.settings import flag_spelling
 from grpo_probe.text import printable, write_atomically
 
 _WIDTH_INCHES = 8.5
@@ -28,11 +28,11 @@ class _Chart(NamedTuple):
     draw: Callable[[Figure], None]
 
 
-def save_report(reading: Reading, path: Path, figures_folder: Path | None = None) -> None:
+def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = None) -> None:
     """Write the page and, given a folder, each of its figures as PNG and SVG."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"report: {path} must end in .html, so that it replaces no other file.")
-    reads, frozen = reading.reads, reading.table.frozen
+    reads, frozen = analysis.reads, analysis.table.frozen
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -44,7 +44,7 @@ def save_report(reading: Reading, path: Path, figures_folder: Path | None = None
         reads=reads,
         summary=summary,
         batch_groups=BATCH_GROUPS,
-        charts=[(chart, _save(chart, figures_folder)) for chart in _charts(reading)],
+        charts=[(chart, _save(chart, figures_folder)) for chart in _charts(analysis)],
         trainer_cells=reads.verdict.order or figures.cells_to_draw(reads),
         plan=_pairs({flag_spelling(key): value for key, value in plan.items()}),
         provenance=_pairs(frozen.provenance if frozen else {}),
@@ -61,41 +61,42 @@ def _pairs(values: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _charts(reading: Reading) -> Iterator[_Chart]:
-    if not (names := figures.cells_to_draw(reading.reads)):
+def _charts(analysis: Analysis) -> Iterator[_Chart]:
+    if not (names := figures.cells_to_draw(analysis.reads)):
         return
     yield _Chart(
         "draws-by-seed",
         "Each seed's draws. GRPO learns from the differences within a column.",
         1.2 + 1.3 * len(names),
-        partial(figures.draws_by_seed, reading=reading),
+        partial(figures.draws_by_seed, analysis=analysis),
     )
     yield _Chart(
         "spread-against-cost",
-        "A cell clears above the bar, and costs too much if its interval is left of the floor.",
+        "A cell clears above the bar. It costs too much if its whole interval is left "
+        "of the cost floor.",
         4.2 + 0.1 * len(names),
-        partial(figures.spread_against_cost, reading=reading),
+        partial(figures.spread_against_cost, analysis=analysis),
     )
-    name = (*reading.reads.verdict.order, *names)[0]
-    groups = reading.groups[name]
-    seed = groups.starts[int(groups.stds.argsort()[len(groups) // 2])]
-    rows = [row for folder in reading.table.folders for row in group_rows(folder, name, seed)]
-    rows = rows[reading.reads.cells[name].anchor == name :]
-    if rows and all({"distance_cm_by_second", "final_cm"} <= row.keys() for row in rows):
-        yield _Chart(
-            "distance-over-time",
-            "The draws of the group with the median spread.",
-            3.4,
-            partial(
-                figures.distance_over_time, title=f"{figures.label(name)}, seed {seed}", rows=rows
-            ),
-        )
-    if varied := figures.cells_with_variance(reading.reads):
+    if (trace := analysis.table.diagnostics.trace) and analysis.table.folders:
+        name = (*analysis.reads.verdict.order, *names)[0]
+        start = analysis.groups[name].start_with_median_spread()
+        rows = [row for folder in analysis.table.folders for row in group_rows(folder, name, start)]
+        if analysis.reads.cells[name].anchor == name:
+            rows = rows[1:]
+        if rows and all({trace.column, trace.last} <= row.keys() for row in rows):
+            title = f"{figures.label(name)}, {start}"
+            yield _Chart(
+                trace.name,
+                "The draws of the group with the median spread.",
+                3.4,
+                partial(figures.traces, trace=trace, title=title, rows=rows),
+            )
+    if varied := figures.cells_with_variance(analysis.reads):
         yield _Chart(
             "variance-sources",
             "Where the variance comes from. Success against failure is the part worth learning.",
             1.3 + 0.4 * len(varied),
-            partial(figures.variance_sources, reading=reading),
+            partial(figures.variance_sources, analysis=analysis),
         )
 
 

@@ -1,11 +1,10 @@
 """The reads as tables of text, for the terminal and the report alike."""
 
-import json
-
-from grpo_probe.probe.analysis.decision import MIXED_BAR
-from grpo_probe.probe.analysis.results import CellReads, Interval, Reads, Survival, Verdict
-from grpo_probe.probe.analysis.survival import BATCH_GROUPS
-from grpo_probe.probe.analysis.verdict import unit_of
+from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
+from grpo_probe.probe.analysis.results import CellReads, Interval, KeptGroups, Reads, Verdict
+from grpo_probe.probe.analysis.verdict import MIXED_BAR
+from grpo_probe.settings import as_toml
+from grpo_probe.text import amount
 
 _NONE = "-"
 SAMPLING_CAPTION = (
@@ -43,7 +42,7 @@ def sampling_table(reads: Reads) -> list[list[str]]:
         row["entropy"] = number(cell.token_entropy)
         for title, trainer in ("success band", "simplevla"), ("RLPR filter", "rlpr"):
             if trainer in cell.trainers:
-                row[title] = _survival(cell.trainers[trainer][-1])
+                row[title] = _kept(cell.trainers[trainer][-1])
         rows.append(row)
     return _table(rows)
 
@@ -54,7 +53,7 @@ def trainer_table(cell: CellReads) -> list[list[str]]:
         [
             {"trainer": name}
             | {
-                f"K = {each.draws}": f"{_survival(each)}; {share(each.with_signal)} with signal"
+                f"K = {each.draws}": f"{_kept(each)}; {share(each.with_signal)} with signal"
                 for each in entries
             }
             for name, entries in cell.trainers.items()
@@ -64,12 +63,7 @@ def trainer_table(cell: CellReads) -> list[list[str]]:
 
 def settings_lines(verdict: Verdict) -> list[str]:
     """The samplers of the cells to train, as TOML."""
-    lines = [
-        f"{json.dumps(name)} = {{ "
-        + ", ".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
-        + " }"
-        for name, settings in verdict.settings.items()
-    ]
+    lines = [f"{as_toml(name)} = {as_toml(each)}" for name, each in verdict.settings.items()]
     return ["# Sampler settings for training", *lines] if lines else []
 
 
@@ -79,7 +73,7 @@ def _table(rows: list[dict[str, str]]) -> list[list[str]]:
     return [header, *([row.get(title, "") for title in header] for row in rows)]
 
 
-def _survival(entry: Survival) -> str:
+def _kept(entry: KeptGroups) -> str:
     episodes = "never full" if entry.episodes_per_batch is None else entry.episodes_per_batch
     return f"{share(entry.kept)} ({episodes})"
 
@@ -89,14 +83,14 @@ def _interval(ends: Interval | None, sign: str = "") -> str:
 
 
 def table_caption(reads: Reads) -> str:
-    thresholds, unit = reads.thresholds, unit_of(reads.reward)
+    thresholds, unit = reads.thresholds, reads.unit
     caption = f"Reward: {reads.reward}."
     if thresholds.two_valued:
         caption += f" It has two values, so a cell clears at {MIXED_BAR:.0%} mixed groups."
     elif thresholds.bar is not None:
-        caption += f" A cell clears at a spread of {thresholds.bar:.3g}{unit}."
+        caption += f" A cell clears at a spread of {amount(thresholds.bar, unit)}."
     if thresholds.cost_floor is not None and any(cell.cost for cell in reads.cells.values()):
-        caption += f" The cost floor is {thresholds.cost_floor:.3g}{unit}."
+        caption += f" The cost floor is {amount(thresholds.cost_floor, unit)}."
     return caption
 
 
@@ -104,7 +98,6 @@ def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
     cost = _NONE
     if cell.cost is not None:
         cost = f"{number(cell.cost.mean, '+')} {_interval(cell.cost.ci95, '+')}"
-    guards = cell.guards
     return {
         "cell": name,
         "groups": str(cell.groups),
@@ -115,9 +108,6 @@ def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
         "live": share(cell.live_fraction),
         "mixed": share(cell.mixed_fraction),
         "cost [95%]": cost,
-        "knocked": _NONE
-        if guards.knock_aways is None
-        else share(guards.knock_aways / cell.episodes),
-        "tipped": _NONE if guards.tipped is None else share(guards.tipped / cell.episodes),
+        **{name.replace("_", " "): share(rate) for name, rate in cell.event_rates.items()},
         "clears": {True: "yes", False: "no", None: _NONE}[cell.clears],
     }

@@ -18,12 +18,12 @@ from grpo_probe.charts.summary import (
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import duration
-from grpo_probe.probe.checks import Verification
+from grpo_probe.probe.run_folder.files import Verification
 from grpo_probe.text import printable
 
 if TYPE_CHECKING:
     from grpo_probe.probe.rollout.estimate import Estimate
-    from grpo_probe.training.audit.signatures import Audit
+    from grpo_probe.training.audit.checks import Audit
 
 _COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
@@ -53,10 +53,10 @@ def print_verification(verification: Verification) -> None:
         )
     console.print()
     if verification.noise_floor:
-        floors = ", ".join(
-            f"{cell} {floor:.3g}" for cell, floor in verification.noise_floor.items()
+        spreads = ", ".join(
+            f"{cell} {spread:.3g}" for cell, spread in verification.noise_floor.items()
         )
-        say(console, f"Repeats of identical keys spread the reward by: {floors}.")
+        say(console, f"With identical policy noise, rewards still spread by: {spreads}.")
         if not verification.passed:
             say(console, "If that cannot be mended, set accept-noise-floor = true in the plan.")
     counts = Counter(oracle.status for oracle in verification.oracles)

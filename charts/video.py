@@ -10,11 +10,12 @@ import av
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.verdict import unit_of
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.rollout.episode import Episode
+from grpo_probe.probe.table import diagnostics_of
 from grpo_probe.sim.filming import film
 from grpo_probe.sim.simulator import Simulator
+from grpo_probe.text import amount
 
 _TILE_PIXELS = (320, 240)
 _CAPTION_PIXELS = 24
@@ -23,14 +24,14 @@ _FRAMES_PER_SECOND = 15
 _CLOSING_FRAMES = 15
 
 
-def save_video(plan: Plan, episodes: Sequence[Episode], path: Path) -> None:
+def save_video(frozen: FrozenPlan, episodes: Sequence[Episode], path: Path) -> None:
     """Film episodes that kept their traces. One that has ended stays on its last frame."""
-    simulator = Simulator(plan.env_task)
-    ticks_per_second = simulator.facts().ticks_per_second or _FRAMES_PER_SECOND
+    simulator = Simulator(frozen.plan.env_config, episodes[0].job.start.task)
+    ticks_per_second = simulator.env_info().ticks_per_second or _FRAMES_PER_SECOND
     simulator.close()
     ticks_per_frame = max(1, round(ticks_per_second / _FRAMES_PER_SECOND))
     rate = Fraction(ticks_per_second / ticks_per_frame).limit_denominator(100)
-    frames = _frames(plan, episodes[:_MOST_TILES], ticks_per_frame)
+    frames = _frames(frozen, episodes[:_MOST_TILES], ticks_per_frame)
     first, partial = next(frames), path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
@@ -46,17 +47,19 @@ def save_video(plan: Plan, episodes: Sequence[Episode], path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _frames(plan: Plan, episodes: Sequence[Episode], ticks_per_frame: int) -> Iterator[Image.Image]:
+def _frames(
+    frozen: FrozenPlan, episodes: Sequence[Episode], ticks_per_frame: int
+) -> Iterator[Image.Image]:
     columns = len(episodes) if len(episodes) <= 3 else 4 if len(episodes) != 9 else 3
     width, height = _TILE_PIXELS[0], _TILE_PIXELS[1] + _CAPTION_PIXELS
     sheet = Image.new("RGB", (columns * width, math.ceil(len(episodes) / columns) * height))
     corners = [(n % columns * width, n // columns * height) for n in range(len(episodes))]
     films = []
     for episode, (x, y) in zip(episodes, corners, strict=True):
-        caption = _caption(episode, plan.reward)
+        caption = _caption(episode, diagnostics_of(frozen).unit_of(frozen.plan.reward))
         ImageDraw.Draw(sheet).text((x + 6, y + 3), caption, "white", ImageFont.load_default(15))
         chunks = [(chunk.actions, not chunk.decoded) for chunk in episode.chunks]
-        films.append(film(plan.env_task, episode.job.seed, chunks, ticks_per_frame))
+        films.append(film(frozen.plan.env_config, episode.job.start, chunks, ticks_per_frame))
     for pictures in itertools.zip_longest(*films):
         for picture, (x, y) in zip(pictures, corners, strict=True):
             if picture is not None:
@@ -66,8 +69,8 @@ def _frames(plan: Plan, episodes: Sequence[Episode], ticks_per_frame: int) -> It
     yield from itertools.repeat(sheet, _CLOSING_FRAMES)
 
 
-def _caption(episode: Episode, reward: str) -> str:
+def _caption(episode: Episode, unit: str) -> str:
     row, job = episode.row(), episode.job
     name = "anchor" if job.cell.anchor == job.cell.name and job.draw == 0 else f"draw {job.draw}"
-    result = row["failure"] or f"reward {row['reward']:+.3g}{unit_of(reward)}"
+    result = row["failure"] or f"reward {amount(row['reward'], unit, '+')}"
     return f"{name}: {result}{', success' if row['success'] else ''}"

@@ -11,7 +11,7 @@ Velocity: TypeAlias = Callable[[Tensor, float], Tensor]
 
 
 class Gaussian(NamedTuple):
-    """Where one step may land."""
+    """The distribution of x after one stochastic step."""
 
     mean: Tensor
     std: float
@@ -58,7 +58,7 @@ def heun(velocity: Velocity, x: Tensor, steps: int) -> Tensor:
 def sde_step(x: Tensor, v: Tensor, step: int, steps: int, noise_level: float) -> Gaussian:
     """Flow-GRPO's step, whose drift makes up for the noise that it adds."""
     t = grid_time(step, steps)
-    # 1 - t is 0 at the first step, which borrows the second step's time.
+    # At the first step 1 - t is 0, so the second step's time is used in the denominator.
     sigma = noise_level * math.sqrt(t / (1 - grid_time(max(step, 1), steps)))
     predicted_noise = x + (1 - t) * v
     drift = v + sigma**2 / (2 * t) * predicted_noise

@@ -16,20 +16,21 @@ class Domain(IntEnum):
 
 
 class NoiseKey(NamedTuple):
-    """One policy call of one episode. It names no cell, so cells share noise and pair up."""
+    """One policy call of one episode. It names no cell, so every cell sees the same noise."""
 
     policy_seed: int
     seed: int
     replan: int
     draw: int
+    task_number: int = 0
 
 
 def stream(key: NoiseKey, domain: Domain) -> np.random.Generator:
     """A fresh generator at the start of this key's stream."""
-    # Philox counts in its first word, so streams that differ in the other three never meet.
+    # Philox advances only the counter's first word, so streams that differ elsewhere never overlap.
     return np.random.Generator(
         np.random.Philox(
-            key=np.array([key.policy_seed, domain], dtype=np.uint64),
+            key=np.array([key.policy_seed, domain + (key.task_number << 8)], dtype=np.uint64),
             counter=np.array([0, key.replan, key.draw, key.seed], dtype=np.uint64),
         )
     )

@@ -12,8 +12,8 @@ _ONE_STAGE_UP_TO, _BLOCK = 4096, 512
 class TokenSample(NamedTuple):
     """A batch of sequences. Each field is (batch, max_tokens).
 
-    Places after a row's stop token hold that token, with `drawn` false and zeros elsewhere.
-    A log-prob of NaN marks a place where the head's logits were no distribution.
+    Positions after a row's stop token hold that token, with `drawn` false and zeros elsewhere.
+    A log-prob of NaN marks a position where the head's logits were NaN, or were all -inf.
     """
 
     tokens: Tensor
@@ -43,7 +43,7 @@ def choose(log_probs: Tensor, next_uniform: Callable[[int], Tensor]) -> Tensor:
     batch, size = log_probs.shape
     if size <= _ONE_STAGE_UP_TO:
         return gumbel_max(log_probs.cpu(), next_uniform(size))
-    # A block by its total probability, then a token within it: the same law from far less noise.
+    # Sampling a block, then a token within it, gives the same distribution from far less noise.
     padded = torch.nn.functional.pad(log_probs, (0, -size % _BLOCK), value=-torch.inf)
     blocks = padded.view(batch, -1, _BLOCK)
     block = gumbel_max(blocks.logsumexp(dim=-1).cpu(), next_uniform(blocks.shape[1]))
@@ -69,22 +69,22 @@ def sample_tokens(
     drawn = torch.zeros((batch, max_tokens), dtype=torch.bool)
     log_prob, entropies = torch.zeros((2, batch, max_tokens), dtype=torch.float64)
     running = torch.ones(batch, dtype=torch.bool)
-    for place in range(max_tokens):
-        logits = next_logits(tokens[:, :place])
+    for position in range(max_tokens):
+        logits = next_logits(tokens[:, :position])
         logits = logits if logits.is_cuda else logits.cpu()  # not every device has float64
         if temperature == 0:
             best, chosen = (each.cpu() for each in logits.max(dim=-1))
-            log_prob[:, place] = torch.where(best.isfinite(), 0.0, torch.nan)
+            log_prob[:, position] = torch.where(best.isfinite(), 0.0, torch.nan)
         else:
             log_probs = tempered_log_probs(logits, temperature)
             chosen = choose(log_probs, next_uniform)
-            log_prob[:, place] = log_probs[torch.arange(batch), chosen]
-            entropies[:, place] = entropy(log_probs)
-        drawn[:, place] = running
+            log_prob[:, position] = log_probs[torch.arange(batch), chosen]
+            entropies[:, position] = entropy(log_probs)
+        drawn[:, position] = running
         if stop_token is None:
-            tokens[:, place] = chosen
+            tokens[:, position] = chosen
             continue
-        tokens[:, place] = torch.where(running, chosen, stop_token)
+        tokens[:, position] = torch.where(running, chosen, stop_token)
         running = running & (chosen != stop_token)
         if not running.any():
             break

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from grpo_probe.errors import InputError, ProbeError, StoppedError
     from grpo_probe.policies.protocols import FlowHead, PlainPolicy, TokenHead
     from grpo_probe.probe.analysis.results import Reads
-    from grpo_probe.probe.checks import Verification
+    from grpo_probe.probe.run_folder.files import Verification
 
 __all__ = [
     "FlowHead",
@@ -30,17 +30,17 @@ __all__ = [
     "train",
     "verify",
 ]
-_HOMES = ("errors", "policies.protocols", "api")
+_ERRORS = ("InputError", "ProbeError", "StoppedError")
+_PROTOCOLS = ("FlowHead", "PlainPolicy", "TokenHead")
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for home in _HOMES:
-            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
-                return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = "errors" if name in _ERRORS else "policies.protocols" if name in _PROTOCOLS else "api"
+    return vars(importlib.import_module(f"{__name__}.{home}"))[name]
 
 
 # lerobot-eval's worker processes look for an env id by importing the name before its slash.
 if "gymnasium" in sys.modules:
-    importlib.import_module(f"{__name__}.sim.registry").register_pick_place()
+    importlib.import_module(f"{__name__}.sim.bundled").BUNDLED_TASK.register()

@@ -1,29 +1,30 @@
 """The functions behind the commands. Each loads only what it needs, when it is called."""
 
-import math
 import os
 import time
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.probe.analysis.reads import read_table
+from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.analysis.results import Reads
-from grpo_probe.probe.checks import ORACLES_FILE, Verification
-from grpo_probe.probe.frozen_plan import READS_FILE, plan_hash
-from grpo_probe.probe.importers.columns import Layout
+from grpo_probe.probe.budget import Budget
+from grpo_probe.probe.frozen_plan import plan_hash
+from grpo_probe.probe.plan import usable_cores
+from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.run_folder.reading import load_run
-from grpo_probe.probe.settings import load_settings, usable_cores
+from grpo_probe.probe.read_settings import ReadSettings
+from grpo_probe.probe.run_folder import files
+from grpo_probe.probe.run_folder.files import Verification
+from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.sources import load_paths
-from grpo_probe.text import write_atomically
+from grpo_probe.settings import given
+from grpo_probe.training.audit.settings import AuditSettings
 
 if TYPE_CHECKING:
     from grpo_probe.probe.rollout.estimate import Estimate
     from grpo_probe.probe.rollout.stack import Stack
-    from grpo_probe.training.audit.signatures import Audit
+    from grpo_probe.training.audit.checks import Audit
     from grpo_probe.training.grpo.results import TrainingResult
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -41,42 +42,38 @@ def run_with_progress(
     plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
-    from grpo_probe.probe.driver import Driver
-    from grpo_probe.probe.rollout.launch import open_engine
+    from grpo_probe.probe.driver import Driver, open_engine
     from grpo_probe.probe.run_folder.writing import check_folder, open_run
 
     started = time.monotonic()
-    plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
+    plan, execution = load_settings(plan_file, settings)
+    budget = Budget(3600 * execution.budget_hours, started) if execution.budget_hours else None
     folder = execution.out or Path("runs") / plan_hash(plan)
     check_folder(folder, plan)
-    with open_engine(plan, execution, progress) as engine, open_run(folder, engine.frozen) as store:
+    with open_engine(plan, execution, progress) as engine, open_run(folder, engine.frozen) as run:
         verification = Verification.load(folder)
         if verification is None and not execution.skip_oracles:
-            verification = engine.apply(_quick_oracles)
-            write_atomically(folder / ORACLES_FILE, verification.model_dump_json(indent=2))
+            run.save_verification(verification := engine.apply(_quick_oracles))
         if verification is None or verification.passed:
-            budget_s = execution.budget_hours and 3600 * execution.budget_hours
-            Driver(engine, folder, store, progress, started, budget_s).drive()
+            analysis = Driver(engine, run, progress, budget).drive()
             progress.note(engine.timing.summary(execution.workers, usable_cores()))
         else:
-            progress.note(
-                "A quick oracle failed, so no episode ran. `grpo-probe verify` tells more."
-            )
+            progress.note("A quick oracle failed, so no episode ran; see `grpo-probe verify`.")
+            analysis = analyse(load_runs(folder))
         from grpo_probe.charts.figures import save_overview
         from grpo_probe.charts.report import save_report
 
-        reading = read_table(load_run(folder))
-        write_atomically(folder / READS_FILE, reading.reads.model_dump_json(indent=2))
-        save_overview(reading, folder / "probe.png")
-        save_report(reading, folder / "report.html", figures_folder=folder / "figures")
-    return reading.reads, folder
+        run.save_reads(analysis.reads)
+        save_overview(analysis, folder / files.OVERVIEW_FILE)
+        save_report(analysis, folder / files.REPORT_FILE, folder / files.FIGURES_FOLDER)
+    return analysis.reads, folder
 
 
 def _quick_oracles(stack: "Stack") -> Verification:
     from grpo_probe.oracles.suite import run_oracles
 
     try:
-        return run_oracles(stack, workers=1, quick=True)
+        return run_oracles(stack, quick=True)
     except InputError:
         raise
     except ProbeError as error:
@@ -87,21 +84,15 @@ def _quick_oracles(stack: "Stack") -> Verification:
 def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":
     """How long a plan would take on this machine. It writes nothing."""
     started = time.monotonic()
-    from grpo_probe.probe.rollout.estimate import REPORT_SECONDS, Estimate, estimate_cells
-    from grpo_probe.probe.rollout.launch import open_engine
+    from grpo_probe.probe.rollout.stack import open_stack
 
-    plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
+    plan, execution = load_settings(plan_file, settings)
     if execution.ray is not None:
         raise InputError("estimate: it times one machine; run it on a node, without --ray.")
-    with open_engine(plan, execution, progress) as engine:
-        start_up_s = time.monotonic() - started
-        cells = engine.apply(partial(estimate_cells, workers=execution.workers))
-    total_s = (
-        start_up_s
-        + REPORT_SECONDS
-        + sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
-    )
-    return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
+    with open_stack(plan, execution, progress.note) as stack:
+        from grpo_probe.probe.rollout.estimate import estimate_plan
+
+        return estimate_plan(stack, start_up_s=time.monotonic() - started)
 
 
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
@@ -114,47 +105,24 @@ def verify_with_progress(
 ) -> Verification:
     from grpo_probe.probe.rollout.stack import open_stack
 
-    plan, execution = load_settings(None if plan_file is None else Path(plan_file), settings)
-    with open_stack(plan, execution.workers, execution.timeout_seconds, progress.note) as stack:
+    with open_stack(*load_settings(plan_file, settings), progress.note) as stack:
         from grpo_probe.oracles.suite import run_oracles
 
-        return run_oracles(stack, execution.workers, quick=False, progress=progress)
+        return run_oracles(stack, quick=False, progress=progress)
 
 
-def read(
-    *paths: AnyPath,
-    effect: float | None = None,
-    reward: str | None = None,
-    knock_away: float | None = None,
-    report: AnyPath | None = None,
-    seed_column: str | Sequence[str] = (),
-    cell_column: str | None = None,
-    draw_column: str | None = None,
-    success_column: str | None = None,
-    anchor: str | Sequence[str] = (),
-    family: str | Sequence[str] = (),
-    decimal: Literal["point", "comma"] | None = None,
-) -> Reads:
+def read(*paths: AnyPath, **settings: Any) -> Reads:
     """Compute the reads and the verdict from run folders or tables. Keywords are `read`'s flags."""
-    if effect is not None and not 0 < effect < math.inf:
-        raise InputError(f"effect: must be greater than 0, not {effect}.")
-    if knock_away is not None and not math.isfinite(knock_away):
-        raise InputError(f"knock-away: must be a finite number, not {knock_away}.")
-    seeds, anchors, families = (
-        (each,) if isinstance(each, str) else tuple(each) for each in (seed_column, anchor, family)
-    )
-    layout = Layout(
-        reward, seeds, cell_column, draw_column, success_column, anchors, families, decimal
-    )
-    reading = read_table(load_paths([Path(path) for path in paths], layout), effect, knock_away)
-    if report is not None:
+    asked = ReadSettings.checked(given(settings))
+    analysis = analyse(load_paths(list(map(Path, paths)), asked), asked.effect, asked.knock_away)
+    if asked.report is not None:
         from grpo_probe.charts.report import save_report
 
         try:
-            save_report(reading, Path(report))
+            save_report(analysis, asked.report)
         except OSError as error:
-            raise InputError(f"report: cannot write {report} ({error.strerror}).") from None
-    return reading.reads
+            raise InputError(f"report: cannot write {asked.report} ({error.strerror}).") from None
+    return analysis.reads
 
 
 def train(source: AnyPath | None = None, **settings: Any) -> "TrainingResult":
@@ -167,20 +135,18 @@ def train_with_progress(
 ) -> tuple["TrainingResult", Path]:
     from grpo_probe.charts.learning import save_curve
     from grpo_probe.training.grpo import launch
+    from grpo_probe.training.grpo.results import CURVE_FILE
 
     result, folder = launch.train(None if source is None else Path(source), settings, progress)
-    save_curve(result, folder / "curve.png")
+    save_curve(result, folder / CURVE_FILE)
     return result, folder
 
 
-def audit(
-    *logs: AnyPath,
-    epochs: int = 1,
-    normaliser: Literal["token-mean", "episode-mean", "episode-sum"] | None = None,
-) -> "Audit":
-    """Look for the four faults of Probe The Harness in trainers' logs."""
-    from grpo_probe.training.audit import signatures
+def audit(*logs: AnyPath, **settings: Any) -> "Audit":
+    """Look for four faults of the harness in trainers' logs. Keywords are `audit`'s flags."""
+    from grpo_probe.training.audit import checks
 
-    if not logs or epochs < 1:
-        raise InputError("audit: name a log, and give at least 1 for --epochs.")
-    return signatures.audit([Path(log) for log in logs], epochs, normaliser)
+    asked = AuditSettings.checked(given(settings))
+    if not logs:
+        raise InputError("audit: name a trainer's log, or a training folder.")
+    return checks.audit(list(map(Path, logs)), asked.epochs, asked.normaliser)

@@ -1,4 +1,4 @@
-"""Child processes that neither outlive their parent nor die without a word."""
+"""End child processes with their parent, and explain how one ended."""
 
 import ctypes
 import signal

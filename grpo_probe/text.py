@@ -48,3 +48,8 @@ def shorten(value: object, most: int = 60) -> str:
     """A value as printable text that fits in a message or a label."""
     text = printable(str(value))
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
+def amount(value: float | None, unit: str, sign: str = "") -> str:
+    """An amount of reward, with its unit if it has one."""
+    return f"{value:{sign}.3g} {unit}".rstrip()

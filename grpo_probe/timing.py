@@ -1,6 +1,6 @@
 """Where a run's time went, and the setting that would help."""
 
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass
 
 
 @dataclass
@@ -8,15 +8,15 @@ class Timing:
     physics_s: float = 0.0  # summed over the workers, as is rendering
     rendering_s: float = 0.0
     inference_s: float = 0.0
-    waiting_s: float = 0.0  # the policy's, for the simulators
+    waiting_s: float = 0.0  # the time that the policy waited for the simulators
     slots: int = 0  # over all policy calls
     useful_slots: int = 0
     restarts: int = 0  # of workers
 
     def add(self, other: "Timing", sign: int = 1) -> "Timing":
-        """This plus another, or with a sign of -1 the time since it."""
-        names = [each.name for each in fields(self)]
-        return Timing(*(getattr(self, name) + sign * getattr(other, name) for name in names))
+        """The sum of two timings. With a sign of -1, what has been added since `other`."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Timing(*(ours + sign * theirs for ours, theirs in pairs))
 
     def summary(self, workers: int, cores: int) -> str:
         return (
@@ -36,10 +36,10 @@ class Timing:
         # On shared cores the policy seldom waits, even if the simulators take most of the time.
         if self.inference_s > max(self.waiting_s, (self.physics_s + self.rendering_s) / workers):
             if self._fill < 0.7:
-                return "the policy is the limit and its batches are not full; lower --batch-width."
-            return "the policy is the limit; raise --threads, or --batch-width on a GPU."
+                return "the policy is the bottleneck, on half-empty batches; lower --batch-width."
+            return "the policy is the bottleneck; raise --threads, or --batch-width on a GPU."
         if self.rendering_s > self.physics_s:
-            return "rendering is the limit; use a GPU's EGL, or fewer or smaller cameras."
+            return "rendering is the bottleneck; use a GPU's EGL, or fewer or smaller cameras."
         if workers < cores:
-            return "the simulators are the limit; raise --workers."
-        return "the simulators are the limit; use more cores, or more machines with --ray."
+            return "the simulators are the bottleneck; raise --workers."
+        return "the simulators are the bottleneck; use more cores, or more machines with --ray."

@@ -4,8 +4,9 @@ import itertools
 from dataclasses import replace
 
 from grpo_probe.oracles.divergence import gap
-from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Call, Subject
+from grpo_probe.probe.checks import NotApplicableError
 
 
 def policy_repeats(subject: Subject) -> str:
@@ -25,25 +26,21 @@ def policy_repeats(subject: Subject) -> str:
 def neighbours(subject: Subject) -> str:
     width = subject.plan.batch_width
     if width == 1:
-        raise SkippedError("At a batch-width of 1 a row has no neighbours.")
-    calls, strangers = subject.calls(), _strangers(subject)
+        raise NotApplicableError("At a batch-width of 1 a row has no neighbours.")
+    calls, others = subject.calls(), _other_calls(subject)
     by_slot, by_width = [0.0], [0.0]
-    # Two slots, since the row that the others lean on does not feel them.
+    # Two slots are tried. If every row takes its noise from slot 0, say, that slot looks sound.
     for call, step in itertools.product(calls, (0, 1)):
-        slot, batch = (subject.slot(call) + step) % width, list(strangers)
+        slot, batch = (subject.slot(call) + step) % width, list(others)
         batch[slot] = call
         alone = subject.call_again(call)
         among_others = subject.call_again(call, batch=batch)[slot]
         if (size := gap(alone[slot].actions, among_others.actions)) is not None:
-            unrepeatable = subject.why_unrepeatable(call)
-            suspect = (
+            raise subject.failure(
+                call,
+                f"the action differs by up to {size:.3g} when the other rows of its batch change",
                 "the policy mixes rows, as with batch norm in training mode, padding to the "
-                "longest row, or one row's generator used for all"
-            )
-            raise FailedError(
-                f"{call}, the action differs by up to {size:.3g} when the other rows of its batch "
-                f"change. Likely cause: {unrepeatable or suspect}.",
-                inexact=unrepeatable is not None,
+                "longest row, or one row's generator used for all",
             )
         if not subject.quick and step == 0:
             by_slot += [gap(alone[slot].actions, other.actions) or 0 for other in alone]
@@ -54,23 +51,23 @@ def neighbours(subject: Subject) -> str:
         return detail
     return (
         f"{detail} They move by up to {max(by_slot):.2g} in another slot and {max(by_width):.2g} "
-        "at width 1, which is what lanes hide."
+        "at width 1, which is why every episode keeps one slot and one width."
     )
 
 
-def _strangers(subject: Subject) -> list[Call]:
+def _other_calls(subject: Subject) -> list[Call]:
     """A batch of real observations from other starts, each with a key of its own."""
     template = subject.episodes[0]
     with subject.fresh_simulator() as simulator:
-        seeds = [*subject.plan.seeds[1:4], template.job.seed + 1]
-        moments = [simulator.reset(seed) for seed in seeds]
-    moments += [moment for each in subject.episodes for moment in each.moments[1:-1][-1:]]
+        starts = [*subject.plan.starts[1:4], template.job.start.next_seed()]
+        timesteps = [simulator.reset(start) for start in starts]
+    timesteps += [timestep for each in subject.episodes for timestep in each.timesteps[1:-1][-1:]]
     return [
         Call(
             replace(
                 template,
                 job=template.job._replace(draw=1000 + slot),
-                moments=[moments[slot % len(moments)]],
+                timesteps=[timesteps[slot % len(timesteps)]],
             ),
             0,
         )

@@ -9,13 +9,15 @@ import torch
 from grpo_probe.decoders import noise
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.duck_typing import follows
 from grpo_probe.oracles.divergence import gap
-from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import sampling
-from grpo_probe.policies.protocols import FlowHead, TokenHead
-from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.policies.protocols import FlowHead, HasOwnSampler, TokenHead
+from grpo_probe.probe.checks import NotApplicableError
+from grpo_probe.probe.rollout.episode import Job, jobs_of
 
 _COLD = 1e-12
 
@@ -23,7 +25,7 @@ _COLD = 1e-12
 def sde_without_noise(subject: Subject) -> str:
     calls = subject.calls("euler", "heun", "sde", "onestep", "cps")
     if not calls:
-        raise SkippedError("The plan has no flow head.")
+        raise NotApplicableError("The plan has no flow head.")
     euler = Decoder("euler", steps=subject.plan.flow_steps)
     still = replace(euler, method="sde", noise_level=0.0)
     suspect = "the SDE's time grid or drift is not Euler's"
@@ -31,12 +33,8 @@ def sde_without_noise(subject: Subject) -> str:
     for call in heads.values():
         ode, sde = (subject.call_again(call, each)[subject.slot(call)] for each in (euler, still))
         if (size := gap(ode.actions, sde.actions)) is not None:
-            unrepeatable = subject.why_unrepeatable(call)
-            raise FailedError(
-                f"{call}, the action differs by up to {size:.3g} between Euler and the SDE at "
-                f"a = 0. Likely cause: {unrepeatable or suspect}.",
-                inexact=unrepeatable is not None,
-            )
+            finding = f"the action differs by up to {size:.3g} between Euler and the SDE at a = 0"
+            raise subject.failure(call, finding, suspect)
         if not subject.quick:
             job = call.episode.job
             jobs = [job._replace(cell=replace(job.cell, decoder=each)) for each in (euler, still)]
@@ -50,40 +48,40 @@ def sde_without_noise(subject: Subject) -> str:
 def cold_tokens(subject: Subject) -> str:
     calls = subject.calls("greedy")
     if not calls:
-        raise SkippedError("The plan has no token head.")
+        raise NotApplicableError("The plan has no token head.")
     for call in calls:
         slot = subject.slot(call)
         greedy = subject.call_again(call)[slot].sample
         cold = subject.call_again(call, Decoder("temperature", temperature=_COLD))[slot].sample
         assert greedy is not None and cold is not None
-        if len(places := np.flatnonzero(greedy != cold)) == 0:
+        if len(positions := np.flatnonzero(greedy != cold)) == 0:
             continue
-        place = int(places[0])
+        position = int(positions[0])
         head, width = cast(TokenHead, subject.policy(call.cell)), subject.plan.batch_width
         context = head.encode(repeated(call.observation, width))
         tokens = torch.from_numpy(np.tile(greedy, (width, 1)))
-        logits = [sampling.next_logits(head, context, tokens[:, :n]) for n in range(place + 1)][-1]
-        margin = abs(float(logits[slot, greedy[place]] - logits[slot, cold[place]]))
+        logits = [sampling.next_logits(head, context, tokens[:, :n]) for n in range(position + 1)][
+            -1
+        ]
+        margin = abs(float(logits[slot, greedy[position]] - logits[slot, cold[position]]))
         if margin > 100 * _COLD:  # between tied logits, sampling may take either
-            unrepeatable = subject.why_unrepeatable(call)
-            raise FailedError(
-                f"{call}, the action's token {place} differs from the greedy one at T = {_COLD}, "
-                f"though their logits are {margin:.3g} apart. Likely cause: "
-                f"{unrepeatable or 'the temperature does not reach the sampler'}.",
-                inexact=unrepeatable is not None,
+            raise subject.failure(
+                call,
+                f"the action's token {position} differs from the greedy one at T = {_COLD}, though "
+                f"their logits are {margin:.3g} apart",
+                "the temperature does not reach the sampler",
             )
     return f"At T = {_COLD}, sampling gave the greedy tokens (or tied ones) in {len(calls)} calls."
 
 
 def own_sampler(subject: Subject) -> str:
-    """A head may offer `own_actions(observations, noise, steps)`: its library's ODE or greedy."""
     calls = [
         call
         for call in subject.calls("euler", "greedy")
-        if hasattr(subject.policy(call.cell), "own_actions")
+        if follows(subject.policy(call.cell), HasOwnSampler)
     ]
     if not calls:
-        raise SkippedError("No head offers a sampler of its own to compare with.")
+        raise NotApplicableError("No head offers a sampler of its own to compare with.")
     for call in calls:
         head, width = subject.policy(call.cell), subject.plan.batch_width
         start = None
@@ -91,12 +89,13 @@ def own_sampler(subject: Subject) -> str:
             start = sampling.initial_noise(cast(FlowHead, head), [call.key] * width)
         ours = subject.call_again(call)
         if not ours[0].decoded:
-            raise SkippedError(f"{call}, the greedy tokens do not decode, so they give no actions.")
-        own_actions = getattr(head, "own_actions")  # noqa: B009
+            raise NotApplicableError(
+                f"{call}, the greedy tokens do not decode, so they give no actions."
+            )
+        own_actions = cast(HasOwnSampler, head).own_actions
         theirs = own_actions(repeated(call.observation, width), start, call.cell.decoder.steps)
         size = gap(np.stack([chunk.actions for chunk in ours]), sampling.as_actions(theirs, width))
         if size is not None:
-            unrepeatable = subject.why_unrepeatable(call)
             suspect = (
                 "the head's time runs the other way, or its velocity or scaling is not the model's"
             )
@@ -105,19 +104,18 @@ def own_sampler(subject: Subject) -> str:
                     "rounding alone; have own_actions take its times as 1.0 + i * (-1.0 / steps) "
                     "in Python floats, or remove that method"
                 )
-            raise FailedError(
-                f"{call}, the action differs by up to {size:.3g} between our decoder and the "
-                f"head's own sampler. Likely cause: {unrepeatable or suspect}.",
-                inexact=unrepeatable is not None,
+            between = "between our decoder and the head's own sampler"
+            raise subject.failure(
+                call, f"the action differs by up to {size:.3g} {between}", suspect
             )
     return f"Our decoder equals the head's own sampler bit for bit, in {len(calls)} calls."
 
 
 def noise_streams(subject: Subject) -> str:
     seen: dict[bytes, tuple[NoiseKey, Domain]] = {}
-    for seed in subject.seeds:
+    for start in subject.starts:
         for replan, draw in np.ndindex(4, min(subject.plan.draws + 1, 64)):
-            key = NoiseKey(subject.plan.policy_seed, seed, replan, draw)
+            key = NoiseKey(subject.plan.policy_seed, start.seed, replan, draw, start.task_number)
             for domain in Domain:
                 other = seen.setdefault(noise.stream(key, domain).bytes(16), (key, domain))
                 if other != (key, domain):
@@ -140,15 +138,15 @@ def noise_streams(subject: Subject) -> str:
 
 def draw_zero(subject: Subject) -> str:
     cells = [cell for cell in subject.cells if cell.is_stochastic]
-    seed = subject.seeds[0]
-    groups = subject.drive(Job(cell, seed, draw) for cell in cells for draw in range(cell.draws))
+    start = subject.starts[0]
+    groups = subject.drive(jobs_of(cells, [start]))
     for cell in cells:
-        single = subject.run_alone(Job(replace(cell, draws=1), seed, 0))
+        single = subject.run_alone(Job(replace(cell, draws=1), start, 0))
         for among in groups, subject.driven:
-            draws = sum(job.cell == cell and job.seed == seed for job in among)
+            draws = sum(job.cell == cell and job.start == start for job in among)
             subject.require_same(
                 single,
-                among[Job(cell, seed, 0)],
+                among[Job(cell, start, 0)],
                 f"a single evaluation and K = {draws}",
                 "a row depends on the other draws in its batch",
             )

@@ -1,4 +1,4 @@
-"""Find the first place where two runs of an episode part ways."""
+"""Find the first position where two runs of an episode part ways."""
 
 from typing import Literal, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from grpo_probe.arrays import Array, is_image, leaves
 from grpo_probe.probe.rollout.episode import Episode
-from grpo_probe.sim.messages import Moment
+from grpo_probe.sim.messages import TimeStep
 
 
 class Divergence(NamedTuple):
@@ -35,8 +35,8 @@ def gap(first: Array | None, second: Array | None) -> float | None:
 
 def first_divergence(first: Episode, second: Episode) -> Divergence | None:
     """Compare two traces in the order of cause and effect, as far as both go."""
-    for replan, moments in enumerate(zip(first.moments, second.moments, strict=False)):
-        if found := moment_divergence(*moments, replan):
+    for replan, timesteps in enumerate(zip(first.timesteps, second.timesteps, strict=False)):
+        if found := timestep_divergence(*timesteps, replan):
             return found
         if replan < min(first.replans, second.replans):
             ours, theirs = first.chunks[replan], second.chunks[replan]
@@ -47,12 +47,12 @@ def first_divergence(first: Episode, second: Episode) -> Divergence | None:
     return None
 
 
-def moment_divergence(first: Moment, second: Moment, replan: int = 0) -> Divergence | None:
+def timestep_divergence(first: TimeStep, second: TimeStep, replan: int = 0) -> Divergence | None:
     if (first.outcome is None) != (second.outcome is None):
         return Divergence(replan, "ending", np.inf)
     ours, theirs = (
-        {} if moment.observation is None else dict(leaves(moment.observation))
-        for moment in (first, second)
+        {} if timestep.observation is None else dict(leaves(timestep.observation))
+        for timestep in (first, second)
     )
     if (size := gap(first.state, second.state)) is not None:
         # Where the simulator's own state is known and agrees, the fault is in observing it.
@@ -64,8 +64,8 @@ def moment_divergence(first: Moment, second: Moment, replan: int = 0) -> Diverge
         if (size := gap(array, theirs.get(path))) is not None:
             return Divergence(replan, "pixels" if is_image(array) else "observation", size)
     rewards = [
-        np.array([moment.reward, (moment.outcome or {}).get("reward")], dtype=float)
-        for moment in (first, second)
+        np.array([timestep.reward, (timestep.outcome or {}).get("reward")], dtype=float)
+        for timestep in (first, second)
     ]
     if (size := gap(*map(np.nan_to_num, rewards))) is not None:
         return Divergence(replan, "reward", size)

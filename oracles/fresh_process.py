@@ -6,9 +6,8 @@ import sys
 
 from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.devices import torch_settings
-from grpo_probe.probe.rollout.stack import load_policies
+from grpo_probe.probe.rollout.stack import load_policies, open_pool
 from grpo_probe.processes import die_with_parent
-from grpo_probe.sim.pool import SimulatorPool
 from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 
@@ -16,10 +15,11 @@ def main() -> None:
     die_with_parent()
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever the user's code prints must stay out of the answer
-        sys.path[:], plan, jobs = pickle.load(sys.stdin.buffer)
-        with SimulatorPool(plan.env_task, 1) as pool, torch_settings(plan.threads):
+        sys.path[:], plan, settings, jobs = pickle.load(sys.stdin.buffer)
+        one_worker = settings.model_copy(update={"workers": 1})
+        with open_pool(plan, one_worker) as pool, torch_settings(plan.threads):
             loaded, simulator = load_policies(plan, pool), RemoteSimulator(pool)
-            # Last first, so that no episode follows the one that it followed before.
+            # In reverse order, to show any state that one episode leaves behind for the next.
             episodes = [
                 run_alone(plan, loaded[job.cell.policy].policy, simulator, job)
                 for job in jobs[::-1]

@@ -8,11 +8,12 @@ import torch
 
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.flow import grid_time
-from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.duck_typing import follows
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import sampling
-from grpo_probe.policies.protocols import FlowHead, TokenHead
+from grpo_probe.policies.protocols import FlowHead, ScoresWholeSequences, TokenHead, device_of
+from grpo_probe.probe.checks import NotApplicableError
 
 _CLIP_RANGE = (0.8, 1.28)  # SimpleVLA-RL's
 
@@ -24,7 +25,7 @@ def log_probs(subject: Subject) -> str:
         if call.chunk.log_prob is not None and np.isfinite(call.chunk.log_prob).all()
     ]
     if not calls:
-        raise SkippedError("No cell's decoder gave a log-prob.")
+        raise NotApplicableError("No cell's decoder gave a log-prob.")
     width = subject.plan.batch_width
     gaps, shifts = [], []
     for call in calls:
@@ -33,14 +34,10 @@ def log_probs(subject: Subject) -> str:
         recomputed, tolerance = _rescore(subject, call, width, subject.slot(call))
         gaps.append(np.abs(recomputed - recorded))
         if not (gaps[-1] <= tolerance).all():
-            unrepeatable = subject.why_unrepeatable(call)
-            suspect = (
-                "the sampler records another distribution's log-prob, or the head edits its input"
-            )
-            raise FailedError(
-                f"{call}, the action's log-prob differs by up to {gaps[-1].max():.3g} from its "
-                f"recomputation. Likely cause: {unrepeatable or suspect}.",
-                inexact=unrepeatable is not None,
+            raise subject.failure(
+                call,
+                f"the action's log-prob differs by up to {gaps[-1].max():.3g} when recomputed",
+                "the sampler records another distribution's log-prob, or the head edits its input",
             )
         if not subject.quick:
             shifts.append(_rescore(subject, call, 1 if width > 1 else 2, 0, True)[0] - recorded)
@@ -65,7 +62,7 @@ def _rescore(
     """The log-prob of each sampled token or step, and the error that rounding may explain."""
     head = cast(TokenHead | FlowHead, subject.policy(call.cell))
     context = head.encode(repeated(call.observation, width))
-    sample = torch.from_numpy(repeated(call.chunk.sample, width)).to(getattr(head, "device", "cpu"))
+    sample = torch.from_numpy(repeated(call.chunk.sample, width)).to(device_of(head))
     if call.cell.family == "ar":
         scores = _rescore_tokens(cast(TokenHead, head), context, sample, call, slot, as_trainer)
         return scores, 1e-6 * (1 + np.abs(scores))
@@ -76,15 +73,18 @@ def _rescore_tokens(
     head: TokenHead, context: object, tokens: torch.Tensor, call: Call, slot: int, as_trainer: bool
 ) -> Array:
     assert call.chunk.drawn is not None
-    places = np.flatnonzero(call.chunk.drawn)
-    if as_trainer and hasattr(head, "all_logits"):
-        logits = iter(head.all_logits(context, tokens)[slot, places])  # one pass, with no cache
+    positions = np.flatnonzero(call.chunk.drawn)
+    if as_trainer and follows(head, ScoresWholeSequences):
+        logits = iter(head.all_logits(context, tokens)[slot, positions])  # one pass, with no cache
     else:
-        logits = (sampling.next_logits(head, context, tokens[:, :place])[slot] for place in places)
+        logits = (
+            sampling.next_logits(head, context, tokens[:, :position])[slot]
+            for position in positions
+        )
     scores = []
-    for place, row in zip(places, logits, strict=True):
+    for position, row in zip(positions, logits, strict=True):
         scaled = row.double().cpu().numpy() / call.cell.decoder.temperature
-        scores.append(scaled[int(tokens[slot, place])] - np.logaddexp.reduce(scaled))
+        scores.append(scaled[int(tokens[slot, position])] - np.logaddexp.reduce(scaled))
     return np.array(scores)
 
 

@@ -1,13 +1,9 @@
-"""How an oracle ends when it does not pass. One that passes returns what it showed."""
+"""How an oracle fails. One that passes returns a sentence on what it showed."""
 
 
 class FailedError(Exception):
-    """The harness is at fault. `inexact` marks the faults that a noise floor can stand for."""
+    """The harness is at fault. `inexact` marks the faults that accept-noise-floor excuses."""
 
     def __init__(self, detail: str, inexact: bool = False) -> None:
         super().__init__(detail)
         self.inexact = inexact
-
-
-class SkippedError(Exception):
-    """The oracle does not apply, for the reason given."""

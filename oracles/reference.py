@@ -8,7 +8,6 @@ from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.rollout.episode import Episode, Job
-from grpo_probe.probe.rollout.lanes import slot_of
 from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 
@@ -21,10 +20,12 @@ def run_alone(
 ) -> Episode:
     """One episode, filling every slot of each batch itself and taking its own slot's chunk."""
     episode = Episode(job, plan.policy_seed, keep_trace=True)
-    episode.see(simulator.reset(job.seed, str(job)))
-    width, slot = plan.batch_width, slot_of(job.seed, job.noise_draw, plan.batch_width)
+    episode.see(simulator.reset(job.start, str(job)))
+    width, slot = plan.batch_width, job.slot(plan.batch_width)
     while episode.now.outcome is None and episode.replans != most_replans:
-        key = NoiseKey(plan.policy_seed, job.seed, episode.replans, job.noise_draw)
+        # Spelled out again, so that a mistake in the runner's keys shows up as a difference.
+        seed, task_number = job.start.seed, job.start.task_number
+        key = NoiseKey(plan.policy_seed, seed, episode.replans, job.noise_draw, task_number)
         observations = repeated(episode.now.observation, width)
         chunk = sample_chunks(policy, job.cell.decoder, observations, [key] * width)[slot]
         episode.act(chunk)
@@ -37,7 +38,7 @@ def replay_actions(
 ) -> Episode:
     """Send an episode's actions to a simulator again, with no policy involved."""
     episode = Episode(original.job, original.policy_seed, keep_trace=True)
-    episode.see(simulator.reset(original.job.seed))
+    episode.see(simulator.reset(original.job.start))
     for chunk in original.chunks:
         if episode.now.outcome is None:
             between_chunks()

@@ -4,38 +4,35 @@ import pickle
 import subprocess
 import sys
 
-import polars as pl
-
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.probe.analysis.guards import check_guards
 from grpo_probe.probe.rollout.runner import Runner
-from grpo_probe.probe.run_folder.reading import cell_facts
-from grpo_probe.probe.table import COLUMNS, Table
-from grpo_probe.sim.pool import SimulatorPool
+from grpo_probe.probe.rollout.stack import open_pool
+from grpo_probe.probe.table import Table
 
 
 def worker_count(subject: Subject) -> str:
-    others = 1 if subject.workers > 1 else 3
+    settings = subject.stack.settings
+    workers, others = settings.workers, 1 if settings.workers > 1 else 3
     suspect = "a row depends on its batch neighbours, or on when it runs"
-    with SimulatorPool(subject.plan.env_task, others) as pool:
+    with open_pool(subject.plan, settings.model_copy(update={"workers": others})) as pool:
         runner = Runner(subject.plan, subject.stack.policies, pool)
         again = {each.job: each for each in runner.run(subject.driven, keep_traces=True)}
     for job, episode in subject.driven.items():
-        subject.require_same(
-            episode, again[job], f"{subject.workers} and {others} workers", suspect
-        )
+        subject.require_same(episode, again[job], f"{workers} and {others} workers", suspect)
     for episode in subject.episodes:
         alone = subject.run_alone(episode.job)
         subject.require_same(episode, alone, "the driver and a one-episode loop", suspect)
     return (
-        f"{len(again)} episodes are the same at {subject.workers} and {others} workers, and "
+        f"{len(again)} episodes are the same at {workers} and {others} workers, and "
         f"{len(subject.episodes)} of them in a one-episode loop."
     )
 
 
 def fresh_process(subject: Subject) -> str:
-    request = sys.path, subject.plan, [episode.job for episode in subject.episodes]
+    jobs = [episode.job for episode in subject.episodes]
+    request = sys.path, subject.plan, subject.stack.settings, jobs
     child = subprocess.run(
         [sys.executable, "-P", "-m", "grpo_probe.oracles.fresh_process"],
         input=pickle.dumps(request),
@@ -61,10 +58,9 @@ def fresh_process(subject: Subject) -> str:
 
 def guards(subject: Subject) -> str:
     """The guards of every run, on the episodes that the oracles ran."""
-    rows = pl.DataFrame([episode.row() for episode in subject.driven.values()], schema=COLUMNS)
-    cells = [cell_facts(cell, is_complete=True) for cell in subject.cells]
-    checks = check_guards(Table(rows, cells, frozen=subject.stack.frozen))
+    rows = [episode.row() for episode in subject.driven.values()]
+    checks = check_guards(Table.of(rows, subject.stack.frozen))
     if faults := [check.detail for check in checks if check.status == "failed"]:
         raise FailedError(" ".join(faults))
     passed = [check.name for check in checks if check.status == "passed"]
-    return f"On {rows.height} episodes, these guards hold: {', '.join(passed)}."
+    return f"On {len(subject.driven)} episodes, these guards hold: {', '.join(passed)}."

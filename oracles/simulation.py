@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from grpo_probe.oracles.divergence import first_divergence, moment_divergence
+from grpo_probe.oracles.divergence import first_divergence, timestep_divergence
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import replay_actions
 from grpo_probe.oracles.subject import CAUSES, START_CAUSE, Subject
@@ -12,17 +12,18 @@ _ISOLATION_CHUNKS = 20
 
 
 def reset_again(subject: Subject) -> str:
-    first, second = subject.seeds[0], (*subject.seeds, subject.seeds[0] + 1)[1]
+    first, second = subject.starts[0], (*subject.starts, subject.starts[0].next_seed())[1]
     with subject.fresh_simulator() as simulator:
-        before, _, after = [simulator.reset(seed) for seed in (first, second, first)]
-    if found := moment_divergence(before, after):
+        before, _, after = [simulator.reset(start) for start in (first, second, first)]
+    order = f"{first}, then {second}, then {first}"
+    if found := timestep_divergence(before, after):
         is_state = found.quantity == "state"
         raise FailedError(
-            f"Seed {first}: {found} after resetting to seeds {first}, {second}, {first}. "
+            f"After resetting to {order}: {found}. "
             f"Likely cause: {START_CAUSE if is_state else CAUSES[found.quantity]}.",
             inexact=found.quantity == "pixels",
         )
-    return f"Resetting to seeds {first}, {second}, {first} gave the first start again."
+    return f"Resetting to {order} gave the first start again."
 
 
 def env_reuse(subject: Subject) -> str:
@@ -40,13 +41,15 @@ def env_reuse(subject: Subject) -> str:
 
 
 def env_isolation(subject: Subject) -> str:
-    """Envs share a worker, so one must not feel another. It repeats actions to go on for longer."""
+    """Envs share a worker, so one must not affect another. Actions are cycled for a longer test."""
     original = subject.episodes[-1]
     chunks = list(itertools.islice(itertools.cycle(original.chunks), _ISOLATION_CHUNKS))
     longer = replace(original, chunks=chunks)
     with subject.fresh_simulator() as simulator, subject.fresh_simulator() as other:
         alone, again = (replay_actions(simulator, longer) for _ in range(2))
-        disturbed = replay_actions(simulator, longer, lambda: other.reset(original.job.seed + 1))
+        disturbed = replay_actions(
+            simulator, longer, lambda: other.reset(original.job.start.next_seed())
+        )
     subject.require_same(alone, again, "two runs of the same actions", "")
     if found := first_divergence(alone, disturbed):
         raise FailedError(

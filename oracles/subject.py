@@ -20,12 +20,11 @@ from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk, sample_chunks
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.rollout.episode import Episode, Job
-from grpo_probe.probe.rollout.lanes import slot_of
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.remote_simulator import RemoteSimulator, remote_simulator
 
 _QUICK_REPLANS = 2
-_SEEDS = _DRAWS = 2
+_STARTS = _DRAWS = 2
 
 CAUSES = {
     "state": "the env carries something over from an earlier episode, or steps with randomness "
@@ -55,7 +54,7 @@ class Call(NamedTuple):
 
     @property
     def observation(self) -> Observation:
-        return self.episode.moments[self.replan].observation
+        return self.episode.timesteps[self.replan].observation
 
     @property
     def key(self) -> NoiseKey:
@@ -67,14 +66,14 @@ class Call(NamedTuple):
 
 
 class Subject:
-    """A quick subject runs only the first replans of one episode a cell, and no workers."""
+    """The stack under test. If `quick`, only the first replans of one episode a cell are run."""
 
-    def __init__(self, loaded: Stack, workers: int, quick: bool) -> None:
-        self.stack, self.workers, self.quick = loaded, workers, quick
+    def __init__(self, loaded: Stack, quick: bool) -> None:
+        self.stack, self.quick = loaded, quick
         self.plan = loaded.frozen.plan
         self.cells = [cell for cell in loaded.frozen.cells if cell.repeats_of is None]
-        self.seeds = self.plan.seeds[:_SEEDS]
-        self.whereabouts = ""  # for the message, should the policy raise
+        self.starts = self.plan.starts[:_STARTS]
+        self.running_now = ""  # names the episode in the message, should the policy raise
 
     def fresh_simulator(self) -> AbstractContextManager[RemoteSimulator]:
         return remote_simulator(self.stack.pool)
@@ -87,19 +86,19 @@ class Subject:
         return {each.job: each for each in self.stack.runner.run(jobs, keep_traces=True)}
 
     def run_alone(self, job: Job, most_replans: int | None = None) -> Episode:
-        self.whereabouts = f", in {job}"
+        self.running_now = f", in {job}"
         with self.fresh_simulator() as simulator:
             episode = run_alone(self.plan, self.policy(job.cell), simulator, job, most_replans)
-        self.whereabouts = ""
+        self.running_now = ""
         return episode
 
     @cached_property
     def driven(self) -> dict[Job, Episode]:
         """A few draws of a few seeds in every cell, from the runner."""
         jobs = [
-            Job(cell, seed, draw)
+            Job(cell, start, draw)
             for cell in self.cells
-            for seed in self.seeds
+            for start in self.starts
             for draw in range(min(cell.draws, _DRAWS))
         ]
         episodes = self.drive(jobs)
@@ -107,9 +106,9 @@ class Subject:
 
     @cached_property
     def episodes(self) -> list[Episode]:
-        """One episode a cell: the one whose reward moved most, since that one made contact."""
+        """One episode a cell. The one with the largest reward is the likeliest to touch things."""
         if self.quick:
-            jobs = [Job(cell, self.seeds[0], min(1, cell.draws - 1)) for cell in self.cells]
+            jobs = [Job(cell, self.starts[0], min(1, cell.draws - 1)) for cell in self.cells]
             return [self.run_alone(job, _QUICK_REPLANS) for job in jobs]
         return [
             max(
@@ -131,7 +130,7 @@ class Subject:
         ]
 
     def slot(self, call: Call) -> int:
-        return slot_of(call.key.seed, call.key.draw, self.plan.batch_width)
+        return call.episode.job.slot(self.plan.batch_width)
 
     def call_again(
         self, call: Call, decoder: Decoder | None = None, batch: Sequence[Call] | None = None
@@ -162,6 +161,12 @@ class Subject:
         if found.quantity != "action":
             return CAUSES[found.quantity]
         return self.why_unrepeatable(call) or suspect
+
+    def failure(self, call: Call, finding: str, suspect: str) -> FailedError:
+        """A finding with its cause: `suspect`, unless the call does not even repeat itself."""
+        unrepeatable = self.why_unrepeatable(call)
+        detail = f"{call}, {finding}. Likely cause: {unrepeatable or suspect}."
+        return FailedError(detail, inexact=unrepeatable is not None)
 
     def why_unrepeatable(self, call: Call) -> str | None:
         """Make a call twice, and say why the results differ if they do."""

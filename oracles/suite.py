@@ -9,15 +9,17 @@ import torch
 
 from grpo_probe.errors import ProbeError
 from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simulation
-from grpo_probe.oracles.outcomes import FailedError, SkippedError
+from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.probe.analysis.statistics import noise_floor
 from grpo_probe.probe.cells import repeats_cell
-from grpo_probe.probe.checks import Check, Verification
+from grpo_probe.probe.checks import Check, NotApplicableError
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.run_folder.files import Verification
+from grpo_probe.sim.start import Start
 
 Oracle = Callable[[Subject], str]
 
@@ -40,23 +42,22 @@ SLOW_ORACLES: tuple[Oracle, ...] = (
     scheduling.fresh_process,
     scheduling.guards,
 )
-_FLOOR_SEEDS = 3
+_NOISE_FLOOR_STARTS = 3
 
 
-def run_oracles(
-    loaded: Stack, workers: int, quick: bool, progress: Progress | None = None
-) -> Verification:
-    subject, checks = Subject(loaded, workers, quick), []
-    is_inexact = is_beyond_a_floor = False
+def run_oracles(loaded: Stack, quick: bool, progress: Progress | None = None) -> Verification:
+    subject, checks = Subject(loaded, quick), []
+    is_inexact = has_other_fault = False
     for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
         check, inexact = consult(oracle, subject)
         checks.append(check)
         is_inexact |= inexact
-        is_beyond_a_floor |= check.status == "failed" and not inexact
+        has_other_fault |= check.status == "failed" and not inexact
         if progress is not None:
             progress.checked(check)
-    floor = _measure_floor(subject) if is_inexact and not (quick or is_beyond_a_floor) else None
-    return Verification(oracles=checks, noise_floor=floor)
+    if is_inexact and not (quick or has_other_fault):
+        return Verification(oracles=checks, noise_floor=_measure_noise_floor(subject))
+    return Verification(oracles=checks)
 
 
 def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
@@ -65,7 +66,7 @@ def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
     try:
         with torch.no_grad():
             return Check(name=name, status="passed", detail=oracle(subject)), False
-    except SkippedError as reason:
+    except NotApplicableError as reason:
         return Check(name=name, status="skipped", detail=str(reason)), False
     except FailedError as fault:
         if fault.inexact and subject.plan.accept_noise_floor:
@@ -78,19 +79,18 @@ def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
         if is_out_of_memory(error):
             raise subject.plan.out_of_memory() from None
         raise ProbeError(
-            f"the policy raised during the oracle {name}{subject.whereabouts}:\n"
+            f"the policy raised during the oracle {name}{subject.running_now}:\n"
             + traceback.format_exc().rstrip()
         ) from None
 
 
-def _measure_floor(subject: Subject) -> dict[str, float]:
+def _measure_noise_floor(subject: Subject) -> dict[str, float]:
     cells = [repeats_cell(cell, subject.plan.draws) for cell in subject.cells if cell.is_stochastic]
-    seeds = subject.plan.seeds[:_FLOOR_SEEDS]
-    jobs = [Job(cell, seed, draw) for cell in cells for seed in seeds for draw in range(cell.draws)]
-    rewards: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    jobs = jobs_of(cells, subject.plan.starts[:_NOISE_FLOOR_STARTS])
+    rewards: dict[str, dict[Start, list[float]]] = defaultdict(lambda: defaultdict(list))
     for episode in subject.stack.runner.run(jobs):
         if (reward := episode.row()["reward"]) is not None:
-            rewards[str(episode.job.cell.repeats_of)][episode.job.seed].append(reward)
+            rewards[str(episode.job.cell.repeats_of)][episode.job.start].append(reward)
     return {
         cell: noise_floor(np.array([np.std(group) for group in groups.values()]))
         for cell, groups in rewards.items()

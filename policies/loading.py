@@ -10,16 +10,17 @@ import torch
 
 from grpo_probe.arrays import Digest
 from grpo_probe.errors import InputError, suggest
+from grpo_probe.extras import require_extra
 from grpo_probe.factories import is_factory, load_callable, users_code
 from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
 from grpo_probe.policies.devices import check_device
-from grpo_probe.policies.lerobot.checkpoints import CONFIG_FILE, is_checkpoint, require_lerobot
-from grpo_probe.policies.options import LoadOptions
-from grpo_probe.policies.parameters import overlay
-from grpo_probe.policies.protocols import Kind, Policy, kind_of
+from grpo_probe.policies.lerobot.checkpoints import CONFIG_FILE, is_checkpoint
+from grpo_probe.policies.parameters import overlay, parts_of
+from grpo_probe.policies.protocols import Kind, Policy, device_of, kind_of
+from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.trained import HEAD_FILE, Base, base_of
 
-_AS_SAVED = LoadOptions()
+_AS_SAVED = LoadSettings()
 
 
 @dataclass(frozen=True)
@@ -31,40 +32,41 @@ class LoadedPolicy:
     dtypes: set[str]
 
 
-def load_policy(reference: str, options: LoadOptions = _AS_SAVED) -> LoadedPolicy:
+def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPolicy:
     """Load a bundled head, a file of one's weights, a factory's policy or a LeRobot checkpoint."""
     digest = Digest()
-    if options.device is not None:
-        check_device(options.device)
+    if settings.device is not None:
+        check_device(settings.device)
     if reference in HEADS:
-        policy = _bundled(WEIGHTS_FOLDER / f"{reference}.safetensors", options)
+        policy = _bundled(WEIGHTS_FOLDER / f"{reference}.safetensors", settings)
     elif base := base_of(reference):
-        policy = _trained(Path(reference), base, options, digest)
+        policy = _trained(Path(reference), base, settings, digest)
     elif is_checkpoint(reference):
-        policy = _from_checkpoint(reference, options, digest)
+        policy = _from_checkpoint(reference, settings, digest)
     elif is_factory(reference):
-        policy = _from_factory(reference, options, digest)
+        policy = _from_factory(reference, settings, digest)
     elif reference.endswith(".safetensors"):
-        policy = _bundled(Path(reference), options)
+        policy = _bundled(Path(reference), settings)
     elif reference.endswith(".py"):
         raise InputError(
             f"policy: name the factory in {reference} too, as {reference}:make_policy."
         )
     else:
         raise InputError(
-            f"policy: {reference!r} is no folder, hub id, file.py:factory or bundled head; "
+            f"policy: {reference!r} is not a folder, hub id, file.py:factory or bundled head; "
             + suggest(reference, HEADS)
         )
     kind = kind_of(policy)
     tensors = [
         tensor
-        for module in torch_modules(policy)
+        for module in parts_of(policy).values()
+        if isinstance(module, torch.nn.Module)
         for tensor in module.state_dict().values()
         if isinstance(tensor, torch.Tensor)
     ]
     for tensor in tensors:
         digest.add(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
-    device = torch.device(tensors[0].device if tensors else getattr(policy, "device", "cpu"))
+    device = torch.device(tensors[0].device if tensors else device_of(policy))
     return LoadedPolicy(
         policy,
         kind,
@@ -74,31 +76,31 @@ def load_policy(reference: str, options: LoadOptions = _AS_SAVED) -> LoadedPolic
     )
 
 
-def _from_factory(reference: str, options: LoadOptions, digest: Digest) -> Policy:
+def _from_factory(reference: str, settings: LoadSettings, digest: Digest) -> Policy:
     factory = load_callable(reference, "policy")
-    placement = _placement(options)
+    placement = _placement(settings)
     if untaken := [key for key in placement if key not in inspect.signature(factory).parameters]:
         raise InputError(f"{untaken[0]}: give {reference} an argument of that name to take it.")
     with users_code(f"policy {reference}"):
         policy: Policy = factory(**placement)
-    if source := getattr(inspect.getmodule(factory), "__file__", None):
+    if (module := inspect.getmodule(factory)) and (source := vars(module).get("__file__")):
         digest.add(np.fromfile(source, dtype=np.uint8))
     return policy
 
 
-def _from_checkpoint(reference: str, options: LoadOptions, digest: Digest) -> Policy:
-    require_lerobot(f"policy {reference}")
+def _from_checkpoint(reference: str, settings: LoadSettings, digest: Digest) -> Policy:
+    require_extra("lerobot", f"policy {reference}")
     from grpo_probe.policies.lerobot.loading import load_checkpoint
 
-    adapter = load_checkpoint(reference, options)
+    adapter = load_checkpoint(reference, settings)
     folder = adapter.processing.folder
     for path in sorted([folder / CONFIG_FILE, *folder.glob("policy_p*")]):  # and its processors
         digest.add(np.fromfile(path, dtype=np.uint8))
     return cast(Policy, adapter)
 
 
-def _trained(folder: Path, base: Base, options: LoadOptions, digest: Digest) -> Policy:
-    loaded = load_policy(base.reference, options)
+def _trained(folder: Path, base: Base, settings: LoadSettings, digest: Digest) -> Policy:
+    loaded = load_policy(base.reference, settings)
     if loaded.digest != base.digest:
         raise InputError(
             f"policy: {folder} was trained from {base.reference}, which has changed or is in "
@@ -109,20 +111,12 @@ def _trained(folder: Path, base: Base, options: LoadOptions, digest: Digest) -> 
     return loaded.policy
 
 
-def _bundled(path: Path, options: LoadOptions) -> Policy:
-    if not _placement(options).items() <= {("device", "cpu"), ("dtype", "float32")}:
+def _bundled(path: Path, settings: LoadSettings) -> Policy:
+    if not _placement(settings).items() <= {("device", "cpu"), ("dtype", "float32")}:
         raise InputError("device: the bundled heads run only on the cpu, in float32.")
     return load_head(path)
 
 
-def _placement(options: LoadOptions) -> dict[str, str]:
-    asked = {"device": options.device, "dtype": options.dtype}
+def _placement(settings: LoadSettings) -> dict[str, str]:
+    asked = {"device": settings.device, "dtype": settings.dtype}
     return {key: value for key, value in asked.items() if value is not None}
-
-
-def torch_modules(policy: object) -> list[torch.nn.Module]:
-    """The policy, if it is a torch module, or else the modules that it holds."""
-    if isinstance(policy, torch.nn.Module):
-        return [policy]
-    held = getattr(policy, "__dict__", {}).values()
-    return [value for value in held if isinstance(value, torch.nn.Module)]

@@ -1,4 +1,4 @@
-"""The weights that training changes, and putting trained ones back on their head."""
+"""The weights that training changes, and how trained ones are put back on their head."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,16 +8,27 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, describe
+from grpo_probe.policies.protocols import ChoosesParameters
+
+
+def parts_of(policy: object) -> dict[str, object]:
+    """The policy itself if it is a torch module, or else its attributes, by name."""
+    if isinstance(policy, nn.Module):
+        return {"": policy}
+    try:
+        return vars(policy)
+    except TypeError:  # its class has __slots__
+        return {}
 
 
 def trainable_parameters(policy: object) -> dict[str, nn.Parameter]:
     """What the head's `trainable_parameters()` gives, or else all of its unfrozen ones."""
-    if own := getattr(policy, "trainable_parameters", None):
-        return dict(own())
+    if follows(policy, ChoosesParameters):
+        return dict(policy.trainable_parameters())
     found: dict[str, nn.Parameter] = {}
-    holders = {"": policy} if isinstance(policy, nn.Module) else getattr(policy, "__dict__", {})
-    for name, held in holders.items():
+    for name, held in parts_of(policy).items():
         if isinstance(held, nn.Module):
             found |= dict(held.named_parameters(name))
         elif isinstance(held, nn.Parameter):

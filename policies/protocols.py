@@ -7,14 +7,16 @@ no state between calls, and a row's result must not depend on the other rows.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
+from grpo_probe.duck_typing import follows, missing_members
 from grpo_probe.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.random import Generator
     from torch import Tensor
+    from torch.nn import Parameter
 
     from grpo_probe.arrays import Array, Observation
 
@@ -61,7 +63,7 @@ class TokenHead(Protocol):
 
 
 class PlainPolicy(Protocol):
-    """Anything else."""
+    """Any other policy. It does its own sampling."""
 
     def act(self, observations: Observation, rngs: Sequence[Generator]) -> Tensor | Array:
         """Actions, with all of row i's randomness taken from `rngs[i]`."""
@@ -70,22 +72,70 @@ class PlainPolicy(Protocol):
 Policy: TypeAlias = FlowHead | TokenHead | PlainPolicy
 Kind: TypeAlias = Literal["token", "flow", "student", "plain"]
 
-_MEMBERS: dict[Kind, tuple[str, ...]] = {
-    "flow": ("velocity", "noise_shape", "encode", "to_actions"),
-    "token": ("next_logits", "max_tokens", "stop_token", "encode", "to_actions"),
-    "plain": ("act",),
+
+# A policy may follow any of the protocols below as well. Nothing else of it is ever called.
+
+
+class OnDevice(Protocol):
+    device: Any  # where noise and tokens are sent; without it, the CPU
+
+
+class OneStepFlow(Protocol):
+    one_step: bool  # if true, the head is a distilled student, sampled in one Euler step
+
+
+class ScoresWholeSequences(Protocol):
+    def all_logits(self, context: Any, tokens: Tensor) -> Tensor:
+        """The (batch, n, vocabulary) logits of (batch, n) tokens in one pass, for training."""
+
+
+class TokenisesActions(Protocol):
+    def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor | Array:
+        """The (1, n) tokens of the last chunk of (1, ticks, action_dim) actions, for RLPR."""
+
+
+class HasOwnSampler(Protocol):
+    def own_actions(self, observations: Observation, noise: Any, steps: int) -> Tensor | Array:
+        """Actions by its library's Euler or greedy decoder, which an oracle compares with ours."""
+
+
+class HasOwnSteps(Protocol):
+    own_steps: int  # the flow steps that it is set up for; a plan with others gets a remark
+
+
+class ChecksItsEnv(Protocol):
+    def fit_env(
+        self, shapes: Mapping[str, tuple[int, ...]], action_dim: int, instruction: str | None, /
+    ) -> None:
+        """Learn about the env before the first call, and raise if the two do not fit."""
+
+
+class ChoosesParameters(Protocol):
+    def trainable_parameters(self) -> Mapping[str, Parameter]:
+        """What training changes. Without this method, every parameter that requires a gradient."""
+
+
+_KINDS: dict[Kind, tuple[type, str]] = {  # with the member that tells each from the others
+    "flow": (FlowHead, "velocity"),
+    "token": (TokenHead, "next_logits"),
+    "plain": (PlainPolicy, "act"),
 }
 
 
 def kind_of(policy: object) -> Kind:
-    """Which protocol a policy follows. A flow head with a true `one_step` is a student."""
     name = type(policy).__name__
-    for kind, members in _MEMBERS.items():
-        if hasattr(policy, members[0]):
-            if missing := [member for member in members if not hasattr(policy, member)]:
-                raise InputError(f"policy: the {kind} head {name} lacks {', '.join(missing)}.")
-            return "student" if kind == "flow" and getattr(policy, "one_step", False) else kind
+    for kind, (protocol, telling_member) in _KINDS.items():
+        missing = missing_members(policy, protocol)
+        if not missing:
+            is_student = kind == "flow" and follows(policy, OneStepFlow) and policy.one_step
+            return "student" if is_student else kind
+        if telling_member not in missing:
+            raise InputError(f"policy: the {kind} head {name} lacks {', '.join(missing)}.")
     raise InputError(
         f"policy: a {name} is not a policy; give it `velocity` (a flow head), "
         "`next_logits` (a token head) or `act`."
     )
+
+
+def device_of(policy: object) -> Any:
+    return policy.device if follows(policy, OnDevice) else "cpu"

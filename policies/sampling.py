@@ -13,7 +13,7 @@ from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
-from grpo_probe.policies.protocols import FlowHead, PlainPolicy, Policy, TokenHead
+from grpo_probe.policies.protocols import FlowHead, PlainPolicy, Policy, TokenHead, device_of
 
 _NOISE_KEPT = 8
 _DRAWN_AHEAD = 1200
@@ -49,7 +49,7 @@ def sample_chunks(
 def initial_noise(head: FlowHead, keys: Sequence[NoiseKey]) -> Tensor:
     """(batch, *noise_shape), made on the CPU and moved to the head's `device`, if it has one."""
     streams = [noise.stream(key, Domain.FLOW_START) for key in keys]
-    return _normal(streams, tuple(head.noise_shape)).to(getattr(head, "device", "cpu"))
+    return _normal(streams, tuple(head.noise_shape)).to(device_of(head))
 
 
 def velocity_field(head: FlowHead, context: Any) -> flow.Velocity:
@@ -69,7 +69,7 @@ def velocity_field(head: FlowHead, context: Any) -> flow.Velocity:
 
 def next_logits(head: TokenHead, context: Any, so_far: Tensor) -> Tensor:
     """The head's (batch, vocabulary) logits after the (batch, n) tokens so far."""
-    logits = torch.as_tensor(head.next_logits(context, so_far.to(getattr(head, "device", "cpu"))))
+    logits = torch.as_tensor(head.next_logits(context, so_far.to(device_of(head))))
     if logits.ndim != 2 or len(logits) != len(so_far):
         raise InputError(
             f"policy: next_logits gave the shape {tuple(logits.shape)}; "
@@ -79,7 +79,7 @@ def next_logits(head: TokenHead, context: Any, so_far: Tensor) -> Tensor:
 
 
 class _Uniforms:
-    """Each row's token noise, drawn ahead: a generator's call costs more than its numbers."""
+    """Each row's token noise. It is drawn in bulk, since each call to a generator is slow."""
 
     def __init__(self, keys: Sequence[NoiseKey]) -> None:
         self._keys, self._ahead = keys, np.empty((len(keys), 0))
@@ -109,7 +109,7 @@ def _sample_token_head(
         stop_token=head.stop_token,
         temperature=decoder.temperature,
     )
-    result = head.to_actions(context, sample.tokens.to(getattr(head, "device", "cpu"), copy=True))
+    result = head.to_actions(context, sample.tokens.to(device_of(head), copy=True))
     if not isinstance(result, tuple) or _to_numpy(result[-1]).shape != (len(keys),):
         raise InputError(
             "policy: a token head's to_actions must return (actions, decoded), "

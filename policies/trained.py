@@ -31,6 +31,6 @@ def base_of(reference: str) -> Base | None:
 
 
 def first_base(reference: str) -> str:
-    """The policy at the bottom of any number of trainings."""
+    """The original policy, however many trainings were stacked on it."""
     base = base_of(reference)
     return reference if base is None else first_base(base.reference)

@@ -1,1 +1,1 @@
-"""The plan, the driver, the run folder, the reads and the verdict."""
+"""A plan is rolled out into a run folder, and the analysis turns its rows into a verdict."""

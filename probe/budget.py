@@ -1,5 +1,6 @@
-"""The pace tripwire: stop at a cell's end if the rest of the plan will not fit."""
+"""Stop at the end of a cell if the rest of the plan will not fit in the time budget."""
 
+import time
 from collections.abc import Mapping
 from datetime import timedelta
 
@@ -10,19 +11,32 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
-def reason_to_stop(
-    budget_s: float, spent_s: float, seconds_per_episode: float, episodes_left: Mapping[str, int]
-) -> str | None:
-    """`episodes_left` is by cell, in running order."""
-    projected_s, fitting = spent_s, []
-    for name, episodes in episodes_left.items():
-        projected_s += episodes * seconds_per_episode
-        if projected_s <= budget_s:
-            fitting.append(name)
-    if projected_s <= budget_s or not episodes_left:
-        return None
-    return (
-        f"Stopping: at this pace the plan takes {duration(projected_s)}, and the budget is "
-        f"{duration(budget_s)}. Of the cells left, {first_few(fitting, most=12) or 'none'} would "
-        f"fit; all would with --budget-hours {1.2 * projected_s / 3600:.2g}."
-    )
+class Budget:
+    """`started` is a reading of the monotonic clock."""
+
+    def __init__(self, seconds: float, started: float) -> None:
+        self._seconds, self._started = seconds, started
+        self._timed_episodes, self._timed_s = 0, 0.0
+
+    @property
+    def has_a_pace(self) -> bool:
+        return self._timed_episodes > 0
+
+    def record_pace(self, episodes: int, seconds: float) -> None:
+        self._timed_episodes += episodes
+        self._timed_s += seconds
+
+    def reason_to_stop(self, episodes_left: Mapping[str, int]) -> str | None:
+        """`episodes_left` is by cell, in running order."""
+        projected_s, fitting = time.monotonic() - self._started, []
+        for name, episodes in episodes_left.items():
+            projected_s += episodes * self._timed_s / max(self._timed_episodes, 1)
+            if projected_s <= self._seconds:
+                fitting.append(name)
+        if projected_s <= self._seconds or not episodes_left:
+            return None
+        return (
+            f"Stopping: at this pace the plan takes {duration(projected_s)}, and the budget is "
+            f"{duration(self._seconds)}. Of the cells left, {first_few(fitting, 12) or 'none'} "
+            f"would fit; all would with --budget-hours {1.2 * projected_s / 3600:.2g}."
+        )

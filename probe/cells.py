@@ -1,4 +1,4 @@
-"""Cells: the head and decoder pairs that a plan compares."""
+"""Cells: the pairs of a policy head and a decoder that a plan compares."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -22,8 +22,9 @@ class Cell:
     family: Family | None
     draws: int  # episodes for each seed
     anchor: str | None = None  # its own name, when its draw 0 is the anchor
-    hedge_for: str | None = None  # it runs only if that cell's cost lies wholly below the floor
-    repeats_of: str | None = None  # its episodes repeat one key of that cell: its noise floor
+    hedge_for: str | None = None  # it runs only if that cell costs too much
+    repeats_of: str | None = None  # it repeats one key of that cell, to measure the noise floor
+    shares_slot: bool = False  # the draws of a group all take the slot of draw 0
 
     @property
     def is_stochastic(self) -> bool:
@@ -44,7 +45,7 @@ def plan_cells(plan: Plan, kinds: Mapping[str, Kind]) -> list[Cell]:
     chosen = list(cells.values())
     if plan.cells:
         wanted = {*plan.cells, *(cells[name].anchor for name in plan.cells)}
-        # A hedge that is asked for by name is no longer a hedge.
+        # A hedge that is asked for by name always runs.
         chosen = [replace(cell, hedge_for=None) for cell in chosen if cell.name in wanted]
     if not any(cell.is_stochastic for cell in chosen):
         others = ", ".join(name for name, cell in cells.items() if cell.is_stochastic)

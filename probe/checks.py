@@ -1,13 +1,8 @@
-"""The result of an oracle or a validity guard, and oracles.json."""
+"""The result of an oracle, a guard, or one of the trainer's checks."""
 
-from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
-
-from grpo_probe.errors import InputError
-
-ORACLES_FILE = "oracles.json"
+from pydantic import BaseModel
 
 
 class Check(BaseModel):
@@ -16,22 +11,5 @@ class Check(BaseModel):
     detail: str
 
 
-class Verification(BaseModel):
-    """What the oracles found."""
-
-    format: Literal[1] = 1
-    oracles: list[Check]
-    # For a stack that is not bit-exact: each cell's spread between repeats of identical keys.
-    noise_floor: dict[str, float] | None = None
-
-    @property
-    def passed(self) -> bool:
-        return all(oracle.status != "failed" for oracle in self.oracles)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self | None:
-        path = folder / ORACLES_FILE
-        try:
-            return cls.model_validate_json(path.read_bytes()) if path.exists() else None
-        except (OSError, ValidationError):
-            raise InputError(f"{path} cannot be read; upgrade grpo-probe, or delete it.") from None
+class NotApplicableError(Exception):
+    """A check is skipped, for the reason given."""

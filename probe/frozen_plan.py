@@ -1,21 +1,20 @@
-"""plan.json: the plan, its cells and its provenance, as fixed before the first episode."""
+"""A plan with its cells and provenance, as fixed before the first episode, and how it may grow."""
 
 import hashlib
 import json
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from grpo_probe.errors import InputError
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.plan import Plan, flag_spelling
-from grpo_probe.text import decode_text
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.seeds import format_seeds
+from grpo_probe.settings import flag_spelling
+from grpo_probe.sim.diagnostics import Diagnostics
 
 RUN_FORMAT = 1
-PLAN_FILE = "plan.json"
-ROWS_FILE = "rows.jsonl"
-READS_FILE = "reads.json"
 
 
 class Amendment(BaseModel):
@@ -38,29 +37,46 @@ class FrozenPlan(BaseModel):
     cells: list[Cell]
     provenance: dict[str, Any]  # the hardware, libraries and weights that the rows depend on
     amendments: list[Amendment] = []
+    diagnostics: Diagnostics | None = None  # None if the env declares none
 
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        path = folder / PLAN_FILE
-        try:
-            stored = json.loads(decode_text(path.read_bytes()))
-            if isinstance(stored, dict) and stored.get("format", RUN_FORMAT) != RUN_FORMAT:
-                raise InputError(
-                    f"{path}: format {stored['format']} is not known here; upgrade grpo-probe."
-                )
-            return cls.model_validate(stored)
-        except OSError as error:
-            raise InputError(
-                f"{path}: {error.strerror}; name a folder that `grpo-probe run` wrote."
-            ) from None
-        except ValidationError as error:
-            first = error.errors()[0]
-            problem = f"{'.'.join(map(str, first['loc'])) or 'top level'}: {first['msg']}"
-        except ValueError as error:
-            problem = str(error)
-        raise InputError(
-            f"{path} is not a run's plan ({problem}); restore it, or use another folder."
-        )
+    def dropped_by(self, present: "FrozenPlan", with_rows: set[str]) -> list[str]:
+        """The cells that the present plan lacks. Only a hedge that never ran may be left out."""
+        kept = set(map(_definition, present.cells))
+        return [
+            cell.name
+            for cell in self.cells
+            if _definition(cell) not in kept and (cell.hedge_for is None or cell.name in with_rows)
+        ]
+
+    def amended_to(self, present: "FrozenPlan", episodes: int) -> "FrozenPlan":
+        """The present plan, with a record of what it adds to this one.
+
+        A run may gain seeds and cells, since no row depends on which others exist.
+        """
+        # A cell keeps the slots that its stored rows were computed in.
+        shares = {cell.name: cell.shares_slot for cell in self.cells}
+        cells = [replace(c, shares_slot=shares.get(c.name, c.shares_slot)) for c in present.cells]
+        added = [cell.name for cell in cells if cell not in self.cells and not cell.hedge_for]
+        seeds = format_seeds(tuple(sorted(set(present.plan.seeds) - set(self.plan.seeds))))
+        amendments = list(self.amendments)
+        if seeds or added:
+            date = datetime.now(UTC).date().isoformat()
+            amendments.append(
+                Amendment(date=date, after_episodes=episodes, seeds=seeds, cells=added)
+            )
+        return present.model_copy(update={"cells": cells, "amendments": amendments})
+
+
+def _definition(cell: Cell) -> Cell:
+    return replace(cell, hedge_for=None, shares_slot=False)
+
+
+def forbidden_changes(stored: Plan, present: Plan) -> list[str]:
+    """What rules out resuming a run, as far as the two plans alone can tell."""
+    free = Plan.keys_that("may change")
+    if not set(stored.seeds) <= set(present.seeds):
+        free.remove("seeds")
+    return differences(*(plan.model_dump(mode="json", exclude=free) for plan in (stored, present)))
 
 
 def plan_hash(plan: Plan) -> str:
@@ -70,7 +86,7 @@ def plan_hash(plan: Plan) -> str:
 
 
 def differences(stored: dict[str, Any], present: dict[str, Any]) -> list[str]:
-    """Word each key on which two plans, or two provenances, differ."""
+    """Describe each key on which two plans, or two provenances, differ."""
     return [
         f"{flag_spelling(key)} is {stored.get(key)} there and {present.get(key)} here"
         for key in stored | present

@@ -1,87 +1,47 @@
-"""The plan: what a probe runs and how its rows are judged. The defaults are the registered plan."""
+"""Every setting of a run. Those that can change a row or the verdict make up the plan.
+
+The defaults are the registered plan.
+"""
 
 import contextlib
 import json
-import re
-from dataclasses import fields
-from typing import Annotated, Any, Literal, Self
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    PlainSerializer,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from grpo_probe.decoders.settings import NoisySolver
 from grpo_probe.errors import ProbeError
-from grpo_probe.policies.options import LoadOptions
-from grpo_probe.sim.config import PICK_PLACE_ID, PICK_PLACE_REWARD, PICK_PLACE_SECONDS, Task
+from grpo_probe.policies.bundled import BUNDLED_POLICIES
+from grpo_probe.policies.settings import Distinct, LoadSettings
+from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
+from grpo_probe.settings import OneOrSeveral, Settings, as_table, as_tuple, setting
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.sim.config import EnvConfig
+from grpo_probe.sim.start import Start
 
-BUNDLED_POLICIES = ("ar", "flow", "student")
 RLPR_REWARD = "rlpr"
-MAX_EPISODES = 1_000_000
 _BUNDLED_WIDTH = 32  # a call to so small a head costs little more when it is wider
-_MAX_SEED = 2**63 - 1
+
+Positive = Annotated[float, Field(gt=0)]
+_Names = Annotated[tuple[str, ...], OneOrSeveral, Distinct]
+_Levels = Annotated[tuple[Positive, ...], Field(min_length=1), OneOrSeveral, Distinct]
 
 
-def parse_seeds(value: object) -> tuple[int, ...]:
-    """Read `0-14`, `0-4, 9`, one number or a list, as sorted seeds without repeats."""
-    parts = value if isinstance(value, list | tuple | range) else [value]
-    seeds: set[int] = set()
-    text = re.sub(r"\s*[-–]\s*", "-", ",".join(map(str, parts)))
-    for part in text.replace(",", " ").split():
-        if not (match := re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", part)):
-            raise ValueError(f"{part!r} is not a seed or a range; write them as 0-14 or 0-4,9")
-        first, last = int(match[1]), int(match[2] or match[1])
-        if last < first:
-            raise ValueError(f"the range {part} is empty; put the lower seed first")
-        if last > _MAX_SEED:
-            raise ValueError(f"{last} is too large; seeds must be below 2**63")
-        if len(seeds) + last - first >= MAX_EPISODES:
-            raise ValueError(f"a plan holds at most {MAX_EPISODES:,} episodes; use fewer seeds")
-        seeds.update(range(first, last + 1))
-    if not seeds:
-        raise ValueError("no seed is named; write them as 0-14 or 0-4,9")
-    return tuple(sorted(seeds))
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def format_seeds(seeds: tuple[int, ...]) -> str:
-    """The shortest text that `parse_seeds` reads back."""
-    runs: list[list[int]] = []
-    for seed in seeds:
-        if runs and runs[-1][1] == seed - 1:
-            runs[-1][1] = seed
-        else:
-            runs.append([seed, seed])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-
-
-def _as_tuple(value: object) -> tuple[object, ...]:
-    return tuple(value) if isinstance(value, list | tuple) else (value,)
-
-
-def _pairs(value: object) -> object:
-    """A table as it is, or a flag's list of KEY=VALUE."""
-    if not isinstance(value, list | tuple):
-        return value
-    if wrong := [each for each in value if "=" not in str(each)]:
-        raise ValueError(f"write {wrong[0]!r} as KEY=VALUE")
-    return dict(str(each).split("=", 1) for each in value)
-
-
-def _typed_pairs(value: object) -> object:
-    """As `_pairs`, with a flag's numbers, lists and true or false read as such."""
-    pairs = _pairs(value)
-    if pairs is not value and isinstance(pairs, dict):
-        for key, text in pairs.items():
+def _as_typed_table(value: object) -> object:
+    """As `as_table`, but a flag's numbers, lists and booleans are read as such."""
+    table = as_table(value)
+    if table is not value and isinstance(table, dict):
+        for key, text in table.items():
             with contextlib.suppress(ValueError):
-                pairs[key] = json.loads(text.lower() if text in ("True", "False") else text)
-    return pairs
+                table[key] = json.loads(text.lower() if text in ("True", "False") else text)
+    return table
 
 
 def _at_least_two(draws: int) -> int:
@@ -90,68 +50,155 @@ def _at_least_two(draws: int) -> int:
     return draws
 
 
-_Several = BeforeValidator(_as_tuple)
-_Distinct = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
-_Positive = Annotated[float, Field(gt=0)]
-_Levels = Annotated[tuple[_Positive, ...], Field(min_length=1), _Several, _Distinct]
-Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds), PlainSerializer(format_seeds)]
+class _Episodes(Settings):
+    """What to run"""
+
+    policy: _Names = setting(
+        (),
+        "A LeRobot checkpoint, file.py:factory, or a bundled head: ar, flow or student. Give "
+        "several to compare them. By default, all three bundled heads run.",
+        "repeated",
+        "code",
+        metavar="REF",
+        example="my_policy.py:make_policy",
+    )
+    env: str = setting(
+        BUNDLED_TASK.id, "A Gymnasium id, lerobot:TYPE or file.py:factory.", "code", metavar="REF"
+    )
+    env_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_as_typed_table)] = setting(
+        {}, "Keyword arguments for the env.", metavar="KEY=VALUE", example={"cameras": True}
+    )
+    seeds: Seeds = setting(
+        tuple(range(15)),
+        "The env seeds to start from: ranges and single seeds, with commas between.",
+        "one word",
+        "may change",
+        metavar="RANGES",
+    )
+    draws: Annotated[int, AfterValidator(_at_least_two)] = setting(
+        8, "K, the attempts at each start. Use the group size that you would train with."
+    )
+    episode_seconds: Positive | None = setting(
+        None,
+        "The longest episode, in simulated time. By default, "
+        f"{BUNDLED_TASK.plan['episode_seconds']} on the bundled task; other envs end their own.",
+        example=12,
+    )
+    cells: _Names = setting(
+        (),
+        "Run only these cells and their anchors. A cell is a policy head with one sampler, and "
+        "its anchor is the evaluation that it is compared with.",
+        "may change",
+        metavar="NAME",
+        example=["ar-t1.0"],
+    )
 
 
-def flag_spelling(name: str) -> str:
-    return name.replace("_", "-")
+class _Samplers(Settings):
+    """Which samplers to compare"""
+
+    temperatures: _Levels = setting((1.0, 1.6), "A token head gets a cell for each.", "may change")
+    solver: NoisySolver = setting("sde", "The sampler of a flow head's stochastic cells.")
+    flow_steps: Annotated[int, Field(ge=1, le=10_000)] = setting(
+        10, "The steps of that sampler and of its Euler anchor."
+    )
+    noise_levels: _Levels = setting(
+        (0.5,), "A flow head gets a stochastic cell for each.", "may change"
+    )
+    hedge_noise_level: Annotated[float, Field(ge=0)] = setting(
+        0.3, "A gentler level, which runs only if the lowest one costs too much. 0 turns it off."
+    )
 
 
-class Plan(BaseModel):
-    """Everything that can change a row or the verdict."""
+class Scale(Settings):
+    """The settings in the reward's unit that `read` may give anew."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    effect: Positive | None = setting(
+        None,
+        "The smallest gain worth training for, in the reward's unit. Only the bundled task has a "
+        "default.",
+        example=1.0,
+    )
+    knock_away: float | None = setting(
+        None, "An episode with a reward this low counts as a knock-away.", example=-1.0
+    )
 
-    policy: Annotated[tuple[str, ...], _Several, _Distinct] = ()
-    env: str = PICK_PLACE_ID
-    env_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_typed_pairs)] = {}
-    seeds: Seeds = tuple(range(15))
-    draws: Annotated[int, AfterValidator(_at_least_two)] = 8
-    episode_seconds: _Positive | None = None
-    cells: Annotated[tuple[str, ...], _Several, _Distinct] = ()
 
-    temperatures: _Levels = (1.0, 1.6)
-    solver: NoisySolver = "sde"
-    flow_steps: Annotated[int, Field(ge=1, le=10_000)] = 10
-    noise_levels: _Levels = (0.5,)
-    hedge_noise_level: Annotated[float, Field(ge=0)] = 0.3
+class _Judging(Scale):
+    """How to judge the episodes"""
 
-    task: str | None = None
-    rename_cameras: Annotated[dict[str, str], BeforeValidator(_pairs)] = {}
-    missing_cameras: Annotated[tuple[str, ...], _Several, _Distinct] = ()
+    reward: str = setting(
+        "return",
+        "return, success, rlpr, a key of the env's info, or file.py:function. By default, "
+        f"{BUNDLED_TASK.plan['reward']} on the bundled task, and the return elsewhere.",
+        "code",
+        metavar="NAME",
+        example="success",
+    )
+    success: str | None = setting(
+        None,
+        "A key of the env's info, or file.py:function. By default, is_success or success.",
+        "code",
+        metavar="NAME",
+        example="is_success",
+    )
+    reference: str | None = setting(
+        None,
+        "For the reward rlpr: a table of a demonstration's actions.",
+        metavar="FILE",
+        example="demo.csv",
+    )
+    bar: Positive | None = setting(
+        None, "The spread that a cell must reach. By default, a quarter of effect.", example=0.25
+    )
+    live_threshold: Positive | None = setting(
+        None, "The std at which a group counts as live. By default, effect / 20.", example=0.05
+    )
+    cost_floor: Annotated[float, Field(le=0)] | None = setting(
+        None,
+        "How far below its anchor a cell's mean reward may lie. By default, minus effect.",
+        example=-1.0,
+    )
+    allow_out_of_range: bool = setting(
+        False, "Accept actions that lie far beyond the env's range.", example=True
+    )
+    accept_noise_floor: bool = setting(
+        False,
+        "Accept a policy or env that does not repeat itself bit for bit, and measure how much it "
+        "varies. That takes twice the episodes.",
+        example=True,
+    )
 
-    reward: str = "return"
-    success: str | None = None
-    reference: str | None = None
-    effect: _Positive | None = None
-    bar: _Positive | None = None
-    live_threshold: _Positive | None = None
-    cost_floor: Annotated[float, Field(le=0)] | None = None
-    knock_away: float | None = None
 
-    allow_out_of_range: bool = False
-    accept_noise_floor: bool = False
+class _Numerics(Settings):
+    """The noise, and what changes the last bits of the rows"""
 
-    policy_seed: Annotated[int, Field(ge=0, le=_MAX_SEED)] = 0
-    batch_width: Annotated[int, Field(ge=1, le=4096)] = 16
-    threads: Annotated[int, Field(ge=1, le=1024)] = 1
-    device: str | None = None
-    dtype: Literal["float32", "bfloat16"] | None = None
-    trust_remote_code: bool = False
+    policy_seed: Annotated[int, Field(ge=0, le=MAX_SEED)] = setting(
+        0, "The seed of all the policy's noise."
+    )
+    batch_width: Annotated[int, Field(ge=1, le=4096)] = setting(
+        16,
+        f"The rows in every policy call. By default 16, or {_BUNDLED_WIDTH} for the bundled heads. "
+        "Lower it if memory runs out.",
+        example=8,
+    )
+    threads: Annotated[int, Field(ge=1, le=1024)] = setting(1, "The threads that torch may use.")
+
+
+PLAN_SECTIONS = (_Episodes, _Samplers, _Judging, LoadSettings, _Numerics)
+
+
+class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
+    """Everything that can change a row or the verdict. It is frozen into the run folder."""
 
     @model_validator(mode="before")
     @classmethod
     def _bundled_task_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if given.get("env", PICK_PLACE_ID) != PICK_PLACE_ID:
+        if given.get("env", BUNDLED_TASK.id) != BUNDLED_TASK.id:
             return given
-        if all(each in BUNDLED_POLICIES for each in _as_tuple(given.get("policy") or ())):
+        if all(each in BUNDLED_POLICIES for each in as_tuple(given.get("policy") or ())):
             given = {"batch_width": _BUNDLED_WIDTH} | given
-        given = {"episode_seconds": PICK_PLACE_SECONDS, "reward": PICK_PLACE_REWARD} | given
-        return {"effect": 1.0} | given if str(given["reward"]).endswith("_cm") else given
+        return BUNDLED_TASK.plan_defaults(given.get("reward")) | given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -170,7 +217,7 @@ class Plan(BaseModel):
     def out_of_memory(self) -> ProbeError:
         return ProbeError(
             f"the policy ran out of memory at a batch_width of {self.batch_width}. Lower it with "
-            "--batch-width; rows depend on it, so any that exist need another --out."
+            "--batch-width. Rows depend on it, so if the folder has any, give another --out too."
         )
 
     @property
@@ -178,13 +225,73 @@ class Plan(BaseModel):
         return self.policy or BUNDLED_POLICIES
 
     @property
-    def env_task(self) -> Task:
-        by_policy = self.reward == RLPR_REWARD
-        reward = "return" if by_policy else self.reward
-        return Task(
-            self.env, self.env_kwargs, self.episode_seconds, reward, self.success, by_policy
-        )
+    def starts(self) -> list[Start]:
+        return [Start(seed) for seed in self.seeds]
 
     @property
-    def load_options(self) -> LoadOptions:
-        return LoadOptions(**{each.name: getattr(self, each.name) for each in fields(LoadOptions)})
+    def env_config(self) -> EnvConfig:
+        is_rlpr = self.reward == RLPR_REWARD  # the policy computes it from the last observation
+        reward = "return" if is_rlpr else self.reward
+        return EnvConfig(
+            self.env, self.env_kwargs, self.episode_seconds, reward, self.success, is_rlpr
+        )
+
+
+class WorkerSettings(Settings):
+    """The simulator workers"""
+
+    workers: Annotated[int, Field(ge=1, le=1024)] = setting(
+        min(usable_cores(), 16),
+        "Simulator processes. By default, one for each core, up to 16.",
+        example=4,
+    )
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e9)] = setting(
+        120.0, "A simulator that spends this long on one reset or chunk has hung, and is replaced."
+    )
+
+
+class FolderSettings(Settings):
+    """The folder"""
+
+    out: Annotated[Path | None, Field(strict=False)] = setting(
+        None,
+        "The folder to write. By default it is named from the settings, so that the same command "
+        "resumes.",
+        metavar="DIR",
+        example="runs/my-run",
+    )
+    skip_oracles: bool = setting(
+        False, "Leave out the quick checks of determinism before the first episode.", example=True
+    )
+
+
+class _LongRuns(Settings):
+    """Long runs"""
+
+    budget_hours: Positive | None = setting(
+        None,
+        "Stop after a cell if the rest will not fit in this time. The same command goes on.",
+        example=4,
+    )
+    ray: str | None = setting(
+        None,
+        "Run on a Ray cluster, or with local on a private one on this machine.",
+        metavar="ADDRESS|local",
+        example="local",
+    )
+    ray_actors: Annotated[int, Field(ge=1)] | None = setting(
+        None, "Copies of the policy. By default, one for each GPU, or else each node.", example=8
+    )
+    ray_cpus: Annotated[int, Field(ge=1)] | None = setting(
+        None, "The CPUs of each actor. By default, an even share.", example=12
+    )
+    ray_gpus: Annotated[float, Field(ge=0)] | None = setting(
+        None, "The GPUs of each actor. By default one, if the cluster has any.", example=0.5
+    )
+
+
+EXECUTION_SECTIONS = (WorkerSettings, FolderSettings, _LongRuns)
+
+
+class Execution(_LongRuns, FolderSettings, WorkerSettings):
+    """How a plan is run. None of this can change a row, so it may differ when a run resumes."""

@@ -1,53 +1,74 @@
-"""The one shape that rows take for reading, wherever they came from."""
+"""The one shape that rows take for analysis, whether they came from a run or from other tools."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import polars as pl
+from pydantic import BaseModel
 
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.probe.cells import Family
+from grpo_probe.probe.cells import Cell, Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.losses import Loss
+from grpo_probe.sim.diagnostics import BUNDLED_DIAGNOSTICS, Diagnostics
+from grpo_probe.sim.start import Start
+from grpo_probe.text import shorten
 
-# Besides cell, seed, draw and reward, the columns that a read or a guard can use.
-MEASURES: dict[str, pl.DataType] = {
-    "success": pl.Boolean(),
-    "saturated": pl.Boolean(),
-    "failure": pl.String(),
-    **dict.fromkeys(["start_digest", "start_state_digest", "digest", "action_digest"], pl.String()),
-    **dict.fromkeys(
-        [
-            "last_reward",
-            "ticks",
-            "replans",
-            "decode_failures",
-            "log_prob",
-            "token_entropy",
-            "tokens",
-            "out_of_range_fraction",
-            "progress_final_cm",
-            "progress_cm",
-            "grasped_progress_cm",
-            "final_upright",
-            "reset_strikes",
-        ],
-        pl.Float64(),
-    ),
-}
-COLUMNS: dict[str, pl.DataType] = {
-    "cell": pl.String(),
-    "seed": pl.Int64(),
-    "draw": pl.Int64(),
-    "reward": pl.Float64(),
-}
-COLUMNS |= MEASURES
+KEY = {"cell": pl.String(), "task": pl.String(), "seed": pl.Int64(), "draw": pl.Int64()}
+_TEXTS = ("failure", "start_digest", "start_state_digest", "digest", "action_digest")
+_NUMBERS = (
+    "last_reward",  # the last sound value of the reward, which a broken episode has too
+    "ticks",
+    "replans",
+    "decode_failures",
+    "log_prob",
+    "token_entropy",
+    "tokens",
+    "out_of_range_fraction",
+)
+# A row's start as one value: its seed, after its task if it has one.
+_TASK_AND_SEED = pl.concat_str("task", "seed", separator="/", ignore_nulls=True)
+
+
+def measure_types(diagnostics: Diagnostics) -> dict[str, pl.DataType]:
+    """The columns that the analysis can use, besides the key and the reward."""
+    types: dict[str, pl.DataType] = dict.fromkeys([*diagnostics.columns, *_NUMBERS], pl.Float64())
+    types |= dict.fromkeys(["success", "saturated"], pl.Boolean())
+    types |= dict.fromkeys(_TEXTS, pl.String())
+    return {name: dtype for name, dtype in types.items() if name not in (*KEY, "reward")}
+
+
+def diagnostics_of(frozen: FrozenPlan | None) -> Diagnostics:
+    return (frozen and frozen.diagnostics) or BUNDLED_DIAGNOSTICS
+
+
+def row_schema(frozen: FrozenPlan | None) -> dict[str, pl.DataType]:
+    return KEY | {"reward": pl.Float64()} | measure_types(diagnostics_of(frozen))
+
+
+def with_start(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(start=_TASK_AND_SEED if rows["task"].count() else "seed")
+
+
+class LostEpisode(BaseModel):
+    """An episode that crashed at every try. It has no row, and a resume tries it again."""
+
+    cell: str
+    task: str | None = None
+    seed: int
+    draw: int
+    error: str
+
+    def __str__(self) -> str:
+        last_line = shorten(self.error.rpartition("\n")[2], 200)
+        return f"{self.cell}, {Start(self.seed, self.task)}, draw {self.draw} ({last_line})"
 
 
 @dataclass(frozen=True)
-class CellFacts:
-    """What is known of a cell besides its rows."""
+class CellInfo:
+    """What is known about a cell besides its rows. For an imported table, that may be little."""
 
     name: str
     is_stochastic: bool = True
@@ -57,24 +78,39 @@ class CellFacts:
     hedge_for: str | None = None
     repeats_of: str | None = None
     is_complete: bool = True
-    policy: str | None = None
+
+    @classmethod
+    def of(cls, cell: Cell, is_complete: bool = True) -> Self:
+        shared = cell.family, cell.anchor, cell.decoder, cell.hedge_for, cell.repeats_of
+        return cls(cell.name, cell.is_stochastic, *shared, is_complete)
 
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` has cell, seed, draw, reward and every one of MEASURES, null where unknown.
+    """`rows` has every column of `row_schema`, null where unknown, for the complete cells only.
 
-    It holds complete cells only. A foreign table's seeds and draws may be text.
+    An imported table's seeds and draws may be text.
     """
 
     rows: pl.DataFrame
-    cells: list[CellFacts]
+    cells: list[CellInfo]
     reward: str = "reward"
     frozen: FrozenPlan | None = None
     warnings: list[str] = field(default_factory=list)
     oracles: list[Check] = field(default_factory=list)
-    lost: list[Loss] = field(default_factory=list)
+    lost: list[LostEpisode] = field(default_factory=list)
     folders: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Iterable[dict[str, Any]], frozen: FrozenPlan) -> Self:
+        """Rows that were never stored, such as those of the oracles."""
+        frame = pl.DataFrame(list(rows), schema=row_schema(frozen))
+        cells = [CellInfo.of(cell) for cell in frozen.cells if cell.name in frame["cell"]]
+        return cls(frame, cells, frozen.plan.reward, frozen)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return diagnostics_of(self.frozen)
 
     @property
     def is_paired_only(self) -> bool:

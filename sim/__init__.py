@@ -1,1 +1,1 @@
-"""The pick-place task, its expert, and the adapter for any Gymnasium env."""
+"""Run any Gymnasium env in worker processes. The bundled task is in pick_place/."""

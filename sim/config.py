@@ -1,24 +1,26 @@
-"""Which env to run and how to score it. Naming a task loads no simulator."""
+"""Which env to build and how to score it. Importing this module loads no simulator."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 LEROBOT_PREFIX = "lerobot:"
-PICK_PLACE_ID = "grpo_probe/PickPlace-v0"
-PICK_PLACE_REWARD = "progress_final_cm"
-PICK_PLACE_CAMERAS = ("top", "wrist")
-PICK_PLACE_SECONDS = 30
-PICK_PLACE_TICKS_PER_SECOND = 30
+METADATA_KEY = "grpo_probe"  # where an env's `metadata` holds its diagnostics
 
 
 @dataclass(frozen=True)
-class Task:
-    env: str = PICK_PLACE_ID
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    episode_seconds: float | None = PICK_PLACE_SECONDS
-    reward: str = PICK_PLACE_REWARD
+class EnvConfig:
+    env: str
+    env_kwargs: dict[str, Any]
+    episode_seconds: float | None
+    reward: str
     success: str | None = None
-    shows_ending: bool = False  # whether an episode's last observation is sent too
+    sends_last_observation: bool = False
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's own env_kwargs
+
+    def for_task(self, task: str | None) -> "EnvConfig":
+        if task is None:
+            return self
+        return replace(self, env_kwargs=self.env_kwargs | self.tasks[task], tasks={})
 
     @property
     def may_render(self) -> bool:
@@ -29,12 +31,13 @@ class Task:
 
 
 @dataclass(frozen=True)
-class EnvFacts:
-    """What a runner needs to know of an env that lives in another process."""
+class EnvInfo:
+    """What a runner needs to know about an env that lives in another process."""
 
     action_dim: int
     ticks_per_second: float | None
     max_ticks: int | None
     observation_shapes: dict[str, tuple[int, ...]]
     task_description: str | None
+    diagnostics: Any  # as the env's metadata gives them, not yet validated
     provenance: dict[str, str]  # the env's package and its renderer

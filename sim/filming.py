@@ -8,56 +8,63 @@ import mujoco
 import numpy as np
 
 from grpo_probe.arrays import Array, is_image, leaves
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory, load_callable
-from grpo_probe.sim.config import LEROBOT_PREFIX, PICK_PLACE_ID, Task
-from grpo_probe.sim.messages import Moment
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.sim.config import LEROBOT_PREFIX, EnvConfig
+from grpo_probe.sim.messages import TimeStep
+from grpo_probe.sim.protocols import HasMujocoModel
 from grpo_probe.sim.rendering import Renderer, working_backend
 from grpo_probe.sim.simulator import Simulator
+from grpo_probe.sim.start import Start
 
 
 def film(
-    task: Task, seed: int, chunks: Sequence[tuple[Array, bool]], ticks_per_frame: int
+    config: EnvConfig, start: Start, chunks: Sequence[tuple[Array, bool]], ticks_per_frame: int
 ) -> Iterator[Array]:
     """Yield (height, width, 3) frames of chunks of (actions, hold_still), to the episode's end."""
     working_backend()
-    simulator = Simulator(_with_render_mode(task))
+    simulator = Simulator(_with_render_mode(config), start.task)
     try:
-        moment = simulator.reset(seed)
-        photograph = _camera(simulator, task, moment)
-        yield photograph(moment)
+        timestep = simulator.reset(start.seed)
+        photograph = _camera(simulator, config, timestep)
+        yield photograph(timestep)
         ticks = [(action, hold) for actions, hold in chunks for action in actions]
         for tick, (action, hold_still) in enumerate(ticks, start=1):
-            before, moment = moment, simulator.advance(action[None], hold_still)
-            if moment.outcome is not None:
+            before, timestep = timestep, simulator.advance(action[None], hold_still)
+            if timestep.outcome is not None:
                 yield photograph(before)  # an ended episode has no observation
                 return
             if tick % ticks_per_frame == 0:
-                yield photograph(moment)
+                yield photograph(timestep)
     finally:
         simulator.close()
 
 
-def _with_render_mode(task: Task) -> Task:
-    if task.env.startswith(LEROBOT_PREFIX):  # its config sets the mode
-        return task
-    if task.env == PICK_PLACE_ID:  # no policy looks on
-        task = replace(task, env_kwargs=task.env_kwargs | {"cameras": False})
-    factory = load_callable(task.env, "env") if is_factory(task.env) else None
+def _with_render_mode(config: EnvConfig) -> EnvConfig:
+    if config.env.startswith(LEROBOT_PREFIX):  # LeRobot's own config sets the render mode
+        return config
+    if config.env == BUNDLED_TASK.id:  # no policy needs its cameras now
+        config = replace(config, env_kwargs=config.env_kwargs | {"cameras": False})
+    factory = load_callable(config.env, "env") if is_factory(config.env) else None
     if factory and "render_mode" not in inspect.signature(factory).parameters:
-        return task
-    return replace(task, env_kwargs=task.env_kwargs | {"render_mode": "rgb_array"})
+        return config
+    return replace(config, env_kwargs=config.env_kwargs | {"render_mode": "rgb_array"})
 
 
-def _camera(simulator: Simulator, task: Task, start: Moment) -> Callable[[Moment], Array]:
+def _camera(
+    simulator: Simulator, config: EnvConfig, first: TimeStep
+) -> Callable[[TimeStep], Array]:
     env = simulator.env
     if env.render_mode == "rgb_array":
         return lambda _: np.asarray(env.render())
-    if isinstance(data := getattr(env.unwrapped, "data", None), mujoco.MjData):
-        model = getattr(env.unwrapped, "model")  # noqa: B009
+    inner = env.unwrapped
+    if follows(inner, HasMujocoModel) and isinstance(inner.data, mujoco.MjData):
+        model, data = inner.model, inner.data
         renderer = Renderer(model, 240, 320)
         return lambda _: renderer.render(model, data, None)
-    for path, array in leaves(start.observation):
+    for path, array in leaves(first.observation):
         if is_image(array) and array.dtype == np.uint8 and array.shape[2] == 3:
-            return lambda moment: dict(leaves(moment.observation))[path]
-    raise InputError(f'env: {task.env} cannot be filmed; let it take render_mode="rgb_array".')
+            return lambda timestep: dict(leaves(timestep.observation))[path]
+    raise InputError(f'env: {config.env} cannot be filmed; let it take render_mode="rgb_array".')

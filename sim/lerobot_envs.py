@@ -1,14 +1,26 @@
 """LeRobot's env configs, named as `lerobot:TYPE`."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
+from grpo_probe.extras import require_extra
+
+# LeRobot asks this attribute of each of its envs, and has no public name for it.
+STEP_LIMIT_ATTRIBUTE = "_max_episode_steps"
+
+
+class _HasStoredStarts(Protocol):
+    init_state_id: int | None
+
+
+class _HasInstruction(Protocol):
+    task_description: str
 
 
 class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
@@ -16,7 +28,8 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], convert: Callable[[Any], Any], fps: float) -> None:
         super().__init__(env)
-        self._convert, self._first_task = convert, None
+        self._convert = convert
+        self._first_task: str | None = None
         self.metadata = env.metadata | {"render_fps": fps}
         self.observation_space = gym.spaces.Dict(
             {
@@ -31,10 +44,11 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
         return self._convert(observation)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if hasattr(self.unwrapped, "init_state_id"):  # LIBERO counts resets to choose its start
-            self.unwrapped.init_state_id = seed
+        inner = self.unwrapped
+        if follows(inner, _HasStoredStarts):  # LIBERO would choose its start by counting resets
+            inner.init_state_id = seed
         result = super().reset(seed=seed, options=options)
-        task = getattr(self.unwrapped, "task_description", None)
+        task = inner.task_description if follows(inner, _HasInstruction) else None
         if self._first_task not in (None, task):
             raise InputError("env: its task description changes between episodes; fix one task.")
         self._first_task = task
@@ -43,8 +57,7 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
 
 def make_lerobot_env(kind: str, task_id: int | None = None, **settings: Any) -> gym.Env[Any, Any]:
     """One task of a config. `settings` are the config's fields."""
-    if importlib.util.find_spec("lerobot") is None:
-        raise InputError('env: this needs LeRobot. In a clone, run: pip install ".[lerobot]"')
+    require_extra("lerobot", "env")
     from lerobot.configs.parser import load_plugin
     from lerobot.envs.factory import make_env_config
     from lerobot.sim.config import SimConfig, SimSettings
@@ -65,6 +78,10 @@ def make_lerobot_env(kind: str, task_id: int | None = None, **settings: Any) -> 
         )
     suite, number = chosen[0]
     env = suites[suite][number][0]()
-    if limit := getattr(env.unwrapped, "_max_episode_steps", None):  # LeRobot's loop applies it
+    # These envs leave their time limit to LeRobot's evaluation loop, so it is applied here.
+    inner = env.unwrapped
+    if inner.has_wrapper_attr(STEP_LIMIT_ATTRIBUTE) and (
+        limit := inner.get_wrapper_attr(STEP_LIMIT_ATTRIBUTE)
+    ):
         env = gym.wrappers.TimeLimit(env, limit)
     return _Canonical(env, integration.canonical_observation, SimConfig.resolve(sim, suite).fps)

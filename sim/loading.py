@@ -1,4 +1,4 @@
-"""Build the env that a task names."""
+"""Build the env that a config names."""
 
 from typing import Any
 
@@ -6,40 +6,40 @@ import gymnasium as gym
 
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable, users_code
-from grpo_probe.sim.config import LEROBOT_PREFIX, PICK_PLACE_ID, Task
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.sim.config import LEROBOT_PREFIX, EnvConfig
 from grpo_probe.sim.lerobot_envs import make_lerobot_env
-from grpo_probe.sim.pick_place.env import PickPlaceEnv
 
 
-def make_env(task: Task) -> gym.Env[Any, Any]:
+def make_env(config: EnvConfig) -> gym.Env[Any, Any]:
     """Build the env from a Gymnasium id or a factory, and check that it can be driven."""
-    with users_code(f"env {task.env}"):
-        env = _build(task)
+    with users_code(f"env {config.env}"):
+        env = _build(config)
     if not isinstance(env, gym.Env):
         raise InputError(
-            f"env: {task.env} gave a {type(env).__name__}; return one gymnasium.Env instead."
+            f"env: {config.env} gave a {type(env).__name__}; return one gymnasium.Env instead."
         )
     space = env.action_space
     if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
         raise InputError(
-            f"env: {task.env} takes actions from {space}; wrap it to take a one-dimensional Box."
+            f"env: {config.env} takes actions from {space}; wrap it to take a one-dimensional Box."
         )
     return env
 
 
-def _build(task: Task) -> object:
-    if task.env == PICK_PLACE_ID:
-        return PickPlaceEnv(**task.env_kwargs)  # no time limit of its own: the plan sets it
-    if task.env.startswith(LEROBOT_PREFIX):
-        return make_lerobot_env(task.env.removeprefix(LEROBOT_PREFIX), **task.env_kwargs)
-    if is_factory(task.env):
-        return load_callable(task.env, "env")(**task.env_kwargs)
-    if task.env.endswith(".py"):
-        raise InputError(f"env: name the factory in {task.env} too, as {task.env}:make_env.")
+def _build(config: EnvConfig) -> object:
+    if config.env == BUNDLED_TASK.id:  # not through gym.make, since the plan sets its time limit
+        return load_callable(BUNDLED_TASK.entry_point, "env")(**config.env_kwargs)
+    if config.env.startswith(LEROBOT_PREFIX):
+        return make_lerobot_env(config.env.removeprefix(LEROBOT_PREFIX), **config.env_kwargs)
+    if is_factory(config.env):
+        return load_callable(config.env, "env")(**config.env_kwargs)
+    if config.env.endswith(".py"):
+        raise InputError(f"env: name the factory in {config.env} too, as {config.env}:make_env.")
     try:
-        return gym.make(task.env, disable_env_checker=True, **task.env_kwargs)
+        return gym.make(config.env, disable_env_checker=True, **config.env_kwargs)
     except gym.error.UnregisteredEnv as error:
         raise InputError(
-            f"env: Gymnasium knows no {task.env!r}. Write package:Name-v0 if a package registers "
-            f"it, or file.py:factory; or {suggest(task.env, gym.registry)}"
+            f"env: Gymnasium knows no {config.env!r}. Write package:Name-v0 if a package registers "
+            f"it, or file.py:factory; or {suggest(config.env, gym.registry)}"
         ) from error

@@ -1,71 +1,78 @@
-"""What a runner and its simulator workers say to each other. A ticket names one episode."""
+"""What a runner and its simulator workers say to each other."""
 
 import mmap
 from typing import Any, NamedTuple, TypeAlias
 
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.errors import ProbeError
+from grpo_probe.sim.start import Start
 
-IDLE = -1  # no ticket
+NO_EPISODE = -1
 
 
 class Reset(NamedTuple):
-    ticket: int
-    seed: int
-    keep_env: bool = False  # a new env, which stays with the ticket until it is closed
+    episode_id: int
+    start: Start
+    own_env: bool = False  # build a new env, which keeps this id until it is released
 
 
 class Advance(NamedTuple):
-    ticket: int
+    episode_id: int
     actions: Array
     hold_still: bool
 
 
-class Close(NamedTuple):
-    ticket: int
+class Release(NamedTuple):
+    """Give up an episode before its end, or close an env of its own."""
+
+    episode_id: int
 
 
-Command: TypeAlias = Reset | Advance | Close
+Command: TypeAlias = Reset | Advance | Release
 
 
-class Fault(NamedTuple):
-    """The env raised. `error` is set if it was one of ours, which needs no traceback."""
-
-    error: ProbeError | None
-    traceback: str
-
-
-class Moment(NamedTuple):
+class TimeStep(NamedTuple):
     """An episode at its start or after a chunk."""
 
-    observation: Observation  # None once the episode has ended, unless the task shows its ending
-    state: Array  # flat: all that was seen but the pixels, then MuJoCo's qpos and qvel, if any
+    observation: Observation  # None at the episode's end, unless the config asks for it
+    state: Array  # flat: the observation without its pixels, then MuJoCo's qpos and qvel, if any
     reward: float  # earned by the last chunk
     outcome: dict[str, Any] | None  # the simulator's part of the row, once the episode has ended
 
 
-class Replies(NamedTuple):
-    """The answer to one list of commands."""
+class Crash(NamedTuple):
+    """The env or the policy raised, or a worker died or hung, so an episode must start again."""
 
-    results: list[tuple[int, Moment | Fault | None]]
+    error: str
+    is_culprit: bool = True  # False if the episode only shared a worker with the one that crashed
+    is_final: bool = False  # True if the episode has used up its tries, and is lost
+
+
+Reply: TypeAlias = TimeStep | Crash | None  # None answers a Release
+
+
+class Replies(NamedTuple):
+    """The answer to one list of commands. A ProbeError in it stops the run."""
+
+    results: list[tuple[int, Reply | ProbeError]]
     physics_s: float
     rendering_s: float
 
 
-class Pulse:
-    """What a worker is doing, in shared memory, which can still be read when it hangs or dies."""
+class Heartbeat:
+    """What a worker is doing. It is in shared memory, to be read after the worker hangs or dies."""
 
     BYTES = 16
 
     def __init__(self, memory: mmap.mmap) -> None:
         self._words = memoryview(memory).cast("q")
 
-    def beat(self, ticket: int) -> None:
-        self._words[0] = ticket
+    def beat(self, episode_id: int) -> None:
+        self._words[0] = episode_id
         self._words[1] += 1
 
     @property
-    def ticket(self) -> int:
+    def episode_id(self) -> int:
         return self._words[0]
 
     @property

@@ -1,4 +1,4 @@
-"""MuJoCo never raises on a broken state: it warns, resets, and carries on. Catch that."""
+"""Notice a broken MuJoCo state. MuJoCo does not raise on one: it warns, resets and carries on."""
 
 from typing import Any
 

@@ -1,56 +1,80 @@
-"""The simulator workers of one runner. One that dies or hangs is replaced."""
+"""The simulators of one runner, as a protocol and as a pool of worker processes."""
 
 import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import wait
-from typing import NamedTuple, Self
+from typing import Protocol, Self
 
 from grpo_probe.errors import ProbeError
-from grpo_probe.sim.config import EnvFacts, Task
-from grpo_probe.sim.messages import Command, Fault, Moment, Reset
+from grpo_probe.sim.config import EnvConfig, EnvInfo
+from grpo_probe.sim.messages import Command, Crash, Reply, Reset, TimeStep
 from grpo_probe.sim.rendering import working_backend
-from grpo_probe.sim.worker_process import WorkerLostError, WorkerProcess
+from grpo_probe.sim.worker_process import WorkerCrashError, WorkerProcess
 from grpo_probe.timing import Timing
 
 _CLOSING_SECONDS = 5
-_PULSE_EVERY_SECONDS = 0.5
-_MOST_FALSE_STARTS = 10
+_HEARTBEAT_EVERY_SECONDS = 0.5
+_MOST_FAILED_STARTS = 10  # for each worker, once the env has been built before
 
 
-class Mishap(NamedTuple):
-    """An episode must start again. It is not to blame if it only shared a worker with a fault."""
+class Pool(Protocol):
+    """Runs many episodes at once. Each is known by its id."""
 
-    error: str
-    is_to_blame: bool = True
+    timing: Timing
+
+    def env_info(self) -> EnvInfo:
+        """Wait until the envs are built, and describe them."""
+
+    def new_episode_id(self) -> int:
+        """An id that no other episode has had."""
+
+    def submit(self, command: Command) -> None:
+        """Queue a command until the next `flush`."""
+
+    def flush(self) -> None:
+        """Start on the queued commands."""
+
+    def collect(self, block: bool) -> list[tuple[int, Reply]]:
+        """The replies that have come in, by episode id. With `block`, wait briefly for one."""
 
 
-class SimulatorPool:
-    """Starts its workers at once, so that they load while the policy does."""
+def ask(pool: Pool, command: Command) -> Reply:
+    """Send one command and wait for its reply. No episode may be in flight."""
+    pool.submit(command)
+    pool.flush()
+    while True:
+        for episode_id, reply in pool.collect(block=True):
+            if episode_id == command.episode_id:
+                return reply
+
+
+class WorkerPool:
+    """Its workers start at once and load while the policy does. One that crashes is replaced."""
 
     def __init__(
         self,
-        task: Task,
+        config: EnvConfig,
         workers: int,
-        timeout_seconds: float = 120.0,
+        timeout_seconds: float,
         warn: Callable[[str], object] = str,
     ) -> None:
-        if task.may_render:
+        if config.may_render:
             working_backend()  # once, for all the workers to inherit
-        self._task, self._timeout_seconds, self._warn = task, timeout_seconds, warn
-        self._workers = [WorkerProcess(task, timeout_seconds) for _ in range(workers)]
+        self._config, self._timeout_seconds, self._warn = config, timeout_seconds, warn
+        self._workers = [WorkerProcess(config, timeout_seconds) for _ in range(workers)]
         self._home: dict[int, WorkerProcess] = {}
-        self._facts: EnvFacts | None = None
-        self._false_starts = 0
-        self.new_ticket = itertools.count().__next__
+        self._env_info: EnvInfo | None = None
+        self._failed_starts = 0
+        self._episode_ids = itertools.count()
         self.timing = Timing()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        idle = [] if error_type else [each for each in self._workers if not each.owed]
+        idle = [] if error_type else [each for each in self._workers if not each.replies_due]
         try:
             for worker in idle:
                 worker.send(None)
@@ -61,30 +85,23 @@ class SimulatorPool:
             for worker in self._workers:
                 worker.end()
 
-    def facts(self) -> EnvFacts:
-        """Wait until every worker has built its env."""
-        while self._facts is None or not all(each.has_started for each in self._workers):
+    def env_info(self) -> EnvInfo:
+        while self._env_info is None or not all(each.has_started for each in self._workers):
             self.collect(block=True)
-        return self._facts
+        return self._env_info
 
-    def ask(self, command: Command) -> Moment | Mishap | None:
-        """Have a worker obey one command, while no episode is in flight."""
-        self.submit(command)
-        self.flush()
-        while True:
-            for ticket, reply in self.collect(block=True):
-                if ticket == command.ticket:
-                    return reply
+    def new_episode_id(self) -> int:
+        return next(self._episode_ids)
 
     def submit(self, command: Command) -> None:
-        """Queue a command until the next `flush`. A new episode goes to the least busy worker."""
-        if command.ticket not in self._home:
-            worker = min(self._workers, key=lambda each: len(each.tickets))
-            if not isinstance(command, Reset) or command.keep_env:
-                worker = self._workers[0]  # kept envs are there to be compared side by side
-            self._home[command.ticket] = worker
-            worker.tickets.add(command.ticket)
-        self._home[command.ticket].unsent.append(command)
+        """A new episode goes to the least busy worker."""
+        if command.episode_id not in self._home:
+            worker = min(self._workers, key=lambda each: len(each.episode_ids))
+            if not isinstance(command, Reset) or command.own_env:
+                worker = self._workers[0]  # the oracles compare such envs within one process
+            self._home[command.episode_id] = worker
+            worker.episode_ids.add(command.episode_id)
+        self._home[command.episode_id].unsent.append(command)
 
     def flush(self) -> None:
         for worker in self._workers:
@@ -94,60 +111,57 @@ class SimulatorPool:
                     worker.send(commands)
             worker.unsent = []
 
-    def collect(self, block: bool) -> list[tuple[int, Moment | Mishap | None]]:
-        """The replies that have come in; with `block`, after a short wait for one."""
+    def collect(self, block: bool) -> list[tuple[int, Reply]]:
         started = time.perf_counter()
-        ready = wait([each.connection for each in self._workers], block * _PULSE_EVERY_SECONDS)
+        ready = wait([each.connection for each in self._workers], block * _HEARTBEAT_EVERY_SECONDS)
         self.timing.waiting_s += time.perf_counter() - started
-        replies: list[tuple[int, Moment | Mishap | None]] = []
+        replies: list[tuple[int, Reply]] = []
         for index, worker in enumerate(self._workers):
             try:
                 if worker.connection in ready:
                     replies += self._take_message(worker)
                 else:
-                    worker.check_pulse()
-            except WorkerLostError as error:
+                    worker.check_heartbeat()
+            except WorkerCrashError as error:
                 replies += self._replace(index, str(error))
         return replies
 
-    def _take_message(self, worker: WorkerProcess) -> Iterator[tuple[int, Moment | Mishap | None]]:
+    def _take_message(self, worker: WorkerProcess) -> Iterator[tuple[int, Reply]]:
         message = worker.receive()
-        if isinstance(message, Fault):
-            raise message.error or ProbeError(
-                f"the env raised as it was built:\n{message.traceback}"
-            )
-        if isinstance(message, EnvFacts):
-            if self._facts not in (None, message):
+        if isinstance(message, Crash | ProbeError):
+            raise ProbeError(message.error) if isinstance(message, Crash) else message
+        if isinstance(message, EnvInfo):
+            if self._env_info not in (None, message):
                 raise ProbeError("the env or its libraries changed during the run.")
-            self._facts = message
+            self._env_info = message
             return
-        self._false_starts = 0
+        self._failed_starts = 0
         self.timing.physics_s += message.physics_s
         self.timing.rendering_s += message.rendering_s
-        for ticket, reply in message.results:
-            if isinstance(reply, Fault):
-                if reply.error is not None:
-                    raise reply.error
-                reply = Mishap(f"the env raised:\n{reply.traceback}")
-            if not isinstance(reply, Moment) or reply.outcome is not None:
-                self._home.pop(ticket).tickets.remove(ticket)
-            yield ticket, reply
+        for episode_id, reply in message.results:
+            if isinstance(reply, ProbeError):
+                raise reply
+            if not isinstance(reply, TimeStep) or reply.outcome is not None:
+                self._home.pop(episode_id).episode_ids.remove(episode_id)
+            yield episode_id, reply
 
-    def _replace(self, index: int, error: str) -> Iterator[tuple[int, Mishap]]:
+    def _replace(self, index: int, error: str) -> Iterator[tuple[int, Crash]]:
         lost = self._workers[index]
         self.timing.restarts += 1
-        culprit = lost.pulse.ticket
-        self._false_starts += culprit not in lost.tickets
-        if self._false_starts > (_MOST_FALSE_STARTS if self._facts else 1) * len(self._workers):
+        culprit = lost.heartbeat.episode_id
+        self._failed_starts += culprit not in lost.episode_ids
+        if self._failed_starts > (_MOST_FAILED_STARTS if self._env_info else 1) * len(
+            self._workers
+        ):
             raise ProbeError(f"the env cannot be built: {error}.")
-        self._workers[index] = WorkerProcess(self._task, self._timeout_seconds)
-        for ticket in sorted(lost.tickets):
-            del self._home[ticket]
-            yield ticket, Mishap(error, is_to_blame=ticket == culprit)
+        self._workers[index] = WorkerProcess(self._config, self._timeout_seconds)
+        for episode_id in sorted(lost.episode_ids):
+            del self._home[episode_id]
+            yield episode_id, Crash(error, is_culprit=episode_id == culprit)
 
 
 def _closing_error(worker: WorkerProcess, deadline: float) -> str | None:
-    with contextlib.suppress(WorkerLostError):
+    with contextlib.suppress(WorkerCrashError):
         if not worker.connection.poll(max(0, deadline - time.monotonic())):
             return f"it took over {_CLOSING_SECONDS} s"
         error: str | None = worker.receive()

@@ -1,38 +1,39 @@
-"""One env of one's own inside a worker, where a crash or a hang of it can be seen and named."""
+"""Drive one env step by step. It lives in a worker, so that a crash or a hang can be reported."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from grpo_probe.arrays import Array
 from grpo_probe.errors import ProbeError
-from grpo_probe.sim.messages import Advance, Close, Command, Moment, Reset
-from grpo_probe.sim.pool import Mishap, SimulatorPool
+from grpo_probe.sim.messages import Advance, Command, Crash, Release, Reset, TimeStep
+from grpo_probe.sim.pool import Pool, ask
+from grpo_probe.sim.start import Start
 
 
 class RemoteSimulator:
     """It starts as a fresh env, and is reused by each reset. The pool must be otherwise idle."""
 
-    def __init__(self, pool: SimulatorPool) -> None:
-        self._pool, self.ticket = pool, pool.new_ticket()
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self.episode_id = pool, pool.new_episode_id()
         self._episode = ""
 
-    def reset(self, seed: int, episode: str = "") -> Moment:
-        self._episode = episode or f"an episode of seed {seed}"
-        return self._ask(Reset(self.ticket, seed, keep_env=True))
+    def reset(self, start: Start, episode: str = "") -> TimeStep:
+        self._episode = episode or f"an episode of {start}"
+        return self._ask(Reset(self.episode_id, start, own_env=True))
 
-    def advance(self, actions: Array, hold_still: bool = False) -> Moment:
-        return self._ask(Advance(self.ticket, actions, hold_still))
+    def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
+        return self._ask(Advance(self.episode_id, actions, hold_still))
 
-    def _ask(self, command: Command) -> Moment:
-        reply = self._pool.ask(command)
-        if isinstance(reply, Mishap):
+    def _ask(self, command: Command) -> TimeStep:
+        reply = ask(self._pool, command)
+        if isinstance(reply, Crash):
             raise ProbeError(f"in {self._episode}, {reply.error}")
         assert reply is not None
         return reply
 
 
 @contextmanager
-def remote_simulator(pool: SimulatorPool) -> Iterator[RemoteSimulator]:
+def remote_simulator(pool: Pool) -> Iterator[RemoteSimulator]:
     simulator = RemoteSimulator(pool)
     yield simulator
-    pool.ask(Close(simulator.ticket))
+    ask(pool, Release(simulator.episode_id))

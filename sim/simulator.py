@@ -10,12 +10,13 @@ import mujoco
 import numpy as np
 
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
-from grpo_probe.sim.config import EnvFacts, Task
+from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.loading import make_env
-from grpo_probe.sim.messages import Moment
+from grpo_probe.sim.messages import TimeStep
 from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
-from grpo_probe.sim.pick_place.env import PickPlaceEnv
+from grpo_probe.sim.protocols import HasMujocoData, HasTickLength, HoldsStill, RunsChunks
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.scoring import Scoring, finite, measures_in
 
@@ -25,39 +26,51 @@ MAX_TICKS = 1_000_000
 class Simulator:
     """Holds one env, and scores and hashes each episode that runs in it."""
 
-    def __init__(self, task: Task) -> None:
-        self.env = make_env(task)
-        self._task = task
+    def __init__(self, config: EnvConfig, task: str | None = None) -> None:
+        self.env, self.task = make_env(config.for_task(task)), task
+        self._config, self._diagnostics = config, self.env.metadata.get(METADATA_KEY)
         self._space = cast(gym.spaces.Box, self.env.action_space)
-        # A wrapper or subclass may change `step`, so only the bare task takes whole chunks.
-        # A success signal of the user's has to see every tick.
-        self._bare = self.env if type(self.env) is PickPlaceEnv and not task.success else None
-        self._scoring = Scoring(task)
+        # A wrapper or a subclass may have changed `step`, and a success signal of the user's
+        # must see every tick. Either rules out running a chunk in one call.
+        self._chunked: RunsChunks | None = None
+        if "step_chunk" in vars(type(self.env)) and not config.success:
+            self._chunked = self.env if follows(self.env, RunsChunks) else None
+        self._scoring = Scoring(config)
         self._rate = _ticks_per_second(self.env)
         self._max_ticks = math.inf
-        if task.episode_seconds is not None and self._rate is not None:
-            self._max_ticks = max(1, round(task.episode_seconds * self._rate))
+        if config.episode_seconds is not None and self._rate is not None:
+            self._max_ticks = max(1, round(config.episode_seconds * self._rate))
 
-    def facts(self) -> EnvFacts:
+    def env_info(self) -> EnvInfo:
         example = dict(leaves(self.env.observation_space.sample()))
         provenance = {}
         package = type(self.env.unwrapped).__module__.partition(".")[0]
         with contextlib.suppress(PackageNotFoundError):
             provenance[package.replace("_", "-")] = version(package)
-        if any(map(is_image, example.values())) and self._task.may_render:
+        if any(map(is_image, example.values())) and self._config.may_render:
             provenance["renderer"] = str(working_backend())
-        task = None
+        description = None
         if self.env.has_wrapper_attr("task_description"):
-            task = str(self.env.get_wrapper_attr("task_description"))
+            description = str(self.env.get_wrapper_attr("task_description"))
         shapes = {path: array.shape for path, array in example.items()}
-        limit = min(self._max_ticks, getattr(self.env.spec, "max_episode_steps", None) or math.inf)
+        limit = min(
+            self._max_ticks, (self.env.spec and self.env.spec.max_episode_steps) or math.inf
+        )
         max_ticks = int(limit) if limit < math.inf else None
-        return EnvFacts(self._space.shape[0], self._rate, max_ticks, shapes, task, provenance)
+        return EnvInfo(
+            self._space.shape[0],
+            self._rate,
+            max_ticks,
+            shapes,
+            description,
+            self._diagnostics,
+            provenance,
+        )
 
     def close(self) -> None:
         self.env.close()
 
-    def reset(self, seed: int) -> Moment:
+    def reset(self, seed: int) -> TimeStep:
         observation, info = self.env.reset(seed=seed)
         self._ticks = self._values_out_of_range = self._values_at_limits = 0
         self._return = 0.0
@@ -73,9 +86,9 @@ class Simulator:
             "start_digest": Digest().add(state, *images).text(),
             "start_state_digest": Digest().add(state).text() if state.size else None,
         }
-        return Moment(_copy(observation), state, 0.0, None)
+        return TimeStep(_copy(observation), state, 0.0, None)
 
-    def advance(self, actions: Array, hold_still: bool = False) -> Moment:
+    def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
         """Run (ticks, action_dim) actions, or hold still as long, unless the episode ends first."""
         if hold_still:
             actions = np.tile(self._hold_action(), (len(actions), 1))
@@ -83,33 +96,33 @@ class Simulator:
             actions = actions[: int(min(len(actions), self._max_ticks - self._ticks))].astype(
                 self._space.dtype
             )
-        run = self._run_ticks if self._bare is None else self._run_chunk
+        run = self._run_ticks if self._chunked is None else self._run_chunk
         observation, ticks, reward, terminated, truncated = run(actions)
         self._account_for(actions[:ticks], reward)
         # Some envs reset themselves on termination, and then show another episode's state.
-        foreign_end = terminated and self._bare is None
-        state = np.empty(0) if foreign_end else self._state(observation)
+        may_have_reset = terminated and self._chunked is None
+        state = np.empty(0) if may_have_reset else self._state(observation)
         self._digest.add(actions[:ticks], state, np.array(reward))
         if terminated or truncated or self._ticks >= self._max_ticks:
-            last = _copy(observation) if self._task.shows_ending else None
-            return Moment(last, state, reward, self._outcome(observation))
+            last = _copy(observation) if self._config.sends_last_observation else None
+            return TimeStep(last, state, reward, self._outcome(observation))
         if self._ticks > MAX_TICKS:
             raise InputError(
-                f"env: {self._task.env} ran {MAX_TICKS:,} ticks without ending an episode; "
+                f"env: {self._config.env} ran {MAX_TICKS:,} ticks without ending an episode; "
                 "wrap it in gymnasium.wrappers.TimeLimit."
             )
-        return Moment(_copy(observation), state, reward, None)
+        return TimeStep(_copy(observation), state, reward, None)
 
     def _run_chunk(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
-        assert self._bare is not None
-        ticks, reward, terminated = self._bare.step_chunk(actions)
+        assert self._chunked is not None
+        ticks, reward, terminated = self._chunked.step_chunk(actions)
         ends = terminated or self._ticks + ticks >= self._max_ticks
         observation = (
-            self._bare.observe_state()
-            if ends and not self._task.shows_ending
-            else self._bare.observe()
+            self._chunked.observe_state()
+            if ends and not self._config.sends_last_observation
+            else self._chunked.observe()
         )
-        self._take_info(self._bare.info(), observation, reward)
+        self._take_info(self._chunked.info(), observation, reward)
         return observation, ticks, reward, terminated, False
 
     def _run_ticks(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
@@ -132,8 +145,8 @@ class Simulator:
         self._info = info
         if (success := self._scoring.success(info, observation, reward)) is not None:
             self._success = self._success or success
-        # Elsewhere `failure` may only mean that the task was not solved.
-        if "failure" in info and isinstance(self.env.unwrapped, PickPlaceEnv):
+        # In other envs, `failure` may only mean that the task was not solved.
+        if "failure" in info and follows(self.env.unwrapped, RunsChunks):
             self._failure = info["failure"]
 
     def _account_for(self, actions: Array, reward: float) -> None:
@@ -150,13 +163,15 @@ class Simulator:
             self._hold = actions[-1]
 
     def _hold_action(self) -> Array:
-        own = getattr(self.env.unwrapped, "hold_action", None)
-        same_units = self.env.unwrapped.action_space == self._space
-        return np.asarray(own()) if own and same_units else self._hold
+        inner = self.env.unwrapped
+        if inner.action_space == self._space and follows(inner, HoldsStill):
+            return np.asarray(inner.hold_action())
+        return self._hold
 
     def _mujoco_data(self) -> Any:
-        data = getattr(self.env.unwrapped, "data", None)
-        return data if isinstance(data, mujoco.MjData) else None
+        inner = self.env.unwrapped
+        has_data = follows(inner, HasMujocoData) and isinstance(inner.data, mujoco.MjData)
+        return cast(HasMujocoData, inner).data if has_data else None
 
     def _state(self, observation: Observation) -> Array:
         parts = [
@@ -169,8 +184,9 @@ class Simulator:
         return np.concatenate([np.empty(0), *parts])
 
     def _outcome(self, observation: Observation) -> dict[str, Any]:
-        measures = measures_in(self._reset_info | self._info)
-        # Some envs signal success only when it happens; a guard catches those that never do.
+        trace = (self._diagnostics or {}).get("trace") or {}
+        measures = measures_in(self._reset_info | self._info, trace.get("column"))
+        # Some envs signal success only when it happens, so no signal counts as a failure here.
         totals = {
             "return": finite(self._return),
             "success": bool(self._success),
@@ -195,8 +211,9 @@ class Simulator:
 
 
 def _ticks_per_second(env: gym.Env[Any, Any]) -> float | None:
-    # `dt` is exact where `render_fps` is rounded, but beside substeps it may be the physics step.
-    rate, dt = env.metadata.get("render_fps"), getattr(env.unwrapped, "dt", None)
+    # `dt` is exact and `render_fps` rounded, but if they disagree, `dt` is likely the physics step.
+    rate, inner = env.metadata.get("render_fps"), env.unwrapped
+    dt = inner.dt if follows(inner, HasTickLength) else None
     if isinstance(dt, float) and dt > 0 and (not rate or abs(1 / dt - rate) <= 0.5):
         return 1 / dt
     return float(rate) if rate else None

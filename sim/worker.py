@@ -14,41 +14,56 @@ from multiprocessing.connection import Connection
 from grpo_probe.errors import ProbeError, describe
 from grpo_probe.processes import die_with_parent
 from grpo_probe.sim import rendering
-from grpo_probe.sim.config import Task
-from grpo_probe.sim.messages import IDLE, Close, Command, Fault, Moment, Pulse, Replies, Reset
+from grpo_probe.sim.config import EnvConfig
+from grpo_probe.sim.messages import (
+    NO_EPISODE,
+    Command,
+    Crash,
+    Heartbeat,
+    Release,
+    Replies,
+    Reply,
+    Reset,
+    TimeStep,
+)
 from grpo_probe.sim.simulator import Simulator
 
 
 class _Envs:
-    """The envs of the episodes in flight. A finished episode's env serves the next one."""
+    """The envs of the episodes in flight. A finished episode's env serves its task's next one."""
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.idle = [Simulator(task)]
+    def __init__(self, config: EnvConfig) -> None:
+        self.config = config
+        self.idle = [Simulator(config, next(iter(config.tasks), None))]
         self.busy: dict[int, Simulator] = {}
-        self.kept: dict[int, Simulator] = {}
+        self.owned: dict[int, Simulator] = {}
         self.closing_error: str | None = None
 
-    def obey(self, command: Command) -> Moment | None:
-        ticket = command.ticket
-        if isinstance(command, Close):
-            self.discard(ticket)
-            return None
+    def obey(self, command: Command) -> TimeStep | None:
+        episode_id, timestep = command.episode_id, None
         if isinstance(command, Reset):
-            if not command.keep_env:
-                self.busy[ticket] = self.idle.pop() if self.idle else Simulator(self.task)
-            elif ticket not in self.kept:
-                self.kept[ticket] = Simulator(self.task)
-        simulator = self.kept.get(ticket) or self.busy[ticket]
-        if isinstance(command, Reset):
-            return simulator.reset(command.seed)
-        moment = simulator.advance(command.actions, command.hold_still)
-        if moment.outcome is not None and ticket in self.busy:
-            self.idle.append(self.busy.pop(ticket))
-        return moment
+            return self._env_for(command).reset(command.start.seed)
+        if not isinstance(command, Release):
+            simulator = self.owned.get(episode_id) or self.busy[episode_id]
+            timestep = simulator.advance(command.actions, command.hold_still)
+        elif episode_id in self.owned:
+            self.discard(episode_id)
+        if episode_id in self.busy and (timestep is None or timestep.outcome is not None):
+            self.idle.append(self.busy.pop(episode_id))
+        return timestep
 
-    def discard(self, ticket: int) -> None:
-        if simulator := self.kept.pop(ticket, None) or self.busy.pop(ticket, None):
+    def _env_for(self, reset: Reset) -> Simulator:
+        holders, task = self.owned if reset.own_env else self.busy, reset.start.task
+        if reset.episode_id in holders:
+            return holders[reset.episode_id]
+        spare = [] if reset.own_env else [each for each in self.idle if each.task == task]
+        if spare:
+            self.idle.remove(spare[-1])
+        holders[reset.episode_id] = spare[-1] if spare else Simulator(self.config, task)
+        return holders[reset.episode_id]
+
+    def discard(self, episode_id: int) -> None:
+        if simulator := self.owned.pop(episode_id, None) or self.busy.pop(episode_id, None):
             self.close(simulator)
 
     def close(self, simulator: Simulator) -> None:
@@ -58,46 +73,49 @@ class _Envs:
             self.closing_error = describe(error)
 
 
-def serve(connection: Connection, pulse: Pulse) -> None:
+def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     """Answer each list of commands, until told to stop. The last message is any closing error."""
     inbox: queue.SimpleQueue[list[Command] | None] = queue.SimpleQueue()
-    sys.path[:], task = connection.recv()
+    sys.path[:], config = connection.recv()
     try:
-        envs = _Envs(task)
-        connection.send(envs.idle[0].facts())
+        envs = _Envs(config)
+        connection.send(envs.idle[0].env_info())
     except Exception as error:
-        connection.send(_fault(error))
+        connection.send(_report(error, "the env raised as it was built"))
         return
-    # A thread takes the commands, so that the runner never waits to send while we wait to reply.
+    # Threads receive and send, or the runner and this worker could each block on a full socket.
     threading.Thread(target=_receive, args=(connection, inbox), daemon=True).start()
     outbox: queue.SimpleQueue[Replies | str | None] = queue.SimpleQueue()
     sender = threading.Thread(target=_send, args=(connection, outbox), daemon=True)
     sender.start()
     while (commands := inbox.get()) is not None:
-        outbox.put(_answer(envs, commands, pulse))
-    for simulator in [*envs.idle, *envs.busy.values(), *envs.kept.values()]:
+        outbox.put(_answer(envs, commands, heartbeat))
+    for simulator in [*envs.idle, *envs.busy.values(), *envs.owned.values()]:
         envs.close(simulator)
     outbox.put(envs.closing_error)
     sender.join()
 
 
-def _answer(envs: _Envs, commands: list[Command], pulse: Pulse) -> Replies:
+def _answer(envs: _Envs, commands: list[Command], heartbeat: Heartbeat) -> Replies:
     started, rendered_s = time.perf_counter(), rendering.seconds_spent()
-    results: list[tuple[int, Moment | Fault | None]] = []
+    results: list[tuple[int, Reply | ProbeError]] = []
     for command in commands:
-        pulse.beat(command.ticket)
+        heartbeat.beat(command.episode_id)
         try:
-            results.append((command.ticket, envs.obey(command)))
+            results.append((command.episode_id, envs.obey(command)))
         except Exception as error:
-            results.append((command.ticket, _fault(error)))
-            envs.discard(command.ticket)  # it may be in any state
-    pulse.beat(IDLE)
+            results.append((command.episode_id, _report(error, "the env raised")))
+            envs.discard(command.episode_id)  # an env that raised may be in any state
+    heartbeat.beat(NO_EPISODE)
     rendering_s = rendering.seconds_spent() - rendered_s
     return Replies(results, time.perf_counter() - started - rendering_s, rendering_s)
 
 
-def _fault(error: Exception) -> Fault:
-    return Fault(error if isinstance(error, ProbeError) else None, traceback.format_exc().rstrip())
+def _report(error: Exception, what: str) -> Crash | ProbeError:
+    """Our own errors already say what is wrong. Any other needs its traceback."""
+    if isinstance(error, ProbeError):
+        return error
+    return Crash(f"{what}:\n{traceback.format_exc().rstrip()}")
 
 
 def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | None]") -> None:
@@ -118,4 +136,4 @@ if __name__ == "__main__":
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the runner's to handle
     with contextlib.suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])), Pulse(mmap.mmap(int(sys.argv[2]), Pulse.BYTES)))
+        serve(Connection(int(sys.argv[1])), Heartbeat(mmap.mmap(int(sys.argv[2]), Heartbeat.BYTES)))

@@ -12,29 +12,29 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from grpo_probe.processes import describe_exit
-from grpo_probe.sim.config import Task
-from grpo_probe.sim.messages import IDLE, Command, Pulse
+from grpo_probe.sim.config import EnvConfig
+from grpo_probe.sim.messages import NO_EPISODE, Command, Heartbeat
 
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _ONE_THREAD["LP_NUM_THREADS"] = "0"  # Mesa's software renderer
 _STARTING_SECONDS = 600
 
 
-class WorkerLostError(Exception):
+class WorkerCrashError(Exception):
     """The worker died or hung, and has been killed."""
 
 
 class WorkerProcess:
-    def __init__(self, task: Task, timeout_seconds: float) -> None:
+    def __init__(self, config: EnvConfig, timeout_seconds: float) -> None:
         ours, theirs = socket.socketpair()
         # A frozen worker must not freeze the runner in the middle of a message.
         patience = struct.pack("ll", int(timeout_seconds) + 1, 0)
         for option in socket.SO_SNDTIMEO, socket.SO_RCVTIMEO:
             ours.setsockopt(socket.SOL_SOCKET, option, patience)
         with theirs, _shared_file() as shared:
-            shared.truncate(Pulse.BYTES)
-            self.pulse = Pulse(mmap.mmap(shared.fileno(), Pulse.BYTES))
-            self.pulse.beat(IDLE)
+            shared.truncate(Heartbeat.BYTES)
+            self.heartbeat = Heartbeat(mmap.mmap(shared.fileno(), Heartbeat.BYTES))
+            self.heartbeat.beat(NO_EPISODE)
             descriptors = theirs.fileno(), shared.fileno()
             # Not multiprocessing: its spawn would import the user's script, and so torch, again.
             # -P keeps the working folder off the path, and whatever an env prints goes to stderr.
@@ -46,18 +46,18 @@ class WorkerProcess:
                 stdout=2,
             )
         self.connection = Connection(ours.detach())
-        self.tickets: set[int] = set()
+        self.episode_ids: set[int] = set()
         self.unsent: list[Command] = []
         self.has_started = False
-        self.owed = 0  # messages
+        self.replies_due = 0
         self._timeout_seconds = timeout_seconds
-        self.send((sys.path, task))
+        self.send((sys.path, config))
 
     def send(self, message: object) -> None:
-        """A failure shows at the next `receive`, where the caller is ready for it."""
-        if not self.owed:
+        """If sending fails, the worker is killed, and the next `receive` reports the crash."""
+        if not self.replies_due:
             self._note_life()
-        self.owed += 1
+        self.replies_due += 1
         try:
             self.connection.send(message)
         except OSError:
@@ -67,25 +67,27 @@ class WorkerProcess:
         try:
             message = self.connection.recv()
         except (EOFError, OSError):
-            raise WorkerLostError(f"its simulator worker {describe_exit(self.end(1))}") from None
-        self.owed -= 1
+            raise WorkerCrashError(f"its simulator worker {describe_exit(self.end(1))}") from None
+        self.replies_due -= 1
         self.has_started = True
         self._note_life()
         return message
 
-    def check_pulse(self) -> None:
+    def check_heartbeat(self) -> None:
         """Kill a worker that owes a reply, and has been on one command for too long."""
         patience = max(self._timeout_seconds, 0 if self.has_started else _STARTING_SECONDS)
-        if not self.owed or self.pulse.beats != self._beats:
+        if not self.replies_due or self.heartbeat.beats != self._beats:
             self._note_life()
         elif self.process.poll() is not None:  # a child of the env's may hold the socket open
-            raise WorkerLostError(f"its simulator worker {describe_exit(self.end())}")
+            raise WorkerCrashError(f"its simulator worker {describe_exit(self.end())}")
         elif time.monotonic() - self._alive_at > patience:
             self.end()
-            raise WorkerLostError(f"its simulator worker hung for {patience:g} s (timeout-seconds)")
+            raise WorkerCrashError(
+                f"its simulator worker hung for {patience:g} s (timeout-seconds)"
+            )
 
     def _note_life(self) -> None:
-        self._alive_at, self._beats = time.monotonic(), self.pulse.beats
+        self._alive_at, self._beats = time.monotonic(), self.heartbeat.beats
 
     def end(self, grace_seconds: float = 0) -> int:
         try:
@@ -97,6 +99,7 @@ class WorkerProcess:
 
 
 def _shared_file() -> Any:
-    if hasattr(os, "memfd_create"):  # it works on a full disk
-        return os.fdopen(os.memfd_create("pulse"), "r+b")
-    return tempfile.TemporaryFile()
+    try:  # a file in memory can be made even when the disk is full
+        return os.fdopen(os.memfd_create("heartbeat"), "r+b")
+    except AttributeError:  # only Linux has those
+        return tempfile.TemporaryFile()

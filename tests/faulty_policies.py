@@ -5,7 +5,7 @@ import os
 import numpy as np
 import torch
 
-from tests.toy_policies import Deterministic, Flow, Plain, Tokens
+from tests.toy_policies import Deterministic, Flow, Plain, Tokens, rounded_by_slot
 
 
 class GlobalNumpy(Deterministic):
@@ -107,3 +107,8 @@ class SeesACamera(Plain):
 class WeightsByNode(Plain):
     def __init__(self):
         self.layer = torch.nn.LayerNorm(len(os.environ["NODE"]))
+
+
+class IgnoresItsSampleAndRoundsBySlot(FlowIgnoresItsSample):
+    def to_actions(self, context, x):
+        return rounded_by_slot(super().to_actions(context, x))

@@ -4,11 +4,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from grpo_probe.probe.analysis.reads import read_table
-from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.settings import load_settings
-from grpo_probe.probe.table import COLUMNS, CellFacts, Table
+from grpo_probe.probe.table import CellInfo, Table, row_schema
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -49,13 +49,8 @@ def stored_rows(folder):
 def roll_out(**settings):
     """Every row of a plan, hedges included, without a run folder."""
     plan, execution = load_settings(None, settings)
-    with open_stack(plan, execution.workers) as stack:
-        jobs = [
-            Job(cell, seed, draw)
-            for cell in stack.frozen.cells
-            for seed in plan.seeds
-            for draw in range(cell.draws)
-        ]
+    with open_stack(plan, execution) as stack:
+        jobs = jobs_of(stack.frozen.cells, plan.starts)
         return by_key(episode.row() for episode in stack.runner.run(jobs))
 
 
@@ -73,8 +68,8 @@ def rows_of(groups, cell="c", **columns):
 
 
 def read_rows(rows, cells=None, effect=1.0):
-    frame = pl.DataFrame(rows, schema=COLUMNS)
-    return read_table(Table(frame, cells or [CellFacts("c")]), effect).reads
+    frame = pl.DataFrame(rows, schema=row_schema(None))
+    return analyse(Table(frame, cells or [CellInfo("c")]), effect).reads
 
 
 def faulty_env(name):

@@ -16,7 +16,7 @@ def loaded_by(code):
     return set(result.stdout.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["train", "--help"]])
 def test_help_loads_nothing_heavy(arguments):
     modules = loaded_by(f"from grpo_probe.cli.main import main; main({arguments})")
     assert "tyro" in modules and not modules & {*HEAVY, "numpy", "polars", "matplotlib"}
@@ -29,6 +29,7 @@ def test_read_loads_no_policy_or_simulator(bundled_run):
 
 def test_a_simulator_worker_loads_no_torch():
     modules = loaded_by(
-        "from grpo_probe.sim.worker import Simulator, Task; Simulator(Task()).reset(0)"
+        "from grpo_probe.sim.worker import EnvConfig, Simulator\n"
+        "Simulator(EnvConfig('grpo_probe/PickPlace-v0', {}, 1, 'return')).reset(0)"
     )
-    assert "mujoco" in modules and "torch" not in modules
+    assert "mujoco" in modules and not modules & {"torch", "pydantic"}

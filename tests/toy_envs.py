@@ -67,3 +67,39 @@ class RaisesOnSome(Reach):
         if seed % 4 == 1:
             raise RuntimeError("no such start")
         return super().reset(seed=seed)
+
+
+class Chaotic(Reach):
+    """Like contact, it magnifies the last bit of an action into another reward."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(np.sin(1e9 * self.position[0])), *rest
+
+
+class Spills(Reach):
+    """It declares diagnostics of its own. A hard first push spills the cup, which costs dearly."""
+
+    def __init__(self, cracked_at=None, declared=None):
+        caution = {"code": "spill", "text": "Go gently."}
+        crack = {"if_passed": "The cup is whole.", "if_failed": "The cup is cracked."}
+        trace = {"name": "level", "label": "level, ml", "ticks_per_second": 10}
+        usual = {
+            "units": {"_ml": "ml"},
+            "events": {"spills": {"column": "spilt", "above": 0, "caution": caution}},
+            "guards": {"cracks": {"column": "cracked", "at_least": 1, **crack}},
+            "spreads": {"distance_std": "distance"},
+            "trace": {"column": "levels", "last": "gain_ml", **trace},
+        }
+        self.cracked_at = cracked_at
+        self.metadata = Reach.metadata | {"grpo_probe": declared or usual}
+
+    def reset(self, *, seed=None, options=None):
+        self.spilt, self.cracked = None, seed == self.cracked_at
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.spilt = bool(action[0] < -1) if self.spilt is None else self.spilt
+        *rest, info = super().step(action)
+        own = {"spilt": self.spilt, "cracked": self.cracked, "levels": np.array([0.0, 1.0])}
+        return *rest, info | own | {"gain_ml": -info["distance"] - 20 * self.spilt}

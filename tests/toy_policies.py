@@ -116,3 +116,28 @@ class RaisesOnOneKey(Plain):
 class WantsAllMemory:
     def act(self, observations, rngs):
         return torch.empty(2**60, dtype=torch.uint8)
+
+
+def rounded_by_slot(actions):
+    """What some CPUs' batched kernels do: each slot is off by a last bit or two."""
+    slots = np.arange(len(actions), dtype=np.float32)[:, None, None]
+    return np.asarray(actions, np.float32) + np.float32(2.4e-7) * slots
+
+
+class RoundsBySlot(Deterministic):
+    def act(self, observations, rngs):
+        return rounded_by_slot(super().act(observations, rngs))
+
+
+class SharpTokensRoundBySlot(Tokens):
+    sharpness = 1e6
+
+    def to_actions(self, context, tokens):
+        actions, decoded = super().to_actions(context, tokens)
+        return rounded_by_slot(0.9 * actions), decoded
+
+
+class NoisyAfterItsFirstCall(Plain):
+    def act(self, observations, rngs):
+        is_far = (observations.min(axis=1) >= 1)[:, None, None]  # as every start is
+        return np.where(is_far, -1.0, super().act(observations, rngs))

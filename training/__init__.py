@@ -1,1 +1,1 @@
-"""Cloning the bundled heads from the expert."""
+"""The reference trainer, the audit of logs, and cloning the bundled heads from the expert."""

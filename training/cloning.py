@@ -16,11 +16,12 @@ from grpo_probe.policies.bundled.flow_head import BundledFlowHead, BundledStuden
 from grpo_probe.policies.bundled.token_head import BundledTokenHead, TokenContext, tokenise
 from grpo_probe.policies.bundled.weights import BundledHead, save_head
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan import Plan, WorkerSettings, usable_cores
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.runner import Runner
-from grpo_probe.probe.settings import usable_cores
-from grpo_probe.sim.pool import SimulatorPool
+from grpo_probe.probe.rollout.stack import open_pool
+from grpo_probe.sim.pool import Pool
+from grpo_probe.sim.start import Start
 from grpo_probe.training.demonstrations import collect_demonstrations
 
 CHOOSING_SEEDS = range(1000, 1100)
@@ -70,14 +71,14 @@ def distillation_loss(student: BundledStudent, teacher: BundledFlowHead, states:
     return loss
 
 
-def success_rate(head: BundledHead, seeds: range, pool: SimulatorPool) -> float:
+def success_rate(head: BundledHead, seeds: range, pool: Pool) -> float:
     """The share of seeds that the head solves with its anchor's decoder."""
     if isinstance(head, BundledTokenHead):
         decoder = Decoder("greedy")
     else:
         decoder = Decoder("euler", steps=1 if head.one_step else _TEACHER_STEPS)
     cell = Cell("evaluation", "head", decoder, None, draws=1)
-    episodes = Runner(Plan(), {"head": head}, pool).run(Job(cell, seed, 0) for seed in seeds)
+    episodes = Runner(Plan(), {"head": head}, pool).run(Job(cell, Start(seed), 0) for seed in seeds)
     return sum(bool(episode.row()["success"]) for episode in episodes) / len(seeds)
 
 
@@ -121,7 +122,7 @@ def rebuild(
     chunks = features.normalise(torch.from_numpy(demos.actions), origins)
     print(f"{len(chunks)} expert chunks after {time.monotonic() - started:.0f} s", flush=True)
 
-    with SimulatorPool(Plan().env_task, min(usable_cores(), 8)) as pool:
+    with open_pool(Plan(), WorkerSettings(workers=min(usable_cores(), 8))) as pool:
 
         def train(name: str, head: BundledHead, loss: Loss) -> None:
             def is_done() -> bool:

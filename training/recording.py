@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo_probe.errors import InputError
-from grpo_probe.policies.lerobot.checkpoints import require_lerobot
-from grpo_probe.sim.config import PICK_PLACE_CAMERAS, PICK_PLACE_SECONDS
+from grpo_probe.extras import require_extra
+from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.pick_place import scene, so101
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.pick_place.expert import Expert
@@ -23,7 +23,7 @@ def record_demos(
     """Record successful episodes only. The folder appears once it is whole."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"out: {folder} exists already; choose a new folder.")
-    require_lerobot("demos")
+    require_extra("lerobot", "demos")
     os.environ.setdefault("SVT_LOG", "1")  # the video encoder prints a page for each episode
     from lerobot.datasets import LeRobotDataset
 
@@ -36,7 +36,7 @@ def record_demos(
         "names": ["height", "width", "channels"],
     }
     features = {"observation.state": joints, "action": joints}
-    features |= {f"observation.images.{name}": image for name in PICK_PLACE_CAMERAS}
+    features |= {f"observation.images.{name}": image for name in BUNDLED_TASK.cameras}
     partial = folder.absolute().with_name(f".{folder.absolute().name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
@@ -60,11 +60,11 @@ def record_demos(
 def _take(env: PickPlaceEnv, expert: Expert, seed: int) -> list[dict[str, Any]]:
     """An episode's frames, or none if the expert failed."""
     (observation, _), frames = env.reset(seed=seed), []
-    for _ in range(PICK_PLACE_SECONDS):
+    for _ in range(BUNDLED_TASK.plan["episode_seconds"]):
         for action in expert.chunk(observation):
             frame = {
                 f"observation.images.{name}": observation["pixels"][name]
-                for name in PICK_PLACE_CAMERAS
+                for name in BUNDLED_TASK.cameras
             }
             frame |= {"observation.state": observation["agent_pos"], "action": action}
             frames.append(frame | {"task": env.task_description})

@@ -13,7 +13,7 @@ from benchmarks.study import analysis, heads
 from benchmarks.study.cases import CASES, splits
 from benchmarks.study.running import run_case
 from grpo_probe.errors import suggest
-from grpo_probe.probe.settings import usable_cores
+from grpo_probe.probe.plan import usable_cores
 
 
 def main(

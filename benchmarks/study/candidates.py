@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 import torch
 
 from grpo_probe.arrays import Array
@@ -11,13 +10,13 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.analysis.reads import read_table
+from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.episode import Episode, jobs_of
 from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.run_folder.reading import cell_facts
-from grpo_probe.probe.table import COLUMNS, Table
+from grpo_probe.probe.table import Table
+from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import batches
 
 SEED_COUNTS = (15, 60)
@@ -44,10 +43,10 @@ def chaos_stds(stack: Stack, anchor: Cell, action_range: float) -> Array:
     """(seeds,): the reward's std under jitter alone."""
     policy = Jittered(stack.policies[anchor.policy], anchor.decoder, JITTER_OF_RANGE * action_range)
     cell, seeds = replace(anchor, decoder=Decoder("plain")), max(SEED_COUNTS)
-    jobs = [Job(cell, *key) for key in np.ndindex(seeds, JITTER_DRAWS)]
+    jobs = jobs_of([replace(cell, draws=JITTER_DRAWS)], list(map(Start, range(seeds))))
     rewards = np.zeros((seeds, JITTER_DRAWS))
     for episode in Runner(stack.frozen.plan, {cell.policy: policy}, stack.pool).run(jobs):
-        rewards[episode.job.seed, episode.job.draw] = episode.row()["reward"]
+        rewards[episode.job.start.seed, episode.job.draw] = episode.row()["reward"]
     return rewards.std(axis=1)
 
 
@@ -94,15 +93,13 @@ def agreement_z(rewards: Array, gradients: Array) -> tuple[float, float]:
 
 def read_case(stack: Stack, action_range: float) -> dict[str, float | str]:
     (anchor, cell), effect = stack.frozen.cells, stack.frozen.plan.effect
-    jobs = [Job(c, *key) for c in (anchor, cell) for key in np.ndindex(max(SEED_COUNTS), c.draws)]
+    jobs = jobs_of([anchor, cell], list(map(Start, range(max(SEED_COUNTS)))))
     episodes = list(stack.runner.run(jobs, keep_traces=True))
-    rows = pl.DataFrame([episode.row() for episode in episodes], schema=COLUMNS)
+    rows = [episode.row() for episode in episodes]
     rewards, gradients = score_gradients(stack, cell, [e for e in episodes if e.job.cell == cell])
     chaos, found = chaos_stds(stack, anchor, action_range), {}
-    facts = [cell_facts(each, is_complete=True) for each in (anchor, cell)]
     for seeds in SEED_COUNTS:
-        table = Table(rows.filter(pl.col("seed") < seeds), facts, stack.frozen.plan.reward)
-        reads = read_table(replace(table, frozen=stack.frozen)).reads
+        reads = analyse(Table.of((row for row in rows if row["seed"] < seeds), stack.frozen)).reads
         read, some = reads.cells[cell.name], rewards[:seeds]
         agreement, false_alarms = agreement_z(some, gradients[:seeds])
         values = {

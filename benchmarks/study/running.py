@@ -7,8 +7,9 @@ import grpo_probe
 from benchmarks.study import heads
 from benchmarks.study.candidates import read_case
 from benchmarks.study.cases import TRAINING, Case
+from grpo_probe.probe.plan import WorkerSettings
+from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.settings import load_settings
 from grpo_probe.text import write_atomically
 
 CONTROLLED_WAYS = {
@@ -30,7 +31,7 @@ def run_case(case: Case, out: Path) -> None:
     if (folder / "case.json").exists():
         return
     plan = case.plan(heads.factory_file(case, out / "heads"))
-    with open_stack(load_settings(None, plan)[0], workers=1) as stack:
+    with open_stack(load_settings(None, plan)[0], WorkerSettings(workers=1)) as stack:
         line = read_case(stack, action_range={"pick-place": 200, "reacher": 2}[case.task])
     names = "gain", "gain_ci_low", "gain_ci_high"
     line |= dict(zip(names, held_out_gain(case, plan, folder / "train"), strict=True))

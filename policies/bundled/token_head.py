@@ -41,8 +41,8 @@ def detokenise(tokens: Tensor) -> Tensor:
 class TokenContext:
     embedding: Tensor  # (batch, width)
     origin: Tensor  # (batch, 1, 6)
-    cache: Tensor | None = None  # (layers, keys and values, batch, heads, places, head width)
-    cached_places: int = 0
+    cache: Tensor | None = None  # (layers, keys and values, batch, heads, positions, head width)
+    cached_positions: int = 0
 
 
 class _Layer(nn.Module):
@@ -53,17 +53,17 @@ class _Layer(nn.Module):
         self.attention_out = nn.Linear(_WIDTH, _WIDTH)
         self.mlp_in, self.mlp_out = nn.Linear(_WIDTH, 3 * _WIDTH), nn.Linear(3 * _WIDTH, _WIDTH)
 
-    def forward(self, x: Tensor, cache: Tensor | None, first_place: int) -> Tensor:
-        """Take a whole (batch, n, width) sequence, or one more place after those in the cache."""
+    def forward(self, x: Tensor, cache: Tensor | None, first_position: int) -> Tensor:
+        """Take a whole (batch, n, width) sequence, or one more position after the cached ones."""
         batch, length, _ = x.shape
         projected = self.attention_in(self.attention_norm(x)).view(batch, length, 3, _HEADS, -1)
         projected = projected.permute(2, 0, 3, 1, 4)
         keys_values = projected[1:]
         if cache is not None:
-            cache.narrow(3, first_place, length).copy_(keys_values)
-            keys_values = cache.narrow(3, 0, first_place + length)
+            cache.narrow(3, first_position, length).copy_(keys_values)
+            keys_values = cache.narrow(3, 0, first_position + length)
         attended = nn.functional.scaled_dot_product_attention(
-            projected[0], keys_values[0], keys_values[1], is_causal=first_place == 0
+            projected[0], keys_values[0], keys_values[1], is_causal=first_position == 0
         )
         x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
         result: Tensor = x + self.mlp_out(self.mlp_in(self.mlp_norm(x)).relu())
@@ -71,7 +71,7 @@ class _Layer(nn.Module):
 
 
 class BundledTokenHead(nn.Module):
-    """At each place, the bins outside the range that the demonstrations used are illegal."""
+    """At each position, the bins outside the range that the demonstrations used are illegal."""
 
     max_tokens = _COEFFICIENTS * _JOINTS
     stop_token = None
@@ -90,6 +90,7 @@ class BundledTokenHead(nn.Module):
         waves = torch.outer(torch.arange(_BINS) + 0.5, torch.arange(1, 33)) * math.pi / _BINS
         self.waves = torch.cos(waves) / torch.arange(1, 33).sqrt()
         self.token_in = nn.Linear(32, _WIDTH)
+        # The position embeddings. The weight files know them by this name.
         self.places = nn.Parameter(0.5 * torch.randn(self.max_tokens, _WIDTH))
         self.layers = nn.ModuleList(_Layer() for _ in range(_LAYERS))
         self.norm = nn.LayerNorm(_WIDTH)
@@ -106,18 +107,18 @@ class BundledTokenHead(nn.Module):
         return TokenContext(embedding, features.chunk_origin(observations))
 
     def next_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
-        place = tokens.shape[1]
-        cached, context.cached_places = context.cached_places, place + 1
-        if place == 0 or cached != place:
+        position = tokens.shape[1]
+        cached, context.cached_positions = context.cached_positions, position + 1
+        if position == 0 or cached != position:
             shape = _LAYERS, 2, len(tokens), _HEADS, self.max_tokens, _WIDTH // _HEADS
             context.cache = torch.empty(shape)
-            return self._logits(context, tokens, first_place=0)[:, -1]
-        return self._logits(context, tokens[:, -1:], first_place=place)[:, -1]
+            return self._logits(context, tokens, first_position=0)[:, -1]
+        return self._logits(context, tokens[:, -1:], first_position=position)[:, -1]
 
     def all_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
         """(batch, n, vocabulary): the logits that each of the (batch, n) tokens was drawn from."""
-        context.cache, context.cached_places = None, 0
-        return self._logits(context, tokens[:, :-1], first_place=0)
+        context.cache, context.cached_positions = None, 0
+        return self._logits(context, tokens[:, :-1], first_position=0)
 
     def to_actions(self, context: TokenContext, tokens: Tensor) -> tuple[Tensor, Tensor]:
         actions = features.unnormalise(detokenise(tokens), context.origin)
@@ -130,14 +131,14 @@ class BundledTokenHead(nn.Module):
         origin = features.chunk_origin(observations)
         return tokenise(features.normalise(actions[:, -_TICKS:], origin))
 
-    def _logits(self, context: TokenContext, previous: Tensor, first_place: int) -> Tensor:
+    def _logits(self, context: TokenContext, previous: Tensor, first_position: int) -> Tensor:
         x = self.token_in(self.waves[previous])
-        if first_place == 0:
+        if first_position == 0:
             x = nn.functional.pad(x, (0, 0, 1, 0))  # nothing comes before the first token
-        places = slice(first_place, first_place + x.shape[1])
-        x = x + self.places[places] + context.embedding[:, None]
+        positions = slice(first_position, first_position + x.shape[1])
+        x = x + self.places[positions] + context.embedding[:, None]
         for index, layer in enumerate(self.layers):
-            x = layer(x, None if context.cache is None else context.cache[index], first_place)
+            x = layer(x, None if context.cache is None else context.cache[index], first_position)
         x = self.norm(x)
         logits: Tensor = 4 * self.waves_out(x) @ self.waves.T + self.bins_out(x)
-        return logits.masked_fill(self.illegal[places], -torch.inf)
+        return logits.masked_fill(self.illegal[positions], -torch.inf)

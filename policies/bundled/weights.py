@@ -46,6 +46,6 @@ def load_head(path: Path) -> BundledHead:
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(f"policy: {path} cannot be read ({describe(error)}).") from error
     for layer in head.modules():
-        if isinstance(layer, nn.Linear):  # stored by columns, small batches multiply faster
+        if isinstance(layer, nn.Linear):  # small batches multiply faster with a column-major weight
             layer.weight.data = layer.weight.data.T.contiguous().T
     return head.eval()

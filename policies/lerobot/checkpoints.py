@@ -1,16 +1,16 @@
 """Find a LeRobot checkpoint and look at its config, without loading LeRobot or torch."""
 
-import importlib.util
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 from grpo_probe.errors import InputError, describe
+from grpo_probe.extras import require_extra
 from grpo_probe.text import decode_text
 
 CONFIG_FILE = "config.json"
-# No pickles. The last three are tokenizers', whose code runs only if the user trusts it.
+# Pickles are never downloaded. Tokenizers need the last three, and their code runs only if trusted.
 _HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.py"]
 _TRAINING_FILE = "train_config.json"
 _WITHIN = (".", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")
@@ -24,14 +24,6 @@ def is_checkpoint(reference: str) -> bool:
     is_file = reference.endswith((".py", ".safetensors"))
     looks_local = Path(reference.partition("/")[0]).exists()
     return bool(re.fullmatch(r"[\w.-]+/[\w.-]+(@\S+)?", reference)) and not (is_file or looks_local)
-
-
-def require_lerobot(field: str) -> None:
-    if importlib.util.find_spec("lerobot") is None:
-        raise InputError(
-            f"{field}: this needs LeRobot and Python 3.12 or later. In a clone of grpo-probe, run: "
-            'pip install ".[lerobot]"'
-        )
 
 
 def local_checkpoint(folder: Path) -> Path:
@@ -51,7 +43,7 @@ def checkpoint_folder(reference: str, with_weights: bool = True) -> Path:
     """The checkpoint's folder, downloaded first if it is on the hub."""
     if Path(reference).is_dir():
         return local_checkpoint(Path(reference))
-    require_lerobot(f"policy {reference}")
+    require_extra("lerobot", f"policy {reference}")
     from huggingface_hub import snapshot_download
 
     repo, _, revision = reference.partition("@")
@@ -60,7 +52,7 @@ def checkpoint_folder(reference: str, with_weights: bool = True) -> Path:
         folder = snapshot_download(repo, revision=revision or None, allow_patterns=wanted)
     except Exception as error:
         raise InputError(
-            f"policy: {reference} is no folder here, and the hub did not give it "
+            f"policy: {reference} is not a folder here, and the hub did not give it "
             f"({describe(error)[:160]}); check the name, or run `hf auth login`."
         ) from None
     return local_checkpoint(Path(folder))

@@ -9,23 +9,24 @@ from lerobot.utils.constants import ACTION_TOKEN_MASK, ACTION_TOKENS
 from torch import Tensor
 
 from grpo_probe.arrays import Observation
+from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.lerobot.heads import Adapter
 from grpo_probe.policies.lerobot.processing import Processing
 
 
 @dataclass
 class FastContext:
-    seen: Tensor  # (batch, length): which places so far are not padding
+    seen: Tensor  # (batch, length): which positions so far are not padding
     last_hidden: Tensor | None = None  # (batch, 1, width)
     cache: Any = None
 
 
 class FastHead(Adapter):
-    """Like LeRobot, it samples from the whole vocabulary. Unlike it, it repairs no sequence."""
+    """It samples from the whole vocabulary as LeRobot does, but never repairs a bad sequence."""
 
     def __init__(self, policy: Any, processing: Processing) -> None:
         super().__init__(policy, processing)
-        self._text, self._backbone = policy._paligemma_tokenizer, policy.model.paligemma_with_expert
+        self._text, self._backbone = processing.text_tokenizer, policy.model.paligemma_with_expert
         self._prefix: list[int] = self._text.encode("Action: ", add_special_tokens=False)
         self.max_tokens: int = policy.config.max_decoding_steps
         self.stop_token: int = self._text.convert_tokens_to_ids("|")
@@ -33,7 +34,7 @@ class FastHead(Adapter):
     def encode(self, observations: Observation) -> FastContext:
         batch, pad = self.processing.batch(observations), torch.nn.functional.pad
         embeddings, seen, attends, _, _ = self.policy.model.embed_prefix_fast(
-            *self.policy._preprocess_images(batch),
+            *internals.images_and_masks(self.policy, batch),
             pad(batch["observation.language.tokens"], (0, 1), value=self._text.bos_token_id),
             pad(batch["observation.language.attention_mask"], (0, 1), value=True),
         )
@@ -50,7 +51,7 @@ class FastHead(Adapter):
         return logits[:, -1]
 
     def _feed(self, context: FastContext, embeddings: Tensor, attends: Tensor) -> None:
-        """Run (batch, n, width) more places, which attend as (batch, n, length) says."""
+        """Run (batch, n, width) more positions, which attend as (batch, n, length) says."""
         first_layer = self._backbone.paligemma.model.language_model.layers[0]
         dtype = first_layer.self_attn.q_proj.weight.dtype
         (hidden, _), context.cache = self._backbone.forward(
@@ -80,7 +81,9 @@ class FastHead(Adapter):
             row = row[len(self._prefix) :]
         elif self.policy.config.validate_action_token_prefix:
             return None
-        codes: list[int] = self.policy._paligemma_tokens_to_act_tokens(torch.tensor(row)).tolist()
+        # FAST codes take the end of the text vocabulary, counting backwards.
+        last_code = self._text.vocab_size - 1 - self.policy.config.fast_skip_tokens
+        codes = [last_code - token for token in row]
         spelling = self.policy.action_tokenizer.bpe_tokenizer
         if not codes or min(codes) < 0 or max(codes) >= len(spelling):
             return None

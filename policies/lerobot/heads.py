@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from grpo_probe.arrays import Observation, combine
+from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.lerobot.processing import Processing
 
 
@@ -36,10 +37,6 @@ class Adapter:
             config.update(before)
 
 
-class _EncodedError(Exception):
-    """Carries the arguments of the first denoising step out of LeRobot's sampler."""
-
-
 class FlowAdapter(Adapter):
     """smolvla, pi0 and pi05."""
 
@@ -47,24 +44,12 @@ class FlowAdapter(Adapter):
         super().__init__(policy, processing)
         self.noise_shape = policy.config.chunk_size, policy.config.max_action_dim
         self._steps_key = "num_steps" if policy.config.type == "smolvla" else "num_inference_steps"
-        self.own_steps: int = getattr(policy.config, self._steps_key)
+        self.own_steps: int = vars(policy.config)[self._steps_key]
 
     def encode(self, observations: Observation) -> dict[str, Any]:
-        """These models have no encoder to call, so run their sampler as far as its first step."""
-
-        def stop(**arguments: Any) -> None:
-            raise _EncodedError(arguments)
-
-        batch, model = self.processing.batch(observations), self.policy.model
+        batch = self.processing.batch(observations)
         noise = torch.zeros((len(batch["observation.state"]), *self.noise_shape))
-        model.denoise_step = stop
-        try:
-            self.policy.predict_action_chunk(batch, noise=noise)
-        except _EncodedError as encoded:
-            return dict(encoded.args[0])
-        finally:
-            del model.denoise_step
-        raise RuntimeError("LeRobot's sampler did not call denoise_step")
+        return internals.first_denoising_arguments(self.policy, batch, noise)
 
     def velocity(self, context: dict[str, Any], x: Tensor, t: float) -> Tensor:
         times = torch.full((len(x),), t, dtype=torch.float32, device=x.device)
@@ -73,8 +58,8 @@ class FlowAdapter(Adapter):
 
     def to_actions(self, context: dict[str, Any], x: Tensor) -> Tensor:
         chunk = x[:, :, : self._action_dim].clone()
-        if getattr(self.policy.config, "adapt_to_pi_aloha", False):
-            chunk = self.policy._pi_aloha_encode_actions(chunk)
+        if self.policy.config.type == "smolvla" and self.policy.config.adapt_to_pi_aloha:
+            chunk = internals.to_aloha_actions(self.policy, chunk)
         return self.processing.actions(chunk)
 
     def trainable_parameters(self) -> dict[str, torch.nn.Parameter]:
@@ -94,7 +79,7 @@ class FlowAdapter(Adapter):
 
 
 class PlainAdapter(Adapter):
-    """One that draws from torch's generator runs a row at a time, seeded from that row's key."""
+    """Any other policy. If it draws from torch's generator, each row runs alone and seeds that."""
 
     _draws_noise = False
 
@@ -115,7 +100,7 @@ class PlainAdapter(Adapter):
 
 
 class QueueAdapter(PlainAdapter):
-    """One that gives its chunk only through its queue, which is filled and emptied in one call."""
+    """A policy that gives its chunk only through `select_action`, one tick at a time."""
 
     def _predict(self, observations: Observation, **keywords: Any) -> Tensor:
         self.policy.reset()

@@ -13,11 +13,12 @@ from safetensors import SafetensorError, safe_open
 
 from grpo_probe.errors import InputError, describe
 from grpo_probe.factories import users_code
+from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.lerobot.checkpoints import checkpoint_folder
 from grpo_probe.policies.lerobot.fast import FastHead
 from grpo_probe.policies.lerobot.heads import Adapter, FlowAdapter, PlainAdapter, QueueAdapter
 from grpo_probe.policies.lerobot.processing import Processing
-from grpo_probe.policies.options import LoadOptions
+from grpo_probe.policies.settings import LoadSettings
 
 _ADAPTERS: dict[str, type[Adapter]] = {
     "smolvla": FlowAdapter,
@@ -25,6 +26,7 @@ _ADAPTERS: dict[str, type[Adapter]] = {
     "pi05": FlowAdapter,
     "pi0_fast": FastHead,
 }
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _OVERRIDES = {
     "compile_model": False,
     "rtc_config": None,
@@ -33,40 +35,39 @@ _OVERRIDES = {
 }
 
 
-def load_checkpoint(reference: str, options: LoadOptions) -> Adapter:
+def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
     folder = checkpoint_folder(reference)
     # LeRobot prints as it loads, and nothing that it prints calls for action here.
     with users_code(f"policy {reference}"), contextlib.redirect_stdout(io.StringIO()):
-        config = _config(folder, options)
+        config = _config(folder, settings)
         policy = _with_weights(folder, config).eval()
-        _cast(policy, options.dtype)
+        _cast(policy, settings.dtype)
         adapter = _ADAPTERS.get(config.type, PlainAdapter)
         try:
             ticks = policy.chunk_inference_spec().execution_steps
         except ValueError as reason:
-            # That is its last objection, so such a policy has passed the checks for history.
-            if "positive chunk_size" not in str(reason) or not hasattr(config, "n_action_steps"):
+            if not (internals.lacks_only_a_chunk_size(reason) and "n_action_steps" in vars(config)):
                 raise InputError(
                     f"policy: {reference} ({config.type}) cannot be driven one chunk at a time "
                     f"from one observation. {reason}"
                 ) from None
             adapter, ticks = QueueAdapter, config.n_action_steps
-        return adapter(policy, Processing(folder, config, options, ticks))
+        return adapter(policy, Processing(folder, config, settings, ticks))
 
 
-def _config(folder: Path, options: LoadOptions) -> Any:
-    config = PreTrainedConfig.from_pretrained(folder, trust_remote_code=options.trust_remote_code)
-    if config.type == "pi0_fast" and not options.trust_remote_code:
+def _config(folder: Path, settings: LoadSettings) -> Any:
+    config = PreTrainedConfig.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+    if config.type == "pi0_fast" and not settings.trust_remote_code:
         raise InputError(
             f"policy: {folder} runs the code of its action tokenizer, "
             f"{config.action_tokenizer_name}. Review that code, then give --trust-remote-code."
         )
-    config.device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    config.device = settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
     for name, value in _OVERRIDES.items():
-        if hasattr(config, name):
+        if name in vars(config):
             setattr(config, name, value)
-    if options.dtype and config.dtype is not None:
-        config.dtype = getattr(torch, options.dtype)
+    if settings.dtype and config.dtype is not None:
+        config.dtype = _DTYPES[settings.dtype]
     return config
 
 
@@ -129,6 +130,6 @@ def _cast(policy: Any, dtype: str | None) -> None:
     if dtype == "float32":
         policy.float()
     elif dtype and policy.config.type == "smolvla":  # its projections stay in float32
-        policy.model.vlm_with_expert.to(getattr(torch, dtype))
+        policy.model.vlm_with_expert.to(_DTYPES[dtype])
     elif dtype and policy.config.dtype is None:
         raise InputError(f"dtype: {policy.config.type} has no {dtype} mode; leave --dtype out.")

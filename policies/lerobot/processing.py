@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from lerobot.policies.factory import make_pre_post_processors
+from lerobot.processor import (
+    NormalizerProcessorStep,
+    RenameObservationsProcessorStep,
+    TokenizerProcessorStep,
+    UnnormalizerProcessorStep,
+)
 from torch import Tensor
 
 from grpo_probe.arrays import Observation, leaves
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.policies.lerobot.checkpoints import is_fine_tune
-from grpo_probe.policies.options import LoadOptions
+from grpo_probe.policies.settings import LoadSettings
 
 _FEATURES = {"": "state", "agent_pos": "state", "pixels": "image"}
-_LANGUAGE_STEP = "input_tokenizer"
+_NORMALISERS = NormalizerProcessorStep, UnnormalizerProcessorStep
 
 
 def feature_name(path: str) -> str:
@@ -32,11 +38,11 @@ def _camera(name: str) -> str:
 
 
 class Processing:
-    """Relative actions keep the last batch's state here, so finish a batch before the next."""
+    """With relative actions, the processors remember the last batch, so finish one at a time."""
 
-    def __init__(self, folder: Path, config: Any, options: LoadOptions, ticks: int) -> None:
+    def __init__(self, folder: Path, config: Any, settings: LoadSettings, ticks: int) -> None:
         self.folder, self.ticks = folder, ticks
-        self._config, self._options, self._task = config, options, options.task
+        self._config, self._settings, self._task = config, settings, settings.task
         self._before, self._after = make_pre_post_processors(
             config,
             pretrained_path=folder,
@@ -44,31 +50,36 @@ class Processing:
         )
         # Renamed here, so that a feature which the model does not read is never converted.
         self._renames: dict[str, str] = {}
+        self.text_tokenizer: Any = None
         for step in self._before.steps:
-            if hasattr(step, "rename_map"):
+            if isinstance(step, TokenizerProcessorStep):
+                self.text_tokenizer = step.input_tokenizer
+            if isinstance(step, RenameObservationsProcessorStep):
                 self._renames, step.rename_map = self._renames | step.rename_map, {}
         self._renames |= {
             _camera(old): _camera(new)
-            for old, new in options.rename_cameras.items()
+            for old, new in settings.rename_cameras.items()
             if _camera(new) in config.input_features  # else it is meant for another policy
         }
         self._wanted = {
             name: tuple(feature.shape)
             for name, feature in config.input_features.items()
-            if "empty_camera" not in name and name not in map(_camera, options.missing_cameras)
+            if "empty_camera" not in name and name not in map(_camera, settings.missing_cameras)
         }
         self._takes_any_image_size = is_fine_tune(folder)
         self._check_stats(self._before, {n: config.input_features[n] for n in self._wanted})
         self._check_stats(self._after, config.output_features)
 
     def _check_stats(self, pipeline: Any, features: Mapping[str, Any]) -> None:
-        """LeRobot takes missing stats as "leave it as it is"."""
-        for step in (step for step in pipeline.steps if hasattr(step, "norm_map")):
+        """Refuse missing stats, which LeRobot would take as a sign not to normalise."""
+        for step in (step for step in pipeline.steps if isinstance(step, _NORMALISERS)):
             stats = step.state_dict()
             for name, feature in features.items():
                 mode = step.norm_map.get(feature.type)
                 found = [value for key, value in stats.items() if key.startswith(f"{name}.")]
-                if found and len(self._wanted.get(name, ())) == 1:  # truer than the config's shape
+                if (
+                    found and len(self._wanted.get(name, ())) == 1
+                ):  # a config may have a stale shape
                     self._wanted[name] = (max(each.numel() for each in found),)
                 if mode is not None and mode.name != "IDENTITY" and not found:
                     held = first_few(sorted({key.rpartition(".")[0] for key in stats})) or "nothing"
@@ -80,10 +91,10 @@ class Processing:
     def fit(self, shapes: Mapping[str, tuple[int, ...]], action_dim: int, task: str | None) -> None:
         """Take the env's task, unless the plan gives one, and refuse an env that does not fit."""
         named = {feature_name(path): shape for path, shape in shapes.items()}
-        for name in map(_camera, self._options.rename_cameras):
+        for name in map(_camera, self._settings.rename_cameras):
             if name not in named:
                 raise InputError(f"rename-cameras: the env gives no {name}; {suggest(name, named)}")
-        # A camera gives way to one that takes its name.
+        # If a camera is renamed to the name of another, that other camera is dropped.
         taken = {new for old, new in self._renames.items() if old in named}
         self._renames = {name: f"{name} (unused)" for name in taken} | self._renames
         given = {
@@ -105,7 +116,7 @@ class Processing:
                 f"  the policy: {_listed(wanted)}\n  the env:    {_listed(given)}\n{fix}"
             )
         self._task = task if self._task is None else self._task
-        if self._task is None and any(hasattr(s, _LANGUAGE_STEP) for s in self._before.steps):
+        if self._task is None and self.text_tokenizer is not None:
             raise InputError("task: the policy reads a task, and the env states none; give --task.")
 
     def batch(self, observations: Observation, actions: Tensor | None = None) -> dict[str, Any]:

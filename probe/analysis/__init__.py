@@ -1,1 +1,1 @@
-"""From rows to a verdict. Nothing here needs a policy or a simulator."""
+"""From rows to a verdict, as pure functions. Nothing here needs a policy or a simulator."""

@@ -1,131 +1,121 @@
-"""Cautions: what a user should know before acting on the decision. They never change it."""
+"""What a user should know before acting on the verdict. None of it changes the verdict.
 
-from collections.abc import Iterator, Mapping
+A caution is about a cell that might be trained. A warning is about how the rows were read.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from grpo_probe.arrays import Array
 from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis.decision import MIXED_BAR
+from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.results import Caution, CellReads, Stability, Verdict
-from grpo_probe.probe.analysis.stability import (
-    MOST_GROWTH,
-    SETTLED_AT,
-    Contest,
-    turned_by_studentising,
-)
-from grpo_probe.probe.analysis.verdict import CEILING_ABOVE
-from grpo_probe.text import shorten
+from grpo_probe.probe.analysis.results import Caution, CellReads, Stability, Thresholds, Verdict
+from grpo_probe.probe.analysis.variance import penalises_success
+from grpo_probe.probe.analysis.verdict import CEILING_ABOVE, MIXED_BAR, Candidate, decide, qualifies
+from grpo_probe.probe.table import Table
+from grpo_probe.sim.diagnostics import Diagnostics
+from grpo_probe.text import amount, shorten
 
 _ASSUMED_DRAWS = 8
+_SETTLED_AT = 0.8
+_MOST_GROWTH = 64
+_RESAMPLES, _FEWEST_RESAMPLES = 1_000, 50
+_VALUES_IN_ALL = 5_000_000
+
+
+class Evidence(NamedTuple):
+    """All that went into a decision."""
+
+    candidates: Sequence[Candidate]
+    groups: Mapping[str, Groups]
+    thresholds: Thresholds
+    is_partial: bool
 
 
 def cautions(
     verdict: Verdict,
     cells: Mapping[str, CellReads],
-    contest: Contest,
-    stability: Stability | None,
+    evidence: Evidence,
+    diagnostics: Diagnostics,
     unit: str,
 ) -> list[Caution]:
-    """The cautions for the cells to train, or for all if there is none."""
-    names = verdict.order or list(contest.standings)
+    """The cautions for the cells to train, or for all cells if there is none to train."""
+    names = verdict.order or [cell.name for cell in evidence.candidates]
     found = []
-    if stability is not None and stability.agreement < SETTLED_AT:
-        found += [("fragile", name, _fragile(stability)) for name in verdict.order[:1] or names]
-    turned = {} if verdict.decision == "invalid" else turned_by_studentising(contest)
-    for name, (low, high) in turned.items():
-        text = (
-            f"A studentised interval on the cost of {name}, [{low:+.3g}, {high:+.3g}]{unit}, "
-            "would change the verdict. It is the safer one under a long tail; add seeds."
-        )
-        found.append(("wide-cost", name if name in names else names[0], text))
+    if verdict.stability is not None and verdict.stability.agreement < _SETTLED_AT:
+        text = _fragile(verdict.stability)
+        found += [("fragile", name, text) for name in verdict.order[:1] or names]
+    if verdict.decision != "invalid":
+        for name, (low, high) in _turned_by_studentising(evidence).items():
+            text = (
+                f"The verdict would change under a studentised interval on the cost of {name}, "
+                f"{amount(low, unit)} to {amount(high, unit)}. That interval is the safer one when "
+                "a few seeds are far from the rest; add seeds."
+            )
+            found.append(("wide-cost", name if name in names else names[0], text))
     for name in names:
-        about = _about_cell(cells[name], contest.groups[name], unit, contest.thresholds.two_valued)
+        about = [
+            *_declared_by_env(cells[name], diagnostics),
+            *_about_cell(cells[name], evidence.groups[name], unit, evidence.thresholds.two_valued),
+        ]
         found += [(code, name, text) for code, text in about]
     return [Caution(code=code, cell=cell, text=text) for code, cell, text in found]
 
 
-def _fragile(stability: Stability) -> str:
-    remedy = f"About {stability.seeds_to_settle} seeds would settle it."
-    if stability.seeds_to_settle is None:
-        remedy = f"It is a tie that even {MOST_GROWTH} times the seeds would not settle."
-    return (
-        f"Only {int(100 * stability.agreement)}% of seed resamples give the same decision and "
-        f"first cell. {remedy}"
-    )
+def _declared_by_env(cell: CellReads, diagnostics: Diagnostics) -> Iterator[tuple[str, str]]:
+    shares, counts = dict(cell.variance or {}), dict(cell.guards)
+    for name, event in diagnostics.events.items():
+        if event.caution and (share := shares.get(name) or 0) > 0.5:
+            text = (
+                f"{share:.0%} of the variance within groups goes when the {counts[name]} "
+                f"{name.replace('_', '-')} are left out. {event.caution.text}"
+            )
+            yield event.caution.code, text
+    if diagnostics.unearned and (cell.unearned_share or 0) > 0.5:
+        caution = diagnostics.unearned.caution
+        lead = f"{cell.unearned_share:.0%} of the positive advantage goes to unearned reward."
+        yield caution.code, f"{lead} {caution.text}"
 
 
 def _about_cell(
     cell: CellReads, groups: Groups, unit: str, two_valued: bool
 ) -> Iterator[tuple[str, str]]:
-    if cell.variance and (share := cell.variance.knock_aways or 0) > 0.5:
-        yield (
-            "knock-away",
-            (
-                f"{share:.0%} of the within-group variance goes when the {cell.guards.knock_aways} "
-                "knock-aways are removed. Training may teach the arm only to keep off the object."
-            ),
-        )
     rate, mixed = cell.success_rate, cell.mixed_fraction
     if rate is not None and mixed is not None and mixed < MIXED_BAR and rate < 0.5:
-        meaning = (
-            "there is little to learn from" if two_valued else "any spread is in shaping alone"
-        )
-        yield (
-            "no-success",
-            (
-                f"{mixed:.0%} of groups mix success and failure, and {1 - rate:.0%} of episodes "
-                f"fail: {meaning}."
-            ),
-        )
+        lead = f"{mixed:.0%} of groups mix success and failure, and {1 - rate:.0%} of episodes fail"
+        meaning = "there is little to learn from" if two_valued else "any spread is in the shaping"
+        yield "no-success", f"{lead}, so {meaning}."
     if rate is not None and rate > CEILING_ABOVE:
-        yield "at-ceiling", f"{rate:.0%} of episodes succeed, so what spread is left is polish."
-    if (cell.unearned_share or 0) > 0.5:
-        yield (
-            "unearned",
-            (
-                f"{cell.unearned_share:.0%} of the positive advantage goes to progress made "
-                "without a grasp. Read it again with --reward grasped_progress_cm."
-            ),
-        )
+        yield "at-ceiling", f"{rate:.0%} of episodes succeed, so there is little success to gain."
     if groups.draws < _ASSUMED_DRAWS:
-        yield (
-            "few-draws",
-            (
-                f"Groups have {groups.draws} draws. The thresholds assume {_ASSUMED_DRAWS}, and "
-                "smaller groups show less spread."
-            ),
-        )
+        why = f"The thresholds assume {_ASSUMED_DRAWS}, and smaller groups show less spread."
+        yield "few-draws", f"Groups have {groups.draws} draws. {why}"
     if cell.cost is None:
         yield (
             "no-anchor",
-            "The competence cost could not be read: it needs an anchor at two or more seeds.",
+            "The cost of sampling is unknown: it needs an anchor at two seeds or more.",
         )
-    if twins := _shared_starts(groups):
-        yield (
-            "duplicate-starts",
-            (f"Some seeds gave one start, and count as one group: {first_few(twins, most=3)}."),
-        )
-    if text := _failures(cell, groups, unit):
-        yield "failures", text
+    if same := first_few(_starts_that_coincide(groups), most=3):
+        yield "duplicate-starts", f"Some seeds gave one start, and count as one group: {same}."
+    if cell.broken or cell.undecoded:
+        yield "failures", _failures(cell, groups, unit)
 
 
-def _shared_starts(groups: Groups) -> list[str]:
-    if (groups.rows["seed"] == groups.rows["start"]).all():
+def _starts_that_coincide(groups: Groups) -> list[str]:
+    if (groups.rows["start"] == groups.rows["group"]).all():
         return []
-    seeds = groups.rows.group_by("start", maintain_order=True).agg(pl.col("seed").unique().sort())
-    return [
-        f"({first_few(map(shorten, each))})" for each in seeds["seed"].to_list() if len(each) > 1
-    ]
+    starts = groups.rows.group_by("group", maintain_order=True).agg(pl.col("start").unique().sort())
+    return [f"({first_few(map(shorten, each))})" for each in starts["start"] if len(each) > 1]
 
 
-def _failures(cell: CellReads, groups: Groups, unit: str) -> str | None:
-    if not cell.broken and not cell.undecoded:
-        return None
-
+def _failures(cell: CellReads, groups: Groups, unit: str) -> str:
     def spread(some: Groups) -> str:
-        return f"{np.median(some.stds):.3g}{unit}" if some else "unknown"
+        return amount(float(np.median(some.stds)), unit) if some else "unknown"
 
     without = groups.where(pl.col("decode_failures").fill_null(0) == 0)
     every_row = groups.every_row.with_columns(reward=pl.coalesce("reward", "last_reward"))
@@ -136,3 +126,134 @@ def _failures(cell: CellReads, groups: Groups, unit: str) -> str | None:
         f"{cell.broken} episodes broke, and {cell.undecoded} held token sequences that did not "
         f"decode. The spread is {counted} with them{how} and {spread(without)} without."
     )
+
+
+def _fragile(stability: Stability) -> str:
+    remedy = f"About {stability.seeds_to_settle} seeds would settle it."
+    if stability.seeds_to_settle is None:
+        remedy = f"It is a tie that even {_MOST_GROWTH} times the seeds would not settle."
+    return (
+        f"Only {int(100 * stability.agreement)}% of seed resamples give the same decision and "
+        f"first cell. {remedy}"
+    )
+
+
+def stability(evidence: Evidence) -> Stability:
+    """Resample the starts, the same way for every cell, and decide again each time."""
+    keys = pl.concat([evidence.groups[c.name].keys for c in evidence.candidates]).unique().sort()
+    outcomes = _resampled_outcomes(evidence, keys, len(keys))
+    agreement = outcomes[_outcome(evidence.candidates, evidence)] / outcomes.total()
+    seeds = len(keys)
+    while agreement < _SETTLED_AT and (seeds := 2 * seeds) <= _MOST_GROWTH * len(keys):
+        outcomes = _resampled_outcomes(evidence, keys, seeds)
+        if max(outcomes.values()) >= _SETTLED_AT * outcomes.total():
+            return Stability(agreement=agreement, seeds_to_settle=seeds)
+    return Stability(agreement=agreement, seeds_to_settle=None)
+
+
+def _turned_by_studentising(evidence: Evidence) -> dict[str, tuple[float, float]]:
+    """The cells whose studentised cost interval changes the verdict, with that interval."""
+    cells, thresholds, turned = list(evidence.candidates), evidence.thresholds, {}
+    for index, cell in enumerate(evidence.candidates):
+        if cell.cost_high is not None and cell.family != "flow":
+            interval = statistics.studentised_interval(evidence.groups[cell.name].costs)
+            cells[index] = cell._replace(cost_high=interval[1])
+            if qualifies(cells[index], thresholds) != qualifies(cell, thresholds):
+                turned[cell.name] = interval
+    before = decide(evidence.candidates, thresholds, evidence.is_partial)
+    return turned if decide(cells, thresholds, evidence.is_partial) != before else {}
+
+
+def _outcome(cells: Sequence[Candidate], evidence: Evidence) -> tuple[str, ...]:
+    decision, order = decide(cells, evidence.thresholds, evidence.is_partial)
+    return decision, *order[:1]
+
+
+def _resampled_outcomes(
+    evidence: Evidence, keys: pl.Series, seeds: int
+) -> Counter[tuple[str, ...]]:
+    """Count the outcomes of probes that draw `seeds` groups from those with these keys."""
+    groups = [evidence.groups[cell.name] for cell in evidence.candidates]
+    work_per_resample = sum(len(each) + 200 for each in groups)
+    count = int(np.clip(_VALUES_IN_ALL // work_per_resample, _FEWEST_RESAMPLES, _RESAMPLES))
+    columns = [keys.search_sorted(each.keys).to_numpy() for each in groups]
+    rng, block = np.random.default_rng(0), max(1, 1_000_000 // len(keys))
+    outcomes: Counter[tuple[str, ...]] = Counter()
+    for done in range(0, count, block):
+        shares = np.full(len(keys), 1 / len(keys))
+        weights = rng.multinomial(seeds, shares, size=min(block, count - done))
+        by_cell = map(_resampled, evidence.candidates, groups, (weights[:, c] for c in columns))
+        for cells in zip(*by_cell, strict=True):
+            outcomes[_outcome([cell for cell in cells if cell], evidence)] += 1
+    return outcomes
+
+
+def _resampled(cell: Candidate, groups: Groups, weights: Array) -> list[Candidate | None]:
+    """The cell in each resample. `weights`, (resamples, groups), counts each group's copies."""
+    sizes = weights.sum(axis=1)
+    shares = weights / np.maximum(sizes, 1)[:, None]
+    spreads = statistics.weighted_medians(groups.stds, weights)
+    mixed = [None] * len(sizes) if groups.mixed is None else weights @ groups.mixed / sizes.clip(1)
+    highs: list[float | None] | Array = [None] * len(sizes)
+    if cell.cost_high is not None:
+        highs = statistics.normal_upper_ends(
+            groups.costs, weights[:, ~np.isnan(groups.anchor_rewards)]
+        )
+    columns = zip(
+        sizes, spreads, shares @ groups.stds, mixed, shares @ groups.means, highs, strict=True
+    )
+    return [
+        cell._replace(
+            spread=spread, varies=std > 0, mixed_fraction=mix, mean_reward=mean, cost_high=high
+        )
+        if size
+        else None
+        for size, spread, std, mix, mean, high in columns
+    ]
+
+
+def warnings_about_groups(groups: Groups) -> Iterator[str]:
+    if groups.left_out:
+        yield (
+            f"{groups.left_out} of {len(groups) + groups.left_out} groups had under two finite "
+            "rewards, and were left out."
+        )
+    if 2 * groups.rows["saturated"].sum() > groups.rows.height:
+        yield (
+            "in most episodes every action lay on a limit of the env's range, which hides the "
+            "noise. Check the actions' scale, and that to_actions uses the sample."
+        )
+    if groups.anchors is not None and len(groups.costs) < len(groups):
+        yield (
+            f"only {len(groups.costs)} of {len(groups)} groups have an anchor, and the cost rests "
+            "on those."
+        )
+    if penalises_success(groups):
+        yield (
+            "successes earn less than failures from the same start, so training would teach "
+            "failure. That happens when success ends an episode that was still earning; "
+            "choose another --reward."
+        )
+
+
+def warnings_about_rewards(rows: pl.DataFrame) -> list[str]:
+    missing = rows.filter(~pl.col("reward").is_finite().fill_null(False))
+    if missing.is_empty():
+        return []
+    named = [
+        f"{cell} seed {shorten(start)}{'' if draw is None else f' draw {draw}'} "
+        f"({failure or ('missing' if reward is None else reward)})"
+        for cell, start, draw, reward, failure in missing.head(5)
+        .select("cell", "start", "draw", "reward", "failure")
+        .iter_rows()
+    ]
+    more = f" and {missing.height - len(named)} more" if missing.height > len(named) else ""
+    return [f"{missing.height} non-finite rewards were left out: {first_few(named)}{more}."]
+
+
+def warnings_about_diagnostics(table: Table) -> list[str]:
+    """A misspelt column would otherwise turn its event or guard off in silence."""
+    if table.frozen is None or table.frozen.diagnostics is None or table.rows.is_empty():
+        return []
+    absent = first_few(name for name in table.diagnostics.columns if not table.rows[name].count())
+    return [f"The env's diagnostics use {absent}, which no episode's info held."] if absent else []

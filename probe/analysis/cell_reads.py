@@ -1,22 +1,29 @@
 """The reads of one stochastic cell."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.decision import Standing, clears
+from grpo_probe.probe.analysis.events import event_rates, holds
 from grpo_probe.probe.analysis.groups import Groups
+from grpo_probe.probe.analysis.kept_groups import kept_groups
 from grpo_probe.probe.analysis.results import CellReads, Cost, Guards, Thresholds
-from grpo_probe.probe.analysis.survival import survival
-from grpo_probe.probe.analysis.terms import TIPPED
 from grpo_probe.probe.analysis.variance import unearned_share, variance_sources
-from grpo_probe.probe.table import CellFacts
+from grpo_probe.probe.analysis.verdict import Candidate, clears
+from grpo_probe.probe.table import CellInfo
+from grpo_probe.sim.diagnostics import Diagnostics
 
 _MOST_K = 1024
 
 
 def read_cell(
-    cell: CellFacts, groups: Groups, thresholds: Thresholds, repeats: Groups | None
+    cell: CellInfo,
+    groups: Groups,
+    repeats: Groups | None,
+    thresholds: Thresholds,
+    diagnostics: Diagnostics,
 ) -> CellReads:
     """`repeats` are the groups of identical keys that give the cell's noise floor."""
     known = CellReads(
@@ -26,6 +33,7 @@ def read_cell(
         groups=len(groups),
         groups_left_out=groups.left_out,
         episodes=groups.rows.height,
+        guards=_guards(groups, diagnostics),
         broken=groups.every_row["failure"].count(),
         undecoded=int((groups.every_row["decode_failures"] > 0).sum()),
     )
@@ -43,19 +51,23 @@ def read_cell(
             "max_std": float(groups.stds.max()),
             "live_fraction": None if live is None else float((groups.stds >= live).mean()),
             "mixed_fraction": _mixed_fraction(groups),
-            "cost": competence_cost(groups),
+            "cost": _cost(groups),
             "noise_floor": statistics.noise_floor(repeats.stds) if repeats else None,
             "noise_floor_mixed": _mixed_fraction(repeats) if repeats else None,
-            "guards": _guards(groups),
+            "event_rates": {
+                name: count / groups.rows.height
+                for name, condition in event_rates(diagnostics).items()
+                if (count := _count(groups, condition)) is not None
+            },
             "median_std_ci95": statistics.median_interval(groups.stds),
             "pass_at_k": _pass_at_k(groups),
             "token_entropy": groups.rows["token_entropy"].mean(),
-            "variance": variance_sources(groups),
-            "unearned_share": unearned_share(groups),
-            "trainers": survival(groups),
+            "variance": variance_sources(groups, diagnostics),
+            "unearned_share": unearned_share(groups, diagnostics.unearned),
+            "trainers": kept_groups(groups),
         }
     )
-    return reads.model_copy(update={"clears": clears(Standing.of(cell.name, reads), thresholds)})
+    return reads.model_copy(update={"clears": clears(Candidate.of(cell.name, reads), thresholds)})
 
 
 def _mixed_fraction(groups: Groups) -> float | None:
@@ -73,25 +85,23 @@ def _pass_at_k(groups: Groups) -> dict[int, float] | None:
     }
 
 
-def competence_cost(groups: Groups) -> Cost | None:
+def _cost(groups: Groups) -> Cost | None:
     if len(groups.costs) < 2:  # one seed has no interval
         return None
     return Cost(mean=float(groups.costs.mean()), ci95=statistics.mean_interval(groups.costs))
 
 
-def _guards(groups: Groups) -> Guards:
-    def count(condition: pl.Expr) -> int | None:
-        found = groups.rows.select(condition).to_series()
-        return None if found.null_count() == len(found) else int(found.sum())
+def _count(groups: Groups, condition: pl.Expr) -> int | None:
+    """The episodes for which a condition holds, or None if no row has its measure."""
+    found = groups.rows.select(condition).to_series()
+    return int(found.sum()) if found.count() else None
 
-    best_points = groups.rows["progress_cm"]
-    best_point_std = None
-    if best_points.null_count() == 0:
-        best_point_std = np.median(statistics.group_stds(best_points.to_numpy(), groups.index))
-    return Guards(
-        knock_aways=count(pl.col("knocked_away")),
-        tipped=count(TIPPED),
-        successes=count(pl.col("success")),
-        reset_strikes=count(pl.col("reset_strikes") > 0),
-        median_best_point_std=best_point_std,
-    )
+
+def _guards(groups: Groups, diagnostics: Diagnostics) -> Guards:
+    declared = diagnostics.events | diagnostics.guards
+    figures: dict[str, Any] = {name: _count(groups, holds(each)) for name, each in declared.items()}
+    for name, column in diagnostics.spreads.items():
+        values, figures[name] = groups.rows[column].cast(pl.Float64), None
+        if groups and values.null_count() == 0:
+            figures[name] = float(np.median(statistics.group_stds(values.to_numpy(), groups.index)))
+    return Guards(successes=_count(groups, pl.col("success")), **figures)

@@ -9,7 +9,8 @@ import polars as pl
 
 from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.table import CellFacts
+from grpo_probe.probe.table import CellInfo, with_start
+from grpo_probe.sim.start import Start
 
 _BEYOND_CHANCE = 1e-4
 
@@ -18,38 +19,38 @@ _BEYOND_CHANCE = 1e-4
 class Groups:
     """A cell's groups that have at least two finite rewards."""
 
-    rows: pl.DataFrame  # sorted by `start`
+    rows: pl.DataFrame  # sorted by `group`
     every_row: pl.DataFrame  # with those that were left out
-    anchors: pl.DataFrame | None  # `start`, and the `anchor` reward there
+    anchors: pl.DataFrame | None  # `group`, and the `anchor` reward there
 
     @classmethod
     def of(cls, rows: pl.DataFrame, anchors: pl.DataFrame | None = None) -> Self:
         reward = pl.col("reward")
         return cls(
-            rows.filter(reward.is_not_null(), reward.count().over("start") >= 2), rows, anchors
+            rows.filter(reward.is_not_null(), reward.count().over("group") >= 2), rows, anchors
         )
 
     @property
     def left_out(self) -> int:
-        return self.every_row["start"].n_unique() - len(self)
+        return self.every_row["group"].n_unique() - len(self)
 
     @cached_property
     def draws(self) -> int:
-        """K: the usual number of draws at a seed."""
-        sizes = self.every_row.group_by("seed").len()["len"]
+        """K: the usual number of draws at a start."""
+        sizes = self.every_row.group_by("start").len()["len"]
         return int(min(np.quantile(sizes.to_numpy(), 0.5, method="higher"), self.sizes.max()))
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return len(self.keys)
 
     @cached_property
     def index(self) -> Array:
         """(rows,): each row's group, numbered from 0."""
-        return self.rows["start"].rle_id().to_numpy().astype(np.int64)
+        return self.rows["group"].rle_id().to_numpy().astype(np.int64)
 
     @cached_property
-    def starts(self) -> pl.Series:
-        return self.rows["start"].unique(maintain_order=True)
+    def keys(self) -> pl.Series:
+        return self.rows["group"].unique(maintain_order=True)
 
     @cached_property
     def rewards(self) -> Array:
@@ -91,7 +92,7 @@ class Groups:
         """(groups,), NaN where the start has no anchor."""
         if self.anchors is None:
             return np.full(len(self), np.nan)
-        paired = self.starts.to_frame().join(self.anchors, "start", "left", maintain_order="left")
+        paired = self.keys.to_frame().join(self.anchors, "group", "left", maintain_order="left")
         return paired["anchor"].to_numpy()
 
     @cached_property
@@ -100,53 +101,63 @@ class Groups:
         costs = self.means - self.anchor_rewards
         return np.asarray(costs[~np.isnan(costs)])
 
+    def start_with_median_spread(self) -> Start:
+        group = self.stds.argsort()[len(self) // 2]
+        return Start(*self.rows.select("seed", "task").row(int(self.index.searchsorted(group))))
+
     def where(self, keep: pl.Expr) -> "Groups":
         """The groups that are left with only these draws."""
         return Groups.of(self.rows.filter(keep), self.anchors)
 
 
-def with_starts(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
-    """Sort the rows, and add `start`: the lowest seed known to begin where the row's seed does."""
-    rows = rows.with_columns(start="seed")
+def with_groups(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+    """Sort the rows, and add their `start` and their `group`.
+
+    Several seeds of a task may give the same state. Their group is then the lowest of those starts.
+    """
+    rows = with_start(rows).with_columns(group="start")
     if rows["start_digest"].null_count() == 0:
-        looks = rows.with_columns(start=pl.col("start_digest").min().over("cell", "seed"))
-        merged = looks.with_columns(start=pl.col("seed").min().over("start"))
-        if _seeds_differ_within_starts(merged):
+        looks = rows.with_columns(group=pl.col("start_digest").min().over("cell", "start"))
+        merged = looks.with_columns(group=pl.col("start").min().over("task", "group"))
+        if _starts_differ_within_groups(merged):
             warnings.append(
                 "Some seeds look the same at reset but earn clearly different rewards, so the env "
                 "hides part of its start. They were kept as separate groups."
             )
         else:
             rows = merged
-    return rows.sort("cell", "start", "seed", "draw", "reward", "success")
+    return rows.sort("cell", "group", "start", "draw", "reward", "success")
 
 
-def _seeds_differ_within_starts(rows: pl.DataFrame) -> bool:
-    """An F-test: merging seeds that differ unseen would pass their difference off as spread."""
-    if (rows["start"] == rows["seed"]).all():
+def _starts_differ_within_groups(rows: pl.DataFrame) -> bool:
+    """An F-test. If starts that only look alike were merged, their difference would be spread."""
+    if (rows["group"] == rows["start"]).all():
         return False
     from scipy.special import fdtrc
 
     reward = pl.col("reward")
-    seed_mean, start_mean = reward.mean().over("cell", "seed"), reward.mean().over("cell", "start")
-    between, within, count, seeds, starts = (
-        rows.filter(reward.is_finite(), pl.col("seed").n_unique().over("cell", "start") > 1)
+    start_mean, group_mean = (
+        reward.mean().over("cell", "start"),
+        reward.mean().over("cell", "group"),
+    )
+    between, within, count, starts, groups = (
+        rows.filter(reward.is_finite(), pl.col("start").n_unique().over("cell", "group") > 1)
         .select(
-            between=((seed_mean - start_mean) ** 2).sum(),
-            within=((reward - seed_mean) ** 2).sum() + 1e-24 * (reward**2).sum(),  # rounding
+            between=((start_mean - group_mean) ** 2).sum(),
+            within=((reward - start_mean) ** 2).sum() + 1e-24 * (reward**2).sum(),
             count=pl.len(),
-            seeds=pl.struct("cell", "seed").n_unique(),
             starts=pl.struct("cell", "start").n_unique(),
+            groups=pl.struct("cell", "group").n_unique(),
         )
         .row(0)
     )
-    if not between or count == seeds or seeds == starts:
+    if not between or count == starts or starts == groups:
         return False
-    ratio = between / (seeds - starts) / (within / (count - seeds))
-    return bool(fdtrc(seeds - starts, count - seeds, ratio) < _BEYOND_CHANCE)
+    ratio = between / (starts - groups) / (within / (count - starts))
+    return bool(fdtrc(starts - groups, count - starts, ratio) < _BEYOND_CHANCE)
 
 
-def groups_of(cell: CellFacts, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:
+def groups_of(cell: CellInfo, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:
     """A stochastic cell's groups, paired with its anchor."""
     rows, anchor_rows = rows_by_cell[cell.name], rows_by_cell.get(cell.anchor or "")
     if cell.anchor == cell.name:
@@ -154,5 +165,5 @@ def groups_of(cell: CellFacts, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:
         rows, anchor_rows = rows.filter(~is_anchor), rows.filter(is_anchor)
     if anchor_rows is None:
         return Groups.of(rows)
-    anchors = anchor_rows.drop_nulls("reward").group_by("start").agg(anchor=pl.col("reward").mean())
+    anchors = anchor_rows.drop_nulls("reward").group_by("group").agg(anchor=pl.col("reward").mean())
     return Groups.of(rows, anchors)

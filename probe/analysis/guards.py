@@ -1,23 +1,22 @@
-"""Validity guards: faults of the harness that show in the rows themselves."""
+"""Guards: faults of the harness that show in the rows themselves."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from grpo_probe.errors import first_few
-from grpo_probe.probe.checks import Check
-from grpo_probe.probe.table import CellFacts, Table
+from grpo_probe.probe.analysis.events import holds
+from grpo_probe.probe.checks import Check, NotApplicableError
+from grpo_probe.probe.table import CellInfo, Table, with_start
+from grpo_probe.sim.diagnostics import Guard
 
 _MOST_FAILURES = 0.05
 _MOST_OUT_OF_RANGE = 0.5
-# A coincidence with a probability under e^-25 is no coincidence.
+# Draws that coincide with a probability under e^-25 are taken as proof of a fault.
 _IMPOSSIBLE_NATS = 25.0
-
-
-class _NotApplicableError(Exception):
-    """The rows do not hold what a guard needs."""
 
 
 def check_guards(table: Table) -> list[Check]:
@@ -28,18 +27,22 @@ def check_guards(table: Table) -> list[Check]:
         "noise-reaches-policy": (_noise_reaches_policy, "Draws differ where they should."),
         "env-repeats": (_env_repeats, "The same actions from one seed gave the same episode."),
         "no-replays": (_no_replays, "No episode repeats one with another start."),
-        "reset-strikes": (_reset_strikes, "The arm struck nothing during a reset."),
+        **{
+            name.replace("_", "-"): (partial(_declared, guard), guard.if_passed)
+            for name, guard in table.diagnostics.guards.items()
+        },
         "action-units": (_action_units, "Actions are within the env's range."),
         "success-signal": (_success_signal, "The env signals success."),
         "failures": (_failures, f"At most {_MOST_FAILURES:.0%} of the episodes broke."),
     }
+    table = replace(table, rows=with_start(table.rows))
     if table.is_paired_only:  # its renderer may not repeat itself
         table = replace(table, rows=table.rows.with_columns(start_digest="start_state_digest"))
     checks = []
     for name, (guard, promise) in guards.items():
         try:
             fault = guard(table)
-        except _NotApplicableError as reason:
+        except NotApplicableError as reason:
             checks.append(Check(name=name, status="skipped", detail=str(reason)))
         else:
             status = "failed" if fault else "passed"
@@ -50,20 +53,20 @@ def check_guards(table: Table) -> list[Check]:
 def _rows_with(table: Table, *columns: str) -> pl.DataFrame:
     for column in columns:
         if table.rows[column].null_count() == table.rows.height:
-            raise _NotApplicableError(f"The rows hold no {column}.")
+            raise NotApplicableError(f"The rows hold no {column}.")
     return table.rows.drop_nulls(columns)
 
 
 def _group_start(table: Table) -> str | None:
     groups = (
         _rows_with(table, "start_digest")
-        .group_by("cell", "seed")
+        .group_by("cell", "start")
         .agg(
             pl.col("start_digest", "start_state_digest").n_unique(),
             known=pl.count("start_state_digest"),
         )
     )
-    split = groups.filter(pl.col("start_digest") > 1).sort("cell", "seed")
+    split = groups.filter(pl.col("start_digest") > 1).sort("cell", "start")
     if split.is_empty():
         return None
     cell, seed, starts, states, known = split.row(0)
@@ -81,23 +84,23 @@ def _group_start(table: Table) -> str | None:
 def _paired_start(table: Table) -> str | None:
     rows = _rows_with(table, "start_digest")
     if rows["cell"].n_unique() < 2:
-        raise _NotApplicableError("There is only one cell.")
-    starts = rows.group_by("cell", "seed").agg(pl.col("start_digest").min())
-    unpaired = starts.filter(pl.col("start_digest").n_unique().over("seed") > 1)
+        raise NotApplicableError("There is only one cell.")
+    starts = rows.group_by("cell", "start").agg(pl.col("start_digest").min())
+    unpaired = starts.filter(pl.col("start_digest").n_unique().over("start") > 1)
     if unpaired.is_empty():
         return None
-    seeds = first_few(unpaired["seed"].unique().sort())
+    seeds = first_few(unpaired["start"].unique().sort())
     return (
         f"The cells start differently at seed {seeds}, so they cannot be paired: "
         "the env's reset depends on what ran before it."
     )
 
 
-def _surprise_nats(cell: CellFacts) -> pl.Expr:
-    """How unlikely it is that other noise gives an episode's actions again."""
+def _surprise_nats(cell: CellInfo) -> pl.Expr:
+    """Minus the log of the chance that other noise gives an episode's actions again."""
     decoder = cell.decoder
     if decoder is None or decoder.method == "temperature":
-        # The entropy stands in for the log-prob, whose expectation it is, in tables without one.
+        # If a table has no log-prob, the entropy gives its expected value.
         by_entropy = pl.col("token_entropy") * pl.col("tokens").fill_null(1)
         return pl.coalesce(-pl.col("log_prob"), by_entropy, 0.0)
     if decoder.method == "sde" or (decoder.method == "onestep" and decoder.steps == 1):
@@ -122,7 +125,7 @@ def _sampled_rows(table: Table) -> pl.DataFrame:
     parts = [
         rows.filter(pl.col("cell") == cell.name).select(
             "cell",
-            "seed",
+            "start",
             "draw",
             "start_state_digest",
             actions=actions,
@@ -132,14 +135,14 @@ def _sampled_rows(table: Table) -> pl.DataFrame:
         if cell.is_stochastic
     ]
     if not parts:
-        raise _NotApplicableError("There is no stochastic cell.")
+        raise NotApplicableError("There is no stochastic cell.")
     return pl.concat(parts).collect()
 
 
 def _noise_reaches_policy(table: Table) -> str | None:
     groups = (
         _sampled_rows(table)
-        .group_by("cell", "seed")
+        .group_by("cell", "start")
         .agg(
             identical=pl.col("actions").n_unique() == 1,
             surprise=pl.col("surprise").min() * (pl.len() - 1),
@@ -148,7 +151,7 @@ def _noise_reaches_policy(table: Table) -> str | None:
         .filter(pl.col("draws") > 1)
     )
     if groups["identical"].all() and not (groups["surprise"] > 0).any():
-        raise _NotApplicableError("No entropy or noise level says that the draws should differ.")
+        raise NotApplicableError("No entropy or noise level says that the draws should differ.")
     impossible = pl.col("identical") & (pl.col("surprise") > _IMPOSSIBLE_NATS)
     together = pl.col("identical").all() & (pl.col("surprise").sum() > _IMPOSSIBLE_NATS)
     stuck = groups.group_by("cell").agg(stuck=together | (impossible.mean() > 0.5)).filter("stuck")
@@ -163,18 +166,19 @@ def _noise_reaches_policy(table: Table) -> str | None:
 
 def _env_repeats(table: Table) -> str | None:
     if table.is_paired_only:
-        raise _NotApplicableError("The plan accepts a noise floor.")
+        raise NotApplicableError("The plan accepts a noise floor.")
     rows = _rows_with(table, "action_digest", "digest", "start_digest")
-    key = "seed", "start_digest", "action_digest"
-    twins = rows.select(*key, "cell", "digest").filter(pl.struct(key).hash().is_duplicated())
-    if twins.is_empty():
-        raise _NotApplicableError("No two episodes of a seed took the same actions.")
-    split = twins.filter(pl.col("digest").n_unique().over(key) > 1).sort("cell", "seed")
+    key = "start", "start_digest", "action_digest"
+    duplicates = rows.select(*key, "cell", "digest").filter(pl.struct(key).hash().is_duplicated())
+    if duplicates.is_empty():
+        raise NotApplicableError("No two episodes of a seed took the same actions.")
+    split = duplicates.filter(pl.col("digest").n_unique().over(key) > 1).sort("cell", "start")
     if split.is_empty():
         return None
     return (
-        f"In {split['cell'][0]}, seed {split['seed'][0]}, the same actions led to different states "
-        "or rewards: the env has noise that its seed does not fix, which would pass for spread."
+        f"In {split['cell'][0]}, seed {split['start'][0]}, the same actions led to different "
+        "states or rewards: the env has noise that its seed does not fix, which would pass for "
+        "spread."
     )
 
 
@@ -182,21 +186,25 @@ def _no_replays(table: Table) -> str | None:
     rows = _rows_with(table, "digest", "start_state_digest")
     # A one-call episode, or a policy without noise, may rightly do the same from two starts.
     suspects = {
-        "digest": rows.select("cell", "seed", "draw", "digest", "start_state_digest").filter(
+        "digest": rows.select("cell", "start", "draw", "digest", "start_state_digest").filter(
             rows["replans"] > 1
         ),
         "actions": _sampled_rows(table).filter(pl.col("surprise") > _IMPOSSIBLE_NATS),
     }
     for column, candidates in suspects.items():
         candidates_seen_twice = candidates.filter(pl.col(column).is_duplicated())
-        twins = candidates_seen_twice.filter(
+        duplicates = candidates_seen_twice.filter(
             pl.col("start_state_digest").n_unique().over("cell", column) > 1
         )
         # Clamped or coarse actions may coincide now and then; a cache does it all the time.
-        if twins.height > (0 if column == "digest" else candidates.height / 2 / len(table.cells)):
-            twins = twins.sort("cell", column, "seed", "draw")
-            twins = twins.unique("start_state_digest", keep="first", maintain_order=True)
-            (cell, seed, draw), (_, other, _) = twins.select("cell", "seed", "draw").rows()[:2]
+        if duplicates.height > (
+            0 if column == "digest" else candidates.height / 2 / len(table.cells)
+        ):
+            duplicates = duplicates.sort("cell", column, "start", "draw")
+            duplicates = duplicates.unique("start_state_digest", keep="first", maintain_order=True)
+            (cell, seed, draw), (_, other, _) = duplicates.select("cell", "start", "draw").rows()[
+                :2
+            ]
             cause = (
                 "the env forgets its start" if column == "digest" else "the policy replays actions"
             )
@@ -207,17 +215,16 @@ def _no_replays(table: Table) -> str | None:
     return None
 
 
-def _reset_strikes(table: Table) -> str | None:
-    struck = _rows_with(table, "reset_strikes").filter(pl.col("reset_strikes") > 0)
-    if struck.is_empty():
+def _declared(guard: Guard, table: Table) -> str | None:
+    failing = _rows_with(table, guard.column).filter(holds(guard))
+    if failing.is_empty():
         return None
-    seeds = first_few(struck["seed"].unique().sort())
-    return f"The arm struck the object during the reset of seed {seeds}; move the home pose clear."
+    return f"{guard.if_failed} It happened at seed {first_few(failing['start'].unique().sort())}."
 
 
 def _action_units(table: Table) -> str | None:
     if table.frozen is not None and table.frozen.plan.allow_out_of_range:
-        raise _NotApplicableError("The plan sets allow-out-of-range.")
+        raise NotApplicableError("The plan sets allow-out-of-range.")
     share = (pl.col("out_of_range_fraction") * pl.col("ticks")).sum() / pl.col("ticks").sum()
     cells = _rows_with(table, "out_of_range_fraction", "ticks").group_by("cell").agg(share=share)
     wrong = cells.filter(pl.col("share").fill_nan(0) > _MOST_OUT_OF_RANGE).sort("cell")
@@ -234,7 +241,7 @@ def _action_units(table: Table) -> str | None:
 def _success_signal(table: Table) -> str | None:
     named = table.frozen and table.frozen.plan.success
     if not (table.reward == "success" or named) or table.rows.is_empty():
-        raise _NotApplicableError("No reward is taken from success.")
+        raise NotApplicableError("No reward is taken from success.")
     if table.rows["success"].null_count() < table.rows.height:
         return None
     return (
@@ -245,7 +252,7 @@ def _success_signal(table: Table) -> str | None:
 
 def _failures(table: Table) -> str | None:
     if table.rows.is_empty():
-        raise _NotApplicableError("There are no rows.")
+        raise NotApplicableError("There are no rows.")
     failures = table.rows["failure"].drop_nulls()
     if len(failures) <= _MOST_FAILURES * table.rows.height:
         return None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import Amendment
-from grpo_probe.probe.losses import Loss
+from grpo_probe.probe.table import LostEpisode
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
@@ -35,18 +35,14 @@ class Cost(_Result):
     ci95: Interval
 
 
-class Guards(_Result):
-    """Counts of episodes, and the spread of the best point that episodes reached."""
+class Guards(_Result, extra="allow"):
+    """The count of successes. Beside it is a field for each event, guard and spread of the env."""
 
-    knock_aways: int | None = None
-    tipped: int | None = None
     successes: int | None = None
-    reset_strikes: int | None = None
-    median_best_point_std: float | None = None
 
 
-class Survival(_Result):
-    """The shares of groups of K draws that a trainer keeps, and that then have any advantage."""
+class KeptGroups(_Result):
+    """The share of groups of K draws that a trainer keeps, and the share kept with advantages."""
 
     draws: int
     kept: float
@@ -54,12 +50,14 @@ class Survival(_Result):
     episodes_per_batch: int | None  # to keep 64 groups; null if none is kept
 
 
-class Variance(_Result):
-    """`between_starts` is a share of all the variance; the rest share out that within groups."""
+class Variance(_Result, extra="allow"):
+    """`between_starts` is a share of all the variance. The other fields divide that within groups.
+
+    There is one more field for each of the env's events that has a caution.
+    """
 
     between_starts: float
-    knock_aways: float | None
-    success: float | None  # between successes and failures, knock-aways aside
+    success: float | None  # between successes and failures, once those events are left out
     other: float
 
 
@@ -83,13 +81,14 @@ class CellReads(_Result):
     cost: Cost | None = None
     clears: bool | None = None
     guards: Guards = Guards()
+    event_rates: dict[str, float] = {}
     pass_at_k: dict[int, float] | None = None
     token_entropy: float | None = None  # nats
     broken: int = 0  # episodes
     undecoded: int = 0  # episodes with a token sequence that did not decode
     variance: Variance | None = None
     unearned_share: float | None = None
-    trainers: dict[str, list[Survival]] = {}
+    trainers: dict[str, list[KeptGroups]] = {}
 
 
 class AnchorReads(_Result):
@@ -123,13 +122,14 @@ class Reads(_Result):
 
     format: int = READS_FORMAT
     reward: str
+    unit: str = ""
     exploratory: bool
     departures: list[str]  # from the frozen plan, which make the reading exploratory
     thresholds: Thresholds
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]
     not_run: list[str]  # the cells that are due but not complete
-    lost: list[Loss] = []  # the episodes that failed every try
+    lost: list[LostEpisode] = []  # the episodes that failed every try
     amendments: list[Amendment] = []
     paired_only: bool  # the stack is not bit-exact, and the plan accepts that
     guards: list[Check]

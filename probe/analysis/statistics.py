@@ -34,7 +34,7 @@ def group_stds(values: Array, group: Array, ddof: int = 0) -> Array:
 
 
 def noise_floor(stds: Array) -> float:
-    """The root mean square of groups' stds. Unlike their median, it does not jump with luck."""
+    """The root mean square of groups' stds. It is steadier than their median."""
     return float(np.sqrt(np.mean(stds**2)))
 
 
@@ -103,3 +103,20 @@ def pass_at_k(successes: Array, draws: Array, k: int) -> float:
         left = draws - taken
         all_fail *= np.where(left > 0, np.maximum(left - successes, 0) / np.maximum(left, 1), 1)
     return float(1 - all_fail.mean())
+
+
+def weighted_medians(values: Array, weights: Array) -> Array:
+    """(resamples,) medians, where (resamples, values) `weights` count the copies of each."""
+    order = values.argsort()
+    twice_below = 2 * weights[:, order].cumsum(axis=1)
+    total = twice_below[:, -1:] // 2
+    lower, upper = (twice_below >= total).argmax(axis=1), (twice_below > total).argmax(axis=1)
+    return np.asarray((values[order][lower] + values[order][upper]) / 2)
+
+
+def normal_upper_ends(values: Array, weights: Array) -> Array:
+    """The upper end of the normal 95% interval on the mean, for each row of `weights`."""
+    sizes, centred = weights.sum(axis=1).clip(1), values - values.mean()
+    means = weights @ centred / sizes
+    variances = (weights @ centred**2 / sizes - means**2).clip(0)
+    return np.asarray(values.mean() + means + NORMAL_975 * np.sqrt(variances / sizes))

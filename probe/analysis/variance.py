@@ -1,36 +1,39 @@
 """What a cell's spread is made of."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from grpo_probe.probe.analysis import statistics
+from grpo_probe.probe.analysis.events import holds
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.presets import Preset, advantages
 from grpo_probe.probe.analysis.results import Variance
+from grpo_probe.sim.diagnostics import Diagnostics, Unearned
 
-_MOVED_ABOVE_CM = 0.05
 
-
-def variance_sources(groups: Groups) -> Variance | None:
-    """None if no group varies. The rows need `knocked_away`, which may be all null."""
+def variance_sources(groups: Groups, diagnostics: Diagnostics) -> Variance | None:
+    """None if no group varies. An event's share is what goes when its episodes are left out."""
     within = float(np.mean(groups.stds**2))
     if within == 0:
         return None
+    events = {name: event for name, event in diagnostics.events.items() if event.caution}
+    shares: dict[str, Any] = dict.fromkeys(events)
+    others, rest = groups, 1.0
+    for name, event in events.items():
+        if groups.rows[event.column].count():
+            others = others.where(~holds(event).fill_null(False))
+            left = float(np.sum(others.stds**2)) / len(groups) if others else 0
+            shares[name] = max(0.0, rest - left / within)
+            rest -= shares[name]
+    success = None if groups.outcomes is None else rest * _explained_by_success(others)
     between = float(groups.means.var())
-    knock_aways = outcome = None
-    calm = groups
-    if groups.rows["knocked_away"].count():
-        calm = groups.where(~pl.col("knocked_away").fill_null(False))
-        left = float(np.sum(calm.stds**2)) / len(groups) if calm else 0
-        knock_aways = max(0.0, 1 - left / within)
-    rest = 1 - (knock_aways or 0)
-    if groups.outcomes is not None:
-        outcome = rest * _explained_by_success(calm)
     return Variance(
         between_starts=between / (between + within),
-        knock_aways=knock_aways,
-        success=outcome,
-        other=max(0.0, rest - (outcome or 0)),
+        success=success,
+        other=max(0.0, rest - (success or 0)),
+        **shares,
     )
 
 
@@ -45,15 +48,15 @@ def _explained_by_success(groups: Groups) -> float:
     return min(1.0, float(weights @ means[kind] ** 2 / (weights @ deviations**2)))
 
 
-def unearned_share(groups: Groups) -> float | None:
-    """The share of the positive advantage that goes to progress made without a grasp."""
-    if not all(groups.rows[name].count() for name in ("progress_final_cm", "grasped_progress_cm")):
+def unearned_share(groups: Groups, measure: Unearned | None) -> float | None:
+    """The share of the positive advantage that goes to what the env declares as unearned."""
+    if measure is None or not all(groups.rows[n].count() for n in (measure.total, measure.earned)):
         return None
-    progress, grasped = pl.col("progress_final_cm"), pl.col("grasped_progress_cm")
-    share = pl.when(progress > _MOVED_ABOVE_CM).then((1 - grasped / progress).clip(0, 1))
-    ungrasped = groups.rows.select(share.fill_null(0)).to_series().to_numpy()
+    total, earned = pl.col(measure.total), pl.col(measure.earned)
+    share = pl.when(total > measure.negligible).then((1 - earned / total).clip(0, 1))
+    unearned = groups.rows.select(share.fill_null(0)).to_series().to_numpy()
     credit = advantages(groups.rewards, groups.index, Preset(epsilon=1e-6)).clip(min=0)
-    return float(credit @ ungrasped / credit.sum()) if credit.any() else None
+    return float(credit @ unearned / credit.sum()) if credit.any() else None
 
 
 def penalises_success(groups: Groups) -> bool:

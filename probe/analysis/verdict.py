@@ -1,46 +1,176 @@
-"""Put the decision into a few plain sentences."""
+"""The registered verdict: its thresholds, its rule, and the reasons that it gives."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis import decision as rule
-from grpo_probe.probe.analysis.decision import Standing
-from grpo_probe.probe.analysis.results import CellReads, Thresholds, Verdict
+from grpo_probe.probe.analysis.results import CellReads, Decision, Thresholds, Verdict
+from grpo_probe.probe.cells import Family
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.table import Table
+from grpo_probe.settings import flag_spelling
+from grpo_probe.text import amount
 
-FLOOR_BELOW, CEILING_ABOVE = 0.1, 0.9
+MIXED_BAR = 0.2
+RARELY_SUCCEEDS_BELOW, CEILING_ABOVE = 0.1, 0.9
+_SHARES_OF_EFFECT = {"bar": 1 / 4, "live_threshold": 1 / 20, "cost_floor": -1}
 
 
-def unit_of(reward: str) -> str:
-    """The unit to print after an amount of this reward, with its leading space."""
-    return " cm" if reward.endswith("_cm") else ""
+class Criteria(NamedTuple):
+    """What rows are judged by."""
+
+    thresholds: Thresholds
+    knock_away: float | None
+    departures: list[str]  # from the frozen plan
+
+
+def criteria_for(
+    table: Table, effect: float | None, knock_away: float | None, gap: float | None
+) -> Criteria:
+    """Take the plan's criteria, unless others are asked for.
+
+    `gap` is the distance between the values of a two-valued reward.
+    """
+    departures: list[str] = []
+    chosen: dict[str, float | None] = {}
+    if table.frozen is not None:
+        plan, unit_of = table.frozen.plan, table.diagnostics.unit_of
+        asked = {"reward": table.reward, "effect": effect, "knock_away": knock_away}
+        planned = plan.model_dump(include=set(asked))
+        departures = [
+            f"{flag_spelling(key)} is {value}, where the frozen plan has "
+            + ("none" if planned[key] is None else str(planned[key]))
+            for key, value in asked.items()
+            if value not in (None, planned[key])
+        ]
+        # The plan's thresholds are in the unit of the plan's reward.
+        if table.reward == plan.reward or unit_of(table.reward) == unit_of(plan.reward) != "":
+            if effect in (None, plan.effect):
+                effect = plan.effect
+                chosen = plan.model_dump(include=set(_SHARES_OF_EFFECT), exclude_none=True)
+            knock_away = plan.knock_away if knock_away is None else knock_away
+        elif effect is None and unit_of(table.reward):
+            effect = Plan(env=plan.env, reward=table.reward).effect
+    if effect is None and gap is not None:
+        effect = gap / 10
+    scaled = {name: effect and effect * share for name, share in _SHARES_OF_EFFECT.items()}
+    thresholds = Thresholds(effect=effect, two_valued=gap is not None, **(scaled | chosen))
+    return Criteria(thresholds, knock_away, departures)
+
+
+class Candidate(NamedTuple):
+    """A cell, reduced to what the rule needs to know of it."""
+
+    name: str
+    family: Family | None
+    has_log_prob: bool | None
+    spread: float
+    varies: bool
+    mixed_fraction: float | None
+    mean_reward: float
+    cost_high: float | None  # the upper end of the cost's interval
+    noise_floor: float = 0.0
+    noise_floor_mixed: float = 0.0
+
+    @classmethod
+    def of(cls, name: str, cell: CellReads) -> Self:
+        assert cell.median_std is not None and cell.mean_reward is not None
+        return cls(
+            name,
+            cell.family,
+            cell.has_log_prob,
+            cell.median_std,
+            bool(cell.median_std or cell.max_std),
+            cell.mixed_fraction,
+            cell.mean_reward,
+            None if cell.cost is None else cell.cost.ci95[1],
+            cell.noise_floor or 0.0,
+            cell.noise_floor_mixed or 0.0,
+        )
+
+
+def candidates_of(cells: Mapping[str, CellReads]) -> list[Candidate]:
+    return [Candidate.of(name, cell) for name, cell in cells.items() if cell.groups]
+
+
+def clears(cell: Candidate, thresholds: Thresholds) -> bool | None:
+    """Whether the spread reaches the bar, over and above any noise floor."""
+    if thresholds.two_valued:
+        return _stands_out(cell.mixed_fraction or 0, cell.noise_floor_mixed, MIXED_BAR)
+    if thresholds.bar is None:
+        return None
+    return _stands_out(cell.spread, cell.noise_floor, thresholds.bar)
+
+
+def _stands_out(signal: float, noise_floor: float, bar: float) -> bool:
+    # If the noise floor is far above the bar, chance alone could beat it by the bar. So the signal
+    # must also be twice the noise floor.
+    return signal >= noise_floor + max(bar, noise_floor)
+
+
+def costs_too_much(cell: Candidate, thresholds: Thresholds) -> bool:
+    """Whether the cost's interval lies wholly below the cost floor."""
+    high, cost_floor = cell.cost_high, thresholds.cost_floor
+    return high is not None and cost_floor is not None and high < cost_floor
+
+
+def qualifies(cell: Candidate, thresholds: Thresholds) -> bool:
+    if not clears(cell, thresholds):
+        return False
+    return cell.family == "flow" or not costs_too_much(cell, thresholds)
+
+
+def is_near_binary(cell: Candidate, thresholds: Thresholds) -> bool:
+    """Whether the median spread misses the bar though many groups mix success and failure."""
+    mixes = _stands_out(cell.mixed_fraction or 0, cell.noise_floor_mixed, MIXED_BAR)
+    return cell.varies and not clears(cell, thresholds) and mixes
+
+
+def decide(
+    cells: Sequence[Candidate], thresholds: Thresholds, is_partial: bool = False
+) -> tuple[Decision, list[str]]:
+    """The decision on a valid run, and the cells to train, first to last."""
+    has_scale = thresholds.bar is not None and thresholds.cost_floor is not None
+    if not cells or (not has_scale and any(cell.varies for cell in cells)):
+        return "undecided", []
+    order = []
+    for family in ("ar", "flow", None):
+        rivals = [cell for cell in cells if cell.family == family and qualifies(cell, thresholds)]
+        if rivals:
+            order.append(max(rivals, key=_rank).name)
+    if order:
+        return "train", order
+    if is_partial or any(is_near_binary(cell, thresholds) for cell in cells):
+        return "undecided", []
+    return "park", []
+
+
+def _rank(cell: Candidate) -> tuple[bool, float, float, str]:
+    # GRPO can train a flow cell only if it has a log-prob, so such cells go first.
+    trainable = cell.family != "flow" or cell.has_log_prob is not False
+    return trainable, cell.mean_reward, cell.spread, cell.name
 
 
 def verdict(
     cells: Mapping[str, CellReads],
     thresholds: Thresholds,
     *,
-    reward: str = "reward",
-    faults: Sequence[str] = (),
+    unit: str = "",
+    failed_checks: Sequence[str] = (),
     not_run: Sequence[str] = (),
 ) -> Verdict:
-    """Apply the rule. `faults` are the validity guards that failed."""
-    if faults:
-        return Verdict(
-            decision="invalid",
-            reasons=[
-                "The harness is at fault, so this run says nothing about the policy.",
-                *faults,
-            ],
-        )
-    standings = {name: Standing.of(name, cell) for name, cell in cells.items() if cell.groups}
-    decision, order = rule.decide(list(standings.values()), thresholds, is_partial=bool(not_run))
-    words = _Words(cells, standings, thresholds, unit_of(reward))
+    """Apply the rule, and say why it came out as it did."""
+    if failed_checks:
+        lead = "The harness is at fault, so this run says nothing about the policy."
+        return Verdict(decision="invalid", reasons=[lead, *failed_checks])
+    decision, order = decide(candidates_of(cells), thresholds, is_partial=bool(not_run))
     if decision == "train":
-        reasons = words.train(order)
+        reasons = [_which_to_train(order, cells, thresholds)]
+        reasons += [_why_train(name, cells[name], thresholds, unit) for name in order]
     elif decision == "park":
-        reasons = ["Do not train yet.", words.park()]
+        reasons = ["Do not train yet.", _why_park(cells, thresholds, unit)]
     else:
-        reasons = words.undecided()
+        reasons = _why_undecided(candidates_of(cells), thresholds)
     if any(cell.noise_floor is not None for cell in cells.values()):
         reasons.append("The run is paired-only: its cells share starts, but it is not bit-exact.")
     if not_run:
@@ -48,112 +178,91 @@ def verdict(
     return Verdict(decision=decision, order=order, reasons=reasons)
 
 
-class _Words:
-    def __init__(
-        self,
-        cells: Mapping[str, CellReads],
-        standings: Mapping[str, Standing],
-        thresholds: Thresholds,
-        unit: str,
-    ) -> None:
-        self._cells, self._thresholds, self._unit = cells, thresholds, unit
-        self._standings = standings
+def _which_to_train(
+    order: Sequence[str], cells: Mapping[str, CellReads], thresholds: Thresholds
+) -> str:
+    text = f"Train {order[0]}" + (" first" if len(order) > 1 else "")
+    text += "".join(f", then {name}" for name in order[1:])
+    cleared = [cell for cell in candidates_of(cells) if clears(cell, thresholds)]
+    if costly := [cell.name for cell in cleared if not qualifies(cell, thresholds)]:
+        text += f"; sampling as in {first_few(costly)} costs too much reward"
+    return f"{text}."
 
-    def train(self, order: Sequence[str]) -> list[str]:
-        lead = f"Train {order[0]}" + (" first" if len(order) > 1 else "")
-        lead += "".join(f", then {name}" for name in order[1:])
-        costly = [
-            name
-            for name, cell in self._standings.items()
-            if self._cells[name].clears and not rule.qualifies(cell, self._thresholds)
+
+def _why_train(name: str, cell: CellReads, thresholds: Thresholds, unit: str) -> str:
+    if thresholds.two_valued:
+        text = (
+            f"In {name}, {cell.mixed_fraction:.0%} of groups mix success and failure "
+            f"(the bar is {MIXED_BAR:.0%})"
+        )
+    else:
+        text = (
+            f"In {name}, draws from one start spread by {amount(cell.median_std, unit)} "
+            f"(the bar is {amount(thresholds.bar, unit)})"
+        )
+    if cell.noise_floor is not None:
+        text += f" over a noise floor of {amount(cell.noise_floor, unit)}"
+    if cell.cost is not None:
+        side = "below" if cell.cost.mean < 0 else "above"
+        text += f", and rewards average {amount(abs(cell.cost.mean), unit)} {side} the anchor"
+    if costs_too_much(Candidate.of(name, cell), thresholds):
+        text += f", which is clearly below the cost floor of {amount(thresholds.cost_floor, unit)}"
+    if cell.family == "flow" and cell.has_log_prob is False:
+        text += "; an ODE has no log-prob, so GRPO needs an SDE on that head"
+    return text + "."
+
+
+def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str) -> str:
+    candidates = candidates_of(cells)
+    if not any(cell.varies for cell in candidates):
+        rates = {cell.success_rate for cell in cells.values() if cell.groups}
+        outcome = "No episode succeeds. " if rates == {0} else ""
+        outcome += "Every episode succeeds, so the policy is at the ceiling. " * (rates == {1})
+        return (
+            f"{outcome}The policy is deterministic as far as this reward can tell: all draws from "
+            "a start earn the same, so every advantage would be 0."
+        )
+    if costly := [cell.name for cell in candidates if clears(cell, thresholds)]:
+        return (
+            f"There is spread only at too high a cost: the cost of {first_few(costly)} is clearly "
+            f"below the cost floor of {amount(thresholds.cost_floor, unit)}."
+        )
+    if_exact = [cell._replace(noise_floor=0, noise_floor_mixed=0) for cell in candidates]
+    if hidden := [cell.name for cell in if_exact if clears(cell, thresholds)]:
+        return (
+            f"The spread of {first_few(hidden)} does not stand clear of the noise floor: episodes "
+            "with identical policy noise differ nearly as much."
+        )
+    if thresholds.two_valued:
+        shortfall = f"no cell mixes success and failure in {MIXED_BAR:.0%} of its groups"
+    else:
+        widest = max(candidates, key=lambda cell: cell.spread)
+        shortfall = (
+            f"the widest spread, {amount(widest.spread, unit)} in {widest.name}, is under the bar "
+            f"of {amount(thresholds.bar, unit)}"
+        )
+    if known := [(c.success_rate, name) for name, c in cells.items() if c.success_rate is not None]:
+        rate, best = max(known)
+        if rate < RARELY_SUCCEEDS_BELOW:
+            return f"The policy rarely succeeds ({rate:.0%} at best): {shortfall}."
+        if rate > CEILING_ABOVE:
+            return f"The policy is at the ceiling ({rate:.0%} success in {best}): {shortfall}."
+    return f"The policy is close to deterministic: {shortfall}."
+
+
+def _why_undecided(candidates: Sequence[Candidate], thresholds: Thresholds) -> list[str]:
+    if not candidates:
+        return ["No finished cell has a group to read."]
+    if None in (thresholds.bar, thresholds.cost_floor) and any(c.varies for c in candidates):
+        return [
+            "The reads need a scale before they can be judged.",
+            "Give `grpo-probe read` an --effect: the smallest gain worth training for, in the "
+            "reward's unit. No episode has to run again.",
         ]
-        if costly:
-            lead += f"; sampling as in {first_few(costly)} costs too much competence"
-        return [f"{lead}.", *map(self._case_for, order)]
-
-    def park(self) -> str:
-        standings = self._standings.values()
-        rates = {cell.success_rate for cell in self._cells.values() if cell.groups}
-        if not any(cell.varies for cell in standings):
-            if rates in ({0}, {1}):
-                where = "floor: no episode" if rates == {0} else "ceiling: every episode"
-                return (
-                    f"The policy is at the {where} succeeds, and it is deterministic as far as "
-                    "this reward can tell, so every advantage would be 0."
-                )
-            return (
-                "The policy is deterministic as far as this reward can tell: all draws from a "
-                "start earn the same, so every advantage would be 0."
-            )
-        if costly := [cell.name for cell in standings if self._cells[cell.name].clears]:
-            return (
-                f"There is spread only at too high a cost: the cost of {first_few(costly)} lies "
-                f"wholly below the floor of {self._amount(self._thresholds.cost_floor)}."
-            )
-        floorless = [cell._replace(noise_floor=0, noise_floor_mixed=0) for cell in standings]
-        if drowned := [cell.name for cell in floorless if rule.clears(cell, self._thresholds)]:
-            return (
-                f"The spread of {first_few(drowned)} does not stand clear of the noise floor: "
-                "repeats of identical keys differ nearly as much."
-            )
-        if self._thresholds.two_valued:
-            shortfall = f"no cell mixes success and failure in {rule.MIXED_BAR:.0%} of its groups"
-        else:
-            widest = max(standings, key=lambda cell: cell.spread)
-            shortfall = (
-                f"the widest spread, {self._amount(widest.spread)} in {widest.name}, is under "
-                f"the bar of {self._amount(self._thresholds.bar)}"
-            )
-        if known := [
-            (c.success_rate, n) for n, c in self._cells.items() if c.success_rate is not None
-        ]:
-            rate, best = max(known)
-            if rate < FLOOR_BELOW:
-                return f"The policy is at the floor ({rate:.0%} success at best): {shortfall}."
-            if rate > CEILING_ABOVE:
-                return f"The policy is at the ceiling ({rate:.0%} success in {best}): {shortfall}."
-        return f"The policy is close to deterministic: {shortfall}."
-
-    def undecided(self) -> list[str]:
-        standings, thresholds = self._standings.values(), self._thresholds
-        if not standings:
-            return ["No finished cell has a group to read."]
-        if None in (thresholds.bar, thresholds.cost_floor) and any(c.varies for c in standings):
-            return [
-                "The reads need a scale before they can be judged.",
-                "Give `grpo-probe read` an --effect: the smallest gain worth training for, in "
-                "the reward's unit. No episode has to run again.",
-            ]
-        if names := [cell.name for cell in standings if rule.is_near_binary(cell, thresholds)]:
-            return [
-                f"The spread of {first_few(names)} misses the bar, yet at least "
-                f"{rule.MIXED_BAR:.0%} of the groups mix success and failure.",
-                "The reward is nearly two-valued, so read it again with --reward success.",
-            ]
-        return ["No finished cell qualifies, but one of the rest may."]
-
-    def _case_for(self, name: str) -> str:
-        cell, thresholds = self._cells[name], self._thresholds
-        if thresholds.two_valued:
-            text = (
-                f"In {name}, {cell.mixed_fraction:.0%} of groups mix success and failure "
-                f"(the bar is {rule.MIXED_BAR:.0%})"
-            )
-        else:
-            text = (
-                f"In {name}, draws from one start spread by {self._amount(cell.median_std)} "
-                f"(the bar is {self._amount(thresholds.bar)})"
-            )
-        if cell.noise_floor is not None:
-            text += f" over a noise floor of {self._amount(cell.noise_floor)}"
-        if cell.cost is not None:
-            side = "below" if cell.cost.mean < 0 else "above"
-            text += f", and rewards average {self._amount(abs(cell.cost.mean))} {side} the anchor"
-        if rule.costs_too_much(self._standings[name], thresholds):
-            text += f", a cost wholly below the floor of {self._amount(thresholds.cost_floor)}"
-        if cell.family == "flow" and cell.has_log_prob is False:
-            text += "; an ODE has no log-prob, so training needs an SDE on that head"
-        return text + "."
-
-    def _amount(self, value: float | None) -> str:
-        return f"{value:.3g}{self._unit}"
+    if names := [cell.name for cell in candidates if is_near_binary(cell, thresholds)]:
+        return [
+            f"The spread of {first_few(names)} misses the bar, yet at least {MIXED_BAR:.0%} of "
+            "the groups mix success and failure.",
+            "The reward is nearly two-valued, so read it again with --reward success.",
+        ]
+    return ["No finished cell qualifies, but one of the rest may."]

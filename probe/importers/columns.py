@@ -6,41 +6,33 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few
-from grpo_probe.probe.table import MEASURES
+from grpo_probe.probe.importers.pick_place import DISTANCES
+from grpo_probe.probe.importers.settings import ColumnSettings
+from grpo_probe.probe.table import measure_types
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.sim.diagnostics import BUNDLED_DIAGNOSTICS
 from grpo_probe.tabular import values
-from grpo_probe.tabular.sheet import DecimalMark, Sheet, column_key
+from grpo_probe.tabular.sheet import Sheet, column_key
 
+MEASURES = measure_types(BUNDLED_DIAGNOSTICS)
+_BUNDLED_REWARD = BUNDLED_TASK.plan["reward"]
 _NAMES = {
     "seed": ("seed", "env_seed", "group", "group_id"),
-    "reward": ("reward", "progress_final_cm", "return", "sum_reward", "total_reward", "score"),
+    "reward": ("reward", _BUNDLED_REWARD, "return", "sum_reward", "total_reward", "score"),
     "cell": ("cell",),
     "draw": ("draw",),
     "success": ("success", "is_success"),
 }
-# The same seed starts each task differently.
-ALSO_IN_THE_KEY = ("suite", "task_group", "task", "task_id", "task_name")
+TASK_COLUMNS = ("suite", "task_group", "task", "task_id", "task_name")
 MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What the user says of their tables. Columns left as None are found by name."""
-
-    reward: str | None = None
-    seed_columns: tuple[str, ...] = ()
-    cell_column: str | None = None
-    draw_column: str | None = None
-    success_column: str | None = None
-    anchors: tuple[str, ...] = ()  # ANCHOR, or CELL=ANCHOR
-    families: tuple[str, ...] = ()  # FAMILY, or CELL=FAMILY
-    decimal: DecimalMark | None = None
-
-    def is_known(self, key: str) -> bool:
-        """Whether a heading names a column that is looked for."""
-        given = self.reward, self.cell_column, self.draw_column, self.success_column
-        known = [name for names in _NAMES.values() for name in names]
-        known += [column_key(name) for name in (*given, *self.seed_columns) if name]
-        return key in (*known, "family", "anchor", "step", "prompt", "input", "initial_cm")
+def is_known(settings: ColumnSettings, heading: str) -> bool:
+    """Whether a heading names a column that is looked for, which tells a header from a title."""
+    given = settings.reward, settings.cell_column, settings.draw_column, settings.success_column
+    known = [name for names in _NAMES.values() for name in names]
+    known += [column_key(name) for name in (*given, *settings.seed_column) if name]
+    return heading in (*known, "family", "anchor", "step", "prompt", "input", DISTANCES[0])
 
 
 @dataclass(frozen=True)
@@ -50,17 +42,17 @@ class Episodes:
     path: Path
     rows: pl.DataFrame
     reward: str
-    tool: str | None = None  # what wrote it; that tool's files make one cell
+    tool: str | None = None  # the tool that wrote it, if that is known
     # For a file that is one draw and names no seeds: the settings that might tell its starts.
     start_settings: dict[str, object] | None = None
 
 
-def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes:
+def read_episodes(sheet: Sheet, settings: ColumnSettings, warnings: list[str]) -> Episodes:
     def find(role: str, given: str | None, flag: str) -> str | None:
         if given is not None:
             return sheet.named(given, flag)
         found = [name for name in _NAMES[role] if sheet.has(name)]
-        if len(found) > 1 and found[0] not in (role, "progress_final_cm"):
+        if len(found) > 1 and found[0] not in (role, _BUNDLED_REWARD):
             raise InputError(f"{sheet.path}: the {role} may be {first_few(found)}; give {flag}.")
         return found[0] if found else None
 
@@ -72,7 +64,7 @@ def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes
             )
         return name
 
-    seed_columns = [sheet.named(name, "--seed-column") for name in layout.seed_columns]
+    seed_columns = [sheet.named(name, "--seed-column") for name in settings.seed_column]
     if not seed_columns:
         seed = require(find("seed", None, "--seed-column"), "seed", "--seed-column")
         seed_columns = [seed]
@@ -87,20 +79,20 @@ def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes
     joined = pl.concat_str(pl.all(), separator="/") if parts.width > 1 else pl.first()
     columns = {"seed": parts.select(joined).to_series()}
 
-    success = find("success", layout.success_column, "--success-column")
-    is_success = layout.reward == "success" and success and not sheet.has("success")
-    reward = success if is_success else find("reward", layout.reward, "--reward") or success
+    success = find("success", settings.success_column, "--success-column")
+    is_success = settings.reward == "success" and success and not sheet.has("success")
+    reward = success if is_success else find("reward", settings.reward, "--reward") or success
     reward = require(reward, "reward", "--reward")
-    columns["reward"] = values.numbers(sheet, reward, layout.decimal)
+    columns["reward"] = values.numbers(sheet, reward, settings.decimal)
     if success:
         columns["success"] = _successes(sheet, success, columns["reward"], warnings)
-    if cell := find("cell", layout.cell_column, "--cell-column"):
+    if cell := find("cell", settings.cell_column, "--cell-column"):
         columns["cell"] = values.keys(sheet, cell, whole_numbers=False)
     # Whether these vary can be told only once all the files are together.
-    for name in MAY_BE_CELLS + (() if layout.seed_columns else ALSO_IN_THE_KEY):
+    for name in MAY_BE_CELLS + (() if settings.seed_column else TASK_COLUMNS):
         if sheet.has(name) and name not in seed_columns:
             columns[name] = values.labels(sheet, name)
-    if draw := find("draw", layout.draw_column, "--draw-column"):
+    if draw := find("draw", settings.draw_column, "--draw-column"):
         columns["draw"] = values.keys(sheet, draw)
     for name, dtype in (MEASURES | {"family": pl.String(), "anchor": pl.String()}).items():
         if sheet.has(name) and dtype != pl.Boolean:
@@ -108,7 +100,7 @@ def read_episodes(sheet: Sheet, layout: Layout, warnings: list[str]) -> Episodes
             read = (
                 values.labels(sheet, name)
                 if is_text
-                else values.numbers(sheet, name, layout.decimal)
+                else values.numbers(sheet, name, settings.decimal)
             )
             columns[name] = read if is_text else read.set(~read.is_finite(), None)
     rows = pl.DataFrame(columns)

@@ -8,9 +8,10 @@ import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.probe.cells import Family
-from grpo_probe.probe.importers.columns import ALSO_IN_THE_KEY, MAY_BE_CELLS, Episodes, Layout
+from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLUMNS, Episodes
+from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.importers.tools import EVALUATORS, read_file
-from grpo_probe.probe.table import MEASURES, CellFacts, Table
+from grpo_probe.probe.table import KEY, CellInfo, Table, with_start
 from grpo_probe.tabular.files import check_sizes
 from grpo_probe.tabular.sheet import check_row_count
 from grpo_probe.text import shorten
@@ -18,12 +19,12 @@ from grpo_probe.text import shorten
 MAX_CELLS = 1_000
 
 
-def load_tables(paths: Sequence[Path], layout: Layout) -> Table:
+def load_tables(paths: Sequence[Path], settings: ColumnSettings) -> Table:
     check_sizes(paths)
     warnings: list[str] = []
     files: list[Episodes] = []
     for path in paths:
-        files.append(read_file(path, layout, warnings))
+        files.append(read_file(path, settings, warnings))
         check_row_count(path, sum(file.rows.height for file in files))
         first, last = files[0], files[-1]
         if (last.tool, last.reward) != (first.tool, first.reward):
@@ -33,12 +34,12 @@ def load_tables(paths: Sequence[Path], layout: Layout) -> Table:
             )
     source = first_few(paths, most=3)
     parts = _as_draws(files, warnings) if _are_draws(files) else _as_cells(files)
-    rows = _keyed_by_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
+    rows = _with_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
     _refuse_hidden_cells(rows, source)
     rows = _with_draws(rows, source)
-    cells = _cells(rows, layout, source, warnings)
+    cells = _cells(rows, settings, source, warnings)
     absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
-    rows = rows.with_columns(absent).select("cell", "seed", "draw", "reward", *MEASURES)
+    rows = rows.with_columns(absent).select(*KEY, "reward", *MEASURES)
     return Table(rows, cells, files[0].reward, warnings=list(dict.fromkeys(warnings)))
 
 
@@ -54,15 +55,15 @@ def _are_draws(files: list[Episodes]) -> bool:
 def _as_draws(files: list[Episodes], warnings: list[str]) -> list[pl.DataFrame]:
     parts = [file.rows for file in files]
     if unseeded := [file for file in files if file.start_settings is not None]:
-        parts = [rows.with_columns(seed="place") for rows in parts]
+        parts = [rows.with_columns(seed="position") for rows in parts]
         differ = any(file.start_settings != unseeded[0].start_settings for file in unseeded)
         warnings.append(
             f"{first_few([file.path for file in unseeded], most=3)} cannot prove that the starts "
             f"match, having no seed for each episode{', and their params differ' * differ}. "
-            "Episodes were paired by task and number; if their starts differ, so much of the "
-            "spread is not the policy's."
+            "Episodes were paired by task and number; if their starts differ, that "
+            "difference counts as spread."
         )
-    scores = [rows.select("seed", "reward").sort("seed") for rows in parts]
+    scores = [rows.select("^(tool_task|seed|reward)$").sort(pl.all()) for rows in parts]
     if len(files) > 1 and all(each.equals(scores[0]) for each in scores):
         warnings.append(
             "Every file holds the same rewards. If one seed fixed the policy's noise as well as "
@@ -90,12 +91,14 @@ def _as_cells(files: list[Episodes]) -> list[pl.DataFrame]:
     ]
 
 
-def _keyed_by_task(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
-    tasks = [name for name in ALSO_IN_THE_KEY if name in rows and rows[name].n_unique() > 1]
-    if not tasks:
-        return rows
-    warnings.append(f"A group is one seed of one {' and '.join(tasks)}.")
-    return rows.with_columns(seed=pl.concat_str(*tasks, "seed", separator="/", ignore_nulls=True))
+def _with_task(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+    """Join every column that tells tasks apart into `task`, which is null if there is none."""
+    names = [name for name in TASK_COLUMNS if name in rows and rows[name].n_unique() > 1]
+    if names:
+        warnings.append(f"A group is one seed of one {' and '.join(names)}.")
+    parts = [*names, "tool_task" if "tool_task" in rows else pl.lit(None, pl.String)]
+    task = pl.concat_str(parts, separator="/", ignore_nulls=True).replace("", None)
+    return with_start(rows.with_columns(task=task))
 
 
 def _refuse_hidden_cells(rows: pl.DataFrame, source: str) -> None:
@@ -112,7 +115,7 @@ def _refuse_hidden_cells(rows: pl.DataFrame, source: str) -> None:
 def _with_draws(rows: pl.DataFrame, source: str) -> pl.DataFrame:
     if "draw" not in rows:
         rows = rows.with_columns(draw=pl.lit(None, pl.Int64))
-    numbered = rows.select("cell", "seed", "draw").drop_nulls("draw")
+    numbered = rows.select("cell", "start", "draw").drop_nulls("draw")
     if (twice := numbered.filter(numbered.is_duplicated())).height:
         cell, seed, draw = map(shorten, twice.row(0))
         raise InputError(
@@ -122,9 +125,11 @@ def _with_draws(rows: pl.DataFrame, source: str) -> pl.DataFrame:
     return rows
 
 
-def _cells(rows: pl.DataFrame, layout: Layout, source: str, warnings: list[str]) -> list[CellFacts]:
+def _cells(
+    rows: pl.DataFrame, settings: ColumnSettings, source: str, warnings: list[str]
+) -> list[CellInfo]:
     counts = rows.group_by("cell").agg(
-        repeats=pl.len() > pl.col("seed").n_unique(), numbered=pl.col("draw").null_count() == 0
+        repeats=pl.len() > pl.col("start").n_unique(), numbered=pl.col("draw").null_count() == 0
     )
     if counts.height > MAX_CELLS:
         raise InputError(
@@ -138,11 +143,11 @@ def _cells(rows: pl.DataFrame, layout: Layout, source: str, warnings: list[str])
             "different starts, so repeats of the same starts are needed: run them again with "
             "other policy noise, and give all the files."
         )
-    families = _per_cell(rows, "family", layout.families, list(repeats), source)
-    anchors = _per_cell(rows, "anchor", layout.anchors, list(repeats), source)
-    shared = [flag for flag in layout.anchors if flag in repeats]
-    for name in shared if len(repeats) > 1 else ():  # it anchors only the others
-        if anchors.get(name) == name and f"{name}={name}" not in layout.anchors:
+    families = _per_cell(rows, "family", settings.family, list(repeats), source)
+    anchors = _per_cell(rows, "anchor", settings.anchor, list(repeats), source)
+    shared = [flag for flag in settings.anchor if flag in repeats]
+    for name in shared if len(repeats) > 1 else ():  # such an anchor is for the other cells
+        if anchors.get(name) == name and f"{name}={name}" not in settings.anchor:
             del anchors[name]
     cells = []
     for name, has_groups in repeats.items():
@@ -158,7 +163,7 @@ def _cells(rows: pl.DataFrame, layout: Layout, source: str, warnings: list[str])
             raise InputError(f"{source}: {name} is its own anchor, so it needs a draw column.")
         if not has_groups and name not in anchors.values():
             warnings.append(f"{name} has one episode a start; --anchor makes it an anchor.")
-        cells.append(CellFacts(name, has_groups, cast(Family | None, family), anchor))
+        cells.append(CellInfo(name, has_groups, cast(Family | None, family), anchor))
     return cells
 
 

@@ -1,1 +1,1 @@
-"""From a plan to rows."""
+"""Turn a plan into episodes. The probe, the oracles and the trainer all use this."""

@@ -1,55 +1,67 @@
 """One episode as the runner sees it, from its first observation to its row."""
 
+import itertools
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from grpo_probe.arrays import Observation
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.probe.cells import Cell
-from grpo_probe.sim.messages import Moment
+from grpo_probe.sim.messages import Crash, TimeStep
+from grpo_probe.sim.start import Start
 
 if TYPE_CHECKING:
     from grpo_probe.policies.sampling import Chunk
 
-
-TRIES = 3
+TRIES = 3  # an episode that crashes this often is lost
 
 
 class Job(NamedTuple):
-    """The unit of work."""
+    """An episode to run: the unit of work."""
 
     cell: Cell
-    seed: int
+    start: Start
     draw: int
 
     @property
+    def key(self) -> tuple[str, Start, int]:
+        return self.cell.name, self.start, self.draw
+
+    @property
     def noise_draw(self) -> int:
-        """The draw that keys its noise and its slot."""
+        """The draw in its noise key. A cell of repeats uses the same one for all of its draws."""
         return self.draw if self.cell.repeats_of is None else 1
 
+    def slot(self, width: int) -> int:
+        """Its row in every policy call. Stored rows depend on this formula, so it never changes."""
+        # A stride near the usual K spreads groups evenly, and one coprime to the width also
+        # spreads the anchors, which have only draw 0.
+        stride = next(stride for stride in itertools.count(9) if math.gcd(stride, width) == 1)
+        draw = 0 if self.cell.shares_slot else self.noise_draw
+        return (self.start.seed * stride + self.start.task_number + draw) % width
+
     def __str__(self) -> str:
-        return f"{self.cell.name}, seed {self.seed}, draw {self.draw}"
+        return f"{self.cell.name}, {self.start}, draw {self.draw}"
 
 
-class Setback(NamedTuple):
-    """One try of an episode failed. After the final one, the episode is lost."""
-
-    job: Job
-    error: str
-    is_final: bool
+def jobs_of(cells: Iterable[Cell], starts: Sequence[Start]) -> list[Job]:
+    """Every draw of these cells from these starts, cell by cell."""
+    return [Job(c, start, draw) for c in cells for start in starts for draw in range(c.draws)]
 
 
 @dataclass
 class Episode:
-    """With `keep_trace`, `chunks[i]` was chosen at `moments[i]` and led to `moments[i + 1]`."""
+    """With `keep_trace`, it keeps every time step and chunk, and `chunks[i]` follows the i-th."""
 
     job: Job
     policy_seed: int
     keep_trace: bool = False
-    moments: list[Moment] = field(default_factory=list)
+    timesteps: list[TimeStep] = field(default_factory=list)
     chunks: list["Chunk"] = field(default_factory=list)
-    start: Observation = None
+    first_observation: Observation = None
+    crash: Crash | None = None
     rlpr: float | None = None
     replans: int = 0
     decode_failures: int = 0
@@ -58,20 +70,21 @@ class Episode:
     _tokens: int = 0
 
     @property
-    def now(self) -> Moment:
-        return self.moments[-1]
+    def now(self) -> TimeStep:
+        return self.timesteps[-1]
 
     def key(self, replan: int | None = None) -> NoiseKey:
         """The key of a replan: by default, the next one."""
         index = self.replans if replan is None else replan
-        return NoiseKey(self.policy_seed, self.job.seed, index, self.job.noise_draw)
+        start = self.job.start
+        return NoiseKey(self.policy_seed, start.seed, index, self.job.noise_draw, start.task_number)
 
-    def see(self, moment: Moment) -> None:
-        if not self.moments:
-            self.start = moment.observation
+    def see(self, timestep: TimeStep) -> None:
+        if not self.timesteps:
+            self.first_observation = timestep.observation
         if not self.keep_trace:
-            self.moments.clear()
-        self.moments.append(moment)
+            self.timesteps.clear()
+        self.timesteps.append(timestep)
 
     def act(self, chunk: "Chunk") -> None:
         self.replans += 1
@@ -87,13 +100,18 @@ class Episode:
     def row(self) -> dict[str, Any]:
         """The finished episode's line of rows.jsonl."""
         assert self.now.outcome is not None
-        sound = self.job.cell.decoder.has_log_prob and math.isfinite(self._log_prob)
-        key = {"cell": self.job.cell.name, "seed": self.job.seed, "draw": self.job.draw}
+        has_log_prob = self.job.cell.decoder.has_log_prob and math.isfinite(self._log_prob)
+        seed, task = self.job.start
+        key = {"cell": self.job.cell.name, "task": task, "seed": seed, "draw": self.job.draw}
+        if task is None:
+            del key["task"]
         policy_side = {
             "replans": self.replans,
             "decode_failures": self.decode_failures,
-            "log_prob": self._log_prob if sound else None,
-            "token_entropy": self._entropy / self._tokens if sound and self._tokens else None,
+            "log_prob": self._log_prob if has_log_prob else None,
+            "token_entropy": self._entropy / self._tokens
+            if has_log_prob and self._tokens
+            else None,
             "tokens": self._tokens,
         }
         if self.rlpr is not None:

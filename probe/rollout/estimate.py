@@ -10,16 +10,16 @@ from pydantic import BaseModel
 
 from grpo_probe.errors import ProbeError
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.rollout.episode import Episode, Job
-from grpo_probe.probe.rollout.lanes import Request, slot_of
+from grpo_probe.probe.plan import usable_cores
+from grpo_probe.probe.rollout.episode import Episode, jobs_of
+from grpo_probe.probe.rollout.lanes import Request
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.settings import usable_cores
-from grpo_probe.sim.messages import Advance, Close, Reset
-from grpo_probe.sim.pool import Mishap
+from grpo_probe.sim.messages import Advance, Crash, Release, Reset
+from grpo_probe.sim.pool import ask
 
 _SECONDS_IN_ALL = 40
 _ORACLE_CALLS = 10  # about what the quick oracles make for each cell
-REPORT_SECONDS = 3.0
+_REPORT_SECONDS = 3.0
 
 
 class CellEstimate(BaseModel):
@@ -37,29 +37,30 @@ class Estimate(BaseModel):
     total_seconds: float = 0.0  # with the report, and without any hedge
 
 
-def estimate_cells(stack: Stack, workers: int) -> dict[str, CellEstimate]:
-    cells, deadline = stack.frozen.cells, time.monotonic() + _SECONDS_IN_ALL
-    return {
-        cell.name: _estimate(stack, cell, workers, (deadline - time.monotonic()) / cells_left)
-        for cell, cells_left in zip(cells, range(len(cells), 0, -1), strict=True)
+def estimate_plan(stack: Stack, start_up_s: float) -> Estimate:
+    planned, deadline = stack.frozen.cells, time.monotonic() + _SECONDS_IN_ALL
+    cells = {
+        cell.name: _estimate(stack, cell, (deadline - time.monotonic()) / cells_left)
+        for cell, cells_left in zip(planned, range(len(planned), 0, -1), strict=True)
     }
+    episodes_s = sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
+    total_s = start_up_s + episodes_s + _REPORT_SECONDS
+    return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
 
 
-def _estimate(stack: Stack, cell: Cell, workers: int, allowed_s: float) -> CellEstimate:
+def _estimate(stack: Stack, cell: Cell, allowed_s: float) -> CellEstimate:
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
     episodes, reset_s = _time_a_batch(stack, cell, allowed_s)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
-    longest = stack.pool.facts().max_ticks
+    longest = stack.pool.env_info().max_ticks
     replans = [
         each.replans
         if each.now.outcome is not None or longest is None
         else math.ceil(longest / len(each.chunks[0].actions))
         for each in episodes
     ]
-    mean_replans, count = sum(replans) / len(replans), len(plan.seeds) * cell.draws
-    lanes = Counter(
-        slot_of(seed, draw, plan.batch_width) for seed in plan.seeds for draw in range(cell.draws)
-    )
+    mean_replans, count = sum(replans) / len(replans), len(plan.starts) * cell.draws
+    lanes = Counter(job.slot(plan.batch_width) for job in jobs_of([cell], plan.starts))
     # A cell takes as many calls as its longest lane, whose last episode is likely a long one.
     calls = (max(lanes.values()) - 1) * mean_replans + max(replans) + _ORACLE_CALLS
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
@@ -70,7 +71,7 @@ def _estimate(stack: Stack, cell: Cell, workers: int, allowed_s: float) -> CellE
     has_ended = all(each.now.outcome is not None for each in episodes)
     return CellEstimate(
         episodes=count,
-        seconds=max(inference_s, simulation_s / workers, cpu_s / usable_cores()),
+        seconds=max(inference_s, simulation_s / stack.settings.workers, cpu_s / usable_cores()),
         bound="about" if has_ended else "at least" if longest is None else "at most",
         is_hedge=cell.hedge_for is not None,
     )
@@ -79,38 +80,41 @@ def _estimate(stack: Stack, cell: Cell, workers: int, allowed_s: float) -> CellE
 def _time_a_batch(stack: Stack, cell: Cell, allowed_s: float) -> tuple[list[Episode], float]:
     """Episodes, and their resets' time. Policy and physics take turns, so each is timed alone."""
     plan, pool, deadline = stack.frozen.plan, stack.pool, time.monotonic() + allowed_s
-    jobs = [
-        Job(cell, plan.seeds[slot % len(plan.seeds)], slot // len(plan.seeds))
-        for slot in range(min(plan.batch_width, len(plan.seeds) * cell.draws))
-    ]
-    flying = {pool.new_ticket(): Episode(job, plan.policy_seed, keep_trace=True) for job in jobs}
-    episodes, before = list(flying.values()), replace(pool.timing)
-    for ticket, episode in flying.items():
-        pool.submit(Reset(ticket, episode.job.seed))
-    _await_all(stack, flying)
+    jobs = sorted(jobs_of([cell], plan.starts), key=lambda job: job.draw)[: plan.batch_width]
+    in_flight = {
+        pool.new_episode_id(): Episode(job, plan.policy_seed, keep_trace=True) for job in jobs
+    }
+    episodes, before = list(in_flight.values()), replace(pool.timing)
+    for episode_id, episode in in_flight.items():
+        pool.submit(Reset(episode_id, episode.job.start))
+    _await_all(stack, in_flight)
     resets = pool.timing.add(before, -1)
-    while flying and (not episodes[0].replans or time.monotonic() < deadline):
-        requests = [Request(each.now.observation, each.key()) for each in flying.values()]
+    while in_flight and (not episodes[0].replans or time.monotonic() < deadline):
+        requests = [Request(each.now.observation, each.key()) for each in in_flight.values()]
         chunks = stack.runner.chunks_for(cell, dict(enumerate(requests)))
-        for (ticket, episode), chunk in zip(flying.items(), chunks.values(), strict=True):
-            if isinstance(chunk, Mishap):
+        for (episode_id, episode), chunk in zip(in_flight.items(), chunks.values(), strict=True):
+            if isinstance(chunk, Crash):
                 raise ProbeError(f"in {episode.job}, {chunk.error}")
             episode.act(chunk)
-            pool.submit(Advance(ticket, chunk.actions, not chunk.decoded))
-        _await_all(stack, flying)
-        flying = {ticket: each for ticket, each in flying.items() if each.now.outcome is None}
-    for ticket in flying:
-        pool.ask(Close(ticket))
+            pool.submit(Advance(episode_id, chunk.actions, not chunk.decoded))
+        _await_all(stack, in_flight)
+        in_flight = {
+            episode_id: each for episode_id, each in in_flight.items() if each.now.outcome is None
+        }
+    for episode_id in in_flight:
+        ask(pool, Release(episode_id))
     return episodes, resets.physics_s + resets.rendering_s
 
 
-def _await_all(stack: Stack, flying: dict[int, Episode]) -> None:
+def _await_all(stack: Stack, in_flight: dict[int, Episode]) -> None:
     stack.pool.flush()
-    owed = set(flying)
+    owed = set(in_flight)
     while owed:
-        for ticket, reply in stack.pool.collect(block=True):
-            if isinstance(reply, Mishap):
-                raise ProbeError(f"in {flying[ticket].job}, {reply.error}")
+        for episode_id, reply in stack.pool.collect(block=True):
+            if isinstance(reply, Crash):
+                raise ProbeError(f"in {in_flight[episode_id].job}, {reply.error}")
             if reply is not None:
-                flying[ticket].moments = [reply]  # images would pile up
-                owed.remove(ticket)
+                in_flight[episode_id].timesteps = [
+                    reply
+                ]  # keeping every observation would fill the memory
+                owed.remove(episode_id)

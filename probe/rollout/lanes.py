@@ -1,14 +1,15 @@
-"""Lanes: each episode has one slot, in batches of one width.
+"""Lanes make rows bit-identical however a run is scheduled.
 
-A batched kernel rounds a row differently at another batch size or in another slot, and contact
-magnifies that into another episode. It does not depend on the other rows' values. So with the
-width and slot fixed, a row depends on the plan and on nothing about how the run was scheduled.
+A batched kernel rounds a row differently at another batch size or in another slot of the batch,
+and contact magnifies that into another episode. The values in the other slots make no difference.
+So every call has the plan's width, and each episode has one slot, which follows from its key. The
+episodes that share a slot form a lane.
 """
 
-import itertools
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
@@ -24,14 +25,6 @@ class Request(NamedTuple):
     key: NoiseKey
 
 
-def slot_of(seed: int, draw: int, width: int) -> int:
-    """An episode's slot. Stored rows depend on this formula, so it never changes."""
-    # A stride near the usual K spreads groups evenly, and one coprime to the width also
-    # spreads the anchors, which have only draw 0.
-    stride = next(stride for stride in itertools.count(9) if math.gcd(stride, width) == 1)
-    return (seed * stride + draw) % width
-
-
 def call_in_slots(
     policy: Policy, decoder: Decoder, requests: Mapping[int, Request], width: int
 ) -> dict[int, Chunk]:
@@ -40,3 +33,17 @@ def call_in_slots(
     observations, keys = zip(*(requests.get(slot, padding) for slot in range(width)), strict=True)
     chunks = sample_chunks(policy, decoder, stack(observations), keys)
     return {slot: chunks[slot] for slot in requests}
+
+
+def ignores_noise(policy: Policy, decoder: Decoder, observation: Observation, width: int) -> bool:
+    """Whether other noise leaves the actions in every slot as they were, bit for bit.
+
+    The draws of such a policy would differ only by how their slots round, which would pass for
+    spread. So they must share a slot.
+    """
+    observations, actions = stack([observation] * width), []
+    for replan in range(2):
+        keys = [NoiseKey(0, 0, replan, draw) for draw in range(width)]
+        chunks = sample_chunks(policy, decoder, observations, keys)
+        actions.append([chunk.actions for chunk in chunks])
+    return np.array_equal(actions[0], actions[1])

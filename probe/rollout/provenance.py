@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from grpo_probe.factories import source_file
+from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.lerobot.checkpoints import is_checkpoint
 from grpo_probe.policies.loading import LoadedPolicy
 from grpo_probe.policies.trained import first_base
-from grpo_probe.probe.plan import BUNDLED_POLICIES, Plan
-from grpo_probe.sim.config import EnvFacts
+from grpo_probe.probe.plan import Plan
+from grpo_probe.sim.config import EnvInfo
 
 _LIBRARIES = ("grpo-probe", "torch", "numpy", "mujoco", "gymnasium")
 
 
-def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvFacts) -> dict[str, Any]:
+def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvInfo) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "cpu": _cpu_model(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -32,7 +33,9 @@ def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvFacts) 
     bases = map(first_base, plan.policy)
     if any(is_checkpoint(name) for name in bases if name not in BUNDLED_POLICIES):
         facts |= {name: version(name) for name in ("lerobot", "transformers")}
-    files = {key: source_file(getattr(plan, key) or "") for key in ("env", "reward", "success")}
+    # A policy's file is hashed with its weights.
+    references = plan.model_dump(include=Plan.keys_that("code") - {"policy"})
+    files = {key: source_file(reference or "") for key, reference in references.items()}
     for key, path in (files | {"reference": plan.reference}).items():
         if path is not None:
             facts[f"{key} file"] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]

@@ -9,7 +9,8 @@ import torch
 from grpo_probe.arrays import Array, Observation, stack
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
-from grpo_probe.policies import rescoring
+from grpo_probe.policies import scores
+from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.tabular import values
 from grpo_probe.tabular.files import check_sizes, open_file, sheet_of_object
 from grpo_probe.tabular.sheet import Sheet
@@ -26,14 +27,15 @@ class ReferenceReward:
     def __init__(self, path: Path, action_dim: int) -> None:
         self._path, self._demonstrations = path, _read_demonstrations(path, action_dim)
 
-    def score(self, head: Any, seed: int, start: Observation, end: Observation) -> float:
+    def score(self, head: Any, episode: Episode) -> float:
+        seed, ends = episode.job.start.seed, (episode.now.observation, episode.first_observation)
         actions = self._demonstrations.get(seed, self._demonstrations.get(None))
         if actions is None:
             raise InputError(
                 f"reference: {self._path} has no demonstration for seed {seed}; add one, or leave "
                 "out the seed column to use one demonstration for all."
             )
-        return debiased_probability(*(_log_probs(head, each, actions) for each in (end, start)))
+        return debiased_probability(*(_log_probs(head, each, actions) for each in ends))
 
 
 def _log_probs(head: Any, observation: Observation, actions: Array) -> Array:
@@ -42,7 +44,7 @@ def _log_probs(head: Any, observation: Observation, actions: Array) -> Array:
     with torch.no_grad():
         tokens = torch.as_tensor(head.to_tokens(batch, torch.from_numpy(actions)[None]))
         everywhere = torch.ones(tokens.shape, dtype=torch.bool)
-        return rescoring.log_probs(head, decoder, batch, tokens, everywhere)[0].numpy()
+        return scores.log_probs(head, decoder, batch, tokens, everywhere)[0].numpy()
 
 
 def _read_demonstrations(path: Path, action_dim: int) -> dict[int | None, Array]:

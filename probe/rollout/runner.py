@@ -13,11 +13,11 @@ from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.rollout.episode import TRIES, Episode, Job, Setback
-from grpo_probe.probe.rollout.lanes import Request, call_in_slots, slot_of
+from grpo_probe.probe.rollout.episode import TRIES, Episode, Job
+from grpo_probe.probe.rollout.lanes import Request, call_in_slots
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward
-from grpo_probe.sim.messages import Advance, Close, Reset
-from grpo_probe.sim.pool import Mishap, SimulatorPool
+from grpo_probe.sim.messages import Advance, Crash, Release, Reset
+from grpo_probe.sim.pool import Pool
 
 # With two episodes in a lane, one is in physics while the other is in the policy.
 _EPISODES_PER_LANE = 2
@@ -29,7 +29,7 @@ class _Lane:
     def __init__(self) -> None:
         self.waiting: deque[Job] = deque()
         self.in_flight = 0
-        self.ready: deque[int] = deque()  # tickets that wait for the policy
+        self.ready: deque[int] = deque()  # the episodes that wait for the policy
 
 
 class _Batch:
@@ -39,7 +39,7 @@ class _Batch:
         self.cell = cell
         self.lanes = [_Lane() for _ in range(width)]
         for job in jobs:
-            self.lanes[slot_of(job.seed, job.noise_draw, width)].waiting.append(job)
+            self.lanes[job.slot(width)].waiting.append(job)
 
     def is_full(self) -> bool:
         """Whether every lane that still has work has an episode ready."""
@@ -48,38 +48,38 @@ class _Batch:
 
 
 class Runner:
-    """Runs episodes in lanes. A finished episode's place is refilled at once, from any seed."""
+    """Runs episodes in lanes. When one ends, the next in its lane starts at once."""
 
-    def __init__(self, plan: Plan, policies: Mapping[str, Policy], pool: SimulatorPool) -> None:
+    def __init__(self, plan: Plan, policies: Mapping[str, Policy], pool: Pool) -> None:
         self._plan, self._policies, self._pool = plan, policies, pool
-        self._action_dim = pool.facts().action_dim
-        self._flying: dict[int, tuple[Episode, _Lane]] = {}
-        self._tries: Counter[Job] = Counter()
+        self._action_dim = pool.env_info().action_dim
+        self._in_flight: dict[int, tuple[Episode, _Lane]] = {}
+        self._crashes: Counter[Job] = Counter()
         self._keep_traces = False
         self._reference = None
         if plan.reference is not None:
             self._reference = ReferenceReward(Path(plan.reference), self._action_dim)
 
     def run(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode]:
-        """As `events`, for callers that need every episode: one that is lost is an error."""
-        for event in self.events(jobs, keep_traces):
-            if isinstance(event, Episode):
-                yield event
-            elif event.is_final:
-                raise ProbeError(f"in {event.job}, {event.error}")
+        """Yield each episode as it ends, and raise if one is lost."""
+        for episode in self.tries(jobs, keep_traces):
+            if episode.crash is None:
+                yield episode
+            elif episode.crash.is_final:
+                raise ProbeError(f"in {episode.job}, {episode.crash.error}")
 
-    def events(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode | Setback]:
-        """Yield each episode as it ends or fails. The jobs of one cell must come together."""
+    def tries(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode]:
+        """Yield each episode as it ends or crashes. The jobs of one cell must come together."""
         self._keep_traces = keep_traces
-        self._tries.clear()
+        self._crashes.clear()
         upcoming = (
             _Batch(cell, cell_jobs, self._plan.batch_width)
             for cell, cell_jobs in itertools.groupby(jobs, key=lambda job: job.cell)
         )
         batches: list[_Batch] = []
         while True:
-            # The next cell opens under the last one's tail, which cannot keep the workers busy.
-            while len(self._flying) < 2 * self._plan.batch_width and (
+            # A cell's last episodes cannot keep the workers busy, so the next cell starts early.
+            while len(self._in_flight) < 2 * self._plan.batch_width and (
                 batch := next(upcoming, None)
             ):
                 batches = [each for each in batches if any(lane.in_flight for lane in each.lanes)]
@@ -87,39 +87,44 @@ class Runner:
                 for lane in batch.lanes:
                     self._refill(lane)
             self._pool.flush()
-            if not self._flying:
+            if not self._in_flight:
                 return
             full = next((batch for batch in batches if batch.is_full()), None)
             if full is not None:
                 yield from self._call_policy(full)
-            # Before the new actions go out, so that a refill does not wait behind their physics.
+            # Replies are taken before the next flush, so that new resets go ahead of the physics.
             yield from self._collect(block=full is None)
 
     def _refill(self, lane: _Lane) -> None:
         while lane.waiting and lane.in_flight < _EPISODES_PER_LANE:
-            job, ticket = lane.waiting.popleft(), self._pool.new_ticket()
-            self._flying[ticket] = Episode(job, self._plan.policy_seed, self._keep_traces), lane
+            job, episode_id = lane.waiting.popleft(), self._pool.new_episode_id()
+            self._in_flight[episode_id] = (
+                Episode(job, self._plan.policy_seed, self._keep_traces),
+                lane,
+            )
             lane.in_flight += 1
-            self._pool.submit(Reset(ticket, job.seed))
+            self._pool.submit(Reset(episode_id, job.start))
 
-    def _call_policy(self, batch: _Batch) -> Iterator[Setback]:
-        tickets = {
+    def _call_policy(self, batch: _Batch) -> Iterator[Episode]:
+        episode_ids = {
             slot: lane.ready.popleft() for slot, lane in enumerate(batch.lanes) if lane.ready
         }
-        episodes = {slot: self._flying[ticket][0] for slot, ticket in tickets.items()}
+        episodes = {
+            slot: self._in_flight[episode_id][0] for slot, episode_id in episode_ids.items()
+        }
         requests = {
             slot: Request(episode.now.observation, episode.key())
             for slot, episode in episodes.items()
         }
         for slot, chunk in self.chunks_for(batch.cell, requests).items():
-            if isinstance(chunk, Mishap):
-                self._pool.submit(Close(tickets[slot]))
-                yield from self._start_again(tickets[slot], chunk)
+            if isinstance(chunk, Crash):
+                self._pool.submit(Release(episode_ids[slot]))
+                yield from self._start_again(episode_ids[slot], chunk)
             else:
                 episodes[slot].act(chunk)
-                self._pool.submit(Advance(tickets[slot], chunk.actions, not chunk.decoded))
+                self._pool.submit(Advance(episode_ids[slot], chunk.actions, not chunk.decoded))
 
-    def chunks_for(self, cell: Cell, requests: dict[int, Request]) -> Mapping[int, Chunk | Mishap]:
+    def chunks_for(self, cell: Cell, requests: dict[int, Request]) -> Mapping[int, Chunk | Crash]:
         """One policy call. If it raises, each row is tried alone to find those at fault."""
         width, timing, started = self._plan.batch_width, self._pool.timing, time.perf_counter()
         try:
@@ -131,7 +136,7 @@ class Runner:
                 raise self._plan.out_of_memory() from None
             if len(requests) == 1:
                 text = f"the policy raised:\n{traceback.format_exc().rstrip()}"
-                return dict.fromkeys(requests, Mishap(text))
+                return dict.fromkeys(requests, Crash(text))
         else:
             timing.inference_s += time.perf_counter() - started
             timing.slots += width
@@ -144,40 +149,39 @@ class Runner:
             return chunks
         return {slot: self.chunks_for(cell, {slot: each})[slot] for slot, each in requests.items()}
 
-    def _collect(self, block: bool) -> Iterator[Episode | Setback]:
-        replies = [reply for reply in self._pool.collect(block) if reply[0] in self._flying]
-        for ticket, reply in replies:
-            episode, lane = self._flying[ticket]
-            if isinstance(reply, Mishap):
-                yield from self._start_again(ticket, reply)
+    def _collect(self, block: bool) -> Iterator[Episode]:
+        replies = [reply for reply in self._pool.collect(block) if reply[0] in self._in_flight]
+        for episode_id, reply in replies:
+            episode, lane = self._in_flight[episode_id]
+            if isinstance(reply, Crash):
+                yield from self._start_again(episode_id, reply)
             elif reply is not None:
                 episode.see(reply)
                 if reply.outcome is None:
-                    lane.ready.append(ticket)
+                    lane.ready.append(episode_id)
                 else:
-                    self._land(ticket)
+                    self._finish(episode_id)
                     if self._reference is not None and reply.outcome["failure"] is None:
-                        head, seed = self._policies[episode.job.cell.policy], episode.job.seed
-                        episode.rlpr = self._reference.score(
-                            head, seed, episode.start, reply.observation
-                        )
+                        head = self._policies[episode.job.cell.policy]
+                        episode.rlpr = self._reference.score(head, episode)
                     yield episode
 
-    def _start_again(self, ticket: int, mishap: Mishap) -> Iterator[Setback]:
-        """An episode is a function of its key, so it needs no checkpoint."""
-        episode, lane = self._flying[ticket]
-        if ticket in lane.ready:
-            lane.ready.remove(ticket)
-        if mishap.is_to_blame:
-            self._tries[episode.job] += 1
-        is_final = self._tries[episode.job] >= TRIES
+    def _start_again(self, episode_id: int, crash: Crash) -> Iterator[Episode]:
+        """An episode follows from its key, so another try from its start gives the same row."""
+        episode, lane = self._in_flight[episode_id]
+        if episode_id in lane.ready:
+            lane.ready.remove(episode_id)
+        if crash.is_culprit:
+            self._crashes[episode.job] += 1
+        is_final = self._crashes[episode.job] >= TRIES
         if not is_final:
             lane.waiting.appendleft(episode.job)
-        self._land(ticket)
-        if mishap.is_to_blame:
-            yield Setback(episode.job, mishap.error, is_final)
+        self._finish(episode_id)
+        if crash.is_culprit:
+            episode.crash = crash._replace(is_final=is_final)
+            yield episode
 
-    def _land(self, ticket: int) -> None:
-        _, lane = self._flying.pop(ticket)
+    def _finish(self, episode_id: int) -> None:
+        _, lane = self._in_flight.pop(episode_id)
         lane.in_flight -= 1
         self._refill(lane)

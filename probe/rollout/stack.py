@@ -1,56 +1,57 @@
-"""Everything that a plan needs loaded: its policies, cells and simulators."""
+"""A stack is everything that a plan needs loaded: its policies, its simulators and a runner."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from grpo_probe.arrays import Observation
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
-from grpo_probe.probe.cells import plan_cells
+from grpo_probe.policies.protocols import ChecksItsEnv, Policy, TokenisesActions
+from grpo_probe.probe.cells import Cell, plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import MAX_EPISODES, Plan
-from grpo_probe.probe.settings import TIMEOUT_SECONDS
-from grpo_probe.sim.pool import SimulatorPool
+from grpo_probe.probe.plan import Plan, WorkerSettings
+from grpo_probe.probe.seeds import MAX_EPISODES
+from grpo_probe.sim.diagnostics import declared_by
+from grpo_probe.sim.messages import Release, Reset, TimeStep
+from grpo_probe.sim.pool import Pool, WorkerPool, ask
 
 if TYPE_CHECKING:
     from grpo_probe.policies.loading import LoadedPolicy
-    from grpo_probe.policies.protocols import Policy
     from grpo_probe.probe.rollout.runner import Runner
 
 
 @dataclass(frozen=True)
 class Stack:
     frozen: FrozenPlan
-    policies: dict[str, "Policy"]
-    pool: SimulatorPool
+    policies: dict[str, Policy]
+    pool: Pool
     runner: "Runner"
+    settings: WorkerSettings
 
 
-def load_policies(plan: Plan, pool: SimulatorPool) -> dict[str, "LoadedPolicy"]:
+def open_pool(
+    plan: Plan, settings: WorkerSettings, warn: Callable[[str], object] = str
+) -> WorkerPool:
+    return WorkerPool(plan.env_config, settings.workers, settings.timeout_seconds, warn)
+
+
+def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
     from grpo_probe.policies.loading import load_policy
 
     loaded = {}
     for reference in plan.policies:
-        loaded[reference], env = load_policy(reference, plan.load_options), pool.facts()
-        if fit_env := getattr(loaded[reference].policy, "fit_env", None):
-            fit_env(env.observation_shapes, env.action_dim, env.task_description)
+        loaded[reference], env = load_policy(reference, plan), pool.env_info()
+        if follows(policy := loaded[reference].policy, ChecksItsEnv):
+            policy.fit_env(env.observation_shapes, env.action_dim, env.task_description)
     return loaded
-
-
-def _check_rlpr_heads(names: list[str], policies: dict[str, "Policy"]) -> None:
-    for name in names:
-        if not hasattr(policies[name], "to_tokens"):
-            raise InputError(
-                f"reward: rlpr needs a token head with to_tokens, which {name} is not; "
-                "choose one with --policy or --cells."
-            )
 
 
 @contextmanager
 def open_stack(
     plan: Plan,
-    workers: int,
-    timeout_seconds: float = TIMEOUT_SECONDS,
+    settings: WorkerSettings,
     warn: Callable[[str], object] = str,
     load_from: Plan | None = None,
 ) -> Iterator[Stack]:
@@ -59,7 +60,7 @@ def open_stack(
     `load_from` is the same plan, with its files where this machine has them.
     """
     here = load_from or plan
-    with SimulatorPool(here.env_task, workers, timeout_seconds, warn) as pool:
+    with open_pool(here, settings, warn) as pool:
         # Imported only now, so that torch loads while the workers start.
         from grpo_probe.policies.devices import torch_settings
         from grpo_probe.probe.rollout.provenance import provenance
@@ -67,18 +68,54 @@ def open_stack(
 
         with torch_settings(plan.threads):
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
-            cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
-            episodes = len(plan.seeds) * sum(cell.draws for cell in cells)
-            if episodes > MAX_EPISODES:
-                raise InputError(
-                    f"the plan has {episodes:,} episodes, and the limit is {MAX_EPISODES:,}; "
-                    "use fewer seeds, draws or cells."
-                )
             policies = {reference: each.policy for reference, each in loaded.items()}
-            if plan.reference is not None:
-                _check_rlpr_heads([cell.policy for cell in cells], policies)
-            runner = Runner(plan, policies, pool)
+            cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
+            _check_cells(plan, cells, policies)
             frozen = FrozenPlan(
-                plan=plan, cells=cells, provenance=provenance(here, loaded, pool.facts())
+                plan=plan,
+                diagnostics=declared_by(plan.env, pool.env_info().diagnostics),
+                cells=_with_shared_slots(plan, cells, policies, pool),
+                provenance=provenance(here, loaded, pool.env_info()),
             )
-            yield Stack(frozen, policies, pool, runner)
+            yield Stack(frozen, policies, pool, Runner(plan, policies, pool), settings)
+
+
+def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> None:
+    if (episodes := len(plan.starts) * sum(cell.draws for cell in cells)) > MAX_EPISODES:
+        raise InputError(
+            f"the plan has {episodes:,} episodes, and the limit is {MAX_EPISODES:,}; "
+            "use fewer seeds, draws or cells."
+        )
+    for cell in cells:
+        if plan.reference is not None and not follows(policies[cell.policy], TokenisesActions):
+            raise InputError(
+                f"reward: rlpr needs a token head with to_tokens, which {cell.policy} is not; "
+                "choose one with --policy or --cells."
+            )
+
+
+def _with_shared_slots(
+    plan: Plan, cells: list[Cell], policies: dict[str, Policy], pool: Pool
+) -> list[Cell]:
+    """Mark the cells whose actions do not depend on their noise."""
+    from grpo_probe.probe.rollout.lanes import ignores_noise
+
+    observation = _trial_observation(plan, pool) if plan.batch_width > 1 else None
+    sharing = set()
+    for cell in cells:
+        # If the policy raises here, it will do so again in an episode, which reports it properly.
+        with suppress(Exception):
+            arguments = policies[cell.policy], cell.decoder, observation, plan.batch_width
+            if cell.is_stochastic and observation is not None and ignores_noise(*arguments):
+                sharing.add(cell.name)
+    return [replace(cell, shares_slot=(cell.repeats_of or cell.name) in sharing) for cell in cells]
+
+
+def _trial_observation(plan: Plan, pool: Pool) -> Observation:
+    """Seed 0 is tried first, so that no row depends on which seeds the plan has."""
+    for start in dict.fromkeys([plan.starts[0]._replace(seed=0), *plan.starts[:2]]):
+        episode_id = pool.new_episode_id()
+        if isinstance(reply := ask(pool, Reset(episode_id, start)), TimeStep):
+            ask(pool, Release(episode_id))
+            return reply.observation
+    return None

@@ -1,4 +1,4 @@
-"""Load run folders for reading."""
+"""Load run folders as a table of rows."""
 
 import contextlib
 import itertools
@@ -11,42 +11,50 @@ from typing import Any
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.checks import Verification
-from grpo_probe.probe.frozen_plan import PLAN_FILE, ROWS_FILE, FrozenPlan, differences
-from grpo_probe.probe.losses import Losses
-from grpo_probe.probe.table import COLUMNS, CellFacts, Table
+from grpo_probe.probe.frozen_plan import FrozenPlan, differences
+from grpo_probe.probe.run_folder.files import (
+    PLAN_FILE,
+    ROWS_FILE,
+    Verification,
+    load_lost,
+    load_plan,
+)
+from grpo_probe.probe.table import KEY, CellInfo, Table, row_schema
+from grpo_probe.sim.start import Start
 from grpo_probe.tabular.json_lines import read_json_lines
 
-_KEY = ["cell", "seed", "draw"]
+
+def load_rows(folder: Path, schema: dict[str, pl.DataType], warnings: list[str]) -> pl.DataFrame:
+    """Some columns of a run's rows, of which there may be none yet. Digests come hashed."""
+    # A plan has one task, so a `task` in its rows is one of the env's own measures.
+    stored, path = (
+        {name: each for name, each in schema.items() if name != "task"},
+        folder / ROWS_FILE,
+    )
+    blocks = read_json_lines(path, stored, warnings) if path.exists() else []
+    rows = pl.concat(map(_hash_digests, itertools.chain([pl.DataFrame(schema=stored)], blocks)))
+    return rows.with_columns(task=pl.lit(None, pl.String)).select(*schema)
 
 
-def load_rows(
-    path: Path, warnings: list[str], columns: dict[str, pl.DataType] = COLUMNS
-) -> pl.DataFrame:
-    """The rows of a rows.jsonl, which may be missing or empty, with `short_digests`."""
-    blocks = read_json_lines(path, columns, warnings) if path.exists() else []
-    return pl.concat(map(short_digests, itertools.chain([pl.DataFrame(schema=columns)], blocks)))
-
-
-def short_digests(rows: pl.DataFrame) -> pl.DataFrame:
-    """Digests are only ever compared, which 8 bytes do as well as 24 letters."""
-    digests = pl.col("^.*digest$")
+def _hash_digests(rows: pl.DataFrame) -> pl.DataFrame:
+    """Digests are only ever compared with each other, and their hashes take far less memory."""
+    digests = pl.col("^((start|start_state|action)_)?digest$")
     return rows.with_columns(pl.when(digests.is_not_null()).then(digests.hash()))
 
 
-def load_run(folder: Path) -> Table:
-    return load_runs([folder])
+def hashed_digest(digest: str) -> int:
+    """A new row's digest, in the form that `load_rows` gives."""
+    return int(_hash_digests(pl.DataFrame({"digest": [digest]})).item())
 
 
-def load_runs(folders: Sequence[Path], reward: str | None = None) -> Table:
+def load_runs(*folders: Path, reward: str | None = None) -> Table:
     """Runs that differ only in their seeds, as one. `reward` names another column to read."""
-    plans = [FrozenPlan.load(folder) for folder in folders]
+    plans = [load_plan(folder) for folder in folders]
     frozen, warnings = _pooled(folders, plans), list[str]()
     reward = reward or frozen.plan.reward
     parts = []
     for folder, plan in zip(folders, plans, strict=True):
-        parts.append(_load_with_reward(folder / ROWS_FILE, plan, reward, warnings))
+        parts.append(_load_with_reward(folder, frozen, reward, warnings))
         _check_against_plan(parts[-1], plan, folder / ROWS_FILE)
     rows = pl.concat(parts)
     if rows["success"].any():  # an env may signal success only when it happens
@@ -54,27 +62,24 @@ def load_runs(folders: Sequence[Path], reward: str | None = None) -> Table:
         rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
     if reward == "success" != frozen.plan.reward:
         rows = rows.with_columns(reward=pl.col("success").cast(pl.Float64))
-    counts = dict(rows.group_by("cell").len().iter_rows())
-    short = [
-        cell
-        for cell in frozen.cells
-        if counts.get(cell.name) != len(frozen.plan.seeds) * cell.draws
-    ]
+    counts, starts = dict(rows.group_by("cell").len().iter_rows()), len(frozen.plan.starts)
     # A cell cannot be judged without its noise floor, so the two finish together.
-    unfinished = {cell.repeats_of or cell.name for cell in short}
-    cells = [
-        cell_facts(cell, (cell.repeats_of or cell.name) not in unfinished) for cell in frozen.cells
-    ]
+    unfinished = {
+        cell.repeats_of or cell.name
+        for cell in frozen.cells
+        if counts.get(cell.name) != starts * cell.draws
+    }
+    cells = [CellInfo.of(c, (c.repeats_of or c.name) not in unfinished) for c in frozen.cells]
     complete = rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete]))
     verifications = [each for folder in folders if (each := Verification.load(folder))]
     worst = min(verifications, key=lambda each: each.passed, default=None)
     oracles = worst.oracles if worst else []
-    if lost := [loss for folder in folders for loss in Losses.load(folder).episodes]:
+    if lost := [episode for folder in folders for episode in load_lost(folder)]:
         warnings.append(
             f"{len(lost)} episodes were lost, and their cells wait for a resume: "
             f"{first_few(lost, most=3)}."
         )
-    return Table(complete, cells, reward, frozen, warnings, oracles, lost, tuple(folders))
+    return Table(complete, cells, reward, frozen, warnings, oracles, lost, folders)
 
 
 def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
@@ -105,16 +110,16 @@ def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
 
 
 def _load_with_reward(
-    path: Path, frozen: FrozenPlan, reward: str, warnings: list[str]
+    folder: Path, frozen: FrozenPlan, reward: str, warnings: list[str]
 ) -> pl.DataFrame:
-    """The rows, with `last_reward`: the last sound value, which a broken episode has too."""
+    schema, path = row_schema(frozen), folder / ROWS_FILE
     if reward in ("success", "reward"):
-        return load_rows(path, warnings)
-    rows = load_rows(path, warnings, {reward: pl.String()} | COLUMNS)
+        return load_rows(folder, schema, warnings)
+    rows = load_rows(folder, {reward: pl.String()} | schema, warnings)
     value = pl.col(reward)
-    if rows.schema[reward] == pl.String:  # a measure of the user's may be a flag
+    if rows.schema[reward] == pl.String:  # a measure of the user's may be true or false
         value = value.str.to_lowercase().replace({"true": "1", "false": "0"})
-    rows = rows.with_columns(last_reward=value.cast(pl.Float64, strict=False)).select(*COLUMNS)
+    rows = rows.with_columns(last_reward=value.cast(pl.Float64, strict=False)).select(*schema)
     if reward == frozen.plan.reward:
         return rows
     if rows.height and not rows["last_reward"].count():
@@ -125,47 +130,33 @@ def _load_with_reward(
     return rows.with_columns(reward=pl.when(pl.col("failure").is_null()).then("last_reward"))
 
 
-def cell_facts(cell: Cell, is_complete: bool) -> CellFacts:
-    return CellFacts(
-        cell.name,
-        cell.is_stochastic,
-        cell.family,
-        cell.anchor,
-        cell.decoder,
-        cell.hedge_for,
-        cell.repeats_of,
-        is_complete,
-        cell.policy,
-    )
-
-
 def _check_against_plan(rows: pl.DataFrame, frozen: FrozenPlan, path: Path) -> None:
     draws = {cell.name: cell.draws for cell in frozen.cells}
     planned = pl.col("seed").is_in(frozen.plan.seeds) & pl.col("draw").is_between(
         0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
     )
-    keys = rows.select(_KEY)
-    suspects = keys.filter(keys.hash_rows().is_duplicated())  # far lighter than the keys
+    keys = rows.select(*KEY)
+    suspects = keys.filter(keys.hash_rows().is_duplicated())  # hashes take less memory than keys
     faults = {
         f"is not in {PLAN_FILE}": keys.filter(~planned.fill_null(False)),
         "has two rows": suspects.filter(suspects.is_duplicated()),
     }
     for fault, found in faults.items():
         if found.height:
-            cell, seed, draw = found.row(0)
+            cell, task, seed, draw = found.row(0)
             raise InputError(
-                f"{path}: {cell}, seed {seed}, draw {draw} {fault}; delete the stray line."
+                f"{path}: {cell}, {Start(seed, task)}, draw {draw} {fault}; delete the stray line."
             )
 
 
-def group_rows(folder: Path, cell: str, seed: int) -> list[dict[str, Any]]:
-    """The whole rows of one cell at one seed, by draw."""
+def group_rows(folder: Path, cell: str, start: Start) -> list[dict[str, Any]]:
+    """The whole rows of one cell at one start, by draw."""
     if not (folder / ROWS_FILE).exists():
         return []
-    rows, mark = [], re.compile(rb'"seed":\s*%d\b' % seed)
+    rows, mark = [], re.compile(rb'"seed":\s*%d\b' % start.seed)
     with (folder / ROWS_FILE).open("rb") as file:
         for line in filter(mark.search, file):
             with contextlib.suppress(ValueError):  # a cut-off line
                 rows.append(json.loads(line))
-    chosen = [row for row in rows if (row.get("cell"), row.get("seed")) == (cell, seed)]
+    chosen = [row for row in rows if (row.get("cell"), row.get("seed")) == (cell, start.seed)]
     return sorted(chosen, key=lambda row: row["draw"])

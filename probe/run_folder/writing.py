@@ -1,62 +1,117 @@
-"""The run folder, as its one writer sees it."""
+"""Start or resume a run folder, as its only writer."""
 
-import errno
 import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from filelock import FileLock, Timeout
+import polars as pl
+from pydantic import BaseModel
 
-from grpo_probe.errors import InputError, StoppedError, first_few
-from grpo_probe.probe.amendments import amended, dropped_cells, forbidden_changes
-from grpo_probe.probe.checks import ORACLES_FILE
-from grpo_probe.probe.frozen_plan import (
-    PLAN_FILE,
-    READS_FILE,
-    ROWS_FILE,
-    FrozenPlan,
-    differences,
-)
-from grpo_probe.probe.losses import LOSSES_FILE
+from grpo_probe.errors import InputError, first_few
+from grpo_probe.locking import locked
+from grpo_probe.probe.frozen_plan import FrozenPlan, differences, forbidden_changes
 from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.run_folder import files
+from grpo_probe.probe.run_folder.files import LostEpisodes, Verification, load_lost, load_plan
 from grpo_probe.probe.run_folder.reading import load_rows
+from grpo_probe.probe.table import KEY, LostEpisode
+from grpo_probe.sim.start import Start
 from grpo_probe.text import write_atomically
 
-_OUR_NAMES = (
-    ROWS_FILE,
-    READS_FILE,
-    ORACLES_FILE,
-    LOSSES_FILE,
-    "report.html",
-    "probe.png",
-    "figures",
-)
 _SYNC_EVERY_SECONDS = 10
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+RowKey = tuple[str, Start, int]  # a cell's name, a start and a draw
 
 
-class RowStore:
-    """Appends rows as episodes end, and knows which have ended before."""
+class RunWriter:
+    """Appends rows as episodes end, and knows which episodes have a row already."""
 
-    def __init__(self, folder: Path, file: BinaryIO) -> None:
-        self._file, self._sync_at = file, 0.0
-        rows = load_rows(folder / ROWS_FILE, []).select("cell", "seed", "draw", "digest", "ticks")
-        self.done: set[tuple[str, int, int]] = set(rows.select("cell", "seed", "draw").iter_rows())
-        # The quickest episode of each cell, as (cell, seed, draw, digest), to check a resume by.
-        self.witnesses = rows.sort("ticks").unique("cell", keep="first").drop("ticks").rows()
+    def __init__(self, folder: Path, frozen: FrozenPlan) -> None:
+        self.folder, self._sync_at = folder, 0.0
+        _drop_cut_off_line(folder / files.ROWS_FILE)
+        rows = load_rows(folder, KEY | {"digest": pl.String(), "ticks": pl.Float64()}, [])
+        self.frozen = self._freeze(frozen, rows["cell"])
+        self.done = {_key(*row) for row in rows.select(*KEY).iter_rows()}
+        quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY, "digest")
+        self.quickest_digests = {_key(*key): digest for *key, digest in quickest.iter_rows()}
+        self.lost: list[LostEpisode] = []
+        self._file = (folder / files.ROWS_FILE).open("ab", buffering=0)
 
-    def append(self, row: dict[str, Any]) -> None:
+    def close(self) -> None:
+        self._file.close()
+
+    def _freeze(self, frozen: FrozenPlan, cells_of_rows: pl.Series) -> FrozenPlan:
+        """Store the plan, or check it against the stored one and record what it adds."""
+        stored = load_plan(self.folder) if len(cells_of_rows) else None
+        if stored is not None:
+            if changed := differences(stored.provenance, frozen.provenance):
+                raise InputError(
+                    f"out: the rows in {self.folder} came from another set-up "
+                    f"({'; '.join(changed)}) and cannot be pooled with new ones; choose another "
+                    "folder."
+                )
+            if dropped := stored.dropped_by(frozen, set(cells_of_rows.unique())):
+                raise InputError(
+                    f"out: {self.folder} has the cells {first_few(dropped)}, and this plan does "
+                    "not. A run can only gain cells; name them too, or choose another folder."
+                )
+            frozen = stored.amended_to(frozen, len(cells_of_rows))
+        if stored is None or (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
+            (self.folder / files.ORACLES_FILE).unlink(missing_ok=True)  # they checked another plan
+        if frozen != stored:
+            self._save(files.PLAN_FILE, frozen)
+        return frozen
+
+    def append(self, key: RowKey, row: dict[str, Any]) -> None:
         line = json.dumps(row, allow_nan=False).encode() + b"\n"
         while line:
             line = line[self._file.write(line) :]
-        if time.monotonic() > self._sync_at:  # a machine that is pre-empted loses its cache
+        if time.monotonic() > self._sync_at:  # a machine that is pre-empted loses its disk cache
             os.fsync(self._file.fileno())
             self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
-        self.done.add((row["cell"], row["seed"], row["draw"]))
+        self.done.add(key)
+
+    @contextmanager
+    def retrying_lost(self) -> Iterator[list[LostEpisode]]:
+        """Start a new list of lost episodes, and yield the old one."""
+        before, journal = load_lost(self.folder), self.folder / files.LOST_JOURNAL
+        journal.write_bytes(b"")
+        (self.folder / files.LOST_FILE).unlink(missing_ok=True)
+        try:
+            yield before
+        finally:
+            with suppress(OSError):  # on a full disk, the journal still holds them
+                if self.lost:
+                    self._save(files.LOST_FILE, LostEpisodes(episodes=self.lost))
+                journal.unlink()
+
+    def append_lost(self, episode: LostEpisode) -> None:
+        self.lost.append(episode)
+        with (self.folder / files.LOST_JOURNAL).open("ab") as journal:
+            journal.write(f"{episode.model_dump_json()}\n".encode())
+
+    def save_verification(self, verification: Verification) -> None:
+        self._save(files.ORACLES_FILE, verification)
+
+    def save_reads(self, reads: BaseModel) -> None:
+        self._save(files.READS_FILE, reads)
+
+    def _save(self, name: str, content: BaseModel) -> None:
+        write_atomically(self.folder / name, content.model_dump_json(indent=2))
+
+
+def _key(cell: str, task: str | None, seed: int, draw: int) -> RowKey:
+    return cell, Start(seed, task), draw
+
+
+def _drop_cut_off_line(path: Path) -> None:
+    """A run that was killed while writing leaves half a line, whose episode simply runs again."""
+    if path.exists():
+        with path.open("r+b") as file:
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
 
 def check_folder(folder: Path, plan: Plan) -> None:
@@ -64,86 +119,24 @@ def check_folder(folder: Path, plan: Plan) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"out: {nearest} is not a folder that you can write to; choose another.")
-    if (folder / PLAN_FILE).exists():
-        changed = forbidden_changes(FrozenPlan.load(folder).plan, plan)
-        if changed and _has_rows(folder):
+    if (folder / files.PLAN_FILE).exists():
+        changed, rows = forbidden_changes(load_plan(folder).plan, plan), folder / files.ROWS_FILE
+        if changed and rows.exists() and rows.stat().st_size:
             raise InputError(
                 f"out: {folder} holds another plan's run ({'; '.join(changed)}); "
                 "choose another folder."
             )
-    elif taken := [name for name in _OUR_NAMES if (folder / name).exists()]:
+    elif taken := [name for name in files.RESULT_FILES if (folder / name).exists()]:
         raise InputError(
-            f"out: {folder} holds {first_few(taken)} but no {PLAN_FILE}; choose another folder."
+            f"out: {folder} holds {first_few(taken)} but no {files.PLAN_FILE}; choose another "
+            "folder."
         )
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Make a folder and be its one writer. A full disk stops the work in a way that resumes."""
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-        yield
-    except Timeout:
-        raise InputError(
-            f"out: another run is writing to {folder}; wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        if error.errno in _NO_ROOM:
-            raise StoppedError(
-                f"{folder}: {error.strerror}. The rows so far are safe; make room, then run the "
-                "same command again."
-            ) from None
-        if lock.is_locked and not error.filename:
-            raise
-        raise InputError(
-            f"out: cannot write to {error.filename or folder} ({error.strerror}); choose another "
-            "folder."
-        ) from None
-    finally:
-        lock.release()
-
-
-@contextmanager
-def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RowStore]:
+def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RunWriter]:
     """Lock the folder, and freeze the plan into it or take up its earlier run."""
     with locked(folder):
         check_folder(folder, frozen.plan)
-        _freeze(folder, frozen)
-        _drop_cut_off_line(folder / ROWS_FILE)
-        with (folder / ROWS_FILE).open("ab", buffering=0) as file:
-            yield RowStore(folder, file)
-
-
-def _has_rows(folder: Path) -> bool:
-    return (folder / ROWS_FILE).exists() and (folder / ROWS_FILE).stat().st_size > 0
-
-
-def _freeze(folder: Path, frozen: FrozenPlan) -> None:
-    if _has_rows(folder):
-        stored, cells = FrozenPlan.load(folder), load_rows(folder / ROWS_FILE, [])["cell"]
-        if changed := differences(stored.provenance, frozen.provenance):
-            raise InputError(
-                f"out: the rows in {folder} came from another set-up ({'; '.join(changed)}) "
-                "and cannot be pooled with new ones; choose another folder."
-            )
-        if dropped := dropped_cells(stored, frozen, set(cells.unique())):
-            raise InputError(
-                f"out: {folder} has the cells {first_few(dropped)}, and this plan does not. A run "
-                "can only gain cells; name them too, or choose another folder."
-            )
-        if (frozen := amended(stored, frozen, len(cells))) == stored:
-            return
-    # A start that failed leaves nothing worth keeping, and new cells are yet to be checked.
-    (folder / ORACLES_FILE).unlink(missing_ok=True)
-    write_atomically(folder / PLAN_FILE, frozen.model_dump_json(indent=2))
-
-
-def _drop_cut_off_line(path: Path) -> None:
-    """A run that was killed while writing leaves half a line, whose episode simply runs again."""
-    if not path.exists():
-        return
-    with path.open("r+b") as file:
-        whole_bytes = sum(len(line) for line in file if line.endswith(b"\n"))
-        file.truncate(whole_bytes)
+        with closing(RunWriter(folder, frozen)) as writer:
+            yield writer

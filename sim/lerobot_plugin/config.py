@@ -5,7 +5,7 @@ from typing import Any
 
 from lerobot.envs.configs import EnvConfig
 
-from grpo_probe.sim.config import PICK_PLACE_ID, PICK_PLACE_SECONDS, PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.pick_place import env as pick_place
 from grpo_probe.sim.pick_place import so101
 
@@ -14,8 +14,8 @@ from grpo_probe.sim.pick_place import so101
 @dataclass
 class PickPlaceConfig(EnvConfig):  # type: ignore[misc]
     task: str = "PickPlace-v0"
-    fps: int = PICK_PLACE_TICKS_PER_SECOND
-    episode_length: int = PICK_PLACE_SECONDS * PICK_PLACE_TICKS_PER_SECOND
+    fps: int = BUNDLED_TASK.ticks_per_second
+    episode_length: int = BUNDLED_TASK.plan["episode_seconds"] * BUNDLED_TASK.ticks_per_second
     image_size: int = pick_place.IMAGE_SIZE
 
     def sim_settings(self) -> dict[str, Any]:
@@ -31,7 +31,7 @@ class PickPlaceConfig(EnvConfig):  # type: ignore[misc]
             "state_names": so101.FEATURE_NAMES,
             "action_names": so101.FEATURE_NAMES,
             "kwargs": {
-                "gym_id": PICK_PLACE_ID,
+                "gym_id": BUNDLED_TASK.id,
                 "gym_kwargs": keywords,
                 "instruction": pick_place.PickPlaceEnv.task_description,
             },

@@ -1,4 +1,4 @@
-"""The SO-101 pick-place task. Importing this module registers `grpo_probe/PickPlace-v0`."""
+"""The SO-101 pick-place task."""
 
 import functools
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ import numpy as np
 
 from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, suggest
-from grpo_probe.sim.config import PICK_PLACE_CAMERAS
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.sim.config import METADATA_KEY
 from grpo_probe.sim.physics import NON_FINITE_ACTION, keep_warnings_off_disk, physics_failure
 from grpo_probe.sim.pick_place import scene, so101
 from grpo_probe.sim.pick_place.measures import Measures
-from grpo_probe.sim.registry import register_pick_place
 from grpo_probe.sim.rendering import Renderer
 
 IMAGE_SIZE = 224
@@ -47,6 +47,7 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
     metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
         "render_modes": ["rgb_array"],
         "render_fps": scene.TICKS_PER_SECOND,
+        METADATA_KEY: BUNDLED_TASK.diagnostics,
     }
     task_description = "Pick up the toy boat and place it on the wooden disk."
 
@@ -163,14 +164,11 @@ class PickPlaceEnv(gym.Env[dict[str, Any], Array]):
 
 def _camera_names(cameras: bool | str | Sequence[str]) -> Sequence[str]:
     if isinstance(cameras, bool):
-        return PICK_PLACE_CAMERAS if cameras else ()
+        return BUNDLED_TASK.cameras if cameras else ()
     names = cameras.split(",") if isinstance(cameras, str) else cameras
     for name in names:
-        if name not in PICK_PLACE_CAMERAS:
+        if name not in BUNDLED_TASK.cameras:
             raise InputError(
-                f"env-kwargs: cameras: there is no {name!r}; {suggest(name, PICK_PLACE_CAMERAS)}"
+                f"env-kwargs: cameras: there is no {name!r}; {suggest(name, BUNDLED_TASK.cameras)}"
             )
     return names
-
-
-register_pick_place()

@@ -15,7 +15,10 @@ _MOVED_ABOVE_CM = 1e-7
 
 
 class _Tick(int):
-    """Vector envs put a plain int in an int array, which cannot hold another env's None."""
+    """A tick number that a vector env keeps as an object.
+
+    A plain int would go into an int array, which cannot hold the None of an unsolved episode.
+    """
 
 
 class Measures:

@@ -4,10 +4,10 @@ import math
 
 import mujoco
 
-from grpo_probe.sim.config import PICK_PLACE_TICKS_PER_SECOND
+from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.pick_place import so101
 
-TICKS_PER_SECOND = PICK_PLACE_TICKS_PER_SECOND
+TICKS_PER_SECOND = BUNDLED_TASK.ticks_per_second
 STEPS_PER_TICK = 5
 
 DISK_XY_M = (0.22, 0.11)

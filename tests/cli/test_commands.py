@@ -54,6 +54,11 @@ def test_init_never_overwrites(cli, tmp_path):
         (["run", "--out", "/dev/null/run"], "not a folder that you can write to"),
         (["run", "missing.toml"], "missing.toml: No such file"),
         (["read", "nowhere"], "nowhere"),
+        (["read"], "name a run folder"),
+        (["read", "t.csv", "--effect", "0"], "effect: must be greater than 0"),
+        (["replay", "run"], "cell: must be given"),
+        (["run", "--solver", "ode"], "solver: must be 'sde'"),
+        (["rnu"], "did you mean 'run'"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(cli, tmp_path, arguments, message):

@@ -41,7 +41,7 @@ def test_nothing_is_drawn_after_the_stop_token():
     result = sample(1.0, batch=200, max_tokens=6, stop_token=0)
     for tokens, drawn, log_prob, _ in zip(*result, strict=True):
         length = [*tokens.tolist(), 0].index(0) + 1
-        assert drawn.tolist() == [place < length for place in range(6)]
+        assert drawn.tolist() == [position < length for position in range(6)]
         assert not tokens[length:].any() and not log_prob[length:].any()
         assert (log_prob[:length] < 0).all()
 

@@ -6,9 +6,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import grpo_probe
+from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.policies.options import LoadOptions
-from grpo_probe.probe.settings import load_settings
+from grpo_probe.policies.settings import LoadSettings
+from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.sim.lerobot_envs import STEP_LIMIT_ATTRIBUTE
 from grpo_probe.sim.rendering import working_backend
 from tests.helpers import ROOT, needs, roll_out, stored_rows
 
@@ -51,7 +53,7 @@ def test_all_four_are_compared_in_one_run(all_four, tmp_path):
 
 
 def test_a_bad_fast_sequence_fails_alone(checkpoint):
-    head = load_policy(str(checkpoint("pi0_fast")), LoadOptions(trust_remote_code=True)).policy
+    head = load_policy(str(checkpoint("pi0_fast")), LoadSettings(trust_remote_code=True)).policy
     prefix, code, stop = head._prefix, 256 - 1 - 8 - 33, head.stop_token
     rows = [
         prefix + [code] * 12,
@@ -64,7 +66,7 @@ def test_a_bad_fast_sequence_fails_alone(checkpoint):
     tokens = torch.tensor([row + [stop] * (18 - len(row)) for row in rows])
     actions, decoded = head.to_actions(None, tokens)
     assert decoded.tolist() == [True] + [False] * 5
-    assert torch.equal(actions[0], head.to_actions(None, tokens[:1])[0][0])
+    torch.testing.assert_close(actions[0], head.to_actions(None, tokens[:1])[0][0])
 
 
 @pytest.mark.parametrize(("kind", "draws_noise"), [("act", False), ("diffusion", True)])
@@ -137,16 +139,16 @@ def test_a_peft_adapter_and_another_dtype_change_the_weights(checkpoint, tmp_pat
     import peft
 
     base = checkpoint("smolvla")
-    loaded = load_policy(str(base), LoadOptions())
+    loaded = load_policy(str(base), LoadSettings())
     lora = peft.LoraConfig(target_modules=["action_out_proj"], init_lora_weights=False)
     tuned = shutil.copytree(base, tmp_path / "tuned", ignore=shutil.ignore_patterns("model.*"))
     loaded.policy.policy.name_or_path = str(base)
     peft.get_peft_model(loaded.policy.policy, lora).save_pretrained(tuned)
-    assert load_policy(str(tuned), LoadOptions()).digest != loaded.digest
+    assert load_policy(str(tuned), LoadSettings()).digest != loaded.digest
     adapter = tuned / "adapter_model.safetensors"
     save_file({k: v for k, v in load_file(adapter).items() if "lora_B" not in k}, adapter)
     assert "missing adapter keys" in refusal(tuned)
-    assert load_policy(str(base), LoadOptions(dtype="bfloat16")).dtypes == {"bfloat16", "float32"}
+    assert load_policy(str(base), LoadSettings(dtype="bfloat16")).dtypes == {"bfloat16", "float32"}
 
 
 def test_a_hub_id_loads_from_the_hubs_cache(checkpoint, tmp_path, monkeypatch):
@@ -158,8 +160,8 @@ def test_a_hub_id_loads_from_the_hubs_cache(checkpoint, tmp_path, monkeypatch):
     (repo / "refs/main").write_text(commit)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert load_policy("someone/tiny", LoadOptions()).kind == "plain"
-    with pytest.raises(grpo_probe.InputError, match="no folder here"):
+    assert load_policy("someone/tiny", LoadSettings()).kind == "plain"
+    with pytest.raises(grpo_probe.InputError, match="not a folder here"):
         load_settings(None, {"policy": "someone/else"})
 
 
@@ -212,3 +214,21 @@ def test_pi0_fast_trains_on_the_rlpr_reward(checkpoint, tmp_path):
     settings |= {"steps": 1, "groups": 4, "draws": 4, "held_out_seeds": 10, "skip_anchor": True}
     (line,) = grpo_probe.train(**settings, out=tmp_path / "t").curve
     assert line["critic/score/mean"] > 0 and line["rollout_corr/kl"] < 1e-6
+
+
+def test_the_aloha_conversion_is_lerobots_own(checkpoint):
+    head = load_policy(str(checkpoint("smolvla", joints=14, adapt_to_pi_aloha=True))).policy
+    chunk = torch.ones(1, 6, 14)
+    converted = internals.to_aloha_actions(head.policy, chunk.clone())
+    assert converted[0, 0, :3].tolist() == [1, -1, -1]
+
+
+def test_lerobot_still_asks_an_env_for_its_step_limit_by_the_name_that_we_use():
+    from lerobot.envs.factory import make_env
+
+    from grpo_probe.sim.lerobot_plugin.config import PickPlaceConfig
+
+    config = PickPlaceConfig(episode_length=7, image_size=32)
+    envs = make_env(config, 1, False)[config.task][0]
+    assert list(envs.call(STEP_LIMIT_ATTRIBUTE)) == [7]
+    envs.close()

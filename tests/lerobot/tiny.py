@@ -128,7 +128,7 @@ def build(kind, folder, cameras=("top", "wrist"), image_size=32, joints=6, **set
         device="cpu",
         **_settings(kind, folder) | settings,
     )
-    home = HOME[:joints]
+    home = HOME.repeat(3)[:joints]
     is_relative = getattr(config, "use_relative_actions", False)
     stats = {"observation.state": _stats(home), "action": _stats(0 * home if is_relative else home)}
     policy = get_policy_class(kind)(config)

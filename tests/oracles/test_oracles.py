@@ -10,9 +10,9 @@ import grpo_probe
 from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.oracles import suite
 from grpo_probe.oracles.subject import Subject
+from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout import episode, runner
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.settings import load_settings
 from tests.helpers import faulty_env, faulty_policy, flags, toy
 
 ORACLES = {
@@ -22,8 +22,8 @@ ORACLES = {
 
 def consult(name, settings):
     plan, execution = load_settings(None, settings)
-    with open_stack(plan, execution.workers) as stack:
-        return suite.consult(ORACLES[name], Subject(stack, execution.workers, quick=False))[0]
+    with open_stack(plan, execution) as stack:
+        return suite.consult(ORACLES[name], Subject(stack, quick=False))[0]
 
 
 def assert_caught(name, settings, diagnosis):
@@ -72,7 +72,11 @@ def test_sound_oddities_pass(name, settings):
 @pytest.mark.parametrize(
     ("name", "env", "diagnosis"),
     [
-        ("reset-again", "StartsFromACounter", "Seed 0: at replan 0, the state differs by.*counter"),
+        (
+            "reset-again",
+            "StartsFromACounter",
+            "then seed 0: at replan 0, the state differs by.*counter",
+        ),
         ("env-reuse", "NoisyPhysics", r"seed \d, draw \d: at replan 1, the state differs by up to"),
         ("env-reuse", "NoisyReward", "at replan 1, the reward differs"),
         ("worker-count", "DependsOnTheProcess", "seed 0, draw 0: at replan 1, .* 1 and 3 workers"),
@@ -107,7 +111,7 @@ def test_a_faulty_policy_is_diagnosed(name, policy, diagnosis):
 def test_pixels_observations_and_state_are_told_apart():
     flickering = toy(faulty_policy("SeesACamera"), faulty_env("FlickeringCamera"))
     assert_caught(
-        "reset-again", flickering, r"observation \(pixels\) differs by up to 1 .*renderer"
+        "reset-again", flickering, r"observation \(pixels\) differs by up to 1\. .*renderer"
     )
     sensor = {"env": faulty_env("NoisySensor"), "policy": "student", "workers": 1}
     assert_caught("reset-again", sensor, "the observation differs.*adds noise")
@@ -182,7 +186,7 @@ def test_noise_that_depends_on_k_is_caught(monkeypatch):
 
 def test_a_runner_that_picks_slots_by_arrival_is_caught(monkeypatch):
     arrivals = iter(range(10**6))
-    monkeypatch.setattr(runner, "slot_of", lambda seed, draw, width: next(arrivals) % width)
+    monkeypatch.setattr(episode.Job, "slot", lambda job, width: next(arrivals) % width)
     assert_caught("worker-count", toy("ShowsItsSlot"), "replan 0, the action differs")
 
 

@@ -9,7 +9,7 @@ from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.probe.plan import Plan
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
-from grpo_probe.sim.pool import SimulatorPool
+from grpo_probe.sim.pool import WorkerPool
 from grpo_probe.training.cloning import success_rate
 from grpo_probe.training.demonstrations import collect_demonstrations
 
@@ -20,7 +20,7 @@ def test_the_weights_are_under_five_megabytes():
 
 @pytest.mark.parametrize("name", HEADS)
 def test_each_head_is_half_trained(name):
-    with SimulatorPool(Plan().env_task, 1) as pool:
+    with WorkerPool(Plan().env_config, workers=1, timeout_seconds=120) as pool:
         rate = success_rate(load_policy(name).policy, range(3000, 3048), pool)
     assert 0.2 <= rate <= 0.8  # 30-70%, give or take the luck of 48 seeds
 

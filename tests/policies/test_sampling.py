@@ -27,7 +27,9 @@ def sample(policy, decoder, draws):
 def test_a_rows_noise_follows_its_key_and_no_global_generator(policy, decoder):
     state = torch.get_rng_state()
     forward, backward = sample(policy, decoder, range(6)), sample(policy, decoder, range(5, -1, -1))
-    assert np.array_equal([c.actions for c in forward], [c.actions for c in reversed(backward)])
+    for ours, theirs in zip(forward, reversed(backward), strict=True):
+        assert np.array_equal(ours.noise, theirs.noise)
+        assert ours.actions == pytest.approx(theirs.actions, abs=1e-5)  # slots may round apart
     assert len({chunk.actions.tobytes() for chunk in forward}) > 1
     assert torch.equal(state, torch.get_rng_state())
 
@@ -55,3 +57,11 @@ def test_an_incomplete_head_is_told_what_it_lacks():
     half = type("Half", (), {"velocity": None, "encode": None})()
     with pytest.raises(InputError, match="Half lacks noise_shape, to_actions"):
         kind_of(half)
+
+
+def test_members_may_come_through_getattr_as_in_a_wrapper():
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(Flow(), name)
+
+    assert kind_of(Wrapper()) == "flow"

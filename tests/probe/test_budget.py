@@ -1,18 +1,24 @@
 import json
+import time
 
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.budget import reason_to_stop
+from grpo_probe.probe.budget import Budget
 from grpo_probe.timing import Timing
 from tests.helpers import flags, roll_out, stored_rows, toy
 
 
-def test_the_tripwire_projects_the_total_and_says_what_would_fit():
-    assert reason_to_stop(100, 40, 1.0, {"a": 30, "b": 30}) is None
-    assert "left, a would fit" in reason_to_stop(100, 41, 1.0, {"a": 30, "b": 30})
-    assert "none would fit" in reason_to_stop(100, 101, 0.0, {"a": 30})
-    assert reason_to_stop(100, 500, 1.0, {}) is None
+def test_the_budget_projects_the_total_and_says_what_would_fit():
+    def reason_to_stop(spent_s, episodes_left):
+        budget = Budget(10_000, started=time.monotonic() - spent_s)
+        budget.record_pace(episodes=2, seconds=200)
+        return budget.reason_to_stop(episodes_left)
+
+    assert reason_to_stop(3_000, {"a": 30, "b": 30}) is None
+    assert "left, a would fit" in reason_to_stop(4_001, {"a": 30, "b": 30})
+    assert "none would fit" in reason_to_stop(10_001, {"a": 30})
+    assert reason_to_stop(50_000, {}) is None
 
 
 def test_a_partial_run_stops_between_cells_and_never_parks(cli, tmp_path):
@@ -58,7 +64,7 @@ def test_a_plan_past_the_limit_is_refused_before_anything_loads(cli):
     ("timing", "hint"),
     [
         (Timing(physics_s=60, inference_s=20, waiting_s=10), "raise --workers"),
-        (Timing(physics_s=5, rendering_s=50, waiting_s=25), "rendering is the limit"),
+        (Timing(physics_s=5, rendering_s=50, waiting_s=25), "rendering is the bottleneck"),
         (Timing(physics_s=5, inference_s=50, slots=10, useful_slots=9), "raise --threads"),
         (Timing(physics_s=5, inference_s=50, slots=10, useful_slots=3), "lower --batch-width"),
     ],

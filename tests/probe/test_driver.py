@@ -6,6 +6,10 @@ from filelock import FileLock
 import grpo_probe
 from grpo_probe.api import run_with_progress
 from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.run_folder import reading
+from grpo_probe.probe.run_folder.files import load_plan
+from grpo_probe.probe.run_folder.writing import open_run
+from grpo_probe.probe.table import LostEpisode
 from tests.helpers import stored_rows, toy
 
 
@@ -76,3 +80,21 @@ def test_an_env_that_signals_only_its_successes_reads_like_any_other(tmp_path):
     assert 0 < run("Reach").cells["sampled"].success_rate < 1
     assert run("SignalsOnlySuccess").cells == run("Reach").cells
     assert run("NoSuccessSignal").verdict.decision == "invalid"
+
+
+def test_a_resume_parses_the_stored_rows_once(tmp_path, monkeypatch):
+    grpo_probe.run(**toy(out=tmp_path))
+    parsed, real = [], reading.read_json_lines
+    monkeypatch.setattr(reading, "read_json_lines", lambda *a: parsed.append(a) or real(*a))
+    with open_run(tmp_path, load_plan(tmp_path)) as run:
+        assert (len(parsed), len(run.done)) == (1, 20)
+
+
+def test_lost_episodes_are_appended_and_are_readable_before_the_run_ends(tmp_path):
+    grpo_probe.run(**toy(out=tmp_path))
+    lost = [LostEpisode(cell="sampled", seed=seed, draw=0, error="it\nraised") for seed in range(3)]
+    with open_run(tmp_path, load_plan(tmp_path)) as run, run.retrying_lost():
+        for episode in lost:
+            run.append_lost(episode)
+        assert grpo_probe.read(tmp_path).lost == lost and not (tmp_path / "lost.json").exists()
+    assert grpo_probe.read(tmp_path).lost == lost and (tmp_path / "lost.json").exists()

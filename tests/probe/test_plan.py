@@ -3,8 +3,9 @@ import pytest
 from grpo_probe.errors import InputError
 from grpo_probe.probe.cells import plan_cells
 from grpo_probe.probe.frozen_plan import plan_hash
-from grpo_probe.probe.plan import Plan, format_seeds, parse_seeds
-from grpo_probe.probe.settings import TEMPLATE, load_settings
+from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan_file import load_settings, plan_template
+from grpo_probe.probe.seeds import format_seeds, parse_seeds
 
 BUNDLED = {"ar": "token", "flow": "flow", "student": "student"}
 
@@ -28,8 +29,9 @@ def test_the_registered_plan():
     assert len(Plan().seeds) * sum(cell.draws for cell in cells if not cell.hedge_for) == 660
 
 
-def test_the_template_is_the_registered_plan():
-    plan, _ = load_settings(TEMPLATE, {})
+def test_the_template_is_the_registered_plan(tmp_path):
+    (tmp_path / "plan.toml").write_text(plan_template())
+    plan, _ = load_settings(tmp_path / "plan.toml", {})
     assert plan == Plan() and plan_hash(plan) == plan_hash(Plan()) != plan_hash(Plan(draws=4))
     assert (plan.episode_seconds, plan.effect, plan.reward) == (30, 1, "progress_final_cm")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import grpo_probe
-from grpo_probe.sim.config import Task
+from grpo_probe.probe.plan import Plan
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.simulator import Simulator
@@ -48,7 +48,7 @@ def test_cameras_render_only_at_replans_and_leave_the_physics_alone(monkeypatch)
     )
     digests = []
     for keywords in {}, {"cameras": True, "image_size": [48, 64]}:
-        simulator = Simulator(Task(env_kwargs=keywords, episode_seconds=2))
+        simulator = Simulator(Plan(env_kwargs=keywords, episode_seconds=2).env_config)
         start = simulator.reset(0).observation
         middle = simulator.advance(np.zeros((30, 6))).observation
         digests.append(simulator.advance(np.zeros((30, 6))).outcome["digest"])

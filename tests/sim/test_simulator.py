@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from grpo_probe.errors import InputError
-from grpo_probe.sim.config import Task
+from grpo_probe.probe.plan import Plan
+from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
 from tests.helpers import TESTS
 
 
 def toy_simulator(env="Reach", seconds=None, reward="return"):
-    return Simulator(Task(f"{TESTS}/toy_envs.py:{env}", {}, seconds, reward))
+    return Simulator(EnvConfig(f"{TESTS}/toy_envs.py:{env}", {}, seconds, reward))
 
 
 def finish(simulator, action=-1.0, **options):
@@ -52,7 +53,7 @@ def test_the_digest_follows_the_last_bit_of_an_action():
 
 def test_a_broken_episode_has_no_reward():
     foreign = finish(toy_simulator(), np.nan)
-    bundled = Simulator(Task())
+    bundled = Simulator(Plan().env_config)
     bundled.reset(0)
     for outcome in foreign, bundled.advance(np.full((30, 6), np.nan)).outcome:
         assert (outcome["reward"], outcome["failure"]) == (None, "non-finite action")
@@ -60,7 +61,7 @@ def test_a_broken_episode_has_no_reward():
 
 def test_holding_still_keeps_the_arm_where_it_is():
     assert finish(toy_simulator("RecordsActions"), hold_still=True)["last_action"] == 0
-    simulator = Simulator(Task())
+    simulator = Simulator(Plan().env_config)
     before = simulator.reset(0).observation["agent_pos"]
     after = simulator.advance(np.zeros((30, 6)), hold_still=True).observation["agent_pos"]
     assert after == pytest.approx(before, abs=0.3)

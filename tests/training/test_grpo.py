@@ -7,6 +7,7 @@ import torch
 import grpo_probe
 from grpo_probe.api import train_with_progress
 from grpo_probe.probe.progress import Progress
+from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import batches, update
 from grpo_probe.training.grpo.evaluation import findings
 from grpo_probe.training.grpo.results import Gain
@@ -97,8 +98,8 @@ def test_a_ratio_against_recomputed_log_probs_is_caught(train, monkeypatch):
 
 
 def test_a_data_seed_that_does_not_arrive_is_caught(train, monkeypatch):
-    real = batches.training_seeds
-    monkeypatch.setattr(batches, "training_seeds", lambda _, *rest: real(0, *rest))
+    real = batches.training_starts
+    monkeypatch.setattr(batches, "training_starts", lambda _, *rest: real(0, *rest))
     with pytest.raises(grpo_probe.ProbeError, match="data-seed failed"):
         train(data_seed=5)
 
@@ -137,11 +138,14 @@ def test_the_clip_and_tis_by_hand():
 )
 def test_group_filters(settings, kept):
     groups = [
-        [update.Attempt(seed, draw, reward, reward > 1, []) for draw, reward in enumerate(rewards)]
+        [
+            update.Attempt(Start(seed), draw, reward, reward > 1, [])
+            for draw, reward in enumerate(rewards)
+        ]
         for seed, rewards in enumerate([[0, 0.1], [0, 2], [2, 4]])
     ]
     batch, _ = update.credit(groups, TrainSettings(**settings), None, np.random.default_rng(0))
-    assert {attempt.seed for attempt, _ in batch} == kept
+    assert {attempt.start.seed for attempt, _ in batch} == kept
 
 
 def test_it_says_when_reward_rises_while_success_falls():
@@ -149,4 +153,4 @@ def test_it_says_when_reward_rises_while_success_falls():
         return Gain(before=before, after=after, gain=after - before, ci95=[after - before] * 2)
 
     found = {"reward": gain(1, 3), "success": gain(0.41, 0.34), "broken": gain(0, 0)}
-    assert "while success fell, from 41% to 34%:" in findings("c", found, "reward")[1]
+    assert "while success fell, from 41% to 34%:" in findings("c", found, "reward", "")[1]

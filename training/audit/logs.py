@@ -56,7 +56,7 @@ class Arm:
 
 
 def read_arms(paths: Sequence[Path], warnings: list[str]) -> list[Arm]:
-    """Each file is an arm, but for W&B's exports, whose runs are joined across files by name."""
+    """Each file is one arm, except that the runs in W&B exports are joined by their names."""
     paths = [path / "log.jsonl" if path.is_dir() else path for path in paths]
     check_sizes(paths)
     arms: dict[str, Arm] = {}
@@ -76,7 +76,7 @@ def read_arms(paths: Sequence[Path], warnings: list[str]) -> list[Arm]:
 
 
 def _metric_columns(sheet: Sheet) -> dict[str, re.Match[str]]:
-    """What stands before a metric's name is a W&B run's name, or else makes it another metric."""
+    """A prefix on a metric's name is a run's name in a W&B export. Elsewhere it is not ours."""
     matches = {name: match for name in sheet.frame.columns if (match := _COLUMN.fullmatch(name))}
     runs = {each[1] for each in matches.values() if "/" in each[2] or "/" not in (each[1] or "")}
     runs = {run for run in runs if run and sheet.lines is not None and not run.endswith("eval")}

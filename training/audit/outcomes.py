@@ -1,4 +1,4 @@
-"""What looking for one fault can come to."""
+"""The outcome of looking for one fault in a log."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias

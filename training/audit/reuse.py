@@ -1,4 +1,4 @@
-"""A reused batch: what the log says of it comes back exactly, more often than its epochs allow."""
+"""Find a reused batch: its logged statistics repeat exactly, more often than its epochs allow."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ def batch_reuse(arm: logs.Arm, epochs: int) -> Outcome:
         if len(long) >= max(FEWEST_STEPS, len(runs) - 1)  # every batch is served again
         or (len(run) - epochs) * math.log(chances[batch]) < math.log(_BY_CHANCE / len(steps))
     ]
-    # Round numbers may only mean a reward at its ceiling or floor, and episodes of one length.
+    # Round numbers also repeat when every episode succeeds, or fails, at the same length.
     if reused := [each for each in unlikely if logs.DATA[0] in names or not _is_round(each[0])]:
         batch, run = max(reused, key=lambda each: len(each[1]))
         shown = ", ".join(f"{name} {value:.6g}" for name, value in zip(names, batch, strict=True))
@@ -49,7 +49,7 @@ def batch_reuse(arm: logs.Arm, epochs: int) -> Outcome:
 def _telling_metrics(arm: logs.Arm) -> list[str]:
     known = [name for name in (*logs.REWARDS, *logs.LENGTHS, *logs.DATA) if name in arm.metrics]
     if {"critic/score/mean", "critic/rewards/mean"} <= set(known):
-        known.remove("critic/rewards/mean")  # with a KL penalty in it, it moves on one batch too
+        known.remove("critic/rewards/mean")  # its KL penalty changes even on a reused batch
     most = max((len(arm.metrics[name]) for name in known), default=0)
     return [name for name in known if 2 * len(arm.metrics[name]) > most]
 
@@ -59,7 +59,7 @@ def _is_round(batch: Batch) -> bool:
 
 
 def _chances_of_a_repeat(batches: list[Batch]) -> dict[Batch, float]:
-    """From how often values come back, and how coarse they are beside their usual move."""
+    """The chance that a new batch logs the same values. It is higher for coarse, common values."""
     counts, total, coarseness = Counter(batches), len(batches), 1.0
     for column in np.array(batches).T:
         if (moves := np.abs(np.diff(column))).any():
@@ -70,7 +70,7 @@ def _chances_of_a_repeat(batches: list[Batch]) -> dict[Batch, float]:
 
 
 def _cycle(batches: dict[int, Batch], epochs: int) -> Outcome | None:
-    """A queue that goes round: each step differs from the last, and equals one a little earlier."""
+    """Find a few batches that are served in a cycle, over and over."""
     steps, seen = list(batches), list(batches.values())
     for period in range(2, _LONGEST_CYCLE):
         returns = [seen[n - period] == seen[n] != seen[n - 1] for n in range(period, len(seen))]

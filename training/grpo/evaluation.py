@@ -4,39 +4,40 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from grpo_probe.probe.analysis.events import event_rates
 from grpo_probe.probe.analysis.statistics import mean_interval
-from grpo_probe.probe.analysis.terms import KNOCKED_AWAY_CM, TIPPED
-from grpo_probe.probe.analysis.verdict import unit_of
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.plan import RLPR_REWARD, Plan
+from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.plan import RLPR_REWARD
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.table import COLUMNS
-from grpo_probe.sim.config import PICK_PLACE_REWARD
-from grpo_probe.training.grpo.batches import FIRST_HELD_OUT_SEED
+from grpo_probe.probe.table import diagnostics_of, row_schema
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.text import amount
+from grpo_probe.training.grpo.batches import held_out_starts
 from grpo_probe.training.grpo.results import Gain
 
 
 def evaluate(stack: Stack, cell: Cell, seeds: int) -> pl.DataFrame:
-    """Draw 0 at each held-out seed, so that before and after share their starts and their noise."""
-    jobs = [Job(cell, FIRST_HELD_OUT_SEED + number, 0) for number in range(seeds)]
+    """Draw 0 at each held-out start, so that before and after share their starts and noise."""
+    jobs = [Job(cell, start, 0) for start in held_out_starts(seeds)]
     rows = [episode.row() for episode in stack.runner.run(jobs)]
-    return pl.DataFrame(rows, schema=COLUMNS | {"return": pl.Float64()}).sort("seed")
+    schema = row_schema(stack.frozen) | {"return": pl.Float64()}
+    return pl.DataFrame(rows, schema=schema).sort("task", "seed")
 
 
-def gains(before: pl.DataFrame, after: pl.DataFrame, plan: Plan) -> dict[str, Gain]:
-    is_sound, knocked = pl.col("failure").is_null(), pl.col("progress_final_cm") <= KNOCKED_AWAY_CM
+def gains(before: pl.DataFrame, after: pl.DataFrame, frozen: FrozenPlan) -> dict[str, Gain]:
+    plan, is_sound = frozen.plan, pl.col("failure").is_null()
     signals_success = before["success"].count() or after["success"].count()
     measures = {
         "reward": pl.col("reward"),
         "success": pl.col("success").fill_null(False) if signals_success else pl.col("success"),
         "return": pl.when(is_sound).then("return"),
-        "knocked_away": knocked if plan.knock_away is None else pl.col("reward") <= plan.knock_away,
-        "tipped": TIPPED,
+        **event_rates(diagnostics_of(frozen).with_knock_away(plan.knock_away)),
         "broken": ~is_sound,
         "undecoded": pl.col("decode_failures") > 0,
     }
-    if plan.reward in ("return", PICK_PLACE_REWARD):
+    if plan.reward in ("return", BUNDLED_TASK.plan["reward"]):  # the return is the reward
         del measures["return"]
     found = {}
     for name, measure in measures.items():
@@ -49,12 +50,12 @@ def gains(before: pl.DataFrame, after: pl.DataFrame, plan: Plan) -> dict[str, Ga
     return found
 
 
-def findings(cell: str, found: Mapping[str, Gain], reward_name: str) -> list[str]:
+def findings(cell: str, found: Mapping[str, Gain], reward_name: str, unit: str) -> list[str]:
     if (reward := found.get("reward")) is None:
-        return [f"Too few episodes of {cell} were sound to measure a gain."]
+        return [f"Too few episodes of {cell} ran without breaking to measure a gain."]
     low, high = reward.ci95
     change = "gained" if low > 0 else "lost" if high < 0 else "shows no clear change"
-    said = [f"{cell} {change}: {reward.gain:+.3g}{unit_of(reward_name)} [{low:+.3g}, {high:+.3g}]."]
+    said = [f"{cell} {change}: {amount(reward.gain, unit, '+')} [{low:+.3g}, {high:+.3g}]."]
     if (success := found.get("success")) and reward.gain > 0 > success.gain:
         sure = "" if success.ci95[1] < 0 else ", though that may be chance"
         said.append(

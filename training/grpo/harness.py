@@ -1,4 +1,7 @@
-"""The four checks of Probe The Harness. Each measures what the trainer does, not what it says."""
+"""The trainer checks itself for the four faults of the study Probe The Harness.
+
+Each check measures what the trainer does, rather than trusting its settings.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,12 +12,13 @@ import torch
 from grpo_probe.arrays import Array
 from grpo_probe.errors import ProbeError
 from grpo_probe.probe.checks import Check
+from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import batches, update
 from grpo_probe.training.grpo.settings import TrainSettings
 from grpo_probe.training.grpo.update import Attempt, Call
 
 _RAGGED = ([1], [3, 2], [4, 4, 1])  # the terms in each call of three episodes
-_PLACES = 4
+_POSITIONS = 4
 _ADVANTAGE = 0.01  # so small that the gradient's norm is not clipped
 
 
@@ -27,18 +31,18 @@ class Harness:
     """It measures the update when it is made, and then watches every step."""
 
     def __init__(self, settings: TrainSettings) -> None:
-        self._settings, self._uses = settings, Counter[tuple[int, int]]()
+        self._settings, self._uses = settings, Counter[tuple[Start, int]]()
         self._check_denominator()
         self._check_normaliser()
 
     def _gradients(self, sampler_log_prob: float) -> Array:
         """Run the real update on a ragged batch whose log-probs are themselves the parameters."""
         counts = [count for episode in _RAGGED for count in episode]
-        drawn = np.arange(_PLACES) < np.array(counts)[:, None]
+        drawn = np.arange(_POSITIONS) < np.array(counts)[:, None]
         log_probs = torch.zeros(drawn.shape, dtype=torch.float64, requires_grad=True)
         calls = (Call(row, each, each, sampler_log_prob * each) for row, each in enumerate(drawn))
         batch = [
-            (Attempt(0, draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
+            (Attempt(Start(0), draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
             for draw, episode in enumerate(_RAGGED)
         ]
         update.update(
@@ -75,25 +79,25 @@ class Harness:
                 f"and the update used {measured[np.cumsum(lengths) - 1].round(2).tolist()}.",
             )
 
-    def saw_seeds(self, step: int, seeds: Sequence[int]) -> None:
-        """`seeds` are those of the episodes that came back."""
+    def saw_starts(self, step: int, starts: Sequence[Start]) -> None:
+        """`starts` are those of the episodes that came back."""
         data_seed, groups = self._settings.data_seed, self._settings.groups
-        ours, theirs = (batches.training_seeds(data_seed + arm, step, groups) for arm in (0, 1))
-        if set(seeds) != set(ours) or set(seeds) & set(theirs):
+        ours, theirs = (batches.training_starts(data_seed + arm, step, groups) for arm in (0, 1))
+        if set(starts) != set(ours) or set(starts) & set(theirs):
             raise HarnessError(
                 "data-seed",
-                f"step {step + 1} ran from seed {min(seeds)} on, where data seed {data_seed} gives "
+                f"step {step + 1} ran from {min(starts)} on, where data seed {data_seed} gives "
                 f"{ours[0]} and data seed {data_seed + 1} gives {theirs[0]}.",
             )
 
-    def saw_use(self, step: int, used: Sequence[tuple[int, int]]) -> None:
+    def saw_use(self, step: int, used: Sequence[tuple[Start, int]]) -> None:
         self._uses.update(used)
-        for seed, draw in used:
-            if self._uses[seed, draw] > self._settings.epochs:
+        for start, draw in used:
+            if self._uses[start, draw] > self._settings.epochs:
                 raise HarnessError(
                     "batch-reuse",
-                    f"by step {step + 1}, seed {seed}, draw {draw} had been used "
-                    f"{self._uses[seed, draw]} times, and epochs is {self._settings.epochs}.",
+                    f"by step {step + 1}, {start}, draw {draw} had been used "
+                    f"{self._uses[start, draw]} times, and epochs is {self._settings.epochs}.",
                 )
 
     def checks(self) -> list[Check]:

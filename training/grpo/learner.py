@@ -67,5 +67,5 @@ class Learner:
             raise InputError(f"{path} is damaged ({describe(error)}); delete it.") from None
         self.log, self.mean_std = notes["log"], notes["mean_std"]
         self.past = [parts[f"past{n}"] for n in range(self._lag) if f"past{n}" in parts]
-        moments = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        timesteps = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": timesteps})

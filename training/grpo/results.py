@@ -10,6 +10,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.training.grpo.settings import TrainSettings
 
 PROBE_FILE = "probe.toml"
+CURVE_FILE = "curve.png"
 RESULT_FILE = "result.json"
 
 
@@ -36,7 +37,7 @@ class TrainingResult(BaseModel):
     is_control: bool
     episodes: int
     # By the cell that was evaluated, then: reward, success, the return if it is not the reward,
-    # and the guard rates knocked_away, tipped, broken and undecoded.
+    # and the rates of the env's events, of broken episodes and of undecoded ones.
     held_out: dict[str, dict[str, Gain]]
     curve: list[dict[str, float | None]]  # log.jsonl
     checks: list[Check]

@@ -1,54 +1,68 @@
 """How a cell is trained."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from grpo_probe.errors import InputError
-from grpo_probe.probe.settings import first_problem
+from grpo_probe.settings import Settings, setting
 
 Normaliser: TypeAlias = Literal["token-mean", "episode-mean", "episode-sum"]
 PresetName: TypeAlias = Literal["verl", "trl", "simplevla", "rlinf", "flow-grpo"]
 DEFAULT_LEARNING_RATES = {"ar": 2e-4, "flow": 2e-5}  # for heads as small as the bundled ones
 LARGE_HEAD_LEARNING_RATE = 5e-6
+LARGE_ABOVE_PARAMETERS = 5_000_000
 _Count = Annotated[int, Field(ge=1, le=100_000)]
 
 
-class TrainSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+class TrainSettings(Settings):
+    """The default folder is named from a hash of these fields in order, so keep their order."""
 
-    cell: str | None = None
-    steps: _Count = 30
-    groups: _Count = 16
-    learning_rate: Annotated[float, Field(ge=0)] | None = None
-    epochs: _Count = 1
-    minibatches: _Count = 4
-    micro_batch: _Count | None = None
-    preset: PresetName = "verl"
-    rlpr_filter: bool = False
-    normaliser: Normaliser = "token-mean"
-    clip_low: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    clip_high: Annotated[float, Field(gt=0)] = 0.28
-    lag: Annotated[int, Field(ge=0, le=1000)] = 0
-    tis_cap: Annotated[float, Field(gt=1)] | None = None
-    shuffle_advantages: bool = False
-    data_seed: Annotated[int, Field(ge=0, le=2**32)] = 0
-    held_out_seeds: Annotated[int, Field(ge=10, le=100_000)] = 200
-    skip_anchor: bool = False
+    cell: str | None = setting(
+        None, "The cell to train. By default, the first in the run's verdict.", metavar="NAME"
+    )
+    steps: _Count = setting(30, "Batches to collect and learn from.", "may change")
+    groups: _Count = setting(16, "Groups in a batch.")
+    learning_rate: Annotated[float, Field(ge=0)] | None = setting(
+        None,
+        f"Adam's learning rate. By default, {DEFAULT_LEARNING_RATES['ar']:g} for tokens and "
+        f"{DEFAULT_LEARNING_RATES['flow']:g} for flow, or {LARGE_HEAD_LEARNING_RATE:g} above "
+        f"{LARGE_ABOVE_PARAMETERS:,} parameters.",
+    )
+    epochs: _Count = setting(1, "Passes over each batch.")
+    minibatches: _Count = setting(4, "Optimiser steps in a pass.")
+    micro_batch: _Count | None = setting(
+        None, "Policy calls scored at once. Lower it if memory runs out."
+    )
+    preset: PresetName = setting("verl", "The trainer whose advantages and group filter to use.")
+    rlpr_filter: bool = setting(False, "Drop groups whose std is under half of the running mean.")
+    normaliser: Normaliser = setting("token-mean", "How the terms add up to the loss.")
+    clip_low: Annotated[float, Field(gt=0, lt=1)] = setting(
+        0.2, "How far the probability ratio may fall below 1."
+    )
+    clip_high: Annotated[float, Field(gt=0)] = setting(0.28, "How far it may rise above 1.")
+    lag: Annotated[int, Field(ge=0, le=1000)] = setting(
+        0, "Sample with the weights of this many steps ago."
+    )
+    tis_cap: Annotated[float, Field(gt=1)] | None = setting(
+        None, "Correct for lag by truncated importance sampling, with this cap; 2 is usual."
+    )
+    shuffle_advantages: bool = setting(
+        False, "Run the control, which shuffles the advantages within each group."
+    )
+    data_seed: Annotated[int, Field(ge=0, le=2**32)] = setting(
+        0, "Chooses the training starts, and with them the noise."
+    )
+    held_out_seeds: Annotated[int, Field(ge=10, le=100_000)] = setting(
+        200, "How many starts the gain is measured on.", "may change"
+    )
+    skip_anchor: bool = setting(
+        False,
+        "Measure the gain under the cell's sampler alone, and not under greedy or Euler too.",
+        "may change",
+    )
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
         if self.steps * self.groups > 10_000_000:
             raise ValueError("steps times groups must be at most 10,000,000")
         return self
-
-    @classmethod
-    def take_from(cls, given: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """These settings, and the rest, which are a plan's."""
-        values = {key.replace("-", "_"): each for key, each in given.items() if each is not None}
-        ours = {key: values.pop(key) for key in cls.model_fields if key in values}
-        try:
-            return cls.model_validate(ours), values
-        except ValidationError as error:
-            raise InputError(first_problem(error)[1]) from None

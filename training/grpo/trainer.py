@@ -14,8 +14,9 @@ from grpo_probe.policies.parameters import snapshot, trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FORMAT
 from grpo_probe.probe.analysis.presets import PRESETS
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.episode import Episode, jobs_of
 from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.table import diagnostics_of
 from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo import batches, evaluation, update
 from grpo_probe.training.grpo.harness import Harness
@@ -65,11 +66,11 @@ class Trainer:
         return self._result()
 
     def _collect(self, step: int) -> list[Episode]:
-        seeds = batches.training_seeds(self._settings.data_seed, step, self._settings.groups)
-        jobs = [Job(self._cell, seed, draw) for seed in seeds for draw in range(self._cell.draws)]
+        starts = batches.training_starts(self._settings.data_seed, step, self._settings.groups)
+        jobs = jobs_of([self._cell], starts)
         with self._learner.as_of(self._learner.lagged()):
             episodes = list(self._stack.runner.run(jobs, keep_traces=True))
-        self._harness.saw_seeds(step, [episode.job.seed for episode in episodes])
+        self._harness.saw_starts(step, [episode.job.start for episode in episodes])
         return episodes
 
     def _step(self, step: int) -> dict[str, float | None]:
@@ -103,7 +104,7 @@ class Trainer:
             "step": step + 1,
             "critic/score/mean": float(np.mean([attempt.reward for attempt in attempts])),
             "success": None if set(outcomes) == {None} else outcomes.count(True) / len(outcomes),
-            "groups_kept": len({attempt.seed for attempt, _ in batch}) / settings.groups,
+            "groups_kept": len({attempt.start for attempt, _ in batch}) / settings.groups,
             "response_length/mean": float(np.mean([attempt.terms for attempt in attempts])),
             "critic/advantages/mean": np.average([a for _, a in batch], weights=terms)
             if batch
@@ -121,13 +122,14 @@ class Trainer:
 
     def _result(self) -> TrainingResult:
         settings, plan, held_out, findings = self._settings, self._stack.frozen.plan, {}, []
+        unit = diagnostics_of(self._stack.frozen).unit_of(plan.reward)
         names = [self._cell.name] + [str(self._cell.anchor)] * (not settings.skip_anchor)
         for cell in map(self._cells.__getitem__, names):
             after = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
             with self._learner.as_of(self._learner.initial):
                 before = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
-            held_out[cell.name] = evaluation.gains(before, after, plan)
-            findings += evaluation.findings(cell.name, held_out[cell.name], plan.reward)
+            held_out[cell.name] = evaluation.gains(before, after, self._stack.frozen)
+            findings += evaluation.findings(cell.name, held_out[cell.name], plan.reward, unit)
         if idle := sum(line["actor/pg_loss"] is None for line in self._learner.log):
             why = " or was filtered out" * (PRESETS[settings.preset].success_band)
             findings.append(f"{idle} steps made no update: every group had equal rewards{why}.")

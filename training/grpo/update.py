@@ -20,6 +20,7 @@ from grpo_probe.probe.analysis.presets import (
     in_success_band,
     passes_rlpr,
 )
+from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo.settings import Normaliser, TrainSettings
 
 _MOST_GRADIENT_NORM = 1.0
@@ -31,12 +32,12 @@ class Call(NamedTuple):
 
     observation: Observation
     sample: Array
-    drawn: Array  # (places,): which places are terms
-    log_prob: Array  # (places,)
+    drawn: Array  # (positions,): which positions are terms
+    log_prob: Array  # (positions,)
 
 
 class Attempt(NamedTuple):
-    seed: int
+    start: Start
     draw: int
     reward: float
     success: bool | None
@@ -47,12 +48,12 @@ class Attempt(NamedTuple):
         return sum(int(call.drawn.sum()) for call in self.calls)
 
 
-Score: TypeAlias = Callable[[Sequence[Call]], Tensor]  # the learner's (calls, places) log-probs
+Score: TypeAlias = Callable[[Sequence[Call]], Tensor]  # the learner's (calls, positions) log-probs
 
 
 @dataclass
 class Tally:
-    used: list[tuple[int, int]] = field(default_factory=list)  # each (seed, draw), once a use
+    used: list[tuple[Start, int]] = field(default_factory=list)  # a start and draw for each use
     terms: int = 0
     clipped: int = 0
     losses: list[float] = field(default_factory=list)
@@ -65,7 +66,7 @@ def credit(
     mean_std: float | None,
     rng: np.random.Generator,
 ) -> tuple[list[tuple[Attempt, float]], float | None]:
-    """The attempts of the groups that are kept, with their advantages; and RLPR's running mean."""
+    """The kept groups' attempts with their advantages, and the running mean std of RLPR."""
     preset, attempts = PRESETS[settings.preset], [each for group in groups for each in group]
     index = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     rewards = np.array([each.reward for each in attempts])
@@ -135,7 +136,7 @@ def update(
             weights[episodes] = term_weights(lengths[episodes], settings.normaliser)
             every_row, total, log_ratios = np.flatnonzero(np.isin(owner, episodes)), 0.0, []
             optimiser.zero_grad()
-            # The weights cover the whole minibatch, so its split here changes no gradient.
+            # The weights cover the whole minibatch, so splitting it changes no gradient.
             for rows in np.split(every_row, range(size, len(every_row), size)):
                 learner = score([calls[row] for row in rows]).where(drawn[rows], 0.0)
                 objective, clipped = clipped_objective(
@@ -150,7 +151,7 @@ def update(
                 log_ratios.append((learner.detach() - sampler[rows])[drawn[rows]])
             torch.nn.utils.clip_grad_norm_(parameters, _MOST_GRADIENT_NORM, error_if_nonfinite=True)
             optimiser.step()
-            tally.used += [(batch[each][0].seed, batch[each][0].draw) for each in episodes]
+            tally.used += [(batch[each][0].start, batch[each][0].draw) for each in episodes]
             tally.losses.append(total)
             if tally.sampler_kl is None:
                 shift = torch.cat(log_ratios).clamp(max=_MOST_LOG_RATIO)

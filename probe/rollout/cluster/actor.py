@@ -8,31 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.rollout.cluster.shipping import Shipment
-from grpo_probe.probe.rollout.engine import Event, LocalEngine
+from grpo_probe.probe.rollout.engine import LocalEngine, Result
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.timing import Timing
 
 
 class RunnerActor:
-    """It loads on first use, so that a fault in loading is an error and not a restart."""
+    """It loads on first use, since Ray would answer an error in `__init__` with a restart."""
 
-    def __init__(
-        self, plan: Plan, shipment: Shipment, workers: int, timeout_seconds: float
-    ) -> None:
-        self._plan, self._shipment = plan, shipment
-        self._workers, self._timeout_seconds = workers, timeout_seconds
+    def __init__(self, plan: Plan, shipment: Shipment, settings: WorkerSettings) -> None:
+        self._plan, self._shipment, self._settings = plan, shipment, settings
         self._exits, self._warnings = ExitStack(), list[str]()
 
     @cached_property
     def _stack(self) -> Stack:
         folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
         here = self._shipment.unpack(self._plan, folder)
-        opening = open_stack(
-            self._plan, self._workers, self._timeout_seconds, self._warnings.append, here
-        )
+        opening = open_stack(self._plan, self._settings, self._warnings.append, here)
         return self._exits.enter_context(opening)
 
     def frozen(self) -> FrozenPlan:
@@ -41,10 +36,10 @@ class RunnerActor:
     def apply(self, function: Callable[[Stack], Any]) -> Any:
         return function(self._stack)
 
-    def events(self, jobs: list[Job]) -> Iterator[FrozenPlan | Event | Timing]:
+    def results(self, jobs: list[Job]) -> Iterator[FrozenPlan | Result | Timing]:
         yield self._stack.frozen  # a restart may have moved it to another kind of node
         engine = LocalEngine(self._stack)
-        yield from engine.events(jobs)
+        yield from engine.results(jobs)
         yield engine.timing
 
     def close(self) -> list[str]:

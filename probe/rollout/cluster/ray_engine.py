@@ -13,19 +13,19 @@ import ray
 
 from grpo_probe.errors import InputError, ProbeError, StoppedError
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan import Execution, Plan
 from grpo_probe.probe.rollout.cluster.actor import RunnerActor
 from grpo_probe.probe.rollout.cluster.shipping import pack
-from grpo_probe.probe.rollout.engine import Event, Finished, Result
-from grpo_probe.probe.rollout.episode import TRIES, Job, Setback
+from grpo_probe.probe.rollout.engine import Result, Returned
+from grpo_probe.probe.rollout.episode import TRIES, Job
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.settings import Execution
+from grpo_probe.sim.messages import Crash
 from grpo_probe.timing import Timing
 
 _BATCHES_PER_SHARD = 16
 _NO_ACTOR_SECONDS = 1800
 _CLOSING_SECONDS = 10
-_LOSSES = (
+_ACTOR_DIED = (
     ray.exceptions.RayActorError,
     ray.exceptions.WorkerCrashedError,
     ray.exceptions.ObjectLostError,
@@ -36,7 +36,7 @@ _LOSSES = (
 @dataclass
 class _Shard:
     jobs: dict[Job, None]  # those still to finish, in order
-    fruitless_tries: int = 0
+    tries_without_a_row: int = 0
 
 
 class RayEngine:
@@ -46,26 +46,26 @@ class RayEngine:
         note(f"Ray: {count} actors, each with {cpus} CPUs and {gpus:g} GPUs.")
         actor = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=-1)(RunnerActor)
         workers = execution.workers if "workers" in execution.model_fields_set else cpus
-        arguments = plan, pack(plan), workers, execution.timeout_seconds
+        arguments = plan, pack(plan), execution.model_copy(update={"workers": workers})
         self.actors = [actor.remote(*arguments) for _ in range(count)]
         self._idle: deque[Any] = deque()
-        self._loading = {_hello(actor): actor for actor in self.actors}
-        self._reference: FrozenPlan | None = None
+        self._loading = {_ask_for_plan(actor): actor for actor in self.actors}
+        self._first_plan: FrozenPlan | None = None
 
     @property
     def frozen(self) -> FrozenPlan:
-        if self._reference is None:
+        if self._first_plan is None:
             self._await_an_actor()
-        return cast(FrozenPlan, self._reference)
+        return cast(FrozenPlan, self._first_plan)
 
-    def apply(self, function: Callable[[Stack], Result]) -> Result:
+    def apply(self, function: Callable[[Stack], Returned]) -> Returned:
         self._await_an_actor()
         try:
-            return cast(Result, _get(self._idle[0].apply.remote(function)))
-        except _LOSSES:
+            return cast(Returned, _get(self._idle[0].apply.remote(function)))
+        except _ACTOR_DIED:
             raise StoppedError("a Ray actor was lost; run the same command again.") from None
 
-    def events(self, jobs: Iterable[Job]) -> Iterator[Event]:
+    def results(self, jobs: Iterable[Job]) -> Iterator[Result]:
         upcoming, again = self._shards(jobs), deque[_Shard]()
         running: dict[Any, tuple[Any, _Shard]] = {}
         while True:
@@ -77,11 +77,11 @@ class RayEngine:
                 self._await_an_actor()
             if again and self._idle:
                 actor, shard = self._idle.popleft(), again.popleft()
-                running[actor.events.remote(list(shard.jobs))] = actor, shard
+                running[actor.results.remote(list(shard.jobs))] = actor, shard
                 continue
             ((ready,), _) = ray.wait([*running, *self._loading])
             if ready in self._loading:
-                self._welcome(ready)
+                self._admit(ready)
                 continue
             actor, shard = running[ready]
             try:
@@ -89,13 +89,13 @@ class RayEngine:
             except StopIteration:
                 del running[ready]
                 self._idle.append(actor)
-            except _LOSSES:
+            except _ACTOR_DIED:
                 del running[ready]
-                self._loading[_hello(actor)] = actor
-                shard.fruitless_tries += 1
+                self._loading[_ask_for_plan(actor)] = actor
+                shard.tries_without_a_row += 1
                 error = "its Ray actor or node died (if by a lack of memory, lower batch_width)"
-                if shard.fruitless_tries >= TRIES:
-                    yield from (Setback(job, error, is_final=True) for job in shard.jobs)
+                if shard.tries_without_a_row >= TRIES:
+                    yield from (Result(job, Crash(error, is_final=True)) for job in shard.jobs)
                 elif shard.jobs:
                     self._note(f"A Ray actor was lost, and {len(shard.jobs)} episodes run again.")
                     again.append(shard)
@@ -108,7 +108,7 @@ class RayEngine:
                     self._note(warning)
 
     def _shards(self, jobs: Iterable[Job]) -> Iterator[_Shard]:
-        """Each cell in equal parts: enough to go round, but not so small as to underfill."""
+        """Split each cell so that every actor gets a part, unless that would leave slots empty."""
         for _, of_cell in itertools.groupby(jobs, key=lambda job: job.cell):
             cell = list(of_cell)
             share = max(math.ceil(len(cell) / len(self.actors)), self._width)
@@ -116,15 +116,15 @@ class RayEngine:
             for first in range(0, len(cell), size):
                 yield _Shard(dict.fromkeys(cell[first : first + size]))
 
-    def _take(self, message: FrozenPlan | Event | Timing, shard: _Shard) -> Iterator[Event]:
+    def _take(self, message: FrozenPlan | Result | Timing, shard: _Shard) -> Iterator[Result]:
         if isinstance(message, FrozenPlan):
             self._compare(message)
         elif isinstance(message, Timing):
             self.timing = self.timing.add(message)
         else:
-            if isinstance(message, Finished) or message.is_final:
+            if not isinstance(message.outcome, Crash) or message.outcome.is_final:
                 del shard.jobs[message.job]
-                shard.fruitless_tries = 0
+                shard.tries_without_a_row = 0
             yield message
 
     def _await_an_actor(self) -> None:
@@ -132,32 +132,32 @@ class RayEngine:
         while not self._idle:
             ready, _ = ray.wait(list(self._loading), timeout=60)
             if ready:
-                self._welcome(ready[0])
+                self._admit(ready[0])
             elif time.monotonic() > deadline:
                 raise StoppedError("no Ray actor came up in 30 minutes; check `ray status`.")
             else:
                 self._note("Waiting for Ray to place an actor, and for it to load.")
 
-    def _welcome(self, hello: Any) -> None:
-        actor = self._loading.pop(hello)
+    def _admit(self, answer: Any) -> None:
+        actor = self._loading.pop(answer)
         try:
-            self._compare(_get(hello))
-        except _LOSSES:
+            self._compare(_get(answer))
+        except _ACTOR_DIED:
             raise StoppedError(
                 "a Ray actor keeps dying as it loads; if memory is short, use fewer --ray-actors."
             ) from None
         self._idle.append(actor)
 
     def _compare(self, frozen: FrozenPlan) -> None:
-        self._reference = self._reference or frozen
-        if changed := differences(self._reference.provenance, frozen.provenance):
+        self._first_plan = self._first_plan or frozen
+        if changed := differences(self._first_plan.provenance, frozen.provenance):
             raise InputError(
                 f"ray: two nodes differ ({'; '.join(changed)}), so their rows cannot be pooled; "
                 "use nodes of one kind."
             )
 
 
-def _hello(actor: Any) -> Any:
+def _ask_for_plan(actor: Any) -> Any:
     return actor.frozen.options(max_task_retries=TRIES).remote()
 
 

@@ -3,13 +3,14 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory, source_file
 from grpo_probe.probe.plan import Plan
+from grpo_probe.settings import as_tuple
 
 _MAX_BYTES = 50 << 20
-_KEYS = ("policy", "env", "reward", "success")
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,21 @@ class Shipment:
         if self.import_from is not None:
             sys.path.append(str(moved.get(self.import_from, self.import_from)))
 
-        def relocated(reference: str | None) -> str | None:
+        def relocated(reference: Any) -> Any:
+            if isinstance(reference, tuple):
+                return tuple(map(relocated, reference))
             file = source_file(reference or "")
             if reference is None or file is None or file.parent not in moved:
                 return reference
             return f"{moved[file.parent] / file.name}:{reference.rpartition(':')[2]}"
 
-        update: dict[str, object] = {key: relocated(getattr(plan, key)) for key in _KEYS[1:]}
-        return plan.model_copy(update=update | {"policy": tuple(map(relocated, plan.policy))})
+        code = plan.model_dump(include=Plan.keys_that("code"))
+        return plan.model_copy(update={key: relocated(each) for key, each in code.items()})
 
 
 def pack(plan: Plan) -> Shipment:
-    references = [*plan.policy, plan.env, plan.reward, plan.success or ""]
+    code = plan.model_dump(include=Plan.keys_that("code"), exclude_none=True)
+    references = [str(each) for value in code.values() for each in as_tuple(value)]
     folders, import_from = [], None
     for reference in filter(is_factory, references):
         top = Path(reference.partition(":")[0].partition(".")[0]).absolute()

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from grpo_probe.probe.table import CellFacts
+from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
 SPREAD = [0.0, 1, 2, 3, 4, 5, 6, 7]
 HALF = [False] * 4 + [True] * 4
-ANCHORED = [CellFacts("a", is_stochastic=False), CellFacts("c", anchor="a")]
+ANCHORED = [CellInfo("a", is_stochastic=False), CellInfo("c", anchor="a")]
 
 
 def cautions(groups, anchor=3.0, **columns):

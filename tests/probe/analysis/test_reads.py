@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from grpo_probe.probe.analysis.statistics import mean_interval
-from grpo_probe.probe.table import CellFacts
+from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
 
@@ -20,14 +20,14 @@ def test_spread_live_and_mixed_by_hand():
 
 def test_cost_is_paired_by_seed():
     rows = rows_of([[9, 11], [99, 99], [1, 5]]) + rows_of([[11], [100]], cell="anchor")
-    cells = [CellFacts("anchor", is_stochastic=False), CellFacts("c", anchor="anchor")]
+    cells = [CellInfo("anchor", is_stochastic=False), CellInfo("c", anchor="anchor")]
     reads = read_rows(rows, cells)
     assert list(reads.cells) == ["c"]
     assert (reads.cells["c"].cost.mean, reads.cells["c"].cost.ci95) == (-1, (-1, -1))
 
 
 def test_a_cell_that_is_its_own_anchor_keeps_draw_zero_out_of_the_group():
-    cell = read_rows(rows_of([[10, 1, 3]] * 2), [CellFacts("c", anchor="c")]).cells["c"]
+    cell = read_rows(rows_of([[10, 1, 3]] * 2), [CellInfo("c", anchor="c")]).cells["c"]
     assert (cell.median_std, cell.cost.mean, cell.episodes) == (1, -8, 4)
 
 

@@ -8,10 +8,10 @@ from scipy import stats
 
 from grpo_probe.probe.analysis.presets import PRESETS, advantages
 from grpo_probe.probe.analysis.statistics import median_interval
-from grpo_probe.probe.table import CellFacts
+from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
-ANCHORED = [CellFacts("a", is_stochastic=False), CellFacts("c", anchor="a")]
+ANCHORED = [CellInfo("a", is_stochastic=False), CellInfo("c", anchor="a")]
 REWARDS = st.integers(-640, 640).map(lambda whole: whole / 64)
 GROUPS = st.lists(st.lists(REWARDS, min_size=3, max_size=7), min_size=2, max_size=9)
 

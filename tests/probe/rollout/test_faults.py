@@ -65,6 +65,8 @@ def test_a_lost_episode_has_no_reward_until_a_resume_finishes_it(cli, tmp_path, 
     assert (status, reads["verdict"]["decision"], reads["cells"]) == (3, "undecided", {})
     assert [loss["seed"] for loss in reads["lost"]] == [2] * 4 and reads["not_run"] == ["sampled"]
     assert err.count("Traceback") == 1 and "In sampled, seed 2, draw" in err and "gearbox" in err
+    stored = json.loads((tmp_path / "run/lost.json").read_text())
+    assert stored == {"format": 1, "episodes": reads["lost"]}
     assert {seed for _, seed, _ in stored_rows(tmp_path / "run")} == {0, 1, 3, 4}
     assert cli(*command).status == 0 and stored_rows(tmp_path / "run") == unbroken
     assert not grpo_probe.read(tmp_path / "run").lost

@@ -1,3 +1,4 @@
+import inspect
 import ipaddress
 import os
 import shutil
@@ -8,10 +9,10 @@ import pytest
 
 from grpo_probe.api import run_with_progress
 from grpo_probe.errors import InputError
+from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.cluster import shipping
-from grpo_probe.probe.rollout.cluster.session import loopback_only
-from grpo_probe.probe.settings import load_settings
+from grpo_probe.probe.rollout.cluster.connection import loopback_only
 from tests.helpers import ROOT, TESTS, flags, roll_out, stored_rows, toy
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -32,7 +33,13 @@ class Watcher(Progress):
 
 @pytest.fixture(autouse=True)
 def needs_ray(monkeypatch):
+    """No Ray starts here unless the private names that keep it off the network are still in use."""
     pytest.importorskip("ray")
+    from ray._private import node, ray_constants, services
+
+    assert "ray._private.services.start_api_server(" in inspect.getsource(node.Node)
+    assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)
+    assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
@@ -51,18 +58,21 @@ def cluster():
 
 
 def test_a_local_ray_gives_the_same_rows_and_listens_only_on_loopback(tmp_path):
-    hosts = set()
+    hosts, commands = set(), []
 
     def look(episodes):
         if episodes == 1:
             for process in psutil.Process(), *psutil.Process().children(recursive=True):
-                sockets = process.net_connections() if process.status() != "zombie" else []
+                is_alive = process.status() != "zombie"
+                sockets = process.net_connections() if is_alive else []
+                commands.extend(process.cmdline() if is_alive else [])
                 hosts.update(each.laddr.ip for each in sockets if each.status == "LISTEN")
 
     reads, _ = run_with_progress(None, toy("Flow", ray="local", out=tmp_path), Watcher(look))
     assert stored_rows(tmp_path).items() <= roll_out(**toy("Flow")).items() and not reads.not_run
     assert hosts and all(ipaddress.ip_address(h.removeprefix("::ffff:")).is_loopback for h in hosts)
-    assert reads.oracles
+    assert reads.oracles and any("raylet" in word for word in commands)
+    assert not any(word.endswith("dashboard/dashboard.py") for word in commands)
 
 
 def test_a_node_dies_and_the_rows_are_those_of_a_local_run(cluster, tmp_path):

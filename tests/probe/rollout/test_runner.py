@@ -3,8 +3,11 @@ from collections import Counter
 import pytest
 
 from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.probe.cells import plan_cells
+from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.rollout import runner
-from grpo_probe.probe.rollout.lanes import slot_of
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.sim.start import Start
 from tests.helpers import roll_out, stored_rows, toy
 
 
@@ -33,6 +36,10 @@ def test_lanes_hide_a_policy_that_depends_on_its_slot():
 
 @pytest.mark.parametrize("width", [1, 3, 8, 16, 18])
 def test_anchors_and_groups_spread_over_the_slots(width):
+    def slot_of(seed, draw, width):
+        return Job(cell, Start(seed), draw).slot(width)
+
+    (cell,) = plan_cells(Plan(), {"policy": "plain"})
     assert {slot_of(seed, 0, width) for seed in range(width)} == set(range(width))
     loads = Counter(slot_of(seed, draw, width) for seed in range(60) for draw in range(8))
     assert max(loads.values()) <= 1.1 * 480 / width

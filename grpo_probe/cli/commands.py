@@ -1,0 +1,258 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` stays quick."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, Field
+
+from grpo_probe.errors import InputError, StoppedError
+from grpo_probe.probe.plan import Execution, FolderSettings, Plan, WorkerSettings
+from grpo_probe.probe.read_settings import ReadSettings
+from grpo_probe.settings import Settings, setting
+from grpo_probe.sim.start import Start
+from grpo_probe.text import printable
+from grpo_probe.training.audit.settings import AuditSettings
+from grpo_probe.training.grpo.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from grpo_probe.probe.analysis.results import Reads
+    from grpo_probe.probe.progress import Progress
+
+Shown = TypeVar("Shown", bound=BaseModel)
+
+
+class Command(NamedTuple):
+    function: Callable[..., int]  # it takes the flags as keywords, and returns the exit status
+    sections: Sequence[type[Settings]]
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def _command(*sections: type[Settings]) -> Callable[[Callable[..., int]], None]:
+    """Register a function as a command that takes these settings as flags."""
+
+    def register(function: Callable[..., int]) -> None:
+        COMMANDS[function.__name__] = Command(function, sections)
+
+    return register
+
+
+class _Json(Settings):
+    as_json: bool = setting(False, "Print the result as JSON.")
+
+
+class _PlanFile(Settings):
+    plan: Path | None = setting(
+        None,
+        "A plan file, which the flags override. Without one, the registered plan.",
+        "positional",
+        metavar="[PLAN.toml]",
+    )
+
+
+class _Estimate(Settings):
+    estimate: bool = setting(False, "Only time a few episodes, and project the time of each cell.")
+
+
+@_command(_PlanFile, Plan, Execution, _Estimate, _Json)
+def run(
+    plan: Path | None = None, estimate: bool = False, as_json: bool = False, **settings: Any
+) -> int:
+    """Run a plan's episodes and say whether to train, and which head first."""
+    from grpo_probe import api
+    from grpo_probe.charts.terminal import print_estimate
+    from grpo_probe.probe.run_folder.files import REPORT_FILE
+
+    if estimate:
+        with _progress_on_stderr() as progress:
+            projection = api.estimate(plan, settings, progress)
+        _show(projection, print_estimate, as_json)
+        return 0
+    with _progress_on_stderr() as progress:
+        reads, folder = api.run_with_progress(plan, settings, progress)
+    if not as_json:
+        print(f"Report: {printable(str(folder / REPORT_FILE))}\n")
+    return _show_reads(reads, as_json) or (StoppedError.exit_status if reads.not_run else 0)
+
+
+@_command(_PlanFile, Plan, WorkerSettings, _Json)
+def verify(plan: Path | None = None, as_json: bool = False, **settings: Any) -> int:
+    """Prove that the policy's noise is the only source of spread, or find where it is not."""
+    from grpo_probe.api import verify_with_progress
+    from grpo_probe.charts.terminal import print_verification
+
+    with _progress_on_stderr() as progress:
+        verification = verify_with_progress(plan, settings, progress)
+    _show(verification, print_verification, as_json)
+    return int(not verification.passed)
+
+
+class _Paths(Settings):
+    paths: tuple[Path, ...] = setting(
+        ...,
+        "Run folders, or CSV, TSV, JSON, JSONL and Parquet files of up to 1 GiB in all.",
+        "positional",
+    )
+
+
+@_command(_Paths, ReadSettings, _Json)
+def read(paths: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
+    """Compute the reads and the verdict from run folders, or from other tools' results."""
+    from grpo_probe import api
+
+    return _show_reads(api.read(*paths, **settings), as_json)
+
+
+class _Replay(Settings):
+    run: Path = setting(..., "A run folder.", "positional", metavar="RUN")
+    cell: str = setting(..., "The group's cell.", metavar="NAME")
+    seed: int = setting(..., "The group's seed.")
+    out: Path | None = setting(
+        None, "The video. By default it goes into the run folder.", metavar="FILE.mp4"
+    )
+
+
+@_command(_Replay)
+def replay(**flags: Any) -> int:
+    """Recompute one group from its keys, check it against its rows, and film it."""
+    asked = _Replay.checked(flags)
+    name = re.sub(r"[^\w.+-]", "_", f"replay-{asked.cell}-seed{asked.seed}.mp4")
+    out = asked.out or asked.run / name
+    if out.suffix != ".mp4" or not out.parent.is_dir():
+        raise InputError(f"out: {out} must be an .mp4 file in a folder that exists.")
+    from grpo_probe.charts.video import save_video
+    from grpo_probe.oracles.replay import replay_group
+
+    frozen, episodes, finding = replay_group(asked.run, asked.cell, Start(asked.seed))
+    print(finding, flush=True)
+    save_video(frozen, episodes, out)
+    print(f"Wrote {out}")
+    return 0
+
+
+class _Source(Settings):
+    source: Path | None = setting(
+        None,
+        "A run folder or a plan file, which the flags override.",
+        "positional",
+        metavar="[RUN|PLAN.toml]",
+    )
+
+
+@_command(_Source, TrainSettings, Plan, WorkerSettings, FolderSettings, _Json)
+def train(source: Path | None = None, as_json: bool = False, **settings: Any) -> int:
+    """Train one cell with GRPO for a short while, and measure its gain on held-out seeds."""
+    from grpo_probe.api import train_with_progress
+    from grpo_probe.charts.learning import print_training
+    from grpo_probe.training.grpo.results import CURVE_FILE, PROBE_FILE
+
+    with _progress_on_stderr() as progress:
+        result, folder = train_with_progress(source, settings, progress)
+    _show(result, print_training, as_json)
+    if not as_json:
+        print(printable(f"Curve: {folder / CURVE_FILE}"))
+        print(printable(f"To probe it: grpo-probe run {shlex.quote(str(folder / PROBE_FILE))}"))
+    return 0
+
+
+class _Logs(Settings):
+    logs: tuple[Path, ...] = setting(
+        ...,
+        "JSONL, trainer_state.json or W&B CSV files. Give one for each data seed.",
+        "positional",
+        metavar="LOG",
+    )
+
+
+@_command(_Logs, AuditSettings, _Json)
+def audit(logs: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
+    """Look for four faults of the harness in a trainer's logs."""
+    from grpo_probe import api
+    from grpo_probe.charts.terminal import print_audit
+
+    result = api.audit(*logs, **settings)
+    _show(result, print_audit, as_json)
+    return int(not result.passed)
+
+
+class _Init(Settings):
+    path: Path = setting(Path("plan.toml"), "The file to create.", "positional", metavar="[PATH]")
+
+
+@_command(_Init)
+def init(**flags: Any) -> int:
+    """Write the registered plan as a commented file to edit."""
+    from grpo_probe.probe.plan_file import plan_template
+
+    path = _Init.checked(flags).path
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(plan_template())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; name another file.") from None
+    print(f"Wrote the plan. Edit it, then: grpo-probe run {shlex.quote(str(path))}")
+    return 0
+
+
+class _Demos(Settings):
+    out: Path = setting(Path("runs/demos"), "The dataset's folder, which must be new.")
+    episodes: Annotated[int, Field(ge=1)] = setting(50, "How many successful episodes to record.")
+    first_seed: Annotated[int, Field(ge=0)] = setting(
+        1000, "The first episode's seed. Keep these seeds clear of those that you will probe."
+    )
+    image_size: Annotated[int, Field(ge=64, le=2048, multiple_of=2)] = setting(
+        224, "The side of the top and wrist images, in pixels. The video encoder needs it even."
+    )
+
+
+@_command(_Demos)
+def demos(**flags: Any) -> int:
+    """Record the scripted expert on the pick-place task as a LeRobotDataset."""
+    asked = _Demos.checked(flags)
+    from grpo_probe.training.recording import REPO_ID, record_demos
+
+    with _progress_on_stderr() as progress:
+        record_demos(asked.out, asked.episodes, asked.first_seed, asked.image_size, progress.note)
+    print(f"Wrote {asked.out}. Give it to lerobot-train as --dataset.root, with ", end="")
+    print(f"--dataset.repo_id={REPO_ID}.")
+    return 0
+
+
+@contextmanager
+def _progress_on_stderr() -> Iterator["Progress"]:
+    """Show progress, and keep whatever a policy or a native library prints out of the result."""
+    from grpo_probe.charts.progress import show_progress
+
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr), show_progress() as progress:
+            yield progress
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _show(result: Shown, print_for_people: Callable[[Shown], None], as_json: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        print_for_people(result)
+
+
+def _show_reads(reads: "Reads", as_json: bool) -> int:
+    """Print the reads, and return the exit status that they call for."""
+    from grpo_probe.charts.terminal import print_reads
+
+    _show(reads, print_reads, as_json)
+    for warning in reads.warnings if as_json else ():
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    return int(reads.verdict.decision == "invalid")

@@ -1,0 +1,42 @@
+"""The part of a plan that says how its policies are loaded."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from grpo_probe.settings import OneOrSeveral, Settings, as_table, setting
+
+Distinct = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
+
+
+class LoadSettings(Settings):
+    """How a policy is loaded"""
+
+    device: str | None = setting(
+        None,
+        "Where the policy runs. By default, a checkpoint takes the GPU if there is one.",
+        example="cuda:0",
+    )
+    dtype: Literal["float32", "bfloat16"] | None = setting(
+        None, "The policy's precision. By default, the checkpoint's own.", example="float32"
+    )
+    task: str | None = setting(
+        None,
+        "The instruction that a checkpoint reads. By default, the env's task_description.",
+        example="Pick up the boat.",
+    )
+    rename_cameras: Annotated[dict[str, str], BeforeValidator(as_table)] = setting(
+        {},
+        "The checkpoint's name for each of the env's cameras.",
+        metavar="ENV=POLICY",
+        example={"top": "camera1"},
+    )
+    missing_cameras: Annotated[tuple[str, ...], OneOrSeveral, Distinct] = setting(
+        (),
+        "Cameras that are in the checkpoint's config, but that it was trained without.",
+        metavar="NAME",
+        example=["camera3"],
+    )
+    trust_remote_code: bool = setting(
+        False, "Let a checkpoint run the code of its tokenizer, as pi0_fast must.", example=True
+    )

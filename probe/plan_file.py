@@ -1,0 +1,128 @@
+"""Read settings from a plan file and from flags or keywords, and write plan files."""
+
+import os
+import textwrap
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from grpo_probe.errors import InputError
+from grpo_probe.factories import source_file
+from grpo_probe.policies.bundled import BUNDLED_POLICIES
+from grpo_probe.policies.lerobot.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
+from grpo_probe.policies.trained import base_of, first_base
+from grpo_probe.probe.plan import EXECUTION_SECTIONS, PLAN_SECTIONS, Execution, Plan
+from grpo_probe.settings import as_toml, declaration, flag_spelling, given, unknown_key
+from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.text import decode_text
+
+PLAN_FORMAT = 1
+
+
+def load_settings(
+    file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> tuple[Plan, Execution]:
+    """Validate a plan file, if there is one, with the overrides that are not None on top."""
+    from_file = {} if file is None else _with_full_paths(_read_toml(Path(file)), Path(file).parent)
+    from_caller = _with_full_paths(given(overrides), Path())
+    values, origins = from_file | from_caller, dict.fromkeys(from_file.keys() - from_caller, file)
+    known = Plan.model_fields | Execution.model_fields
+    if unknown := [key for key in values if key not in known]:
+        raise unknown_key(unknown[0], known, origins)
+    plan = Plan.take_from(values, origins | {"": file})
+    return _with_cameras(plan), Execution.checked(values, origins)
+
+
+def plan_template() -> str:
+    """The registered plan, with every key explained."""
+    lines = [
+        "# A grpo-probe plan. As it stands it is the registered plan, and every key is optional.",
+        "# A flag of the same name overrides each key. File names are relative to this file.",
+        f"format = {PLAN_FORMAT}",
+    ]
+    for section in PLAN_SECTIONS + EXECUTION_SECTIONS:
+        effect = "" if section in PLAN_SECTIONS else " (changes no result)"
+        lines.append(f"\n# --- {section.__doc__}{effect} ---")
+        for key, field in section.model_fields.items():
+            lines += ["", *(f"# {line}" for line in textwrap.wrap(str(field.description), 96))]
+            if (example := declaration(field)["example"]) is None:
+                lines.append(f"{flag_spelling(key)} = {as_toml(section.shown_default(key))}")
+            else:
+                lines.append(f"# {flag_spelling(key)} = {as_toml(example)}")
+    return "\n".join(lines) + "\n"
+
+
+def plan_as_toml(plan: Plan) -> str:
+    # Defaults are written too, since some of them depend on the env.
+    values = {"format": PLAN_FORMAT} | plan.model_dump(mode="json", exclude_none=True)
+    return "\n".join(f"{flag_spelling(key)} = {as_toml(value)}" for key, value in values.items())
+
+
+def _with_cameras(plan: Plan) -> Plan:
+    """Turn on the bundled task's cameras for the checkpoints that read them, at their size."""
+    sizes = {
+        name: size
+        for reference in map(first_base, plan.policy)
+        if reference not in BUNDLED_POLICIES and is_checkpoint(reference)
+        for name, size in camera_sizes(reference).items()
+    }
+    if plan.env != BUNDLED_TASK.id or not sizes:
+        return plan
+    sources = {new: old for old, new in plan.rename_cameras.items()}
+    names = {sources.get(name, name) for name in sizes.keys() - set(plan.missing_cameras)}
+    cameras = sorted(names) if names <= set(BUNDLED_TASK.cameras) else True
+    implied: dict[str, Any] = {"cameras": cameras}
+    if size := next(filter(None, sizes.values()), None):
+        implied["image_size"] = size
+    return plan.model_copy(update={"env_kwargs": implied | plan.env_kwargs})
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}; give a plan file, which `grpo-probe init` writes."
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path}: not valid TOML: {error}. Text needs straight quotes, as in seeds = "0-14".'
+        ) from None
+    if table.pop("format", PLAN_FORMAT) != PLAN_FORMAT:
+        raise InputError(f"{path}: format: only {PLAN_FORMAT} is known; upgrade grpo-probe.")
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in values:
+            raise InputError(f"{path}: {flag_spelling(name)} is set twice; keep one.")
+        values[name] = value
+    return values
+
+
+def _with_full_paths(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make file names absolute, so that the frozen plan finds them from any folder."""
+
+    def reference(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [reference(each) for each in value]
+        if not isinstance(value, str | Path) or value in (*BUNDLED_POLICIES, ""):
+            return value
+        text = str(value)
+        if (file := source_file(text)) is not None:
+            return f"{(folder / file.expanduser()).resolve()}:{text.rpartition(':')[2]}"
+        path = folder / Path(text).expanduser()
+        if os.path.isdir(path) and base_of(str(path)) is None:  # noqa: PTH112
+            return str(local_checkpoint(path))  # a training may go on and move "last"
+        return str(path.resolve()) if os.path.exists(path) else text  # noqa: PTH110
+
+    resolved = dict(values)
+    if "policy" in values:
+        resolved["policy"] = reference(values["policy"])
+    for key in Plan.keys_that("code") - {"policy"}:
+        if isinstance(values.get(key), str) and source_file(values[key]):
+            resolved[key] = reference(values[key])
+    if isinstance(values.get("reference"), str | Path):
+        resolved["reference"] = str((folder / Path(values["reference"]).expanduser()).resolve())
+    if isinstance(values.get("out"), str):
+        resolved["out"] = folder / Path(values["out"]).expanduser()
+    return resolved

@@ -1,0 +1,104 @@
+"""The files of a run folder, and the small ones' formats. The plan's version covers the rows."""
+
+import json
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from grpo_probe.errors import InputError
+from grpo_probe.probe.checks import Check
+from grpo_probe.probe.frozen_plan import RUN_FORMAT, FrozenPlan
+from grpo_probe.probe.table import LostEpisode
+from grpo_probe.text import decode_text
+
+PLAN_FILE = "plan.json"
+ROWS_FILE = "rows.jsonl"
+READS_FILE = "reads.json"
+ORACLES_FILE = "oracles.json"
+LOST_FILE = "lost.json"
+# Episodes are appended here as they are lost, and move to LOST_FILE when the run ends.
+LOST_JOURNAL = ".lost.jsonl"
+REPORT_FILE = "report.html"
+OVERVIEW_FILE = "probe.png"
+FIGURES_FOLDER = "figures"
+RESULT_FILES = (
+    ROWS_FILE,
+    READS_FILE,
+    ORACLES_FILE,
+    LOST_FILE,
+    REPORT_FILE,
+    OVERVIEW_FILE,
+    FIGURES_FOLDER,
+)
+
+_Stored = TypeVar("_Stored", bound=BaseModel)
+
+
+class Verification(BaseModel):
+    """What the oracles found."""
+
+    format: Literal[1] = 1
+    oracles: list[Check]
+    # For a stack that is not bit-exact: each cell's spread between repeats of identical keys.
+    noise_floor: dict[str, float] | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(oracle.status != "failed" for oracle in self.oracles)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        """The result that a run folder holds, if its oracles have run."""
+        return _load_if_there(cls, folder / ORACLES_FILE)
+
+
+class LostEpisodes(BaseModel):
+    format: Literal[1] = 1
+    episodes: list[LostEpisode]
+
+
+def load_lost(folder: Path) -> list[LostEpisode]:
+    if (folder / LOST_JOURNAL).exists():  # the run is going on, or was killed
+        *whole_lines, _ = (folder / LOST_JOURNAL).read_bytes().split(b"\n")
+        return [_parse(LostEpisode, folder / LOST_JOURNAL, line) for line in whole_lines]
+    stored = _load_if_there(LostEpisodes, folder / LOST_FILE)
+    return stored.episodes if stored else []
+
+
+def _load_if_there(model: type[_Stored], path: Path) -> _Stored | None:
+    return _parse(model, path) if path.exists() else None
+
+
+def _parse(model: type[_Stored], path: Path, part: bytes | None = None) -> _Stored:
+    try:
+        return model.model_validate_json(path.read_bytes() if part is None else part)
+    except (OSError, ValidationError):
+        raise InputError(f"{path} cannot be read; upgrade grpo-probe, or delete it.") from None
+
+
+def load_plan(folder: Path) -> FrozenPlan:
+    path = folder / PLAN_FILE
+    try:
+        stored = json.loads(decode_text(path.read_bytes()))
+        if isinstance(stored, dict) and stored.get("format", RUN_FORMAT) != RUN_FORMAT:
+            raise InputError(
+                f"{path}: format {stored['format']} is not known here; upgrade grpo-probe."
+            )
+        return FrozenPlan.model_validate(stored)
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}; name a folder that `grpo-probe run` wrote."
+        ) from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc'])) or 'top level'}: {first['msg']}"
+    except ValueError as error:
+        problem = str(error)
+    raise InputError(f"{path} is not a run's plan ({problem}); restore it, or use another folder.")
+
+
+def run_folder_of(path: Path) -> Path | None:
+    """The run folder that a path names, either itself or through one of its files."""
+    folder = path.parent if path.name in (ROWS_FILE, PLAN_FILE, READS_FILE) else path
+    return folder if (folder / PLAN_FILE).is_file() else None

@@ -1,0 +1,88 @@
+import pytest
+
+from grpo_probe.probe.analysis.results import CellReads, Cost, Thresholds
+from grpo_probe.probe.analysis.verdict import verdict
+
+THRESHOLDS = Thresholds(effect=1, bar=0.25, live_threshold=0.05, cost_floor=-1)
+CHEAP, COSTLY = (-0.2, -0.5, 0.1), (-2, -2.5, -1.5)
+
+
+def cell(family, spread, cost=CHEAP, **reads):
+    defaults = {
+        "mean_reward": 5 + (cost[0] if cost else 0),
+        "cost": cost and Cost(mean=cost[0], ci95=cost[1:]),
+        "clears": spread >= 0.25,
+    }
+    return CellReads(family=family, groups=15, median_std=spread, **(defaults | reads))
+
+
+def test_the_published_verdict():
+    result = verdict(
+        {
+            "ar-t1.0": cell("ar", 0.771, (-0.351, -1.117, 0.207)),
+            "ar-t1.6": cell("ar", 2.45, (-1.08, -1.556, -0.634)),
+            "flow-sde0.5": cell("flow", 1.860, (-0.734, -2.240, 0.294)),
+        },
+        THRESHOLDS,
+    )
+    assert (result.decision, result.order) == ("train", ["ar-t1.0", "flow-sde0.5"])
+    assert result.reasons[0] == "Train ar-t1.0 first, then flow-sde0.5."
+
+
+@pytest.mark.parametrize(
+    ("cells", "order", "words"),
+    [
+        ({"a": cell("ar", 0.25)}, ["a"], "Train a."),
+        ({"a": cell("ar", 1, (-2, -3, -1))}, ["a"], "2 below the anchor"),
+        ({"a": cell("ar", 1, cost=None)}, ["a"], "spread by 1"),
+        ({"a": cell("ar", 1), "b": cell("ar", 3, COSTLY)}, ["a"], "b costs too much"),
+        ({"a": cell("ar", 2), "b": cell("ar", 1)}, ["a"], "Train a."),
+        ({"a": cell("ar", 2), "b": cell("ar", 1, (0, -1, 1))}, ["b"], "Train b."),
+        ({"f": cell("flow", 1, COSTLY)}, ["f"], "clearly below the cost floor"),
+        ({"n": cell(None, 3), "f": cell("flow", 2), "a": cell("ar", 1)}, ["a", "f", "n"], "first"),
+        ({"ode": cell("flow", 1, has_log_prob=False)}, ["ode"], "needs an SDE"),
+        (
+            {
+                "ode": cell("flow", 2, has_log_prob=False),
+                "sde": cell("flow", 1, COSTLY, has_log_prob=True),
+            },
+            ["sde"],
+            "Train sde.",
+        ),
+    ],
+)
+def test_train(cells, order, words):
+    result = verdict(cells, THRESHOLDS)
+    assert (result.decision, result.order) == ("train", order)
+    assert words in " ".join(result.reasons)
+
+
+@pytest.mark.parametrize(
+    ("only", "decision", "words"),
+    [
+        (cell("ar", 0), "park", "is deterministic"),
+        (cell("ar", 0.249, success_rate=0.5), "park", "close to deterministic"),
+        (cell("ar", 0.1, success_rate=0.05), "park", "rarely succeeds"),
+        (cell("ar", 0.1, success_rate=0.95), "park", "at the ceiling"),
+        (cell("ar", 2, COSTLY), "park", "too high a cost"),
+        (cell(None, 2, COSTLY), "park", "too high a cost"),
+        (cell("ar", 0.1, mixed_fraction=0.2), "undecided", "--reward success"),
+    ],
+)
+def test_nothing_qualifies(only, decision, words):
+    result = verdict({"c": only}, THRESHOLDS)
+    assert (result.decision, result.order) == (decision, [])
+    assert words in " ".join(result.reasons)
+
+
+def test_a_failed_guard_is_invalid_whatever_the_spread():
+    for spread in (0, 2):
+        result = verdict({"c": cell("ar", spread)}, THRESHOLDS, failed_checks=["The arm struck."])
+        assert (result.decision, result.order) == ("invalid", [])
+        assert "The arm struck." in result.reasons
+
+
+def test_a_partial_run_may_train_but_never_parks():
+    for spread, decision in (0, "undecided"), (2, "train"):
+        result = verdict({"c": cell("ar", spread)}, THRESHOLDS, not_run=["later"])
+        assert result.decision == decision and "later did not finish" in result.reasons[-1]

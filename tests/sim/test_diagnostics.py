@@ -1,0 +1,52 @@
+"""A user's env reaches the analysis through the same seam as the bundled task."""
+
+import json
+
+import numpy as np
+import pytest
+
+import grpo_probe
+from tests.helpers import TESTS, flags, stored_rows, toy
+
+SPILLS = f"{TESTS}/toy_envs.py:Spills"
+
+
+def test_an_envs_own_units_events_cautions_and_trace_are_reported(cli, tmp_path):
+    status, out, _ = cli("run", *flags(toy(env=SPILLS, reward="gain_ml", seeds="0-9", out="run")))
+    rows = list(stored_rows(tmp_path / "run").values())
+    spills = sum(row["spilt"] for row in rows)
+    reads = grpo_probe.read(tmp_path / "run")
+    cell = reads.cells["sampled"]
+    assert status == 0 and 0 < spills == cell.guards.spills < len(rows)
+    assert cell.event_rates == {"spills": spills / len(rows)} and cell.variance.spills > 0.9
+    distances = [[row["distance"] for row in rows if row["seed"] == seed] for seed in range(10)]
+    assert cell.guards.distance_std == pytest.approx(np.median(np.std(distances, axis=1)))
+    assert "(the bar is 0.025 ml)" in out and "spills are left out. Go gently." in out
+    assert (tmp_path / "run/figures/level.png").exists() and not reads.warnings
+    assert "knock" not in reads.model_dump_json() and "tipped" not in out
+
+
+def test_an_envs_own_guard_makes_the_run_invalid(tmp_path):
+    reads = grpo_probe.run(**toy(env=SPILLS, env_kwargs={"cracked_at": 3}, out=tmp_path))
+    assert reads.verdict.decision == "invalid"
+    assert reads.verdict.reasons[1] == "The cup is cracked. It happened at seed 3."
+
+
+def test_a_column_that_no_episode_has_gets_a_warning(tmp_path):
+    declared = {"events": {"spills": {"column": "splt", "above": 0}}}
+    reads = grpo_probe.run(**toy(env=SPILLS, env_kwargs={"declared": declared}, out=tmp_path))
+    assert "splt" in reads.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ({"events": {"spills": {"column": "spilt"}}}, "['spills'] is wrong: give below"),
+        ({"events": {"other": {"column": "spilt", "above": 0}}}, "'other' is taken"),
+        ({"evnts": {}}, "metadata['grpo_probe']['evnts']"),
+    ],
+)
+def test_a_wrong_declaration_names_the_field(cli, declared, message):
+    settings = toy(env=SPILLS, env_kwargs=f"declared={json.dumps(declared)}")
+    status, _, err = cli("run", *flags(settings))
+    assert status == 2 and message in err
