@@ -70,7 +70,7 @@ def restored(tmp_path, this_machine):
 def test_a_run_folder_reads_the_same_and_keeps_every_field(cli, name):
     released = load(HERE / name / "reads.json")
     assert_keeps(released, json.loads(cli("read", HERE / name, "--json", "--report", "r.html").out))
-    assert grpo_probe.Reads.model_validate(released).verdict.decision == "train"
+    assert_keeps(released, grpo_probe.Reads.model_validate(released).model_dump(mode="json"))
     assert grpo_probe.Verification.load(HERE / name).passed
 
 
