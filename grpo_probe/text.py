@@ -1,24 +1,27 @@
 """Text on its way in from people's files, and out to files and terminals."""
 
-import codecs
+import json
 import os
 from pathlib import Path
+
+# Given every encoding to choose from, a detector reads one accent in a table as another alphabet.
+_ENCODINGS = (
+    *("ascii", "cp1252", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+)
 
 
 def decode_text(raw: bytes) -> str:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, dropping any BOM and unifying line ends."""
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = raw.decode("utf-32", errors="replace")
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", errors="replace")
-    elif b"\0" in raw[:2]:
-        text = raw.decode("utf-16-le" if raw[0] else "utf-16-be", errors="replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    import chardet  # It is imported here so that `--help` does not wait for it.
+
+    # The only accent may be on the last line, so everything is examined except the zeros that a
+    # crash can leave at the end of a file, which look like UTF-16.
+    examined = len(raw.rstrip(b"\0")) or 1
+    found = chardet.detect(raw, max_bytes=examined, include_encodings=_ENCODINGS)
+    # chardet names no encoding for damaged text, which JSON's rule tells by its first bytes.
+    text = raw.decode(found["encoding"] or json.detect_encoding(raw), errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def printable(text: str) -> str:
