@@ -10,7 +10,6 @@ _MISSING = ["", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "null", "none", 
 _TRUE = ["true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui", "success"]
 _FALSE = ["false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non", "fail", "failure"]
 _FLAGS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
-_THOUSANDS = r"^[+-]?[1-9]\d{{0,2}}(\{0}\d{{3}})+(\{1}\d*)?$"
 
 
 def numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.Series:
@@ -22,13 +21,11 @@ def numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.S
     plain = column.cast(pl.Float64, strict=False)
     if plain.null_count() == column.null_count() and decimal != "comma":
         return plain
-    text = column.str.to_lowercase().str.replace_all(r"^\s*'|\s+$|^\s+", "").replace(_FLAGS)
-    text = text.str.replace_all(r"(\d)[\s'’](\d{3})", "${1}${2}").str.replace(r"^[−–](.)", "-${1}")
-    text = text.set(text.is_in(_MISSING), None)
-    mark, grouping = (",", ".") if (decimal or _decimal(sheet, text)) == "comma" else (".", ",")
-    grouped = text.str.contains(_THOUSANDS.format(grouping, mark))
-    stray = text.str.contains(grouping, literal=True) & ~grouped
-    bare = text.str.replace_all(grouping, "", literal=True).str.replace(",", ".", literal=True)
+    text = _plainly_spelled(column)
+    decimal = decimal or _decimal_mark(sheet, text)
+    mark, thousands = (",", ".") if decimal == "comma" else (".", ",")
+    stray = _is_decimal_mark(text, thousands)
+    bare = text.str.replace_all(thousands, "", literal=True).str.replace(",", ".", literal=True)
     values = bare.cast(pl.Float64, strict=False)
     _refuse(sheet, name, stray, f"does not have the decimal mark {mark!r} of the other values")
     _refuse(sheet, name, values.is_null() & text.is_not_null(), "is not a number")
@@ -55,17 +52,30 @@ def keys(sheet: Sheet, name: str, whole_numbers: bool = True) -> pl.Series:
     return whole if whole_numbers and not whole.null_count() else text
 
 
-def _decimal(sheet: Sheet, text: pl.Series) -> DecimalMark:
-    def shows(mark: str, other: str) -> bool:
-        has_mark = text.str.contains(mark, literal=True)
-        return bool((has_mark & ~text.str.contains(_THOUSANDS.format(mark, other))).any())
+def _plainly_spelled(column: pl.Series) -> pl.Series:
+    """Undo what spreadsheets do to numbers, except for their points and commas."""
+    # A leading apostrophe is how Excel marks a number that is stored as text.
+    text = column.str.to_lowercase().str.replace_all(r"^\s*'|\s+$|^\s+", "").replace(_FLAGS)
+    text = text.str.replace_all(r"(\d)[\s'’](\d{3})", "${1}${2}")  # 1 250 and 1'250 are 1250.
+    text = text.str.replace(r"^[−–](.)", "-${1}")
+    return text.set(text.is_in(_MISSING), None)
 
+
+def _is_decimal_mark(text: pl.Series, mark: str) -> pl.Series:
+    """Whether each value holds `mark` in a place where it cannot be separating thousands."""
+    other = "," if mark == "." else "."
+    in_thousands = rf"^[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?$"
+    return text.str.contains(mark, literal=True) & ~text.str.contains(in_thousands)
+
+
+def _decimal_mark(sheet: Sheet, text: pl.Series) -> DecimalMark:
+    """The mark that some value proves. A guess could make a reward 1,000 times too large."""
     commas = text.str.contains(",", literal=True)
     if not commas.any():
         return "point"
-    if shows(",", "."):
+    if _is_decimal_mark(text, ",").any():
         return "comma"
-    if shows(".", ","):
+    if _is_decimal_mark(text, ".").any():
         return "point"
     if sheet.likely_decimal is None:
         row = commas.arg_true()[0]
