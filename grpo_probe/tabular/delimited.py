@@ -1,65 +1,75 @@
-"""CSV and its kin, as spreadsheets and people save them."""
+"""Find the table in a CSV or similar file, among its titles, notes and repeated headers."""
 
 import csv
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from grpo_probe.errors import InputError
-from grpo_probe.tabular.sheet import Sheet, column_key, gather
+from grpo_probe.tabular.sheet import Sheet, column_key, join_blocks
 from grpo_probe.text import decode_text
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 100
 _BLOCK_ROWS = 50_000
-_LINE = "line in the file"
+_LINE_COLUMN = "line_in_the_file"
 
 
 def read_delimited(path: Path, is_known: Callable[[str], bool], warnings: list[str]) -> Sheet:
-    """The header is the row with the most names for which `is_known` holds."""
-    csv.field_size_limit(1 << 30)  # a prompt or a completion may be long
-    stream = io.TextIOWrapper(io.BytesIO(decode_text(path.read_bytes()).encode()), "utf-8")
-    top = list(itertools.islice(stream, _HEADER_WITHIN_LINES))
+    """Read the table under the line with the most headings for which `is_known` holds."""
+    csv.field_size_limit(1 << 30)  # A prompt or a completion may be very long.
+    # A StringIO would be simpler, but it takes four bytes for each character.
+    lines = io.TextIOWrapper(io.BytesIO(decode_text(path.read_bytes()).encode()), "utf-8")
+    top = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
     skipped, separator = _find_header(top, is_known)
-    blocks = _blocks(path, itertools.chain(top[skipped:], stream), skipped, separator, warnings)
-    frame = gather(path, blocks)
-    lines = frame[column_key(_LINE)]
-    return Sheet(path, frame.drop(lines.name), lines, "comma" if separator == ";" else None)
+    rows = _table_rows(path, itertools.chain(top[skipped:], lines), skipped, separator, warnings)
+    header = [str(name).strip() for name in next(rows)]
+    blocks = iter(lambda: list(itertools.islice(rows, _BLOCK_ROWS)), [])
+    frame = join_blocks(path, (map(pl.Series, header, zip(*each, strict=True)) for each in blocks))
+    # Spreadsheets separate values with semicolons in the countries that write decimal commas.
+    return Sheet(
+        path, frame.drop(_LINE_COLUMN), frame[_LINE_COLUMN], "comma" if separator == ";" else None
+    )
 
 
 def _find_header(lines: list[str], is_known: Callable[[str], bool]) -> tuple[int, str]:
-    def merit(candidate: tuple[int, str]) -> tuple[int, int]:
+    """The line and separator that give the most known headings, or else the most headings.
+
+    Sniffers go by the shape of the rows, so a title or a column of task sentences misleads them.
+    """
+
+    def score(candidate: tuple[int, str]) -> tuple[int, int]:
         index, separator = candidate
         fields = next(csv.reader([lines[index]], delimiter=separator, skipinitialspace=True), [])
         names = {column_key(field) for field in fields} - {""}
         known = sum(map(is_known, names))
-        if separator == " ":  # a title has spaces too, so most of its words must be names
+        if separator == " ":  # A title has spaces too, so most of the words must be known.
             return (known if 2 * known > len(names) else -1), 0
         return known, 0 if known else len(names)
 
     candidates = itertools.product(range(len(lines)), _SEPARATORS)
-    return max(candidates, key=merit, default=(0, ","))
+    return max(candidates, key=score, default=(0, ","))
 
 
-def _blocks(
+def _table_rows(
     path: Path, lines: Iterator[str], skipped: int, separator: str, warnings: list[str]
-) -> Iterator[pl.DataFrame]:
+) -> Iterator[Sequence[str | int]]:
+    """Yield the header, then each row of data with its line number as one more value."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows: list[list[str]] = []
-    numbers: list[int] = []
     short_line = None
     try:
         header = next(reader, [])
         while header and not header[-1].strip():
             header.pop()
+        yield *header, _LINE_COLUMN
         width = len(header)
         for row in reader:
             number = skipped + reader.line_num
             filled = len(row) - row.count("")
-            if not filled or row[:width] == header or (filled == 1 and not "".join(row).strip()):
+            if row[:width] == header or (filled <= 1 and not "".join(row).strip()):
                 continue
             if filled == 1 < width and (row[0].startswith("#") or " " in row[0].strip()):
                 warnings.append(f"{path}, line {number} was taken for a note, and left out.")
@@ -70,26 +80,12 @@ def _blocks(
                     f"quotes around any value that holds {separator!r}."
                 )
             short_line = number if len(row) < width else None
-            if len(rows) == _BLOCK_ROWS:
-                yield _frame(header, rows, numbers)
-                rows, numbers = [], []
-            rows.append(row if len(row) == width else (row + [""] * width)[:width])
-            numbers.append(number)
+            if len(row) != width:
+                row = (row + [""] * width)[:width]
+            yield *row, number
     except csv.Error as error:
         raise InputError(
             f"{path}, line {skipped + reader.line_num}: {error}; check its quotes."
         ) from None
     if short_line is not None:
         warnings.append(f"{path}: the last line ({short_line}) is short, and may be cut off.")
-    if rows:
-        yield _frame(header, rows, numbers)
-
-
-def _frame(header: list[str], rows: list[list[str]], lines: list[int]) -> pl.DataFrame:
-    # Spaces keep repeated headings apart until `gather` has compared their columns.
-    columns = [
-        pl.Series(name.strip() + " " * place, values, pl.String)
-        for place, (name, values) in enumerate(zip(header, zip(*rows, strict=True), strict=True))
-        if name.strip()
-    ]
-    return pl.DataFrame([*columns, pl.Series(_LINE, lines)])

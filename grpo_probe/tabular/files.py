@@ -1,6 +1,7 @@
 """Open a file by what it holds, whatever its name says. Nothing here runs or unpickles it."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,12 @@ import polars as pl
 from grpo_probe.errors import InputError, describe
 from grpo_probe.tabular.delimited import read_delimited
 from grpo_probe.tabular.json_lines import read_json_lines
-from grpo_probe.tabular.sheet import Sheet, check_row_count, frame_of_records, gather
+from grpo_probe.tabular.sheet import Sheet, check_row_count, frame_of_records, join_blocks
 from grpo_probe.text import decode_text
 
 MAX_BYTES = 1 << 30
-MAX_JSON_BYTES = 1 << 28  # one document is parsed whole, into many times its size
-_OTHER_KINDS = {
-    b"PK\x03\x04": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an old Excel workbook",
-    b"\x1f\x8b": "compressed",
-    b"\x80": "a pickle",
-}
+MAX_JSON_BYTES = 1 << 28  # One document is parsed whole, which takes many times its size.
+_TWO_JSON_LINES = re.compile(r"\{.*\}[^\S\n]*\n\s*\{")
 
 
 def check_sizes(paths: Sequence[Path]) -> None:
@@ -42,24 +38,23 @@ def check_sizes(paths: Sequence[Path]) -> None:
 def open_file(
     path: Path, is_known: Callable[[str], bool], warnings: list[str]
 ) -> Sheet | dict[str, Any]:
-    """A table, or a JSON object whose layout is for the caller to tell."""
+    """Open a table. A JSON object is returned as it is, since the caller may know its layout."""
     try:
         with path.open("rb") as file:
             head = file.read(1 << 22)
         if head.startswith(b"PAR1"):
             return _read_parquet(path)
-        for magic, kind in _OTHER_KINDS.items():
-            if head.startswith(magic):
-                raise InputError(f"{path} is {kind}; save it as CSV, JSON or Parquet.")
         text = decode_text(head).lstrip()
         if "\0" in text[:1000]:
-            raise InputError(f"{path} is not text; save it as CSV, JSON or Parquet.")
-        if not text.startswith(("{", "[")):
-            return read_delimited(path, is_known, warnings)
-        first, _, rest = text.partition("\n")
-        if first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip()[:1] == "{":
-            return Sheet(path, gather(path, read_json_lines(path, None, warnings)))
-        return _read_json(path)
+            raise InputError(
+                f"{path} is not text; if it is a pickle, a workbook or an archive, save its table "
+                "as CSV, JSON or Parquet."
+            )
+        if _TWO_JSON_LINES.match(text):
+            return Sheet(path, join_blocks(path, read_json_lines(path, None, warnings)))
+        if text.startswith(("{", "[")):
+            return _read_json(path)
+        return read_delimited(path, is_known, warnings)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or describe(error)}; check the file.") from None
 
@@ -67,23 +62,23 @@ def open_file(
 def sheet_of_records(path: Path, records: Any) -> Sheet:
     if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
         raise InputError(f"{path}: expected a list of objects, one for each row.")
-    return Sheet(path, gather(path, [frame_of_records(records)]))
+    return Sheet(path, join_blocks(path, [frame_of_records(records)]))
 
 
 def sheet_of_object(path: Path, document: dict[str, Any]) -> Sheet:
-    """The table in an object: its one list of rows, or its columns, as pandas writes them."""
+    """The table in a JSON object: its one list of rows, or its columns."""
     values = list(document.values())
     tables = [each for each in values if isinstance(each, list) and each and type(each[0]) is dict]
     try:
         if len(tables) == 1:
             return sheet_of_records(path, tables[0])
-        if {"columns", "data"} <= document.keys():
+        if {"columns", "data"} <= document.keys():  # pandas writes this for orient="split".
             names, rows = document["columns"], document["data"]
-        elif values and all(isinstance(each, dict) for each in values):
+        elif values and all(isinstance(each, dict) for each in values):  # This is pandas' default.
             names, rows = document, [[each.get(row) for each in values] for row in values[0]]
         elif not tables and all(isinstance(each, list) for each in values):
             names, rows = document, zip(*values, strict=True)
-        elif not tables:
+        elif not tables:  # The object is itself the only row.
             names, rows = document, [values]
         else:
             raise ValueError
@@ -109,6 +104,6 @@ def _read_parquet(path: Path) -> Sheet:
     try:
         scan = pl.scan_parquet(path.resolve(), glob=False)
         check_row_count(path, scan.select(pl.len()).collect().item())
-        return Sheet(path, gather(path, [scan.drop("completion", strict=False).collect()]))
+        return Sheet(path, join_blocks(path, [scan.drop("completion", strict=False).collect()]))
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{path} is damaged ({describe(error)}); write it again.") from None

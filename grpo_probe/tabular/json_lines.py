@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import polars as pl
 
@@ -20,10 +20,10 @@ def read_json_lines(
 ) -> Iterator[pl.DataFrame]:
     """Yield a schema's columns, or all, a block at a time. A cut-off last line is left out."""
     lines_before = 0
-    with _open_as_utf8(path) as file:
+    with _open_lines(path) as file:
         while block := file.read(_BLOCK_BYTES) + file.readline():
             whole, _, last = block.rstrip().rpartition(b"\n")
-            if last and not file.peek(1) and _parse(decode_text(last)) is None:  # type: ignore[attr-defined]
+            if last and not file.peek(1) and _parse_or_none(last.decode(errors="replace")) is None:
                 number = lines_before + block.rstrip().count(b"\n") + 1
                 warnings.append(f"{path}: the last line ({number}) is cut off, and was left out.")
                 block = whole
@@ -31,33 +31,35 @@ def read_json_lines(
                 try:
                     yield pl.read_ndjson(block, schema=schema, infer_schema_length=None)
                 except pl.exceptions.PolarsError:
-                    yield _read_slowly(path, block, lines_before, schema)
+                    yield _read_line_by_line(path, block, lines_before, schema)
             lines_before += block.count(b"\n")
 
 
-def _open_as_utf8(path: Path) -> BinaryIO:
+def _open_lines(path: Path) -> io.BufferedReader:
+    """Stream a file if its lines can be split as they are, or else decode it whole in memory."""
     with path.open("rb") as file:
         head = file.read(1 << 16)
-    if head[:1].isascii() and b"\0" not in head and (b"\n" in head or b"\r" not in head):
+    has_bom_or_wide_characters = not head[:1].isascii() or b"\0" in head
+    if not has_bom_or_wide_characters and (b"\n" in head or b"\r" not in head):
         return path.open("rb")
     return io.BufferedReader(io.BytesIO(decode_text(path.read_bytes()).encode()))
 
 
-def _parse(line: str) -> Any:
+def _parse_or_none(line: str) -> Any:
     try:
         return json.loads(line.lstrip("\ufeff"))
     except (ValueError, RecursionError):
         return None
 
 
-def _read_slowly(
+def _read_line_by_line(
     path: Path, block: bytes, lines_before: int, schema: dict[str, pl.DataType] | None
 ) -> pl.DataFrame:
-    """Python's parser takes the NaN and Infinity that Python writes, and can name a bad line."""
+    """Read what polars refuses, such as the NaN that Python writes, or else name the bad line."""
     records = []
     for number, line in enumerate(decode_text(block).split("\n"), start=lines_before + 1):
         if line.strip():
-            records.append(_parse(line))
+            records.append(_parse_or_none(line))
             if not isinstance(records[-1], dict):
                 raise InputError(f"{path}: line {number} is not a JSON object; mend or delete it.")
     if schema is None:

@@ -22,15 +22,15 @@ def column_key(name: str) -> str:
 @dataclass(frozen=True)
 class Sheet:
     path: Path
-    frame: pl.DataFrame  # its columns are named by `column_key`
-    lines: pl.Series | None = None  # where each row is in the file, if that is not its number
-    likely_decimal: DecimalMark | None = None
+    frame: pl.DataFrame  # Its columns are named by `column_key`.
+    lines: pl.Series | None = None  # Each row's line number, which only a delimited file has.
+    likely_decimal: DecimalMark | None = None  # It settles values such as 1,250.
 
     def has(self, *names: str) -> bool:
         return all(name in self.frame.columns for name in names)
 
     def named(self, name: str, flag: str) -> str:
-        """The column that a flag names."""
+        """The key of the column that the user named with `flag`, which must exist."""
         if not self.has(column_key(name)):
             fix = suggest(name, self.frame.columns)
             raise InputError(f"{self.path}: {flag}: there is no column {name!r}; {fix}")
@@ -41,12 +41,12 @@ class Sheet:
         return f"{self.path}, {where}"
 
 
-def gather(path: Path, blocks: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Join a file's blocks, whose columns and types may differ, into its scalar columns."""
+def join_blocks(path: Path, blocks: Iterable[Iterable[pl.Series]]) -> pl.DataFrame:
+    """Stack blocks of rows, whose columns and types may differ, keeping the scalar columns."""
     frames, rows = [], 0
     for block in blocks:
-        check_row_count(path, rows := rows + block.height)
-        frames.append(_keyed(path, _flat(block)))
+        frames.append(_named_by_key(path, _scalar_columns(block)))
+        check_row_count(path, rows := rows + frames[-1].height)
     if not rows:
         raise InputError(f"{path} holds no rows; give a table with a row for each episode.")
     return pl.concat(frames, how="diagonal_relaxed", rechunk=False)
@@ -58,44 +58,46 @@ def check_row_count(path: Path, rows: int) -> None:
 
 
 def frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    """JSON objects as text columns, so that a stray type is reported with its row."""
-    flat = [dict(_scalars(record)) for record in records]
+    """JSON objects as text columns, so that a value of the wrong type is reported with its row.
+
+    `pl.json_normalize` would round large seeds, and fails on a column that holds a stray list.
+    """
+    flat = [dict(_scalar_fields(record)) for record in records]
     names = dict.fromkeys(name for record in flat for name in record)
     return pl.DataFrame(
         [pl.Series(name, [record.get(name) for record in flat], pl.String) for name in names]
     )
 
 
-def _scalars(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+def _scalar_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from _scalars(value, f"{prefix}{name}.")
+            yield from _scalar_fields(value, f"{prefix}{name}.")
         elif not isinstance(value, list):
+            # Polars refuses half of a surrogate pair, which a truncated completion may end with.
             text = None if value is None else str(value).encode(errors="replace").decode()
             yield f"{prefix}{name}", text
 
 
-def _flat(frame: pl.DataFrame) -> list[pl.Series]:
-    columns = []
-    for column in frame:
+def _scalar_columns(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[pl.Series]:
+    for column in columns:
         if column.dtype == pl.Struct:
-            inner = _flat(column.struct.unnest())
-            columns += [each.alias(f"{column.name}.{each.name}") for each in inner]
+            yield from _scalar_columns(column.struct.unnest(), f"{prefix}{column.name}.")
         elif not column.dtype.is_nested() and column.dtype != pl.Binary:
-            columns.append(column)
-    return columns
+            yield column.alias(prefix + column.name)
 
 
-def _keyed(path: Path, columns: list[pl.Series]) -> pl.DataFrame:
+def _named_by_key(path: Path, columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Rename columns by `column_key`. Two with the same key are merged if they agree."""
     keyed: dict[str, pl.Series] = {}
     for column in columns:
         # Polars reads ^...$ and * as patterns wherever a name is expected.
         key = column_key(column.name).lstrip("^*")
         if key in keyed:
-            ours, theirs = keyed[key].cast(pl.String), column.cast(pl.String)
-            if (ours != theirs).any():
+            earlier, later = keyed[key].cast(pl.String), column.cast(pl.String)
+            if (earlier != later).any():
                 raise InputError(f"{path}: two different columns are named {key!r}; rename one.")
-            column = ours.fill_null(theirs)
+            column = earlier.fill_null(later)
         if key:
             keyed[key] = column
     return pl.DataFrame(keyed)
