@@ -15,10 +15,10 @@ def decode_text(raw: bytes) -> str:
     """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, dropping any BOM and unifying line ends."""
     import chardet  # It is imported here so that `--help` does not wait for it.
 
-    # The only accent may be on the last line, so everything is examined except the zeros that a
-    # crash can leave at the end of a file, which look like UTF-16.
-    examined = len(raw.rstrip(b"\0")) or 1
-    found = chardet.detect(raw, max_bytes=examined, include_encodings=_ENCODINGS)
+    # The only accent may be on the last line, so the whole file is examined. Colour codes would
+    # pass for binary data, and the zeros that a crash leaves at the end would pass for UTF-16.
+    uncoloured, size = raw.replace(b"\x1b", b" "), len(raw.rstrip(b"\0")) or 1
+    found = chardet.detect(uncoloured, max_bytes=size, include_encodings=_ENCODINGS)
     # chardet names no encoding for damaged text, which JSON's rule tells by its first bytes.
     text = raw.decode(found["encoding"] or json.detect_encoding(raw), errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")

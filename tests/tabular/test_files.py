@@ -137,3 +137,8 @@ def zipped(text):
 def test_a_file_that_cannot_be_read_is_refused_with_its_cause(open_sheet, saved, cause):
     with pytest.raises(InputError, match=cause):
         rewards(open_sheet(saved))
+
+
+def test_colour_codes_do_not_hide_a_files_accents():
+    text = "cell,seed,reward\n" + "\x1b[1m\x1b[31mcafé\x1b[0m,0,1\n" * 9
+    assert decode_text(text.encode("cp1252")) == text
