@@ -18,6 +18,8 @@ from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.sim.pick_place import scene, so101
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 
+ROWS_ONLY = ("--learnability", "off")
+
 
 def planned_jobs(stack: Stack) -> list[Job]:
     cells = [cell for cell in stack.frozen.cells if cell.hedge_for is None]
@@ -63,9 +65,9 @@ def main(repeats: int) -> None:
     two, one, bare = [], [], []
     with pinned(2), ProcessPoolExecutor(2, get_context("spawn")) as pool:
         for _ in range(repeats):  # in turn, so that a drift in the machine's speed hits all alike
-            two.append(run_plan(2))
+            two.append(run_plan(2, *ROWS_ONLY))
             bare.append(sum(pool.map(bare_physics_s, [recorded[::2], recorded[1::2]])))
-            one.append(run_plan(1))
+            one.append(run_plan(1, *ROWS_ONLY))
     on_two, on_one, bare_s = median_usage(two), median_usage(one), statistics.median(bare)
     print(f"two of {os.cpu_count()} cores: {on_two}, of {[round(u.wall_s, 1) for u in two]}")
     print(f"bare mj_step: {bare_s:.1f} CPU s; the run takes {on_two.cpu_s / bare_s:.2f} times that")

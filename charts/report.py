@@ -40,9 +40,11 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
     )
     template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     plan = {} if frozen is None else frozen.plan.model_dump(mode="json", exclude_none=True)
+    folder = analysis.table.folders[0] if len(analysis.table.folders) == 1 else None
     page = template.render(
         reads=reads,
         summary=summary,
+        command=reads.advice and summary.next_command(reads.advice, folder),
         batch_groups=BATCH_GROUPS,
         charts=[(chart, _save(chart, figures_folder)) for chart in _charts(analysis)],
         trainer_cells=reads.verdict.order or figures.cells_to_draw(reads),

@@ -1,7 +1,18 @@
 """The reads as tables of text, for the terminal and the report alike."""
 
+import shlex
+from pathlib import Path
+
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
-from grpo_probe.probe.analysis.results import CellReads, Interval, KeptGroups, Reads, Verdict
+from grpo_probe.probe.analysis.learnability import ERROR_RATE
+from grpo_probe.probe.analysis.results import (
+    RUN_PLACEHOLDER,
+    Advice,
+    CellReads,
+    Interval,
+    KeptGroups,
+    Reads,
+)
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
 from grpo_probe.settings import as_toml
 from grpo_probe.text import amount
@@ -61,9 +72,47 @@ def trainer_table(cell: CellReads) -> list[list[str]]:
     )
 
 
-def settings_lines(verdict: Verdict) -> list[str]:
-    """The samplers of the cells to train, as TOML."""
-    lines = [f"{as_toml(name)} = {as_toml(each)}" for name, each in verdict.settings.items()]
+def learnability_table(reads: Reads) -> list[list[str]]:
+    return _table(
+        [
+            {
+                "cell": name,
+                "method": method,
+                "seeds": str(read.seeds),
+                "episodes": str(read.episodes),
+            }
+            | {"z": f"{read.z:.1f}", "p": f"{read.p:.2g}", "finding": read.finding}
+            for name, of_cell in reads.learnability.items()
+            for method, read in of_cell.items()
+        ]
+    )
+
+
+def learnability_caption(reads: Reads) -> str:
+    return (
+        "z says how far the updates from different starts agree, beyond what shuffled rewards "
+        f"give. A read is learnable at p ≤ {reads.learnability_level or 0:.2g}, which keeps the "
+        f"chance of any false alarm in the run to {ERROR_RATE:.1%}."
+    )
+
+
+def next_command(advice: Advice, folder: Path | None) -> str | None:
+    if advice.command is None or folder is None:
+        return None
+    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return advice.command.replace(RUN_PLACEHOLDER, shlex.quote(path), 1)
+
+
+def settings_lines(reads: Reads) -> list[str]:
+    """The samplers of the cells to train, as TOML.
+
+    While the advice is unsure, they are those of the registered verdict that GRPO can train.
+    """
+    settings = reads.advice.settings if reads.advice else {}
+    if reads.advice and reads.advice.decision == "unsure":
+        of_verdict = reads.verdict.settings.items()
+        settings = {name: each for name, each in of_verdict if reads.cells[name].has_log_prob}
+    lines = [f"{as_toml(name)} = {as_toml(each)}" for name, each in settings.items()]
     return ["# Sampler settings for training", *lines] if lines else []
 
 

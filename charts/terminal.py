@@ -1,6 +1,7 @@
-"""The table of cells and the verdict, for a terminal."""
+"""Results, as a terminal shows them."""
 
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -11,6 +12,9 @@ from rich.text import Text
 from grpo_probe.charts.summary import (
     SAMPLING_CAPTION,
     cell_table,
+    learnability_caption,
+    learnability_table,
+    next_command,
     sampling_table,
     settings_lines,
     table_caption,
@@ -25,7 +29,7 @@ if TYPE_CHECKING:
     from grpo_probe.probe.rollout.estimate import Estimate
     from grpo_probe.training.audit.checks import Audit
 
-_COLOURS = {"train": "green", "park": "yellow", "undecided": "yellow", "invalid": "red"}
+_COLOURS = {"train": "green", "park": "yellow", "unsure": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
 _WIDTH_IN_A_FILE = 200
 
@@ -79,18 +83,27 @@ def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
         console.print()
 
 
-def print_reads(reads: Reads) -> None:
-    console = new_console()
+def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
+    """The advice comes first. `folder` is the run folder, which the next command names."""
+    console, advice, verdict = new_console(), reads.advice, reads.verdict
+    assert advice is not None
+    colour = f"bold {_COLOURS[advice.decision]}"
+    say(console, " ".join(advice.reasons), f"Advice: {advice.decision}. ", colour)
+    if advice.decision != "invalid" or verdict.decision != "invalid":
+        say(console, " ".join(verdict.reasons), f"Verdict: {verdict.decision}. ")
+    if command := next_command(advice, folder):  # unwrapped, so that it can be pasted
+        console.print(Text.assemble(("Next: ", "bold"), printable(command)), soft_wrap=True)
+    console.print()
+    print_table(console, learnability_table(reads), learnability_caption(reads))
     print_table(console, cell_table(reads), table_caption(reads))
     print_table(console, sampling_table(reads), SAMPLING_CAPTION)
     for warning in reads.warnings:
         say(console, warning, "Warning: ", "yellow")
-    verdict = reads.verdict
-    label = f"Verdict: {verdict.decision}. "
-    say(console, " ".join(verdict.reasons), label, f"bold {_COLOURS[verdict.decision]}")
     for caution in verdict.cautions:
         say(console, f"{caution.code}, {caution.cell}: {caution.text}", "Caution: ", "yellow")
-    if lines := settings_lines(verdict):
+    if report is not None:
+        console.print(Text(printable(f"Report: {report}")), soft_wrap=True)
+    if lines := settings_lines(reads):
         console.print()
         for line in lines:
             console.print(Text(printable(line)), soft_wrap=True)

@@ -13,6 +13,7 @@ class Domain(IntEnum):
     FLOW_STEP = 2
     TOKENS = 3
     PLAIN = 4
+    FLOW_MATCHING = 5
 
 
 class NoiseKey(NamedTuple):
@@ -23,14 +24,16 @@ class NoiseKey(NamedTuple):
     replan: int
     draw: int
     task_number: int = 0
+    is_second: bool = False  # a second sample at the same observation, which is never acted on
 
 
 def stream(key: NoiseKey, domain: Domain) -> np.random.Generator:
     """A fresh generator at the start of this key's stream."""
+    purpose = domain + (key.is_second << 7) + (key.task_number << 8)
     # Philox advances only the counter's first word, so streams that differ elsewhere never overlap.
     return np.random.Generator(
         np.random.Philox(
-            key=np.array([key.policy_seed, domain + (key.task_number << 8)], dtype=np.uint64),
+            key=np.array([key.policy_seed, purpose], dtype=np.uint64),
             counter=np.array([0, key.replan, key.draw, key.seed], dtype=np.uint64),
         )
     )

@@ -10,7 +10,7 @@ from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import Budget
 from grpo_probe.probe.frozen_plan import plan_hash
-from grpo_probe.probe.plan import usable_cores
+from grpo_probe.probe.plan import Execution, Plan, usable_cores
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.read_settings import ReadSettings
@@ -31,7 +31,7 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 
 
 def run(plan: AnyPath | None = None, **settings: Any) -> Reads:
-    """Run a plan, or resume it, and return its reads. Keywords are plan keys, and override it.
+    """Run a plan file, or resume a run folder, and return the reads. Keywords override the plan.
 
     If the budget or a lost episode left cells unfinished, the reads name them in `not_run`.
     """
@@ -46,7 +46,7 @@ def run_with_progress(
     from grpo_probe.probe.run_folder.writing import check_folder, open_run
 
     started = time.monotonic()
-    plan, execution = load_settings(plan_file, settings)
+    plan, execution = _settings_of(plan_file, settings)
     budget = Budget(3600 * execution.budget_hours, started) if execution.budget_hours else None
     folder = execution.out or Path("runs") / plan_hash(plan)
     check_folder(folder, plan)
@@ -55,7 +55,7 @@ def run_with_progress(
         if verification is None and not execution.skip_oracles:
             run.save_verification(verification := engine.apply(_quick_oracles))
         if verification is None or verification.passed:
-            analysis = Driver(engine, run, progress, budget).drive()
+            analysis = Driver(engine, run, execution, progress, budget).drive()
             progress.note(engine.timing.summary(execution.workers, usable_cores()))
         else:
             progress.note("A quick oracle failed, so no episode ran; see `grpo-probe verify`.")
@@ -67,6 +67,14 @@ def run_with_progress(
         save_overview(analysis, folder / files.OVERVIEW_FILE)
         save_report(analysis, folder / files.REPORT_FILE, folder / files.FIGURES_FOLDER)
     return analysis.reads, folder
+
+
+def _settings_of(source: AnyPath | None, settings: dict[str, Any]) -> tuple[Plan, Execution]:
+    """The source is a plan file, or a run folder, which stands for its own plan and its `out`."""
+    if source is None or not Path(source).is_dir():
+        return load_settings(source, settings)
+    stored = files.load_plan(Path(source)).plan.model_dump(mode="json", exclude_none=True)
+    return load_settings(None, stored | {"out": Path(source)} | given(settings))
 
 
 def _quick_oracles(stack: "Stack") -> Verification:
@@ -86,13 +94,13 @@ def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Prog
     started = time.monotonic()
     from grpo_probe.probe.rollout.stack import open_stack
 
-    plan, execution = load_settings(plan_file, settings)
+    plan, execution = _settings_of(plan_file, settings)
     if execution.ray is not None:
         raise InputError("estimate: it times one machine; run it on a node, without --ray.")
     with open_stack(plan, execution, progress.note) as stack:
         from grpo_probe.probe.rollout.estimate import estimate_plan
 
-        return estimate_plan(stack, start_up_s=time.monotonic() - started)
+        return estimate_plan(stack, time.monotonic() - started, execution.learnability)
 
 
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
@@ -105,7 +113,7 @@ def verify_with_progress(
 ) -> Verification:
     from grpo_probe.probe.rollout.stack import open_stack
 
-    with open_stack(*load_settings(plan_file, settings), progress.note) as stack:
+    with open_stack(*_settings_of(plan_file, settings), progress.note) as stack:
         from grpo_probe.oracles.suite import run_oracles
 
         return run_oracles(stack, quick=False, progress=progress)

@@ -56,3 +56,13 @@ class Digest:
 
     def text(self) -> str:
         return self._hash.hexdigest()[:24]
+
+
+def to_bfloat16(values: Array) -> Array:
+    """The upper halves of float32 values, rounded. That keeps their whole range, as uint16."""
+    finite = np.where(np.abs(values) < 3e38, values, np.nan).astype(np.float32)
+    return np.asarray((finite.view(np.uint32) + 0x8000) >> 16, np.uint16)
+
+
+def from_bfloat16(halves: Array) -> Array:
+    return np.asarray((halves.astype(np.uint32) << 16).view(np.float32))

@@ -8,6 +8,7 @@ class Timing:
     physics_s: float = 0.0  # summed over the workers, as is rendering
     rendering_s: float = 0.0
     inference_s: float = 0.0
+    vectors_s: float = 0.0  # for the learnability reads, besides their second samples
     waiting_s: float = 0.0  # the time that the policy waited for the simulators
     slots: int = 0  # over all policy calls
     useful_slots: int = 0
@@ -22,7 +23,8 @@ class Timing:
         return (
             f"Time: physics {self.physics_s:.1f} s and rendering {self.rendering_s:.1f} s over all "
             f"workers; inference {self.inference_s:.1f} s, with {self._fill:.0%} of the slots in "
-            f"use; waiting for the simulators {self.waiting_s:.1f} s.\n"
+            f"use; gradients and features {self.vectors_s:.1f} s; waiting for the simulators "
+            f"{self.waiting_s:.1f} s.\n"
             f"Hint: {self._hint(workers, cores)}"
         )
 
@@ -33,6 +35,8 @@ class Timing:
     def _hint(self, workers: int, cores: int) -> str:
         if self.restarts and self.waiting_s > self.physics_s + self.rendering_s:
             return "the waiting was for workers that hung or died; see --timeout-seconds."
+        if self.vectors_s > max(self.inference_s, (self.physics_s + self.rendering_s) / workers):
+            return "the gradients are the bottleneck; --learnability actions needs none."
         # On shared cores the policy seldom waits, even if the simulators take most of the time.
         if self.inference_s > max(self.waiting_s, (self.physics_s + self.rendering_s) / workers):
             if self._fill < 0.7:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, describe
 from grpo_probe.policies.protocols import ChoosesParameters
+from grpo_probe.policies.settings import LARGE_ABOVE_PARAMETERS
 
 
 def parts_of(policy: object) -> dict[str, object]:
@@ -35,6 +36,10 @@ def trainable_parameters(policy: object) -> dict[str, nn.Parameter]:
             found[name] = held
     unique = {id(each): name for name, each in found.items() if each.requires_grad}
     return {name: found[name] for name in unique.values()}
+
+
+def is_large(parameters: Mapping[str, Tensor]) -> bool:
+    return sum(each.numel() for each in parameters.values()) > LARGE_ABOVE_PARAMETERS
 
 
 def snapshot(parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:

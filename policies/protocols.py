@@ -84,6 +84,10 @@ class OneStepFlow(Protocol):
     one_step: bool  # if true, the head is a distilled student, sampled in one Euler step
 
 
+class ReusesContext(Protocol):
+    context_is_reusable: bool  # if true, no call changes a context, so one serves many samples
+
+
 class ScoresWholeSequences(Protocol):
     def all_logits(self, context: Any, tokens: Tensor) -> Tensor:
         """The (batch, n, vocabulary) logits of (batch, n) tokens in one pass, for training."""
@@ -135,6 +139,10 @@ def kind_of(policy: object) -> Kind:
         f"policy: a {name} is not a policy; give it `velocity` (a flow head), "
         "`next_logits` (a token head) or `act`."
     )
+
+
+def reuses_context(policy: object) -> bool:
+    return follows(policy, ReusesContext) and policy.context_is_reusable
 
 
 def device_of(policy: object) -> Any:

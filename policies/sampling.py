@@ -1,19 +1,27 @@
 """One policy call: a head, a decoder and a key for each row give a batch of action chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe.arrays import Array, Observation
+from grpo_probe.arrays import Array, Observation, combine
 from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
-from grpo_probe.policies.protocols import FlowHead, PlainPolicy, Policy, TokenHead, device_of
+from grpo_probe.policies.protocols import (
+    FlowHead,
+    PlainPolicy,
+    Policy,
+    TokenHead,
+    device_of,
+    reuses_context,
+)
 
 _NOISE_KEPT = 8
 _DRAWN_AHEAD = 1200
@@ -21,15 +29,22 @@ _DRAWN_AHEAD = 1200
 
 @dataclass(frozen=True)
 class Chunk:
-    """One row of a policy call. The last five fields are None where they do not apply."""
+    """One row of a policy call. A field is None where it does not apply."""
 
     actions: Array  # (ticks, action_dim)
     decoded: bool = True
-    sample: Array | None = None  # the tokens, or the flow's path (its start alone for an ODE)
+    sample: Array | None = None  # the tokens, or the flow's path (only its two ends for an ODE)
     drawn: Array | None = None  # for each token or step: whether it was sampled
     log_prob: Array | None = None  # for each token or step
     entropy: Array | None = None  # for each token
     noise: Array | None = None  # the first few random numbers that it used
+    second: "Chunk | None" = None  # another sample at the same observation
+
+    @property
+    def end(self) -> Array:
+        """Where a flow's path ended: the chunk in the head's own units."""
+        assert self.sample is not None
+        return np.asarray(self.sample[-1])
 
 
 def sample_chunks(
@@ -43,7 +58,30 @@ def sample_chunks(
             return [Chunk(row) for row in as_actions(actions, len(keys))]
         if decoder.method in ("greedy", "temperature"):
             return _sample_token_head(cast(TokenHead, policy), decoder, observations, keys)
-        return _sample_flow_head(cast(FlowHead, policy), decoder, observations, keys)
+        head = cast(FlowHead, policy)
+        return _sample_flow_head(head, decoder, head.encode(observations), keys)
+
+
+def sample_chunks_twice(
+    policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+) -> list[Chunk]:
+    """The chunks of `sample_chunks`, each with a second sample under other noise."""
+    # A copy is taken first, in case the policy changes its input.
+    copy = combine(lambda leaf: leaf[0].copy(), [observations])
+    sample: Callable[[Sequence[NoiseKey]], list[Chunk]]
+    with torch.no_grad():
+        if decoder.steps and reuses_context(policy):
+            head = cast(FlowHead, policy)
+            sample = partial(_sample_flow_head, head, decoder, head.encode(observations))
+            chunks = sample(keys)
+        else:
+            sample = partial(sample_chunks, policy, decoder, copy)
+            chunks = sample_chunks(policy, decoder, observations, keys)
+        try:
+            seconds = sample([key._replace(is_second=True) for key in keys])
+        except Exception:  # a sample that is never acted on must not cost an episode its row
+            return chunks
+    return [replace(chunk, second=second) for chunk, second in zip(chunks, seconds, strict=True)]
 
 
 def initial_noise(head: FlowHead, keys: Sequence[NoiseKey]) -> Tensor:
@@ -127,16 +165,16 @@ def _sample_token_head(
 
 
 def _sample_flow_head(
-    head: FlowHead, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+    head: FlowHead, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
-    context = head.encode(observations)
     velocity, start = velocity_field(head, context), initial_noise(head, keys)
     starts = _to_numpy(start).copy()
     if decoder.method in ("euler", "heun"):
         solve = flow.euler if decoder.method == "euler" else flow.heun
-        actions = head.to_actions(context, solve(velocity, start, decoder.steps))
-        rows = zip(as_actions(actions, len(keys)), starts, strict=True)
-        return [Chunk(row, sample=path[None], noise=_first_noise(path)) for row, path in rows]
+        end = solve(velocity, start, decoder.steps)
+        ends = np.stack([starts, _to_numpy(end)], axis=1)
+        rows = zip(as_actions(head.to_actions(context, end), len(keys)), ends, strict=True)
+        return [Chunk(row, sample=path, noise=_first_noise(path[0])) for row, path in rows]
 
     streams = [noise.stream(key, Domain.FLOW_STEP) for key in keys]
     step_noise = _normal(streams, (decoder.steps, *head.noise_shape)).to(start.device)

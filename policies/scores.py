@@ -1,6 +1,10 @@
-"""The log-probs of stored samples under a head's present weights, with their gradients."""
+"""What each training method differentiates: a score of stored samples under the present weights.
 
-from typing import cast
+GRPO's score is the log-prob. FPO has none, and uses minus the flow-matching loss in its place.
+"""
+
+from collections.abc import Iterator
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -24,21 +28,29 @@ def log_probs(
 ) -> Tensor:
     """(batch, positions) on the CPU. Positions where no row of `drawn` is true may be left at 0."""
     head = cast(TokenHead | FlowHead, policy)
-    context, samples = head.encode(observations), samples.to(device_of(head))
+    parts = log_prob_parts(head, decoder, head.encode(observations), samples, drawn)
+    return torch.cat(list(parts), dim=1)
+
+
+def log_prob_parts(
+    head: TokenHead | FlowHead, decoder: Decoder, context: Any, samples: Tensor, drawn: Tensor
+) -> Iterator[Tensor]:
+    """The columns of `log_probs`, one forward pass at a time, so that each graph can be freed."""
+    samples = samples.to(device_of(head))
     if decoder.method == "temperature":
-        positions = int(drawn.any(dim=0).sum())
-        scores = _of_tokens(cast(TokenHead, head), context, samples[:, :positions], decoder)
-        return torch.nn.functional.pad(scores.cpu(), (0, drawn.shape[1] - positions))
-    velocity, columns = sampling.velocity_field(cast(FlowHead, head), context), []
+        length = int(drawn.any(dim=0).sum())
+        scores = _of_tokens(cast(TokenHead, head), context, samples[:, :length], decoder)
+        yield torch.nn.functional.pad(scores.cpu(), (0, drawn.shape[1] - length))
+        return
+    velocity = sampling.velocity_field(cast(FlowHead, head), context)
     for step, is_used in enumerate(drawn.any(dim=0).tolist()):
-        column = torch.zeros(len(samples), dtype=torch.float64)
-        if is_used:
-            x = samples[:, step].contiguous()
-            v = velocity(x, flow.grid_time(step, decoder.steps))
-            gaussian = flow.STEPS[decoder.method](x, v, step, decoder.steps, decoder.noise_level)
-            column = flow.gaussian_log_prob(samples[:, step + 1], gaussian).cpu()
-        columns.append(column)
-    return torch.stack(columns, dim=1)
+        if not is_used:
+            yield torch.zeros((len(samples), 1), dtype=torch.float64)
+            continue
+        x = samples[:, step].contiguous()
+        v = velocity(x, flow.grid_time(step, decoder.steps))
+        gaussian = flow.STEPS[decoder.method](x, v, step, decoder.steps, decoder.noise_level)
+        yield flow.gaussian_log_prob(samples[:, step + 1], gaussian).cpu()[:, None]
 
 
 def _of_tokens(head: TokenHead, context: object, sequence: Tensor, decoder: Decoder) -> Tensor:
@@ -51,3 +63,16 @@ def _of_tokens(head: TokenHead, context: object, sequence: Tensor, decoder: Deco
         )
     scores = tokens.tempered_log_probs(logits, decoder.temperature)
     return scores.gather(-1, sequence[..., None].to(scores.device))[..., 0]
+
+
+def flow_matching_loss(
+    head: FlowHead, context: Any, chunk: Tensor, noise: Tensor, t: float
+) -> Tensor:
+    """(batch,) on the CPU: how badly the head recovers a chunk from its mix with noise at time t.
+
+    `chunk` and `noise` are (batch, *noise_shape), in the head's own units.
+    """
+    chunk, noise = chunk.to(device_of(head)), noise.to(device_of(head))
+    x = (1 - t) * chunk + t * noise
+    predicted_chunk = x - t * sampling.velocity_field(head, context)(x, t)
+    return (predicted_chunk - chunk).square().flatten(1).mean(dim=1).cpu()

@@ -1,30 +1,35 @@
 """The driver decides what to run next, and streams the rows into the run folder."""
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any, get_args
 
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.policies.protocols import HasOwnSteps
+from grpo_probe.probe.analysis.learnability import is_worth_more_seeds
 from grpo_probe.probe.analysis.reads import Analysis, analyse
+from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import Budget
 from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.crash_log import CrashLog
+from grpo_probe.probe.methods import Method
 from grpo_probe.probe.plan import Execution, Plan
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.cluster.connection import ray_connection
-from grpo_probe.probe.rollout.engine import Engine, LocalEngine
-from grpo_probe.probe.rollout.episode import TRIES, Job, jobs_of
+from grpo_probe.probe.rollout.engine import Engine, LocalEngine, methods_by_cell
+from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.probe.run_folder.reading import hashed_digest, load_runs
-from grpo_probe.probe.run_folder.writing import RunWriter
-from grpo_probe.probe.table import LostEpisode
+from grpo_probe.probe.run_folder.writing import RowKey, RunWriter
+from grpo_probe.probe.seeds import format_seeds
+from grpo_probe.probe.table import vector_key
 from grpo_probe.sim.messages import Crash
 from grpo_probe.sim.start import Start
-
-_MOST_NOTES = 20
-_HOPELESS_STARTS = 8
 
 
 @contextmanager
@@ -42,17 +47,21 @@ def open_engine(plan: Plan, execution: Execution, progress: Progress) -> Iterato
 
 class Driver:
     def __init__(
-        self, engine: Engine, run: RunWriter, progress: Progress, budget: Budget | None
+        self,
+        engine: Engine,
+        run: RunWriter,
+        execution: Execution,
+        progress: Progress,
+        budget: Budget | None,
     ) -> None:
-        self._engine, self._run, self._progress, self._budget = engine, run, progress, budget
-        self._plan = run.frozen.plan
-        self._starts_lost_before: set[Start] = set()
-        self._lost_in_a_row: list[Job] = []
-        self._tracebacks_shown: set[str] = set()
-        self._crashes = 0
+        self._engine, self._run, self._execution = engine, run, execution
+        self._progress, self._budget, self._plan = progress, budget, run.frozen.plan
+        self._crashes = CrashLog(run, progress)
+        self._methods = engine.apply(partial(methods_by_cell, learnability=execution.learnability))
+        self._needs_vectors: set[RowKey] = set()  # episodes that have a row, but must run again
 
     def drive(self) -> Analysis:
-        """Run every episode of the plan that has no row yet, as far as the budget goes."""
+        """Run what the plan and its stages still lack, as far as the budget goes."""
         cells = self._run.frozen.cells
         for remark in self._engine.apply(_remarks):
             self._progress.note(remark)
@@ -61,18 +70,90 @@ class Driver:
             self._progress.note(
                 f"Resuming {self._run.folder}, which holds {len(self._run.done)} episodes."
             )
-        with self._run.retrying_lost() as lost_before:
-            self._starts_lost_before = {Start(each.seed, each.task) for each in lost_before}
+        self._start_collecting()
+        with self._crashes:
             has_time = self._run_within_budget([cell for cell in cells if cell.hedge_for is None])
             analysis = analyse(load_runs(self._run.folder))
-            hedges = [c for c in cells if c.hedge_for and c.name in analysis.reads.not_run]
-            if not (has_time and hedges):
-                return analysis
-            for hedge in (cell for cell in hedges if cell.is_stochastic):
-                self._progress.note(f"{hedge.hedge_for} costs too much, so {hedge.name} runs too.")
-            if not (self._budget and self._budget.has_a_pace and self._is_over_budget(hedges)):
-                self._run_within_budget(hedges)
-            return analyse(load_runs(self._run.folder))
+            due = {*analysis.reads.not_run, *analysis.reads.cells}
+            hedges = [cell for cell in cells if cell.hedge_for and cell.name in due]
+            if has_time and self._jobs_left(hedges):
+                has_time = self._run_hedges(hedges)
+                analysis = analyse(load_runs(self._run.folder))
+            while has_time and (stages := self._next_stages(analysis.reads)):
+                has_time = self._run_stages(stages)
+                analysis = analyse(load_runs(self._run.folder))
+            return analysis
+
+    def _start_collecting(self) -> None:
+        """Record which reads are collected, and find the stored episodes that lack a vector."""
+        collection, execution = self._run.collection, self._execution
+        methods = collection.methods | {
+            cell: sorted({*new, *collection.methods.get(cell, [])}, key=get_args(Method).index)
+            for cell, new in self._methods.items()
+        }
+        most = execution.max_seeds if execution.until_sure else None
+        most = max(filter(None, [most, collection.max_seeds]), default=None)
+        is_asked_for = execution.until_sure or "learnability" in execution.model_fields_set
+        for cell, of_cell in self._methods.items():
+            working = [each for each in of_cell if each not in collection.errors.get(cell, {})]
+            stored = [self._run.keys_with_vectors(cell, method) for method in working]
+            # A cell that ran without any vectors is not run all over again unless the user asks.
+            if (is_asked_for or all(stored)) and not self._plan.accept_noise_floor:
+                self._needs_vectors |= {
+                    key
+                    for key in self._run.done
+                    if key[0] == cell and any(vector_key(*key[1:]) not in each for each in stored)
+                }
+        if methods:
+            self._run.update_collection(methods=methods, max_seeds=most)
+
+    def _run_hedges(self, hedges: list[Cell]) -> bool:
+        for hedge in (cell for cell in hedges if cell.is_stochastic):
+            self._progress.note(f"{hedge.hedge_for} costs too much, so {hedge.name} runs too.")
+        if (
+            self._budget
+            and self._budget.has_a_pace
+            and self._is_over_budget(self._jobs_left(hedges))
+        ):
+            return False
+        return self._run_within_budget(hedges)
+
+    def _next_stages(self, reads: Reads) -> list[Cell]:
+        """The cells with a stage to run. With until-sure, those that are unsure get a new one."""
+        if not self._methods or (reads.advice and reads.advice.decision == "invalid"):
+            return []
+        cells = [cell for cell in self._run.frozen.cells if cell.name in reads.cells]
+        cells = [cell for cell in cells if cell.name not in {each.cell for each in self._run.lost}]
+        if unfinished := [cell for cell in cells if self._stage_jobs_left(cell)]:
+            return unfinished
+        for cell in cells if self._execution.until_sure else ():
+            collection, of_cell = self._run.collection, reads.learnability.get(cell.name, {})
+            seeds = collection.next_stage(cell.name, self._plan.seeds, self._execution.max_seeds)
+            is_too_small = len(self._plan.seeds) == 1 and cell.name not in collection.stages
+            if seeds and (is_too_small or is_worth_more_seeds(of_cell.values())):
+                stages = [*collection.stages.get(cell.name, []), seeds]
+                self._run.update_collection(stages=collection.stages | {cell.name: stages})
+                self._progress.note(
+                    f"{cell.name} is unsure, so it gets seeds {format_seeds(seeds)}."
+                )
+        return [cell for cell in cells if self._stage_jobs_left(cell)]
+
+    def _stage_jobs_left(self, cell: Cell) -> list[Job]:
+        seeds = sorted(self._run.collection.added_seeds(cell.name))
+        return self._jobs_left([cell], list(map(Start, seeds)))
+
+    def _run_stages(self, cells: list[Cell]) -> bool:
+        """Return whether there was time for all. A stage starts only if it is likely to fit."""
+        stages = [self._stage_jobs_left(cell) for cell in cells]
+        self._progress.add_work(sum(map(len, stages)))
+        for jobs in stages if self._budget else [list(itertools.chain(*stages))]:
+            if self._budget and self._budget.has_a_pace and self._is_over_budget(jobs):
+                return False
+            started = time.monotonic()
+            self._run_jobs(jobs)
+            if self._budget:
+                self._budget.record_pace(len(jobs), time.monotonic() - started)
+        return True
 
     def _recompute_stored_rows(self) -> None:
         """Check one row of each policy, since no hash can cover all that a user's code loads."""
@@ -80,24 +161,31 @@ class Driver:
             return
         # Each policy's last cell is its noisiest, and so the likeliest to show a change.
         by_policy = {
-            cell.policy: (Job(cell, start, draw), digest)
+            cell.policy: Job(cell, start, draw)
             for cell in self._run.frozen.cells
-            for (name, start, draw), digest in self._run.quickest_digests.items()
+            for name, start, draw in self._run.quickest
             if name == cell.name
         }
-        digests = dict(by_policy.values())
-        for job, outcome in self._engine.results(digests):
-            if isinstance(outcome, Crash):
-                if outcome.is_final:
-                    raise ProbeError(f"in {job}, which ran before, {outcome.error}")
-            elif hashed_digest(outcome["digest"]) != digests[job]:
-                raise InputError(
-                    f"out: {job} no longer gives its row in {self._run.folder}, so the policy or "
-                    "env has changed, or is not deterministic; choose another folder."
-                )
+        for job, outcome, _ in self._engine.results(list(by_policy.values()), {}):
+            if not isinstance(outcome, Crash):
+                self._check_against_stored(job, outcome)
+            elif outcome.is_final:
+                raise ProbeError(f"in {job}, which ran before, {outcome.error}")
 
-    def _jobs_left(self, cells: Sequence[Cell]) -> list[Job]:
-        return [job for job in jobs_of(cells, self._plan.starts) if job.key not in self._run.done]
+    def _check_against_stored(self, job: Job, row: dict[str, Any]) -> None:
+        if hashed_digest(row["digest"]) != self._run.done[job.key]:
+            raise InputError(
+                f"out: {job} no longer gives its row in {self._run.folder}, so the policy or env "
+                "has changed, or is not deterministic; choose another folder."
+            )
+
+    def _jobs_left(self, cells: Sequence[Cell], starts: list[Start] | None = None) -> list[Job]:
+        return [
+            job
+            for job in jobs_of(cells, self._plan.starts if starts is None else starts)
+            if job.key not in self._run.done
+            or (job.key in self._needs_vectors and job.is_in_a_group)
+        ]
 
     def _run_within_budget(self, cells: list[Cell]) -> bool:
         """Return whether there was time for all of the cells."""
@@ -117,62 +205,39 @@ class Driver:
             # The last few episodes of a resumed cell leave the batches too empty to be typical.
             if len(jobs) >= min(len(self._plan.starts) * cell.draws / 4, self._plan.batch_width):
                 self._budget.record_pace(len(jobs), time.monotonic() - started)
-            if self._is_over_budget(left):
+            if self._is_over_budget(self._jobs_left(left)):
                 return False
         return True
 
-    def _is_over_budget(self, cells: list[Cell]) -> bool:
-        episodes_left = Counter(job.cell.name for job in self._jobs_left(cells))
+    def _is_over_budget(self, jobs: list[Job]) -> bool:
+        episodes_left = Counter(job.cell.name for job in jobs)
         if reason := self._budget and self._budget.reason_to_stop(episodes_left):
             self._progress.note(reason)
         return bool(reason)
 
     def _run_jobs(self, jobs: list[Job]) -> None:
-        for job, outcome in self._engine.results(jobs):
+        for job, outcome, vectors in self._engine.results(jobs, self._methods):
             if isinstance(outcome, Crash):
-                self._report_crash(job, outcome)
-                if outcome.is_final:
-                    self._record_lost(job, outcome)
-            else:
+                self._crashes.record(job, outcome)
+                continue
+            if is_stored := job.key in self._run.done:
+                self._check_against_stored(job, outcome)
+                self._needs_vectors.discard(job.key)
+            for method, vector in vectors.items():
+                if not isinstance(vector, str):
+                    self._run.append_vector(job.key, method, vector)
+                else:
+                    self._record_missing_vector(job, method, vector)
+            if not is_stored:
                 self._run.append(job.key, outcome)
-                self._lost_in_a_row.clear()
-                self._progress.episode_ended(job.cell.name)
+            self._crashes.episode_ended()
+            self._progress.episode_ended(job.cell.name)
 
-    def _report_crash(self, job: Job, crash: Crash) -> None:
-        # Tracebacks through the same lines are one fault, whatever values their messages hold.
-        frames = "\n".join(line for line in crash.error.splitlines() if line.startswith("  File"))
-        self._crashes += 1
-        if frames and frames not in self._tracebacks_shown:
-            self._tracebacks_shown.add(frames)
-            self._progress.note(f"In {job}, {crash.error}")
-        elif not frames and not crash.is_final and self._crashes <= _MOST_NOTES:
-            self._progress.note(f"In {job}, {crash.error}. It runs again.")
-
-    def _record_lost(self, job: Job, crash: Crash) -> None:
-        seed, task = job.start
-        lost = LostEpisode(
-            cell=job.cell.name, task=task, seed=seed, draw=job.draw, error=crash.error
-        )
-        self._run.append_lost(lost)
-        if len(self._run.lost) <= _MOST_NOTES:
-            self._progress.note(f"Lost {job} after {TRIES} tries.")
-        self._lost_in_a_row.append(job)
-        if self._is_hopeless():
-            raise ProbeError(
-                f"{len(self._lost_in_a_row)} episodes were lost in a row, so the run stops. The "
-                f"last was {lost}. Mend that, then run the same command again."
-            )
-
-    def _is_hopeless(self) -> bool:
-        """Whether every lane is failing.
-
-        A count alone would not do: one lane can lose many episodes while the others finish one.
-        Starts that were lost before are left out, since a resume tries them one after another.
-        """
-        jobs = [job for job in self._lost_in_a_row if job.start not in self._starts_lost_before]
-        lanes = {job.slot(self._plan.batch_width) for job in jobs}
-        is_everywhere = len(lanes) == self._plan.batch_width
-        return is_everywhere and len({job.start for job in jobs}) >= _HOPELESS_STARTS
+    def _record_missing_vector(self, job: Job, method: Method, error: str) -> None:
+        errors = self._run.collection.errors
+        if method not in (of_cell := errors.get(job.cell.name, {})):
+            self._run.update_collection(errors=errors | {job.cell.name: of_cell | {method: error}})
+            self._progress.note(f"Warning: {job} has no {method} vector ({error}).")
 
 
 def _remarks(stack: Stack) -> list[str]:

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
@@ -17,6 +17,7 @@ from grpo_probe.errors import ProbeError
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.settings import Distinct, LoadSettings
 from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
+from grpo_probe.probe.stages import FULL_LOOK_SEEDS
 from grpo_probe.settings import OneOrSeveral, Settings, as_table, as_tuple, setting
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import EnvConfig
@@ -265,6 +266,28 @@ class FolderSettings(Settings):
     )
 
 
+class _Learnability(Settings):
+    """The learnability reads"""
+
+    learnability: Literal["all", "actions", "off"] = setting(
+        "all", "Which learnability reads to collect. The read named actions needs no gradient."
+    )
+    until_sure: bool = setting(
+        False, "Add seeds in stages, until each learnability finding is settled.", example=True
+    )
+    max_seeds: Annotated[int, Field(ge=2, le=100_000)] = setting(
+        FULL_LOOK_SEEDS, "The most seeds that until-sure gives a cell."
+    )
+
+    @model_validator(mode="after")
+    def _check_there_is_a_read(self) -> Self:
+        if self.until_sure and self.learnability == "off":
+            raise ValueError(
+                "until-sure: it settles the learnability reads, so do not turn them off"
+            )
+        return self
+
+
 class _LongRuns(Settings):
     """Long runs"""
 
@@ -290,8 +313,8 @@ class _LongRuns(Settings):
     )
 
 
-EXECUTION_SECTIONS = (WorkerSettings, FolderSettings, _LongRuns)
+EXECUTION_SECTIONS = (WorkerSettings, FolderSettings, _Learnability, _LongRuns)
 
 
-class Execution(_LongRuns, FolderSettings, WorkerSettings):
+class Execution(_LongRuns, _Learnability, FolderSettings, WorkerSettings):
     """How a plan is run. None of this can change a row, so it may differ when a run resumes."""

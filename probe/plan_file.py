@@ -42,7 +42,7 @@ def plan_template() -> str:
         f"format = {PLAN_FORMAT}",
     ]
     for section in PLAN_SECTIONS + EXECUTION_SECTIONS:
-        effect = "" if section in PLAN_SECTIONS else " (changes no result)"
+        effect = "" if section in PLAN_SECTIONS else " (changes no row)"
         lines.append(f"\n# --- {section.__doc__}{effect} ---")
         for key, field in section.model_fields.items():
             lines += ["", *(f"# {line}" for line in textwrap.wrap(str(field.description), 96))]

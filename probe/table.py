@@ -8,10 +8,13 @@ from typing import Any, Self
 import polars as pl
 from pydantic import BaseModel
 
+from grpo_probe.arrays import Array
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.probe.cells import Cell, Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.methods import Method
+from grpo_probe.probe.stages import Collection
 from grpo_probe.sim.diagnostics import BUNDLED_DIAGNOSTICS, Diagnostics
 from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
@@ -30,6 +33,14 @@ _NUMBERS = (
 )
 # A row's start as one value: its seed, after its task if it has one.
 _TASK_AND_SEED = pl.concat_str("task", "seed", separator="/", ignore_nulls=True)
+
+
+VectorKey = tuple[int, ...]
+Vectors = dict[VectorKey, Array]  # one cell's, for one method, as bfloat16
+
+
+def vector_key(start: Start, draw: int) -> VectorKey:
+    return start.task_number, start.seed, draw
 
 
 def measure_types(diagnostics: Diagnostics) -> dict[str, pl.DataType]:
@@ -100,6 +111,10 @@ class Table:
     oracles: list[Check] = field(default_factory=list)
     lost: list[LostEpisode] = field(default_factory=list)
     folders: tuple[Path, ...] = ()
+    collection: Collection = field(default_factory=Collection)
+    vectors: dict[str, dict[Method, Vectors]] = field(default_factory=dict)  # by cell
+    added_rows: pl.DataFrame | None = None  # those of the finished stages of --until-sure
+    unfinished_stages: list[str] = field(default_factory=list)  # the cells that have one
 
     @classmethod
     def of(cls, rows: Iterable[dict[str, Any]], frozen: FrozenPlan) -> Self:

@@ -41,3 +41,7 @@ class EnvInfo:
     task_description: str | None
     diagnostics: Any  # as the env's metadata gives them, not yet validated
     provenance: dict[str, str]  # the env's package and its renderer
+
+    @property
+    def has_cameras(self) -> bool:
+        return any(len(shape) == 3 for shape in self.observation_shapes.values())

@@ -8,6 +8,7 @@ from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.table import CellInfo, Table, row_schema
 
 TESTS = Path(__file__).parent
@@ -44,6 +45,15 @@ def stored_rows(folder):
     rows = by_key(map(json.loads, lines))
     assert len(rows) == len(lines)
     return rows
+
+
+def stored_vectors(folder):
+    return {
+        (cell, method, key): vector.tobytes()
+        for cell, of_cell in load_runs(folder).vectors.items()
+        for method, vectors in of_cell.items()
+        for key, vector in vectors.items()
+    }
 
 
 def roll_out(**settings):

@@ -1,5 +1,6 @@
 """Heads that can learn the one-step Aim env, whose best action is -0.5 at every start."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -32,3 +33,46 @@ class LearnsFlow(Flow):
 
 class ReadsTokens(Tokens):
     to_tokens = LearnsTokens.to_tokens
+
+
+class LopsidedTokens(LearnsTokens):
+    """One token is far likelier than the rest, so the gradient of its log-prob is skewed."""
+
+    def __init__(self):
+        self.logits = nn.Parameter(torch.tensor([[2.5, 0.0, -0.5, -1.0, -2.0]] * 2))
+
+    def to_actions(self, context, tokens):
+        actions, decoded = super().to_actions(context, tokens)
+        return actions[:, :1], decoded
+
+
+class LopsidedFlow(LearnsFlow):
+    def to_actions(self, context, x):
+        return (8 * x).exp().clamp(max=20)
+
+
+class LopsidedPlain:
+    def act(self, observations, rngs):
+        return np.stack([rng.exponential(size=(1, 2)) ** 2 for rng in rngs]).clip(max=20)
+
+
+class FlowWithoutAGradient(LearnsFlow):
+    def velocity(self, context, x, t):
+        return super().velocity(context, x, t).detach().numpy()
+
+
+class LearnsElsewhere(LearnsTokens):
+    """Its parameters decide only the second token, which does not reach the actions."""
+
+    def next_logits(self, context, tokens):
+        return super().next_logits(context, tokens) * tokens.shape[1]
+
+    def to_actions(self, context, tokens):
+        return super().to_actions(context, tokens[:, [0, 0]])
+
+
+class LearnsItsSpread(LearnsFlow):
+    """Its actions are clamped, so a mean that is thrown far out leaves no spread."""
+
+    def to_actions(self, context, x):
+        return x.clamp(-1, 1)

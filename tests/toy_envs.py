@@ -103,3 +103,14 @@ class Spills(Reach):
         *rest, info = super().step(action)
         own = {"spilt": self.spilt, "cracked": self.cracked, "levels": np.array([0.0, 1.0])}
         return *rest, info | own | {"gain_ml": -info["distance"] - 20 * self.spilt}
+
+
+class AimWithLuck(Aim):
+    def step(self, action):
+        *rest, info = super().step(action)
+        return *rest, info | {"luck": float(np.sin(1e9 * self.position @ action))}
+
+
+class AimFromOneStart(Aim):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0)

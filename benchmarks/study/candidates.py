@@ -55,7 +55,7 @@ def score_gradients(stack: Stack, cell: Cell, episodes: list[Episode]) -> tuple[
     policy, groups = stack.policies[cell.policy], batches.as_groups(episodes)
     parameters, score = (
         list(trainable_parameters(policy).values()),
-        batches.scorer(policy, cell.decoder),
+        batches.log_prob_scorer(policy, cell.decoder),
     )
     size = sum(each.numel() for each in parameters)
     kept = np.random.default_rng(0).choice(size, min(size, COORDINATES), replace=False)

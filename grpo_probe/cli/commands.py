@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
@@ -51,9 +52,10 @@ class _Json(Settings):
 class _PlanFile(Settings):
     plan: Path | None = setting(
         None,
-        "A plan file, which the flags override. Without one, the registered plan.",
+        "A plan file, or a run folder to go on with. The flags override its plan. Without one, the "
+        "registered plan.",
         "positional",
-        metavar="[PLAN.toml]",
+        metavar="[PLAN.toml|RUN]",
     )
 
 
@@ -65,7 +67,7 @@ class _Estimate(Settings):
 def run(
     plan: Path | None = None, estimate: bool = False, as_json: bool = False, **settings: Any
 ) -> int:
-    """Run a plan's episodes and say whether to train, and which head first."""
+    """Run a plan's episodes and say whether to train, which cell first, and by which method."""
     from grpo_probe import api
     from grpo_probe.charts.terminal import print_estimate
     from grpo_probe.probe.run_folder.files import REPORT_FILE
@@ -77,9 +79,9 @@ def run(
         return 0
     with _progress_on_stderr() as progress:
         reads, folder = api.run_with_progress(plan, settings, progress)
-    if not as_json:
-        print(f"Report: {printable(str(folder / REPORT_FILE))}\n")
-    return _show_reads(reads, as_json) or (StoppedError.exit_status if reads.not_run else 0)
+    is_stopped = bool(reads.not_run or reads.unfinished_stages)
+    status = _show_reads(reads, as_json, folder, folder / REPORT_FILE)
+    return status or StoppedError.exit_status * is_stopped
 
 
 @_command(_PlanFile, Plan, WorkerSettings, _Json)
@@ -106,8 +108,10 @@ class _Paths(Settings):
 def read(paths: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Compute the reads and the verdict from run folders, or from other tools' results."""
     from grpo_probe import api
+    from grpo_probe.probe.run_folder.files import run_folder_of
 
-    return _show_reads(api.read(*paths, **settings), as_json)
+    folder = run_folder_of(paths[0]) if len(paths) == 1 else None
+    return _show_reads(api.read(*paths, **settings), as_json, folder, settings.get("report"))
 
 
 class _Replay(Settings):
@@ -148,7 +152,7 @@ class _Source(Settings):
 
 @_command(_Source, TrainSettings, Plan, WorkerSettings, FolderSettings, _Json)
 def train(source: Path | None = None, as_json: bool = False, **settings: Any) -> int:
-    """Train one cell with GRPO for a short while, and measure its gain on held-out seeds."""
+    """Train one cell with GRPO or FPO for a short while, and measure its gain on held-out seeds."""
     from grpo_probe.api import train_with_progress
     from grpo_probe.charts.learning import print_training
     from grpo_probe.training.grpo.results import CURVE_FILE, PROBE_FILE
@@ -248,11 +252,11 @@ def _show(result: Shown, print_for_people: Callable[[Shown], None], as_json: boo
         print_for_people(result)
 
 
-def _show_reads(reads: "Reads", as_json: bool) -> int:
+def _show_reads(reads: "Reads", as_json: bool, folder: Path | None, report: Path | None) -> int:
     """Print the reads, and return the exit status that they call for."""
     from grpo_probe.charts.terminal import print_reads
 
-    _show(reads, print_reads, as_json)
+    _show(reads, partial(print_reads, folder=folder, report=report), as_json)
     for warning in reads.warnings if as_json else ():
         print(f"Warning: {printable(warning)}", file=sys.stderr)
-    return int(reads.verdict.decision == "invalid")
+    return int(reads.advice is not None and reads.advice.decision == "invalid")

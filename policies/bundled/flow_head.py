@@ -23,6 +23,7 @@ class BundledFlowHead(nn.Module):
 
     noise_shape = features.CHUNK_SHAPE
     one_step = False
+    context_is_reusable = True
 
     def __init__(self) -> None:
         super().__init__()

@@ -40,6 +40,8 @@ class Adapter:
 class FlowAdapter(Adapter):
     """smolvla, pi0 and pi05."""
 
+    context_is_reusable = True
+
     def __init__(self, policy: Any, processing: Processing) -> None:
         super().__init__(policy, processing)
         self.noise_shape = policy.config.chunk_size, policy.config.max_action_dim

@@ -1,14 +1,17 @@
 """The whole analysis: from a table of rows to its reads and verdict."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis import cautions
+from grpo_probe.probe.analysis.advice import advise
 from grpo_probe.probe.analysis.cell_reads import read_cell
 from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
+from grpo_probe.probe.analysis.learnability import level_of, read_learnability
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.table import Table
@@ -57,18 +60,30 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
         decided = decided.model_copy(update={"stability": cautions.stability(evidence)})
     amendments = table.frozen.amendments if table.frozen else []
     exploratory = [f"This reading is exploratory: {'; '.join(departures)}."] if departures else []
+
+    def settings_of(names: Iterable[str]) -> dict[str, dict[str, str | int | float]]:
+        return {
+            name: decoder.settings() | {"group_size": groups[name].draws}
+            for name in names
+            if (decoder := sampled[name].decoder)
+        }
+
     decided = decided.model_copy(
         update={
             "reasons": [*decided.reasons, *exploratory, *map(str, amendments)],
             "cautions": cautions.cautions(decided, cells, evidence, diagnostics, unit),
-            "settings": {
-                name: decoder.settings() | {"group_size": groups[name].draws}
-                for name in decided.order
-                if (decoder := sampled[name].decoder)
-            },
+            "settings": settings_of(decided.order),
         }
     )
+    all_groups, failed_later = _with_stages(table, groups)
+    learnability = read_learnability(table, all_groups, warnings)
+    advice = advise(table, decided, cells, learnability, failed or failed_later, not_run)
+    advice = advice.model_copy(update={"settings": settings_of(c.cell for c in advice.order)})
     reads = Reads(
+        advice=advice,
+        learnability=learnability,
+        learnability_level=level_of(table) if learnability else None,
+        unfinished_stages=table.unfinished_stages,
         reward=table.reward,
         unit=unit,
         exploratory=bool(departures),
@@ -111,6 +126,18 @@ def _with_usable_rewards(
             f"column says otherwise in {clashes} rows."
         )
     return rows.with_columns(success=is_higher), values[1] - values[0]
+
+
+def _with_stages(table: Table, groups: dict[str, Groups]) -> tuple[dict[str, Groups], list[str]]:
+    """The groups with the seeds that `--until-sure` added, and the guards that fail on those."""
+    if table.added_rows is None:
+        return groups, []
+    every_row = pl.concat([table.rows.select(table.added_rows.columns), table.added_rows])
+    guards = check_guards(replace(table, rows=every_row))
+    finite = pl.when(pl.col("reward").is_finite()).then("reward")
+    by_cell = _split_by_cell(with_groups(every_row, []).with_columns(reward=finite))
+    groups = {cell.name: groups_of(cell, by_cell) for cell in table.cells if cell.name in groups}
+    return groups, [check.detail for check in guards if check.status == "failed"]
 
 
 def _split_by_cell(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:

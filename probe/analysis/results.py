@@ -7,10 +7,14 @@ from pydantic import BaseModel, ConfigDict
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import Amendment
+from grpo_probe.probe.methods import Method
 from grpo_probe.probe.table import LostEpisode
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
+RUN_PLACEHOLDER = "RUN"
+Basis: TypeAlias = Literal["learnability", "spread"]
+Finding: TypeAlias = Literal["learnable", "not-detected", "unsure"]
 Interval: TypeAlias = tuple[float, float]
 
 
@@ -117,10 +121,38 @@ class Verdict(_Result):
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
 
 
+class Learnability(_Result):
+    """Whether a cell's better draws point the same way from one start to the next."""
+
+    groups: int
+    z: float
+    p: float
+    finding: Finding
+    seeds: int
+    episodes: int
+
+
+class Choice(_Result):
+    cell: str
+    method: Method | None  # None if the rows do not say how the cell could be trained
+
+
+class Advice(_Result):
+    decision: Literal["train", "park", "unsure", "invalid"]
+    basis: Basis
+    order: list[Choice] = []  # what to train, first to last
+    reasons: list[str]
+    command: str | None = None  # the next step, with RUN_PLACEHOLDER for the run folder
+    settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
+
+
 class Reads(_Result):
     """Everything that the probe concludes from a set of rows."""
 
     format: int = READS_FORMAT
+    advice: Advice | None = None  # None only in a file that was written before there was any
+    learnability: dict[str, dict[Method, Learnability]] = {}  # by cell
+    learnability_level: float | None = None  # the p that a finding had to reach
     reward: str
     unit: str = ""
     exploratory: bool
@@ -129,6 +161,7 @@ class Reads(_Result):
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]
     not_run: list[str]  # the cells that are due but not complete
+    unfinished_stages: list[str] = []  # the cells for which --until-sure has more seeds to run
     lost: list[LostEpisode] = []  # the episodes that failed every try
     amendments: list[Amendment] = []
     paired_only: bool  # the stack is not bit-exact, and the plan accepts that

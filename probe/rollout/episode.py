@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from grpo_probe.arrays import Observation
+from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.methods import Method
 from grpo_probe.sim.messages import Crash, TimeStep
 from grpo_probe.sim.start import Start
 
@@ -34,6 +35,11 @@ class Job(NamedTuple):
         """The draw in its noise key. A cell of repeats uses the same one for all of its draws."""
         return self.draw if self.cell.repeats_of is None else 1
 
+    @property
+    def is_in_a_group(self) -> bool:
+        is_anchor = self.draw == 0 and self.cell.anchor == self.cell.name
+        return self.cell.is_stochastic and not is_anchor
+
     def slot(self, width: int) -> int:
         """Its row in every policy call. Stored rows depend on this formula, so it never changes."""
         # A stride near the usual K spreads groups evenly, and one coprime to the width also
@@ -51,6 +57,14 @@ def jobs_of(cells: Iterable[Cell], starts: Sequence[Start]) -> list[Job]:
     return [Job(c, start, draw) for c in cells for start in starts for draw in range(c.draws)]
 
 
+class Call(NamedTuple):
+    """One policy call of one episode."""
+
+    observation: Observation
+    key: NoiseKey
+    chunk: "Chunk"
+
+
 @dataclass
 class Episode:
     """With `keep_trace`, it keeps every time step and chunk, and `chunks[i]` follows the i-th."""
@@ -62,6 +76,8 @@ class Episode:
     chunks: list["Chunk"] = field(default_factory=list)
     first_observation: Observation = None
     crash: Crash | None = None
+    waiting_calls: list[Call] = field(default_factory=list)  # those not yet in its vectors
+    vectors: dict[Method, Array | str] = field(default_factory=dict)  # or the error, as text
     rlpr: float | None = None
     replans: int = 0
     decode_failures: int = 0

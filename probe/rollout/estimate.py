@@ -10,15 +10,20 @@ from pydantic import BaseModel
 
 from grpo_probe.errors import ProbeError
 from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.methods import Method
 from grpo_probe.probe.plan import usable_cores
-from grpo_probe.probe.rollout.episode import Episode, jobs_of
+from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
+from grpo_probe.probe.rollout.engine import methods_by_cell
+from grpo_probe.probe.rollout.episode import Call, Episode, jobs_of
 from grpo_probe.probe.rollout.lanes import Request
 from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.rollout.vectors import MOST_COORDINATES, Collector
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
 from grpo_probe.sim.pool import ask
 
 _SECONDS_IN_ALL = 40
 _ORACLE_CALLS = 10  # about what the quick oracles make for each cell
+_CALLS_TO_DIFFERENTIATE = 32
 _REPORT_SECONDS = 3.0
 
 
@@ -37,10 +42,14 @@ class Estimate(BaseModel):
     total_seconds: float = 0.0  # with the report, and without any hedge
 
 
-def estimate_plan(stack: Stack, start_up_s: float) -> Estimate:
+def estimate_plan(stack: Stack, start_up_s: float, learnability: str) -> Estimate:
+    """The stages of --until-sure are not counted, since they depend on what is found."""
+    methods = methods_by_cell(stack, learnability)
     planned, deadline = stack.frozen.cells, time.monotonic() + _SECONDS_IN_ALL
     cells = {
-        cell.name: _estimate(stack, cell, (deadline - time.monotonic()) / cells_left)
+        cell.name: _estimate(
+            stack, cell, methods.get(cell.name, []), (deadline - time.monotonic()) / cells_left
+        )
         for cell, cells_left in zip(planned, range(len(planned), 0, -1), strict=True)
     }
     episodes_s = sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
@@ -48,9 +57,9 @@ def estimate_plan(stack: Stack, start_up_s: float) -> Estimate:
     return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
 
 
-def _estimate(stack: Stack, cell: Cell, allowed_s: float) -> CellEstimate:
+def _estimate(stack: Stack, cell: Cell, methods: list[Method], allowed_s: float) -> CellEstimate:
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
-    episodes, reset_s = _time_a_batch(stack, cell, allowed_s)
+    episodes, reset_s = _time_a_batch(stack, cell, bool(methods), allowed_s)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
     longest = stack.pool.env_info().max_ticks
     replans = [
@@ -64,6 +73,8 @@ def _estimate(stack: Stack, cell: Cell, allowed_s: float) -> CellEstimate:
     # A cell takes as many calls as its longest lane, whose last episode is likely a long one.
     calls = (max(lanes.values()) - 1) * mean_replans + max(replans) + _ORACLE_CALLS
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
+    if methods:
+        inference_s += count * mean_replans * _vector_s_per_call(stack, episodes[0], methods)
     chunk_s = (timing.physics_s + timing.rendering_s - reset_s) / timed
     simulation_s = count * (mean_replans * chunk_s + reset_s / len(episodes))
     on_cpu = stack.frozen.provenance["device"] == ["cpu"]
@@ -77,7 +88,9 @@ def _estimate(stack: Stack, cell: Cell, allowed_s: float) -> CellEstimate:
     )
 
 
-def _time_a_batch(stack: Stack, cell: Cell, allowed_s: float) -> tuple[list[Episode], float]:
+def _time_a_batch(
+    stack: Stack, cell: Cell, twice: bool, allowed_s: float
+) -> tuple[list[Episode], float]:
     """Episodes, and their resets' time. Policy and physics take turns, so each is timed alone."""
     plan, pool, deadline = stack.frozen.plan, stack.pool, time.monotonic() + allowed_s
     jobs = sorted(jobs_of([cell], plan.starts), key=lambda job: job.draw)[: plan.batch_width]
@@ -91,10 +104,12 @@ def _time_a_batch(stack: Stack, cell: Cell, allowed_s: float) -> tuple[list[Epis
     resets = pool.timing.add(before, -1)
     while in_flight and (not episodes[0].replans or time.monotonic() < deadline):
         requests = [Request(each.now.observation, each.key()) for each in in_flight.values()]
-        chunks = stack.runner.chunks_for(cell, dict(enumerate(requests)))
+        chunks = stack.runner.chunks_for(cell, dict(enumerate(requests)), twice)
         for (episode_id, episode), chunk in zip(in_flight.items(), chunks.values(), strict=True):
             if isinstance(chunk, Crash):
                 raise ProbeError(f"in {episode.job}, {chunk.error}")
+            if twice and episode is episodes[0] and episode.replans < _CALLS_TO_DIFFERENTIATE:
+                episode.waiting_calls.append(Call(episode.now.observation, episode.key(), chunk))
             episode.act(chunk)
             pool.submit(Advance(episode_id, chunk.actions, not chunk.decoded))
         _await_all(stack, in_flight)
@@ -104,6 +119,17 @@ def _time_a_batch(stack: Stack, cell: Cell, allowed_s: float) -> tuple[list[Epis
     for episode_id in in_flight:
         ask(pool, Release(episode_id))
     return episodes, resets.physics_s + resets.rendering_s
+
+
+def _vector_s_per_call(stack: Stack, episode: Episode, methods: list[Method]) -> float:
+    calls = episode.waiting_calls
+    states = [flat_state(call.observation) for call in calls]
+    features = ActionFeatures(states, [call.chunk for call in calls], MOST_COORDINATES)
+    collector = Collector(stack, episode.job.cell, methods, features)
+    for _ in range(2):  # the first backward pass of a process is far slower than the rest
+        episode.waiting_calls, started = calls, time.perf_counter()
+        collector.add_calls(episode, is_over=True)
+    return (time.perf_counter() - started) / len(calls)
 
 
 def _await_all(stack: Stack, in_flight: dict[int, Episode]) -> None:

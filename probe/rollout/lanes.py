@@ -15,7 +15,7 @@ from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.policies.sampling import Chunk, sample_chunks
+from grpo_probe.policies.sampling import Chunk, sample_chunks, sample_chunks_twice
 
 
 class Request(NamedTuple):
@@ -26,12 +26,13 @@ class Request(NamedTuple):
 
 
 def call_in_slots(
-    policy: Policy, decoder: Decoder, requests: Mapping[int, Request], width: int
+    policy: Policy, decoder: Decoder, requests: Mapping[int, Request], width: int, twice: bool
 ) -> dict[int, Chunk]:
     """Call the policy at full width, with a real request repeated in the empty slots."""
     padding = next(iter(requests.values()))
     observations, keys = zip(*(requests.get(slot, padding) for slot in range(width)), strict=True)
-    chunks = sample_chunks(policy, decoder, stack(observations), keys)
+    sample = sample_chunks_twice if twice else sample_chunks
+    chunks = sample(policy, decoder, stack(observations), keys)
     return {slot: chunks[slot] for slot in requests}
 
 

@@ -6,6 +6,7 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Protocol
 
 from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.policies.devices import is_out_of_memory
@@ -13,7 +14,7 @@ from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.rollout.episode import TRIES, Episode, Job
+from grpo_probe.probe.rollout.episode import TRIES, Call, Episode, Job
 from grpo_probe.probe.rollout.lanes import Request, call_in_slots
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
@@ -21,6 +22,11 @@ from grpo_probe.sim.pool import Pool
 
 # With two episodes in a lane, one is in physics while the other is in the policy.
 _EPISODES_PER_LANE = 2
+
+
+class CallCollector(Protocol):
+    def add_calls(self, episode: Episode, is_over: bool) -> None:
+        """Take the episode's waiting calls, or leave them until there are more."""
 
 
 class _Lane:
@@ -56,6 +62,7 @@ class Runner:
         self._in_flight: dict[int, tuple[Episode, _Lane]] = {}
         self._crashes: Counter[Job] = Counter()
         self._keep_traces = False
+        self._collectors: Mapping[str, CallCollector] = {}
         self._reference = None
         if plan.reference is not None:
             self._reference = ReferenceReward(Path(plan.reference), self._action_dim)
@@ -68,9 +75,17 @@ class Runner:
             elif episode.crash.is_final:
                 raise ProbeError(f"in {episode.job}, {episode.crash.error}")
 
-    def tries(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode]:
-        """Yield each episode as it ends or crashes. The jobs of one cell must come together."""
-        self._keep_traces = keep_traces
+    def tries(
+        self,
+        jobs: Iterable[Job],
+        keep_traces: bool = False,
+        collectors: Mapping[str, CallCollector] = {},
+    ) -> Iterator[Episode]:
+        """Yield each episode as it ends or crashes. The jobs of one cell must come together.
+
+        A cell that has a collector is sampled twice at each call, and hands it those calls.
+        """
+        self._keep_traces, self._collectors = keep_traces, collectors
         self._crashes.clear()
         upcoming = (
             _Batch(cell, cell_jobs, self._plan.batch_width)
@@ -116,19 +131,33 @@ class Runner:
             slot: Request(episode.now.observation, episode.key())
             for slot, episode in episodes.items()
         }
-        for slot, chunk in self.chunks_for(batch.cell, requests).items():
+        twice = batch.cell.name in self._collectors
+        for slot, chunk in self.chunks_for(batch.cell, requests, twice).items():
             if isinstance(chunk, Crash):
                 self._pool.submit(Release(episode_ids[slot]))
                 yield from self._start_again(episode_ids[slot], chunk)
             else:
+                if twice and episodes[slot].job.is_in_a_group:
+                    episodes[slot].waiting_calls.append(Call(*requests[slot], chunk))
+                    self._hand_over_calls(episodes[slot], is_over=False)
                 episodes[slot].act(chunk)
                 self._pool.submit(Advance(episode_ids[slot], chunk.actions, not chunk.decoded))
 
-    def chunks_for(self, cell: Cell, requests: dict[int, Request]) -> Mapping[int, Chunk | Crash]:
+    def _hand_over_calls(self, episode: Episode, is_over: bool) -> None:
+        if episode.waiting_calls:
+            started = time.perf_counter()
+            self._collectors[episode.job.cell.name].add_calls(episode, is_over)
+            self._pool.timing.vectors_s += time.perf_counter() - started
+
+    def chunks_for(
+        self, cell: Cell, requests: dict[int, Request], twice: bool
+    ) -> Mapping[int, Chunk | Crash]:
         """One policy call. If it raises, each row is tried alone to find those at fault."""
         width, timing, started = self._plan.batch_width, self._pool.timing, time.perf_counter()
         try:
-            chunks = call_in_slots(self._policies[cell.policy], cell.decoder, requests, width)
+            chunks = call_in_slots(
+                self._policies[cell.policy], cell.decoder, requests, width, twice
+            )
         except ProbeError:
             raise
         except Exception as error:
@@ -147,7 +176,10 @@ class Runner:
                     f"but {self._plan.env} takes {self._action_dim}."
                 )
             return chunks
-        return {slot: self.chunks_for(cell, {slot: each})[slot] for slot, each in requests.items()}
+        return {
+            slot: self.chunks_for(cell, {slot: each}, twice)[slot]
+            for slot, each in requests.items()
+        }
 
     def _collect(self, block: bool) -> Iterator[Episode]:
         replies = [reply for reply in self._pool.collect(block) if reply[0] in self._in_flight]
@@ -161,6 +193,7 @@ class Runner:
                     lane.ready.append(episode_id)
                 else:
                     self._finish(episode_id)
+                    self._hand_over_calls(episode, is_over=True)
                     if self._reference is not None and reply.outcome["failure"] is None:
                         head = self._policies[episode.job.cell.policy]
                         episode.rlpr = self._reference.score(head, episode)

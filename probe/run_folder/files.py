@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from grpo_probe.errors import InputError
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import RUN_FORMAT, FrozenPlan
+from grpo_probe.probe.stages import Collection
 from grpo_probe.probe.table import LostEpisode
 from grpo_probe.text import decode_text
 
@@ -19,6 +20,8 @@ ORACLES_FILE = "oracles.json"
 LOST_FILE = "lost.json"
 # Episodes are appended here as they are lost, and move to LOST_FILE when the run ends.
 LOST_JOURNAL = ".lost.jsonl"
+VECTORS_FOLDER = "vectors"
+COLLECTION_FILE = "learnability.json"
 REPORT_FILE = "report.html"
 OVERVIEW_FILE = "probe.png"
 FIGURES_FOLDER = "figures"
@@ -27,6 +30,8 @@ RESULT_FILES = (
     READS_FILE,
     ORACLES_FILE,
     LOST_FILE,
+    VECTORS_FOLDER,
+    COLLECTION_FILE,
     REPORT_FILE,
     OVERVIEW_FILE,
     FIGURES_FOLDER,
@@ -64,6 +69,10 @@ def load_lost(folder: Path) -> list[LostEpisode]:
         return [_parse(LostEpisode, folder / LOST_JOURNAL, line) for line in whole_lines]
     stored = _load_if_there(LostEpisodes, folder / LOST_FILE)
     return stored.episodes if stored else []
+
+
+def load_collection(folder: Path) -> Collection:
+    return _load_if_there(Collection, folder / COLLECTION_FILE) or Collection()
 
 
 def _load_if_there(model: type[_Stored], path: Path) -> _Stored | None:

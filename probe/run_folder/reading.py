@@ -12,14 +12,18 @@ import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences
+from grpo_probe.probe.methods import Method
 from grpo_probe.probe.run_folder.files import (
     PLAN_FILE,
     ROWS_FILE,
     Verification,
+    load_collection,
     load_lost,
     load_plan,
 )
-from grpo_probe.probe.table import KEY, CellInfo, Table, row_schema
+from grpo_probe.probe.run_folder.vectors import load_vectors
+from grpo_probe.probe.stages import Collection
+from grpo_probe.probe.table import KEY, CellInfo, Table, Vectors, row_schema
 from grpo_probe.sim.start import Start
 from grpo_probe.tabular.json_lines import read_json_lines
 
@@ -52,16 +56,25 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     plans = [load_plan(folder) for folder in folders]
     frozen, warnings = _pooled(folders, plans), list[str]()
     reward = reward or frozen.plan.reward
-    parts = []
-    for folder, plan in zip(folders, plans, strict=True):
+    parts, collections = [], [load_collection(folder) for folder in folders]
+    for folder, plan, collection in zip(folders, plans, collections, strict=True):
         parts.append(_load_with_reward(folder, frozen, reward, warnings))
-        _check_against_plan(parts[-1], plan, folder / ROWS_FILE)
+        _check_against_plan(parts[-1], plan, collection, folder / ROWS_FILE)
+        if len(folders) > 1:  # the seeds that one run's stages added may be another run's own
+            parts[-1] = parts[-1].filter(pl.col("seed").is_in(plan.plan.seeds))
     rows = pl.concat(parts)
     if rows["success"].any():  # an env may signal success only when it happens
         unsignalled = pl.when(pl.col("failure").is_null()).then(False)
         rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
     if reward == "success" != frozen.plan.reward:
         rows = rows.with_columns(reward=pl.col("success").cast(pl.Float64))
+    collection = collections[0]
+    if len(folders) > 1:
+        methods = {cell: each for some in collections for cell, each in some.methods.items()}
+        collection = Collection(methods=methods)
+    added_rows, unfinished_stages = _rows_of_stages(rows, frozen, collection)
+    if collection.stages:
+        rows = rows.filter(pl.col("seed").is_in(frozen.plan.seeds))
     counts, starts = dict(rows.group_by("cell").len().iter_rows()), len(frozen.plan.starts)
     # A cell cannot be judged without its noise floor, so the two finish together.
     unfinished = {
@@ -79,7 +92,47 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
             f"{len(lost)} episodes were lost, and their cells wait for a resume: "
             f"{first_few(lost, most=3)}."
         )
-    return Table(complete, cells, reward, frozen, warnings, oracles, lost, folders)
+    vectors = {
+        cell: {method: _pooled_vectors(folders, cell, method) for method in methods}
+        for cell, methods in collection.methods.items()
+    }
+    return Table(
+        rows=complete,
+        cells=cells,
+        reward=reward,
+        frozen=frozen,
+        warnings=warnings,
+        oracles=oracles,
+        lost=lost,
+        folders=folders,
+        collection=collection,
+        vectors=vectors,
+        added_rows=added_rows,
+        unfinished_stages=unfinished_stages,
+    )
+
+
+def _pooled_vectors(folders: Sequence[Path], cell: str, method: Method) -> Vectors:
+    return {key: v for folder in folders for key, v in load_vectors(folder, cell, method).items()}
+
+
+def _rows_of_stages(
+    rows: pl.DataFrame, frozen: FrozenPlan, collection: Collection
+) -> tuple[pl.DataFrame | None, list[str]]:
+    """The rows that finished stages added, and the cells whose last stage is not finished.
+
+    Short episodes end first, so part of a stage would be a biased sample.
+    """
+    parts, unfinished = [], []
+    for cell in frozen.cells:
+        for stage in collection.stages.get(cell.name, []):
+            seeds = sorted(set(stage) - set(frozen.plan.seeds))  # the plan may have grown since
+            part = rows.filter(pl.col("seed").is_in(seeds), cell=cell.name)
+            if part.height < len(seeds) * cell.draws:
+                unfinished.append(cell.name)
+                break
+            parts.append(part)
+    return pl.concat(parts) if parts else None, unfinished
 
 
 def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
@@ -130,9 +183,15 @@ def _load_with_reward(
     return rows.with_columns(reward=pl.when(pl.col("failure").is_null()).then("last_reward"))
 
 
-def _check_against_plan(rows: pl.DataFrame, frozen: FrozenPlan, path: Path) -> None:
+def _check_against_plan(
+    rows: pl.DataFrame, frozen: FrozenPlan, collection: Collection, path: Path
+) -> None:
     draws = {cell.name: cell.draws for cell in frozen.cells}
-    planned = pl.col("seed").is_in(frozen.plan.seeds) & pl.col("draw").is_between(
+    has_seed = pl.col("seed").is_in(frozen.plan.seeds)
+    for cell in collection.stages:
+        added = list(collection.added_seeds(cell))
+        has_seed |= (pl.col("cell") == cell) & pl.col("seed").is_in(added)
+    planned = has_seed & pl.col("draw").is_between(
         0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
     )
     keys = rows.select(*KEY)

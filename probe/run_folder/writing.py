@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -11,14 +12,22 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel
 
+from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.locking import locked
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences, forbidden_changes
+from grpo_probe.probe.methods import Method
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.run_folder import files
-from grpo_probe.probe.run_folder.files import LostEpisodes, Verification, load_lost, load_plan
+from grpo_probe.probe.run_folder import files, vectors
+from grpo_probe.probe.run_folder.files import (
+    LostEpisodes,
+    Verification,
+    load_collection,
+    load_lost,
+    load_plan,
+)
 from grpo_probe.probe.run_folder.reading import load_rows
-from grpo_probe.probe.table import KEY, LostEpisode
+from grpo_probe.probe.table import KEY, LostEpisode, VectorKey, vector_key
 from grpo_probe.sim.start import Start
 from grpo_probe.text import write_atomically
 
@@ -34,9 +43,11 @@ class RunWriter:
         _drop_cut_off_line(folder / files.ROWS_FILE)
         rows = load_rows(folder, KEY | {"digest": pl.String(), "ticks": pl.Float64()}, [])
         self.frozen = self._freeze(frozen, rows["cell"])
-        self.done = {_key(*row) for row in rows.select(*KEY).iter_rows()}
-        quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY, "digest")
-        self.quickest_digests = {_key(*key): digest for *key, digest in quickest.iter_rows()}
+        # The hashed digest of each episode that has a row.
+        self.done = {_key(*key): each for *key, each in rows.select(*KEY, "digest").iter_rows()}
+        quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY)
+        self.quickest = [_key(*key) for key in quickest.iter_rows()]  # one episode of each cell
+        self.collection = load_collection(folder)
         self.lost: list[LostEpisode] = []
         self._file = (folder / files.ROWS_FILE).open("ab", buffering=0)
 
@@ -59,6 +70,9 @@ class RunWriter:
                     "not. A run can only gain cells; name them too, or choose another folder."
                 )
             frozen = stored.amended_to(frozen, len(cells_of_rows))
+        else:  # an earlier plan that never got a row may have left these
+            (self.folder / files.COLLECTION_FILE).unlink(missing_ok=True)
+            shutil.rmtree(self.folder / files.VECTORS_FOLDER, ignore_errors=True)
         if stored is None or (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
             (self.folder / files.ORACLES_FILE).unlink(missing_ok=True)  # they checked another plan
         if frozen != stored:
@@ -72,7 +86,19 @@ class RunWriter:
         if time.monotonic() > self._sync_at:  # a machine that is pre-empted loses its disk cache
             os.fsync(self._file.fileno())
             self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
-        self.done.add(key)
+        self.done[key] = None  # only the rows of earlier invocations are ever recomputed
+
+    def append_vector(self, key: RowKey, method: Method, vector: Array) -> None:
+        """Call this before `append`, so that no kill can leave a row without its vectors."""
+        cell, start, draw = key
+        vectors.append_vector(self.folder, cell, method, vector_key(start, draw), vector)
+
+    def keys_with_vectors(self, cell: str, method: Method) -> set[VectorKey]:
+        return set(vectors.load_vectors(self.folder, cell, method))
+
+    def update_collection(self, **changes: Any) -> None:
+        self.collection = self.collection.model_copy(update=changes)
+        self._save(files.COLLECTION_FILE, self.collection)
 
     @contextmanager
     def retrying_lost(self) -> Iterator[list[LostEpisode]]:

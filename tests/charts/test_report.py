@@ -20,13 +20,14 @@ def page():
         browser.close()
 
 
-def test_the_page_stands_alone_with_the_verdict_first(page, bundled_run, tmp_path):
+def test_the_page_stands_alone_with_the_advice_first(page, bundled_run, tmp_path):
     alone, requests = shutil.copy(bundled_run / "report.html", tmp_path), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(f"file://{alone}")
     ids = "all => all.map(each => each.id)"
     sections = page.locator("section").evaluate_all(ids)
-    assert " ".join(sections) == "verdict cautions figures reads guards oracles plan provenance"
+    assert " ".join(sections[:4]) == "advice verdict learnability cautions"
+    assert " ".join(sections[4:]) == "figures reads guards oracles plan provenance"
     assert page.locator("figure").evaluate_all(ids) == FIGURES
     assert all(page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)"))
     assert "few-draws" in page.inner_text("#cautions")

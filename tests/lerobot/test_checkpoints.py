@@ -6,13 +6,18 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import grpo_probe
+from grpo_probe.arrays import leaves, stack
+from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.loading import load_policy
+from grpo_probe.policies.sampling import sample_chunks, sample_chunks_twice
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.sim.lerobot_envs import STEP_LIMIT_ATTRIBUTE
+from grpo_probe.sim.pick_place import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
-from tests.helpers import ROOT, needs, roll_out, stored_rows
+from tests.helpers import ROOT, needs, roll_out, stored_rows, stored_vectors
 
 pytestmark = [pytest.mark.xdist_group("lerobot"), needs(working_backend, "OpenGL")]
 SHORT = {"seeds": "0-1", "draws": 2, "episode_seconds": 0.3, "batch_width": 2, "workers": 1}
@@ -50,6 +55,10 @@ def test_all_four_are_compared_in_one_run(all_four, tmp_path):
     for cell in reads.cells:
         assert rows[cell, 0, 0]["action_digest"] != rows[cell, 0, 1]["action_digest"]
     assert rows["pi0_fast/ar-greedy", 0, 0]["decode_failures"] == 0
+    vectors = stored_vectors(tmp_path / "run")
+    assert len(vectors) == 4 * (3 * 3 + 2) and not [w for w in reads.warnings if "vector" in w]
+    assert all(any(vector) for (_, method, _), vector in vectors.items() if method != "actions")
+    assert rows == {k: row for k, row in roll_out(**all_four).items() if k in rows}
 
 
 def test_a_bad_fast_sequence_fails_alone(checkpoint):
@@ -190,11 +199,14 @@ def test_the_task_runs_under_lerobot_eval(checkpoint, tmp_path, monkeypatch):
     assert task["metrics"]["successes"] == [False, False]
 
 
-@pytest.mark.parametrize("kind", ["smolvla", "pi0", "pi05"])
-def test_an_update_changes_only_the_action_expert(checkpoint, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "method"), [("smolvla", "grpo"), ("smolvla", "fpo"), ("pi0", "grpo"), ("pi05", "grpo")]
+)
+def test_an_update_changes_only_the_action_expert(checkpoint, tmp_path, kind, method):
     (tmp_path / "r.py").write_text("def pan(ending): return ending['observation']['agent_pos'][0]")
     settings = SHORT | {"policy": checkpoint(kind), "reward": f"{tmp_path}/r.py:pan"}
     settings |= {"steps": 1, "groups": 2, "minibatches": 1, "held_out_seeds": 10}
+    settings |= {"method": method, "cell": "flow-sde0.5"}
     result = grpo_probe.train(**settings, out=tmp_path / "t", skip_anchor=True, skip_oracles=True)
     before, after = (
         load_policy(str(each)).policy.policy.state_dict()
@@ -232,3 +244,14 @@ def test_lerobot_still_asks_an_env_for_its_step_limit_by_the_name_that_we_use():
     envs = make_env(config, 1, False)[config.task][0]
     assert list(envs.call(STEP_LIMIT_ATTRIBUTE)) == [7]
     envs.close()
+
+
+@pytest.mark.parametrize("kind", ["smolvla", "pi0", "pi05"])
+def test_one_context_serves_a_second_sample(checkpoint, kind):
+    head, env = load_policy(str(checkpoint(kind))).policy, PickPlaceEnv(cameras=True, image_size=32)
+    observation = env.reset(seed=0)[0]
+    head.fit_env({path: each.shape for path, each in leaves(observation)}, 6, "Pick up the boat.")
+    decoder, key = Decoder("sde", steps=3, noise_level=0.5), NoiseKey(0, 0, 0, 0)
+    (chunk,) = sample_chunks_twice(head, decoder, stack([observation]), [key])
+    (anew,) = sample_chunks(head, decoder, stack([observation]), [key._replace(is_second=True)])
+    assert (chunk.second.actions == anew.actions).all() and (chunk.actions != anew.actions).any()

@@ -71,6 +71,7 @@ def test_a_run_folder_reads_the_same_and_keeps_every_field(cli, name):
     released = load(HERE / name / "reads.json")
     assert_keeps(released, json.loads(cli("read", HERE / name, "--json", "--report", "r.html").out))
     assert_keeps(released, grpo_probe.Reads.model_validate(released).model_dump(mode="json"))
+    assert grpo_probe.read(HERE / name).advice.basis == "spread"
     assert grpo_probe.Verification.load(HERE / name).passed
 
 
@@ -81,7 +82,9 @@ def test_a_run_folder_resumes_under_the_name_that_it_was_given(cli, restored):
     status, _, err = cli("run", *flags(RUN))
     assert status == 0 and "which holds 9 episodes" in err
     assert_keeps(stored_rows(HERE / "run"), stored_rows(folder))
-    assert_keeps(load(HERE / "run/reads.json"), load(folder / "reads.json"))
+    released, present = load(HERE / "run/reads.json"), load(folder / "reads.json")
+    assert all("vector" in warning for warning in present["warnings"])
+    assert_keeps(released, present | {"warnings": []})
 
 
 def test_a_training_folder_resumes_to_the_result_of_an_unbroken_training(cli, restored):

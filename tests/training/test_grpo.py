@@ -9,6 +9,7 @@ from grpo_probe.api import train_with_progress
 from grpo_probe.probe.progress import Progress
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import batches, update
+from grpo_probe.training.grpo.collapse import collapse_warning
 from grpo_probe.training.grpo.evaluation import findings
 from grpo_probe.training.grpo.results import Gain
 from grpo_probe.training.grpo.settings import TrainSettings
@@ -78,6 +79,7 @@ def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
         (aim("LearnsFlow", cell="flow-heun30"), "no log-prob"),
         (aim(), "give --cell, one of ar-t1.0, ar-t1.6"),
         (aim("ReadsTokens", cell="ar-t1.0"), "no torch parameters"),
+        (aim(cell="ar-t1.0", method="fpo"), "fpo trains flow heads"),
         (aim(steps=0), "steps: must be"),
     ],
 )
@@ -154,3 +156,46 @@ def test_it_says_when_reward_rises_while_success_falls():
 
     found = {"reward": gain(1, 3), "success": gain(0.41, 0.34), "broken": gain(0, 0)}
     assert "while success fell, from 41% to 34%:" in findings("c", found, "reward", "")[1]
+
+
+@pytest.mark.parametrize("cell", ["flow-sde0.5", "flow-heun30"])
+def test_fpo_trains_any_flow_cell_and_its_control_does_not(train, cell):
+    settings = FLOW | {"head": "LearnsFlow", "cell": cell, "method": "fpo", "steps": 30}
+    result, control = train(**settings), train("control", **settings, shuffle_advantages=True)
+    assert result.method == "fpo" and result.episodes == 30 * 4 * 8
+    assert -result.held_out[cell]["reward"].after < 0.2 and "gained" in result.findings[0]
+    assert -control.held_out[cell]["reward"].after > 0.4
+    assert result.curve[0]["rollout_corr/kl"] < 1e-9
+
+
+def test_fpo_resumes_to_the_same_result_and_not_as_grpo(train):
+    settings = FLOW | {"head": "LearnsFlow", "method": "fpo", "lag": 1}
+    train(**settings, steps=2)
+    assert train(**settings, steps=4) == train("whole", **settings, steps=4, workers=2)
+    with pytest.raises(grpo_probe.InputError, match="method is fpo there and grpo here"):
+        train(**settings | {"method": "grpo"}, steps=4)
+
+
+def test_train_follows_the_advice_of_a_run(tmp_path):
+    plan = toy(f"{TESTS}/learnable.py:LearnsFlow", "Aim", cells="flow-heun30", seeds="0-14")
+    grpo_probe.run(**plan, out=tmp_path / "run")
+    result = grpo_probe.train(tmp_path / "run", steps=1, held_out_seeds=10, out=tmp_path / "t")
+    assert (result.cell, result.method) == ("flow-heun30", "fpo")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, FLOW | {"head": "LearnsItsSpread", "method": "fpo", "cell": "flow-heun30"}]
+)
+def test_an_update_that_collapses_the_spread_names_the_learning_rate(train, settings):
+    def warnings(name, learning_rate):
+        result = train(name, **settings | {"learning_rate": learning_rate, "steps": 1})
+        return [each for each in result.findings if "collapsed" in each]
+
+    assert "learning rate of 50 " in warnings("wild", 50.0)[0] and not warnings("calm", 0.01)
+
+
+def test_only_a_lasting_tenfold_fall_short_of_success_is_a_collapse():
+    assert "at step 2, from 4.17 to 0.009" in collapse_warning([4, 4.17, 0.009, 0.01], 0.2, 1e-3)
+    for spreads in [4, 0.1, 3], [4, 2, 1, 0.6, 0.3, 0.2], [0, 0], [None, None, 0.001]:
+        assert collapse_warning(spreads, 0.2, 1e-3) is None
+    assert collapse_warning([4, 0.009], 1.0, 1e-3) is None

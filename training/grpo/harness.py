@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from grpo_probe.arrays import Array
+from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.errors import ProbeError
 from grpo_probe.probe.checks import Check
 from grpo_probe.sim.start import Start
@@ -40,7 +41,10 @@ class Harness:
         counts = [count for episode in _RAGGED for count in episode]
         drawn = np.arange(_POSITIONS) < np.array(counts)[:, None]
         log_probs = torch.zeros(drawn.shape, dtype=torch.float64, requires_grad=True)
-        calls = (Call(row, each, each, sampler_log_prob * each) for row, each in enumerate(drawn))
+        calls = (
+            Call(row, each, each, sampler_log_prob * each, NoiseKey(0, 0, 0, 0))
+            for row, each in enumerate(drawn)
+        )
         batch = [
             (Attempt(Start(0), draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
             for draw, episode in enumerate(_RAGGED)

@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from grpo_probe.errors import InputError, ProbeError, first_few
 from grpo_probe.locking import locked
 from grpo_probe.oracles.suite import run_oracles
-from grpo_probe.policies.parameters import trainable_parameters
+from grpo_probe.policies.parameters import is_large, trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, base_of
 from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.analysis.results import CellReads
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import differences, plan_hash
 from grpo_probe.probe.plan import Execution, Plan
@@ -27,7 +28,6 @@ from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo.results import PROBE_FILE, RESULT_FILE, FrozenTraining, TrainingResult
 from grpo_probe.training.grpo.settings import (
     DEFAULT_LEARNING_RATES,
-    LARGE_ABOVE_PARAMETERS,
     LARGE_HEAD_LEARNING_RATE,
     TrainSettings,
 )
@@ -42,12 +42,16 @@ def train(
 ) -> tuple[TrainingResult, Path]:
     overrides = given(keywords)
     settings = TrainSettings.take_from(overrides)
-    plan, execution, name = _plan_and_cell(source, overrides, settings.cell)
+    if source is not None and source.is_dir():
+        settings = _as_advised(settings, source)
+    plan, execution = _load_plan(source, overrides, settings.cell)
     with open_stack(plan, execution, progress.note) as stack:
-        cell = _trainable_cell(stack, name)
+        cell = _trainable_cell(stack, settings)
         settings = _completed(settings, stack, cell)
         frozen = _frozen(stack, settings, cell)
-        identity = hashlib.sha256(settings.model_dump_json(exclude=_MAY_CHANGE).encode())
+        # GRPO is left out of the name, so that its folders keep the names that they had.
+        unnamed = _MAY_CHANGE | ({"method"} if settings.method == "grpo" else set())
+        identity = hashlib.sha256(settings.model_dump_json(exclude=unnamed).encode())
         folder = execution.out or Path(f"runs/train-{plan_hash(plan)}-{identity.hexdigest()[:6]}")
         with locked(folder):
             _check_folder(folder, frozen)
@@ -63,53 +67,65 @@ def train(
     return result, folder
 
 
-def _plan_and_cell(
+def _as_advised(settings: TrainSettings, run: Path) -> TrainSettings:
+    """Without a cell, take the first that the run's advice, or else its verdict, can offer."""
+    if settings.cell is not None:
+        return settings
+    reads = analyse(load_runs(run)).reads
+    is_free = "method" not in settings.model_fields_set
+    if reads.advice and reads.advice.basis == "learnability":
+        for choice in reads.advice.order:
+            if choice.method == settings.method or (is_free and choice.method == "fpo"):
+                return settings.model_copy(update=dict(choice))
+    names = [n for n in reads.verdict.order if is_free or _allows(reads.cells[n], settings.method)]
+    return settings.model_copy(update={"cell": next(iter(names), None)})
+
+
+def _allows(cell: Cell | CellReads, method: str) -> bool:
+    has_log_prob = cell.decoder.has_log_prob if isinstance(cell, Cell) else cell.has_log_prob
+    return cell.family == "flow" if method == "fpo" else bool(has_log_prob)
+
+
+def _load_plan(
     source: Path | None, overrides: dict[str, Any], cell: str | None
-) -> tuple[Plan, Execution, str | None]:
+) -> tuple[Plan, Execution]:
     if source is not None and source.is_dir():
         stored = load_plan(source).plan.model_dump(mode="json", exclude_none=True)
-        cell = cell or next(iter(analyse(load_runs(source)).reads.verdict.order), None)
         source, overrides = None, stored | overrides
     plan, execution = load_settings(source, overrides | ({"cells": cell} if cell else {}))
     if "out" not in overrides:  # a plan file's `out` is meant for its run folder
         execution = execution.model_copy(update={"out": None})
-    return plan, execution, cell
+    return plan, execution
 
 
-def _trainable_cell(stack: Stack, name: str | None) -> Cell:
-    cells = [cell for cell in stack.frozen.cells if not (cell.repeats_of or cell.hedge_for)]
-    trainable = [cell for cell in cells if cell.decoder.has_log_prob]
-    if name is None and len(trainable) > 1:
+def _trainable_cell(stack: Stack, settings: TrainSettings) -> Cell:
+    cells = [cell for cell in stack.frozen.cells if cell.is_stochastic and not cell.hedge_for]
+    trainable = [cell for cell in cells if _allows(cell, settings.method)]
+    if len(trainable) > 1:
         raise InputError(f"cell: give --cell, one of {first_few([c.name for c in trainable], 12)}.")
-    if not trainable:
-        raise InputError(
-            f"cell: {name or cells[-1].name} has no log-prob to train through; choose a "
-            "temperature cell of a token head, or an SDE cell of a flow head."
-        )
-    return trainable[0]
+    if trainable:
+        return trainable[0]
+    if settings.method == "fpo":
+        raise InputError(f"method: fpo trains flow heads, and {cells[-1].name} is not one.")
+    fix = "choose a temperature cell of a token head, or an SDE cell of a flow head"
+    fix = "give --method fpo, which needs none" if cells[-1].family == "flow" else fix
+    raise InputError(f"cell: {cells[-1].name} has no log-prob for GRPO to train through; {fix}.")
 
 
 def _completed(settings: TrainSettings, stack: Stack, cell: Cell) -> TrainSettings:
-    parameters = trainable_parameters(stack.policies[cell.policy]).values()
+    parameters = trainable_parameters(stack.policies[cell.policy])
     if not parameters:
         raise InputError(
             f"policy: {cell.policy} holds no torch parameters that require a gradient."
         )
-    if any(each.dtype in (torch.bfloat16, torch.float16) for each in parameters):
+    if any(each.dtype in (torch.bfloat16, torch.float16) for each in parameters.values()):
         raise InputError("dtype: small updates round away in 16 bits; give --dtype float32.")
-    is_large = sum(each.numel() for each in parameters) > LARGE_ABOVE_PARAMETERS
-    has_cameras = any(
-        len(shape) == 3 for shape in stack.pool.env_info().observation_shapes.values()
-    )
-    defaults = {
-        "cell": cell.name,
-        "learning_rate": LARGE_HEAD_LEARNING_RATE
-        if is_large
-        else DEFAULT_LEARNING_RATES[str(cell.family)],
-        "micro_batch": stack.frozen.plan.batch_width
-        if is_large or has_cameras
-        else _SMALL_HEAD_MICRO_BATCH,
-    }
+    learning_rate, micro_batch = DEFAULT_LEARNING_RATES[str(cell.family)], _SMALL_HEAD_MICRO_BATCH
+    if is_large(parameters) or stack.pool.env_info().has_cameras:
+        micro_batch = stack.frozen.plan.batch_width
+    if is_large(parameters):
+        learning_rate = LARGE_HEAD_LEARNING_RATE
+    defaults = {"cell": cell.name, "learning_rate": learning_rate, "micro_batch": micro_batch}
     return settings.model_copy(update=defaults | settings.model_dump(exclude_none=True))
 
 

@@ -33,6 +33,7 @@ class Gain(BaseModel):
 class TrainingResult(BaseModel):
     format: int = TRAINING_FORMAT
     cell: str
+    method: str = "grpo"
     reward: str
     is_control: bool
     episodes: int

@@ -4,13 +4,13 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
+from grpo_probe.policies.settings import LARGE_ABOVE_PARAMETERS
 from grpo_probe.settings import Settings, setting
 
 Normaliser: TypeAlias = Literal["token-mean", "episode-mean", "episode-sum"]
 PresetName: TypeAlias = Literal["verl", "trl", "simplevla", "rlinf", "flow-grpo"]
 DEFAULT_LEARNING_RATES = {"ar": 2e-4, "flow": 2e-5}  # for heads as small as the bundled ones
 LARGE_HEAD_LEARNING_RATE = 5e-6
-LARGE_ABOVE_PARAMETERS = 5_000_000
 _Count = Annotated[int, Field(ge=1, le=100_000)]
 
 
@@ -18,7 +18,13 @@ class TrainSettings(Settings):
     """The default folder is named from a hash of these fields in order, so keep their order."""
 
     cell: str | None = setting(
-        None, "The cell to train. By default, the first in the run's verdict.", metavar="NAME"
+        None, "The cell to train. By default, the first that the run advises.", metavar="NAME"
+    )
+    method: Literal["grpo", "fpo"] = setting(
+        "grpo",
+        "grpo needs a log-prob, and fpo trains any flow cell. By default, the method that the run "
+        "advises if --cell is left out too, and otherwise grpo.",
+        example="fpo",
     )
     steps: _Count = setting(30, "Batches to collect and learn from.", "may change")
     groups: _Count = setting(16, "Groups in a batch.")

@@ -14,11 +14,12 @@ from grpo_probe.policies.parameters import snapshot, trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FORMAT
 from grpo_probe.probe.analysis.presets import PRESETS
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.rollout.episode import Episode, jobs_of
+from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of
 from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo import batches, evaluation, update
+from grpo_probe.training.grpo.collapse import collapse_warning
 from grpo_probe.training.grpo.harness import Harness
 from grpo_probe.training.grpo.learner import Learner
 from grpo_probe.training.grpo.results import TrainingResult
@@ -40,7 +41,10 @@ class Trainer:
         self._progress, self._cells = progress, {cell.name: cell for cell in stack.frozen.cells}
         self._cell = self._cells[str(settings.cell)]
         policy = stack.policies[self._cell.policy]
-        self._score, self._harness = batches.scorer(policy, self._cell.decoder), Harness(settings)
+        scorer = (
+            batches.flow_matching_scorer if settings.method == "fpo" else batches.log_prob_scorer
+        )
+        self._score, self._harness = scorer(policy, self._cell.decoder), Harness(settings)
         self._learner = Learner(trainable_parameters(policy), settings.learning_rate, settings.lag)
         if (folder / STATE_FILE).exists():
             self._learner.load(folder / STATE_FILE)
@@ -57,7 +61,8 @@ class Trainer:
                 save_at = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - started)
             reward, clipped = line["critic/score/mean"], line["actor/pg_clipfrac"] or 0
             self._progress.note(
-                f"step {step + 1}/{steps}: reward {reward:.3g}, {clipped:.1%} clipped"
+                f"step {step + 1}/{steps}: reward {reward:.3g}, spread {line['spread']:.3g}, "
+                f"{clipped:.1%} clipped"
             )
         self._save()
         weights = save(snapshot(self._learner.parameters), {"format": f"{TRAINING_FORMAT}"})
@@ -67,18 +72,28 @@ class Trainer:
 
     def _collect(self, step: int) -> list[Episode]:
         starts = batches.training_starts(self._settings.data_seed, step, self._settings.groups)
-        jobs = jobs_of([self._cell], starts)
-        with self._learner.as_of(self._learner.lagged()):
-            episodes = list(self._stack.runner.run(jobs, keep_traces=True))
+        draws = range(self._stack.frozen.plan.draws)
+        jobs = [Job(self._cell, start, draw) for start in starts for draw in draws]
+        episodes = list(self._stack.runner.run(jobs, keep_traces=True))
         self._harness.saw_starts(step, [episode.job.start for episode in episodes])
         return episodes
+
+    def _as_groups(self, episodes: list[Episode]) -> list[list[update.Attempt]]:
+        groups = batches.as_groups(episodes)
+        if self._settings.method == "grpo":
+            return groups
+        return batches.with_flow_matching_terms(
+            groups, self._score, self._settings.micro_batch or 1
+        )
 
     def _step(self, step: int) -> dict[str, float | None]:
         """One line of the log, under verl's metric names where it has one."""
         settings, learner = self._settings, self._learner
         rng = np.random.default_rng([settings.data_seed, step, 1])
-        episodes = self._collect(step)
-        if not (groups := batches.as_groups(episodes)):
+        with learner.as_of(learner.lagged()):
+            episodes = self._collect(step)
+            groups = self._as_groups(episodes)
+        if not groups:
             failures = {episode.row()["failure"] for episode in episodes} - {None}
             raise ProbeError(
                 f"at step {step + 1} every group broke ({', '.join(sorted(failures))})."
@@ -97,13 +112,13 @@ class Trainer:
                 raise ProbeError(f"step {step + 1} failed ({describe(error)}); {fix}.") from None
         self._harness.saw_use(step, tally.used)
         attempts = [attempt for group in groups for attempt in group]
-        outcomes = [attempt.success for attempt in attempts]
         starts = Digest().add(np.array(sorted(each.row()["start_digest"] for each in episodes)))
         terms = [attempt.terms for attempt, _ in batch]
         return {
             "step": step + 1,
             "critic/score/mean": float(np.mean([attempt.reward for attempt in attempts])),
-            "success": None if set(outcomes) == {None} else outcomes.count(True) / len(outcomes),
+            "success": _success_rate(attempts),
+            "spread": _spread(groups),
             "groups_kept": len({attempt.start for attempt, _ in batch}) / settings.groups,
             "response_length/mean": float(np.mean([attempt.terms for attempt in attempts])),
             "critic/advantages/mean": np.average([a for _, a in batch], weights=terms)
@@ -120,21 +135,31 @@ class Trainer:
         self._learner.save(self._folder / STATE_FILE)
         write_atomically(self._folder / LOG_FILE, "\n".join(map(json.dumps, self._learner.log)))
 
+    def _collapse_warning(self) -> str | None:
+        """One more batch shows what the last update did to the spread."""
+        groups = batches.as_groups(self._collect(self._settings.steps))
+        spreads = [line.get("spread") for line in self._learner.log]
+        success = _success_rate([attempt for group in groups for attempt in group])
+        last = _spread(groups) if groups else None
+        return collapse_warning([*spreads, last], success, self._settings.learning_rate)
+
     def _result(self) -> TrainingResult:
         settings, plan, held_out, findings = self._settings, self._stack.frozen.plan, {}, []
         unit = diagnostics_of(self._stack.frozen).unit_of(plan.reward)
         names = [self._cell.name] + [str(self._cell.anchor)] * (not settings.skip_anchor)
-        for cell in map(self._cells.__getitem__, names):
+        for cell in map(self._cells.__getitem__, dict.fromkeys(names)):
             after = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
             with self._learner.as_of(self._learner.initial):
                 before = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
             held_out[cell.name] = evaluation.gains(before, after, self._stack.frozen)
             findings += evaluation.findings(cell.name, held_out[cell.name], plan.reward, unit)
+        findings += filter(None, [self._collapse_warning()])
         if idle := sum(line["actor/pg_loss"] is None for line in self._learner.log):
             why = " or was filtered out" * (PRESETS[settings.preset].success_band)
             findings.append(f"{idle} steps made no update: every group had equal rewards{why}.")
         return TrainingResult(
             cell=self._cell.name,
+            method=settings.method,
             reward=plan.reward,
             is_control=settings.shuffle_advantages,
             episodes=settings.steps * settings.groups * plan.draws,
@@ -143,6 +168,15 @@ class Trainer:
             checks=self._harness.checks(),
             findings=findings,
         )
+
+
+def _success_rate(attempts: list[update.Attempt]) -> float | None:
+    outcomes = [attempt.success for attempt in attempts]
+    return None if set(outcomes) <= {None} else outcomes.count(True) / len(outcomes)
+
+
+def _spread(groups: list[list[update.Attempt]]) -> float:
+    return float(np.median([np.std([attempt.reward for attempt in group]) for group in groups]))
 
 
 def check_not_past(folder: Path, steps: int) -> None:

@@ -1,6 +1,7 @@
-"""One GRPO update, from a batch of scored groups to new weights.
+"""One update, from a batch of scored groups to new weights.
 
-A term is one sampled token of a token head, or one stochastic step of a flow head's SDE.
+A term is one sampled token of a token head, or one stochastic step of a flow head's SDE. Under FPO
+it is one policy call, and minus its flow-matching loss takes the place of the log-prob.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from grpo_probe.arrays import Array, Observation
+from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.presets import (
     PRESETS,
@@ -34,6 +36,7 @@ class Call(NamedTuple):
     sample: Array
     drawn: Array  # (positions,): which positions are terms
     log_prob: Array  # (positions,)
+    key: NoiseKey
 
 
 class Attempt(NamedTuple):

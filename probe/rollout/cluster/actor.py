@@ -10,7 +10,7 @@ from typing import Any
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.rollout.cluster.shipping import Shipment
-from grpo_probe.probe.rollout.engine import LocalEngine, Result
+from grpo_probe.probe.rollout.engine import LocalEngine, MethodsByCell, Result
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.timing import Timing
@@ -30,17 +30,23 @@ class RunnerActor:
         opening = open_stack(self._plan, self._settings, self._warnings.append, here)
         return self._exits.enter_context(opening)
 
+    @cached_property
+    def _engine(self) -> LocalEngine:
+        return LocalEngine(self._stack)
+
     def frozen(self) -> FrozenPlan:
         return self._stack.frozen
 
     def apply(self, function: Callable[[Stack], Any]) -> Any:
         return function(self._stack)
 
-    def results(self, jobs: list[Job]) -> Iterator[FrozenPlan | Result | Timing]:
+    def results(
+        self, jobs: list[Job], methods: MethodsByCell
+    ) -> Iterator[FrozenPlan | Result | Timing]:
         yield self._stack.frozen  # a restart may have moved it to another kind of node
-        engine = LocalEngine(self._stack)
-        yield from engine.results(jobs)
-        yield engine.timing
+        self._engine.timing = Timing()
+        yield from self._engine.results(jobs, methods)
+        yield self._engine.timing
 
     def close(self) -> list[str]:
         self._exits.close()

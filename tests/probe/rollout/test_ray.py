@@ -7,13 +7,14 @@ from unittest import mock
 import psutil
 import pytest
 
+import grpo_probe
 from grpo_probe.api import run_with_progress
 from grpo_probe.errors import InputError
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.cluster import shipping
 from grpo_probe.probe.rollout.cluster.connection import loopback_only
-from tests.helpers import ROOT, TESTS, flags, roll_out, stored_rows, toy
+from tests.helpers import ROOT, TESTS, flags, roll_out, stored_rows, stored_vectors, toy
 
 pytestmark = pytest.mark.xdist_group("ray")
 SLOW = toy("Tokens", f"{TESTS}/unlucky_envs.py:Unlucky", env_kwargs={"pause_s": 0.02}, seeds="0-15")
@@ -84,6 +85,15 @@ def test_a_node_dies_and_the_rows_are_those_of_a_local_run(cluster, tmp_path):
     run_with_progress(None, SLOW | {"ray": cluster.address, "out": tmp_path}, watcher)
     assert "2 actors" in watcher.notes[0] and not cluster.worker_nodes
     assert stored_rows(tmp_path) == roll_out(**SLOW | {"env_kwargs": {}})
+
+
+def test_vectors_and_stages_are_those_of_a_local_run(cluster, tmp_path):
+    settings = toy(f"{TESTS}/learnable.py:LopsidedFlow", f"{TESTS}/luck_envs.py:LuckEndsEarly")
+    settings |= {"cells": "flow-sde0.5", "until_sure": True, "max_seeds": 10}
+    on_ray = grpo_probe.run(**settings, ray=cluster.address, out=tmp_path / "ray")
+    assert on_ray == grpo_probe.run(**settings, out=tmp_path / "local")
+    vectors = stored_vectors(tmp_path / "ray")
+    assert len(vectors) == 10 * 4 * 3 and vectors == stored_vectors(tmp_path / "local")
 
 
 def test_nodes_that_differ_are_refused(cluster, tmp_path):

@@ -48,9 +48,9 @@ def test_anchors_and_groups_spread_over_the_slots(width):
 def test_a_finished_episode_is_refilled_from_any_seed(monkeypatch):
     calls, real = [], runner.call_in_slots
 
-    def spy(policy, decoder, requests, width):
+    def spy(policy, decoder, requests, *rest):
         calls.append([request.key for request in requests.values()])
-        return real(policy, decoder, requests, width)
+        return real(policy, decoder, requests, *rest)
 
     monkeypatch.setattr(runner, "call_in_slots", spy)
     roll_out(**toy(seeds="0-39", draws=3, batch_width=8))

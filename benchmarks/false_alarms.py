@@ -1,0 +1,66 @@
+"""How often `run --until-sure` finds something to learn where the reward is pure luck.
+
+Each probe has one sampled cell, so that the error rate is shared as little as it ever is.
+"""
+
+import itertools
+import json
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import tyro
+from scipy import stats
+
+from grpo_probe.probe.driver import Driver, open_engine
+from grpo_probe.probe.plan import usable_cores
+from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.run_folder.writing import open_run
+
+ENVS = ("Luck", "LuckEndsEarly", "LuckLasts")
+HEADS = {"LopsidedTokens": "ar-t1.0", "LopsidedFlow": "flow-sde0.5", "LopsidedPlain": "sampled"}
+CASES = list(itertools.product(ENVS, HEADS))
+
+
+def probe(number: int) -> dict[str, object]:
+    """The whole procedure of `run`, without its oracles and its report."""
+    env, head = CASES[number % len(CASES)]
+    settings = {"env": f"tests.luck_envs:{env}", "env_kwargs": {"salt": number}, "effect": 0.1}
+    settings |= {"policy": f"tests.learnable:{head}", "cells": HEADS[head], "policy_seed": number}
+    settings |= {"flow_steps": 3, "batch_width": 64, "workers": 1, "until_sure": True}
+    plan, execution = load_settings(None, settings)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_engine(plan, execution, Progress()) as engine,
+        open_run(Path(folder), engine.frozen) as run,
+    ):
+        reads = Driver(engine, run, execution, Progress(), None).drive().reads
+    p_values = [read.p for read in reads.learnability[HEADS[head]].values()]
+    decisions = {"advice": reads.advice.decision, "verdict": reads.verdict.decision}
+    return {"number": number, "env": env, "head": head, "p": p_values} | decisions
+
+
+def main(probes: int = 450, out: Path = Path("runs/false-alarms.jsonl"), jobs: int = 0) -> None:
+    """Run the probes that `out` does not hold yet, and print the rates."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.touch()
+    lines = [json.loads(line) for line in out.read_text().splitlines()]
+    left = sorted(set(range(probes)) - {line["number"] for line in lines})
+    pool = ProcessPoolExecutor(jobs or usable_cores(), get_context("spawn"))
+    with pool, out.open("a") as file:
+        for line in pool.map(probe, left):
+            lines.append(line)
+            print(json.dumps(line), file=file, flush=True)
+    for name in (*ENVS, *HEADS, "all"):
+        some = [line for line in lines if name in (line["env"], line["head"], "all")]
+        advice = Counter(line["advice"] for line in some)
+        low, high = stats.binomtest(advice["train"], len(some)).proportion_ci()
+        print(f"{name}: {dict(advice)}; false alarms {low:.1%} to {high:.1%}")
+    print("registered verdicts:", dict(Counter(line["verdict"] for line in lines)))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

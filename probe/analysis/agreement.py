@@ -1,0 +1,102 @@
+"""Do groups from different starts agree on the direction in which to change the policy?
+
+A group's update is the sum of its episodes' vectors, weighted by their advantages. The statistic
+is the sum of the cosines between the updates of different groups. Its null distribution comes from
+shuffling the rewards within each group.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from grpo_probe.arrays import Array, from_bfloat16
+
+_FIRST_SHUFFLES = 1_000
+_CLEARLY_CHANCE = 30  # if this many of those reach the statistic, more would change nothing
+_SHUFFLES_PER_LEVEL = 5  # enough for the smallest p to be a fifth of the level
+_EPISODES_PER_BLOCK = 2_048
+
+
+class Group(NamedTuple):
+    advantages: Array  # (draws,), which add up to zero
+    vectors: Sequence[Array]  # for each draw, as bfloat16
+
+
+class Agreement(NamedTuple):
+    z: float  # in standard deviations of the null
+    p: float
+
+
+def agreement(groups: Sequence[Group], level: float) -> Agreement:
+    """A permutation test whose p is precise enough for `level`. Its time is linear in groups."""
+    if len(groups) < 2:
+        return Agreement(0.0, 1.0)
+    test, rng = _Test(groups), np.random.default_rng(0)
+    observed, null = test.statistics(None, 1)[0], test.statistics(rng, _FIRST_SHUFFLES)
+    reached = observed - 1e-4 * len(groups)  # so that rounding cannot break a tie
+    while len(null) < _SHUFFLES_PER_LEVEL / level and (null >= reached).sum() < _CLEARLY_CHANCE:
+        null = np.append(null, test.statistics(rng, _FIRST_SHUFFLES))
+    z = (observed - null.mean()) / null.std() if null.std() > 1e-4 * len(groups) ** 0.5 else 0.0
+    return Agreement(round(float(z), 2), float(1 + (null >= reached).sum()) / (1 + len(null)))
+
+
+class _Test:
+    def __init__(self, groups: Sequence[Group]) -> None:
+        per_block = max(1, _EPISODES_PER_BLOCK // max(len(group.vectors) for group in groups))
+        self._blocks = [groups[n : n + per_block] for n in range(0, len(groups), per_block)]
+        # As in Adam, each coordinate is divided by its root mean square.
+        squares = sum(np.square(_vectors(each), dtype=float).sum(axis=0) for each in self._blocks)
+        root = np.sqrt(squares)
+        self._whitening = np.divide(1, root, out=np.zeros_like(root), where=root > 0)
+        self._whitened: Array | None = None
+        if len(self._blocks) == 1:
+            self._whitened = _shortened(self._whiten(groups))
+
+    def _whiten(self, block: Sequence[Group]) -> Array:
+        return np.asarray(_vectors(block) * self._whitening, np.float32)
+
+    def statistics(self, rng: np.random.Generator | None, count: int) -> Array:
+        """(count,) statistics under shuffled rewards, or without `rng` under the real ones."""
+        total, lengths = np.float32(0), np.zeros(count)
+        for block in self._blocks:
+            vectors = self._whiten(block) if self._whitened is None else self._whitened
+            weights = list(_unit_weights(block, vectors, rng, count))
+            lengths += sum(each.any(axis=1) for each in weights)
+            total = total + np.hstack(weights) @ vectors
+        # The squared length of a sum is the sum over all pairs, less each update with itself.
+        return np.asarray(np.square(total, dtype=float).sum(axis=1) - lengths)
+
+
+def _vectors(block: Sequence[Group]) -> Array:
+    return from_bfloat16(np.stack([vector for group in block for vector in group.vectors]))
+
+
+def _shortened(vectors: Array) -> Array:
+    """Vectors with the same inner products, and no more coordinates than there are vectors."""
+    if len(vectors) >= vectors.shape[1]:
+        return vectors
+    gram = np.asarray(vectors @ vectors.T, float)
+    jitter = 1e-5 * gram.diagonal().max() + 1e-30
+    return np.linalg.cholesky(gram + jitter * np.eye(len(gram))).astype(np.float32)
+
+
+def _unit_weights(
+    block: Sequence[Group], vectors: Array, rng: np.random.Generator | None, count: int
+) -> Iterator[Array]:
+    """For each group, (count, draws) weights that give its update a length of one, or zero.
+
+    The length is set anew under each shuffle. If lucky episodes are shorter, their vectors are
+    smaller, and a shuffle would otherwise change the statistic's scale.
+    """
+    first = 0
+    for group in block:
+        own, first = vectors[first : first + len(group.vectors)], first + len(group.vectors)
+        weights = np.tile(group.advantages, (count, 1))
+        weights = weights if rng is None else rng.permuted(weights, axis=1)
+        gram = np.asarray(own @ own.T, float)
+        squared = ((weights @ gram) * weights).sum(axis=1, keepdims=True)
+        is_real = squared > 1e-4 * gram.diagonal().mean() * np.square(group.advantages).sum()
+        yield np.where(is_real, weights / np.sqrt(np.maximum(squared, 1e-300)), 0).astype(
+            np.float32
+        )

@@ -1,0 +1,99 @@
+"""The learnability reads: for each cell and method, a finding at a shared error rate."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import polars as pl
+
+from grpo_probe.arrays import Array, from_bfloat16
+from grpo_probe.probe.analysis import statistics
+from grpo_probe.probe.analysis.agreement import Group, agreement
+from grpo_probe.probe.analysis.groups import Groups
+from grpo_probe.probe.analysis.results import Finding, Learnability
+from grpo_probe.probe.methods import Method
+from grpo_probe.probe.stages import FULL_LOOK_SEEDS, stage_sizes
+from grpo_probe.probe.table import Table, VectorKey, Vectors, vector_key
+from grpo_probe.sim.start import Start
+
+ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
+_FEWEST_SEEDS_FOR_A_MISS = 60
+_FEWEST_GROUPS_FOR_A_MISS = 15
+
+
+def level_of(table: Table) -> float:
+    """The p that a finding must reach: the error rate, divided among all the tests of a run.
+
+    The looks that `--until-sure` would take are counted even without it, since it may follow.
+    """
+    assert table.frozen is not None
+    collection, seeds = table.collection, len(table.frozen.plan.seeds)
+    looks = 1 + len(stage_sizes(seeds, max(FULL_LOOK_SEEDS, collection.max_seeds or 0)))
+    looks += sum(bool(amendment.seeds) for amendment in table.frozen.amendments)
+    return ERROR_RATE / (looks * sum(map(len, collection.methods.values())))
+
+
+def read_learnability(
+    table: Table, groups: Mapping[str, Groups], warnings: list[str]
+) -> dict[str, dict[Method, Learnability]]:
+    """`groups` are those of the plan's seeds and of every finished stage."""
+    found: dict[str, dict[Method, Learnability]] = {}
+    for name, of_cell in groups.items():
+        for method, vectors in table.vectors.get(name, {}).items():
+            keys = _keys(of_cell)
+            usable = [key in vectors and _is_finite(vectors[key]) for key in keys]
+            read = of_cell.where(pl.lit(pl.Series(usable, dtype=pl.Boolean)))
+            if missing := usable.count(False):
+                why = table.collection.errors.get(name, {}).get(method, "none was collected")
+                warnings.append(
+                    f"{name}: {missing} of {len(keys)} episodes have no {method} vector ({why}), "
+                    "and are left out of that read."
+                )
+            if len(read) >= 2:
+                found.setdefault(name, {})[method] = _read(table, read, vectors)
+    return found
+
+
+def is_worth_more_seeds(reads: Iterable[Learnability]) -> bool:
+    """Whether a cell has an unsure read, in an env that still gives it new starts."""
+    return any(
+        read.finding == "unsure" and read.seeds < max(_FEWEST_SEEDS_FOR_A_MISS, 4 * read.groups)
+        for read in reads
+    )
+
+
+def _keys(groups: Groups) -> list[VectorKey]:
+    rows = groups.rows.select("task", "seed", "draw").iter_rows()
+    return [vector_key(Start(seed, task), draw) for task, seed, draw in rows]
+
+
+def _is_finite(vector: Array) -> bool:
+    return bool(np.isfinite(from_bfloat16(vector)).all())
+
+
+def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
+    own = [vectors[key] for key in _keys(groups)]
+    deviations, ends = statistics.deviations(groups.rewards, groups.index), groups.sizes.cumsum()
+    varied = [
+        Group(deviations[end - size : end] / std, own[end - size : end])
+        for end, size, std in zip(ends, groups.sizes, groups.stds, strict=True)
+        if std > 0
+    ]
+    z, p = agreement(varied, level := level_of(table))
+    seeds = groups.rows["start"].n_unique()
+    finding: Finding = "learnable" if p <= level else "unsure"
+    if p > level and _rules_out(table, groups, is_flat=not varied):
+        finding = "not-detected"
+    return Learnability(
+        groups=len(groups), seeds=seeds, episodes=groups.rows.height, z=z, p=p, finding=finding
+    )
+
+
+def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
+    """Whether enough was looked at for a miss to mean something."""
+    has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS
+    if is_flat:  # every advantage is zero
+        alike = groups.rows.select(pl.col("action_digest").n_unique().over("group") == 1)
+        return has_starts or bool(alike.to_series().all())
+    wanted = max(_FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
+    # A few seeds may have dropped out, since their episodes broke.
+    return has_starts and groups.every_row["start"].n_unique() >= 0.9 * wanted

@@ -1,0 +1,45 @@
+"""Envs whose reward is luck: a hash of the state, which repeats but which no policy can steer."""
+
+import hashlib
+
+import gymnasium as gym
+import numpy as np
+
+
+class Luck(gym.Env):
+    """Every episode takes three ticks, and earns a normal reward with a std of 5."""
+
+    action_space = gym.spaces.Box(-20.0, 20.0, (2,))
+    observation_space = gym.spaces.Box(-100.0, 100.0, (2,))
+
+    def __init__(self, salt=0):
+        self.salt = salt
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.ticks = self.np_random.uniform(1, 2, 2), 0
+        return self.position.astype(np.float32), {}
+
+    def step(self, action):
+        self.position, self.ticks = self.position + 0.1 * action, self.ticks + 1
+        digest = hashlib.sha256(self.position.tobytes() + str(self.salt).encode()).digest()
+        reward, is_over = self.outcome(np.random.default_rng(int.from_bytes(digest[:8])))
+        return self.position.astype(np.float32), reward, is_over, False, {}
+
+    def outcome(self, luck):
+        return 5 * luck.normal() * (self.ticks == 3), self.ticks == 3
+
+
+class LuckEndsEarly(Luck):
+    """Success ends an episode, so good episodes are short and bad ones are long."""
+
+    def outcome(self, luck):
+        is_lucky = luck.random() < 0.25
+        return float(is_lucky), is_lucky or self.ticks == 5
+
+
+class LuckLasts(Luck):
+    """Each tick survived earns a lopsided reward, so good episodes are long."""
+
+    def outcome(self, luck):
+        return luck.exponential() ** 2, luck.random() < 0.4 or self.ticks == 8

@@ -1,0 +1,63 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from grpo_probe.arrays import from_bfloat16, to_bfloat16
+from grpo_probe.probe.analysis import agreement as module
+from grpo_probe.probe.analysis.agreement import Group, agreement
+
+
+def groups_of(rewards, vectors):
+    """From (groups, draws) rewards and (groups, draws, size) vectors."""
+    advantages = rewards - rewards.mean(axis=1, keepdims=True)
+    return [
+        Group(a, list(to_bfloat16(v))) for a, v in zip(advantages, vectors, strict=True) if a.any()
+    ]
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_z_and_p_are_those_of_every_shuffle_counted_by_hand(size):
+    rng = np.random.default_rng(0)
+    vectors = from_bfloat16(to_bfloat16(rng.normal(size=(4, 3, size)) * rng.exponential(size=size)))
+    groups = groups_of(rng.normal(size=(4, 3)) + vectors[..., 0], vectors)
+    whitened = vectors / np.sqrt(np.square(vectors).mean(axis=(0, 1)))
+
+    def cosines(advantages):
+        updates = [a @ v / np.linalg.norm(a @ v) for a, v in zip(advantages, whitened, strict=True)]
+        return sum(first @ second for first, second in itertools.combinations(updates, 2))
+
+    shuffles = itertools.product(*(itertools.permutations(g.advantages) for g in groups))
+    null = np.array([cosines(np.array(each)) for each in shuffles])
+    found = agreement(groups, level=0.001)
+    assert found.z == pytest.approx((null[0] - null.mean()) / null.std(), abs=0.15)
+    assert found.p == pytest.approx(np.mean(null >= null[0]), abs=0.04)
+
+
+def test_reading_in_blocks_gives_the_same_result(monkeypatch):
+    rng = np.random.default_rng(1)
+    vectors = rng.normal(size=(30, 4, 20))
+    groups = groups_of(rng.normal(size=(30, 4)) + 0.5 * vectors[..., 0], vectors)
+    whole = agreement(groups, 0.01)
+    monkeypatch.setattr(module, "_EPISODES_PER_BLOCK", 28)
+    assert agreement(groups, 0.01) == pytest.approx(whole, abs=0.011) and whole.z > 2
+
+
+def test_agreement_within_each_group_alone_is_not_a_signal():
+    """Each start has its own good direction, so nothing carries from one start to the next."""
+    rng = np.random.default_rng(2)
+    vectors = rng.normal(size=(60, 8, 30))
+    own, shared = rng.normal(size=(60, 30, 1)), np.ones((60, 30, 1))
+    assert agreement(groups_of((vectors @ own)[..., 0], vectors), 0.01).p > 0.05
+    assert agreement(groups_of((vectors @ shared)[..., 0], vectors), 0.01).p < 0.01
+
+
+@pytest.mark.parametrize("lucky_are_short", [True, False])
+def test_the_level_holds_when_luck_sets_the_length_and_the_noise_is_lopsided(lucky_are_short):
+    rng, p_values = np.random.default_rng(3), []
+    for _ in range(200):
+        is_lucky = rng.random((30, 8)) < 0.25
+        calls = np.where(is_lucky == lucky_are_short, 1, 12)[..., None]
+        vectors = rng.binomial(calls, 0.1, (30, 8, 10)) - 0.1 * calls
+        p_values.append(agreement(groups_of(is_lucky.astype(float), vectors), 0.05).p)
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.09  # 5%, and the luck of 200 probes
