@@ -21,7 +21,8 @@ from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.run_folder.writing import open_run
 
 ENVS = ("Luck", "LuckEndsEarly", "LuckLasts")
-HEADS = {"LopsidedTokens": "ar-t1.0", "LopsidedFlow": "flow-sde0.5", "LopsidedPlain": "sampled"}
+HEADS = dict.fromkeys(["LopsidedTokens", "RareTokens"], "ar-t1.0")
+HEADS |= {"LopsidedFlow": "flow-sde0.5", "LopsidedPlain": "sampled"}
 CASES = list(itertools.product(ENVS, HEADS))
 
 
@@ -43,7 +44,7 @@ def probe(number: int) -> dict[str, object]:
     return {"number": number, "env": env, "head": head, "p": p_values} | decisions
 
 
-def main(probes: int = 450, out: Path = Path("runs/false-alarms.jsonl"), jobs: int = 0) -> None:
+def main(probes: int = 360, out: Path = Path("runs/false-alarms.jsonl"), jobs: int = 0) -> None:
     """Run the probes that `out` does not hold yet, and print the rates."""
     out.parent.mkdir(parents=True, exist_ok=True)
     out.touch()

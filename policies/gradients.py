@@ -34,6 +34,8 @@ class GradientSample:
         """(size,): the gradient of the scalars' sum. Each is differentiated before the next."""
         total, inputs = torch.zeros(self.size), [tensor for tensor, _, _ in self._parts]
 
+        has_gradient = False
+
         def take_and_free(part: slice, indices: Tensor, parameter: Tensor) -> None:
             if parameter.grad is not None:
                 total[part] += parameter.grad.take(indices).float().cpu()
@@ -46,6 +48,12 @@ class GradientSample:
                 hooks.enter_context(tensor.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
             for scalar in scalars:
                 # The scalars share the encoder's graph. Each one's own part is freed with it.
-                scalar.backward(inputs=inputs, retain_graph=True)  # type: ignore[no-untyped-call]
+                if scalar.requires_grad:
+                    scalar.backward(inputs=inputs, retain_graph=True)  # type: ignore[no-untyped-call]
+                    has_gradient = True
                 del scalar
+        if not has_gradient:
+            raise RuntimeError(
+                "the head's output is not a differentiable function of its parameters"
+            )
         return total.numpy()

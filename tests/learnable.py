@@ -76,3 +76,14 @@ class LearnsItsSpread(LearnsFlow):
 
     def to_actions(self, context, x):
         return x.clamp(-1, 1)
+
+
+class RareTokens(LopsidedTokens):
+    """As in a language model's vocabulary, most tokens are too rare ever to be sampled."""
+
+    speeds = torch.linspace(-1, 1, 300)
+
+    def __init__(self):
+        self.logits = nn.Parameter(
+            4 * torch.randn(2, 300, generator=torch.Generator().manual_seed(0))
+        )

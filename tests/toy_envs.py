@@ -107,8 +107,8 @@ class Spills(Reach):
 
 class AimWithLuck(Aim):
     def step(self, action):
-        *rest, info = super().step(action)
-        return *rest, info | {"luck": float(np.sin(1e9 * self.position @ action))}
+        *rest, _ = super().step(action)
+        return *rest, {"luck": float(np.sin(1e9 * self.position @ action))}
 
 
 class AimFromOneStart(Aim):

@@ -20,6 +20,7 @@ from grpo_probe.probe.table import Table
 
 Reads = Mapping[str, Mapping[Method, Learnability]]
 
+_SUPPORTED_AT_P = 0.05
 _METHOD_NAMES = {
     "grpo": "by GRPO",
     "fpo": "by FPO, the likelihood-free update for flow heads",
@@ -76,37 +77,43 @@ def advise(
 
 def _order(learnability: Reads) -> list[Choice]:
     """Each learnable cell with its best method, the strongest evidence first."""
+    best = {name: method for name, reads in learnability.items() if (method := _best_method(reads))}
+    names = sorted(best, key=lambda name: _rank(best[name], learnability[name]), reverse=True)
+    return [Choice(cell=name, method=best[name]) for name in names]
 
-    def rank(pair: tuple[str, Method]) -> tuple[bool, float]:
-        # A gradient read speaks for a trainer, and `actions` only for the signal. z grows in step
-        # with the groups, so dividing by them compares cells that stopped at different stages.
-        read = learnability[pair[0]][pair[1]]
-        return pair[1] != "actions", read.z / read.groups
 
-    learnable = [
-        (name, method)
-        for name, reads in learnability.items()
-        for method, read in reads.items()
-        if read.finding == "learnable"
-    ]
-    best: dict[str, Method] = {}
-    for name, method in sorted(learnable, key=rank, reverse=True):
-        best.setdefault(name, method)
-    return [Choice(cell=name, method=method) for name, method in best.items()]
+def _best_method(reads: Mapping[Method, Learnability]) -> Method | None:
+    """Once one read has shown a cell to be learnable, choosing its method takes less evidence."""
+    if all(read.finding != "learnable" for read in reads.values()):
+        return None
+    supported = [method for method, read in reads.items() if read.p <= _SUPPORTED_AT_P]
+    return max(supported, key=lambda method: _rank(method, reads))
+
+
+def _rank(method: Method, reads: Mapping[Method, Learnability]) -> tuple[bool, float]:
+    # A gradient read speaks for a trainer, and `actions` only for the signal. z grows in step with
+    # the groups, so dividing by them compares cells that stopped at different stages.
+    return method != "actions", reads[method].z / reads[method].groups
 
 
 def _train(table: Table, order: list[Choice], learnability: Reads, unsure: list[str]) -> Advice:
-    first = order[0]
+    first, reads = order[0], learnability[order[0].cell]
     assert first.method is not None
-    reads = learnability[first.cell]
+    shown_by = first.method
+    if reads[shown_by].finding != "learnable":
+        shown_by = min(reads, key=lambda method: reads[method].p)
     reasons = [
         _lead(order),
         f"In {first.cell}, the better draws point the same way from one start to the next "
-        f"({_evidence(reads[first.method])}).",
+        f"({shown_by}: {_evidence(reads[shown_by])}).",
     ]
     for method, read in reads.items():
-        if method != "actions" and read.finding == "not-detected":
-            reasons.append(f"By {method}, no signal was detected in its {read.episodes} episodes.")
+        if method == first.method != shown_by:
+            reasons.append(
+                f"The {method} read leans the same way, less surely ({_evidence(read)})."
+            )
+        elif method != "actions" and read.finding == "not-detected":
+            reasons.append(f"The {method} read detected no signal in {read.episodes} episodes.")
     command = _train_command(first)
     if unsure:
         reasons.append(f"Some reads of {first_few(unsure)} are unsure, so the order may change.")

@@ -15,6 +15,8 @@ from grpo_probe.arrays import Array, from_bfloat16
 _FIRST_SHUFFLES = 1_000
 _CLEARLY_CHANCE = 30  # if this many of those reach the statistic, more would change nothing
 _SHUFFLES_PER_LEVEL = 5  # enough for the smallest p to be a fifth of the level
+_COORDINATES_PER_BAND = 64
+_LEAST_SHARE = 0.01  # of the mean square; it keeps a band of nearly zeros from being blown up
 _EPISODES_PER_BLOCK = 2_048
 
 
@@ -45,10 +47,8 @@ class _Test:
     def __init__(self, groups: Sequence[Group]) -> None:
         per_block = max(1, _EPISODES_PER_BLOCK // max(len(group.vectors) for group in groups))
         self._blocks = [groups[n : n + per_block] for n in range(0, len(groups), per_block)]
-        # As in Adam, each coordinate is divided by its root mean square.
         squares = sum(np.square(_vectors(each), dtype=float).sum(axis=0) for each in self._blocks)
-        root = np.sqrt(squares)
-        self._whitening = np.divide(1, root, out=np.zeros_like(root), where=root > 0)
+        self._whitening = _whitening(np.asarray(squares))
         self._whitened: Array | None = None
         if len(self._blocks) == 1:
             self._whitened = _shortened(self._whiten(groups))
@@ -66,6 +66,17 @@ class _Test:
             total = total + np.hstack(weights) @ vectors
         # The squared length of a sum is the sum over all pairs, less each update with itself.
         return np.asarray(np.square(total, dtype=float).sum(axis=1) - lengths)
+
+
+def _whitening(squares: Array) -> Array:
+    """A factor for each coordinate that evens out the scales of a head's layers, as Adam would.
+
+    Neighbouring coordinates share one. On its own, the coordinate of a token that was never sampled
+    would be blown up, and it only records which states were visited. That would pass for a signal.
+    """
+    band = np.arange(len(squares)) * max(1, len(squares) // _COORDINATES_PER_BAND) // len(squares)
+    shared = (np.bincount(band, squares) / np.bincount(band))[band] + _LEAST_SHARE * squares.mean()
+    return np.asarray(np.divide(1, np.sqrt(shared), out=np.zeros_like(shared), where=shared > 0))
 
 
 def _vectors(block: Sequence[Group]) -> Array:

@@ -97,12 +97,10 @@ class Collector:
         """The log-prob of what was sampled."""
         samples = _tensor(call.chunk.sample for call in calls)
         drawn = _tensor(call.chunk.drawn for call in calls)
-        first = 0
-        for part in scores.log_prob_parts(self._head, self._decoder, context, samples, drawn):
-            mask, first = drawn[:, first : first + part.shape[1]], first + part.shape[1]
-            if mask.any():
-                yield part.where(mask, 0.0).sum()
-            del part
+        parts = scores.log_prob_parts(self._head, self._decoder, context, samples, drawn)
+        # No name holds a part, so its graph is freed before the next one is built.
+        for is_drawn in drawn.split(1, dim=1) if self._decoder.steps else [drawn]:
+            yield next(parts).where(is_drawn, 0.0).sum()
 
     def _fpo_terms(self, calls: list[Call], context: Any) -> Iterator[Tensor]:
         """The flow-matching loss of a second sample less that of the chunk, at the same noise."""

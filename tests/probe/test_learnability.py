@@ -34,7 +34,7 @@ def seeds_by_cell(folder):
 
 
 def test_a_small_spread_that_is_learnable_is_train_and_its_command_confirms_it(cli, tmp_path):
-    command = plan(effect=50, out="my run")
+    command = plan(effect=50, env="AimWithLuck", out="my run")
     del command["skip_oracles"]
     status, out, _ = cli("run", *flags(command))
     advice, verdict, following, *_ = out.splitlines()
@@ -63,13 +63,20 @@ def test_a_wide_spread_of_luck_is_unsure_until_its_command_parks_it(cli, tmp_pat
 
 
 def test_until_sure_spends_no_more_on_a_cell_that_is_settled(tmp_path):
-    settings = plan(temperatures=[1.0], out=tmp_path / "run", until_sure=True, max_seeds=40)
+    settings = plan(temperatures=[1.0], out=tmp_path / "run", until_sure=True, max_seeds=70)
     policies = [settings["policy"], f"{TESTS}/learnable.py:LearnsElsewhere"]
     reads = grpo_probe.run(**settings | {"policy": policies})
-    seeds = seeds_by_cell(tmp_path / "run")
-    assert (seeds["LearnsTokens/ar-t1.0"], seeds["LearnsElsewhere/ar-t1.0"]) == (15, 40)
-    assert findings(reads)["LearnsElsewhere/ar-t1.0", "grpo"] == "unsure"
+    seeds, settled = seeds_by_cell(tmp_path / "run"), reads.learnability["LearnsTokens/ar-t1.0"]
+    settled_at = settled["grpo"].seeds
+    assert settled_at <= 30 and {read.finding for read in settled.values()} == {"learnable"}
+    assert (seeds["LearnsTokens/ar-t1.0"], seeds["LearnsElsewhere/ar-t1.0"]) == (settled_at, 70)
+    assert findings(reads)["LearnsElsewhere/ar-t1.0", "grpo"] == "not-detected"
     assert [choice.method for choice in reads.advice.order] == ["grpo", "actions"]
+
+
+def test_rare_tokens_do_not_make_lucky_short_episodes_look_learnable(tmp_path):
+    reads = grpo_probe.run(**plan("RareTokens", f"{LUCK}EndsEarly", seeds="0-39", out=tmp_path))
+    assert abs(reads.learnability["ar-t1.0"]["grpo"].z) < 3 and reads.advice.decision == "unsure"
 
 
 def test_each_cell_gets_the_reads_that_could_train_it(tmp_path):

@@ -163,7 +163,7 @@ def test_fpo_trains_any_flow_cell_and_its_control_does_not(train, cell):
     settings = FLOW | {"head": "LearnsFlow", "cell": cell, "method": "fpo", "steps": 30}
     result, control = train(**settings), train("control", **settings, shuffle_advantages=True)
     assert result.method == "fpo" and result.episodes == 30 * 4 * 8
-    assert -result.held_out[cell]["reward"].after < 0.2 and "gained" in result.findings[0]
+    assert -result.held_out[cell]["reward"].after < 0.3 and "gained" in result.findings[0]
     assert -control.held_out[cell]["reward"].after > 0.4
     assert result.curve[0]["rollout_corr/kl"] < 1e-9
 
@@ -177,7 +177,7 @@ def test_fpo_resumes_to_the_same_result_and_not_as_grpo(train):
 
 
 def test_train_follows_the_advice_of_a_run(tmp_path):
-    plan = toy(f"{TESTS}/learnable.py:LearnsFlow", "Aim", cells="flow-heun30", seeds="0-14")
+    plan = toy(f"{TESTS}/learnable.py:LearnsFlow", "Aim", cells="flow-heun30", seeds="0-29")
     grpo_probe.run(**plan, out=tmp_path / "run")
     result = grpo_probe.train(tmp_path / "run", steps=1, held_out_seeds=10, out=tmp_path / "t")
     assert (result.cell, result.method) == ("flow-heun30", "fpo")

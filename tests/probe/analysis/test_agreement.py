@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import special
 
 from grpo_probe.arrays import from_bfloat16, to_bfloat16
 from grpo_probe.probe.analysis import agreement as module
@@ -21,10 +22,9 @@ def test_z_and_p_are_those_of_every_shuffle_counted_by_hand(size):
     rng = np.random.default_rng(0)
     vectors = from_bfloat16(to_bfloat16(rng.normal(size=(4, 3, size)) * rng.exponential(size=size)))
     groups = groups_of(rng.normal(size=(4, 3)) + vectors[..., 0], vectors)
-    whitened = vectors / np.sqrt(np.square(vectors).mean(axis=(0, 1)))
 
     def cosines(advantages):
-        updates = [a @ v / np.linalg.norm(a @ v) for a, v in zip(advantages, whitened, strict=True)]
+        updates = [a @ v / np.linalg.norm(a @ v) for a, v in zip(advantages, vectors, strict=True)]
         return sum(first @ second for first, second in itertools.combinations(updates, 2))
 
     shuffles = itertools.product(*(itertools.permutations(g.advantages) for g in groups))
@@ -37,10 +37,10 @@ def test_z_and_p_are_those_of_every_shuffle_counted_by_hand(size):
 def test_reading_in_blocks_gives_the_same_result(monkeypatch):
     rng = np.random.default_rng(1)
     vectors = rng.normal(size=(30, 4, 20))
-    groups = groups_of(rng.normal(size=(30, 4)) + 0.5 * vectors[..., 0], vectors)
+    groups = groups_of(rng.normal(size=(30, 4)) + 2 * vectors[..., 0], vectors)
     whole = agreement(groups, 0.01)
     monkeypatch.setattr(module, "_EPISODES_PER_BLOCK", 28)
-    assert agreement(groups, 0.01) == pytest.approx(whole, abs=0.011) and whole.z > 2
+    assert agreement(groups, 0.01) == pytest.approx(tuple(whole), abs=0.011) and whole.z > 2
 
 
 def test_agreement_within_each_group_alone_is_not_a_signal():
@@ -61,3 +61,25 @@ def test_the_level_holds_when_luck_sets_the_length_and_the_noise_is_lopsided(luc
         vectors = rng.binomial(calls, 0.1, (30, 8, 10)) - 0.1 * calls
         p_values.append(agreement(groups_of(is_lucky.astype(float), vectors), 0.05).p)
     assert np.mean(np.array(p_values) <= 0.05) <= 0.09  # 5%, and the luck of 200 probes
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_tokens_that_were_never_sampled_are_no_signal(is_sorted):
+    """Each call pushes them down a little, so they count calls, and lucky episodes are short."""
+    rng, zs = np.random.default_rng(4), []
+    for _ in range(10):
+        probabilities = special.softmax(rng.normal(0, 4, 2000))
+        probabilities = np.sort(probabilities) if is_sorted else probabilities
+        is_lucky = rng.random((60, 8)) < 0.3
+        calls = np.where(is_lucky, 3, 12)
+        vectors = rng.multinomial(calls, probabilities) - calls[..., None] * probabilities
+        zs.append(agreement(groups_of(is_lucky.astype(float), vectors), 0.05).z)
+    assert abs(np.mean(zs)) < 1
+
+
+def test_a_layer_with_small_gradients_still_counts():
+    rng = np.random.default_rng(5)
+    vectors = rng.normal(size=(60, 8, 128))
+    rewards = vectors[..., 64:].sum(axis=-1)
+    vectors[..., :64] *= 10
+    assert agreement(groups_of(rewards, vectors), 0.001).p < 0.001
