@@ -38,11 +38,11 @@ def _train(settings: dict) -> tuple[str, float]:
     ), reward.gain
 
 
-def _compare(base: dict, arms: dict[str, dict]) -> None:
+def _compare(base: dict, arms: dict[str, dict], data_seeds: tuple[int, ...] = DATA_SEEDS) -> None:
     """Two trainings at a time, with one worker each."""
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         runs = {
-            name: pool.map(_train, [base | arm | {"data_seed": seed} for seed in DATA_SEEDS])
+            name: pool.map(_train, [base | arm | {"data_seed": seed} for seed in data_seeds])
             for name, arm in arms.items()
         }
         for name, results in runs.items():
@@ -54,6 +54,12 @@ def gain() -> None:
     """The bundled token head on pick-place, and its control."""
     base = {"cell": "ar-t1.0", "episode_seconds": 12, "steps": 12}
     _compare(base, {"trained": {}, "shuffled": {"shuffle_advantages": True}})
+
+
+def fpo(data_seeds: tuple[int, ...] = (0,)) -> None:
+    """The bundled flow head on pick-place by FPO, and its control."""
+    base = {"cell": "flow-sde0.5", "method": "fpo", "episode_seconds": 12, "steps": 12}
+    _compare(base, {"trained": {}, "shuffled": {"shuffle_advantages": True}}, data_seeds)
 
 
 def lag() -> None:
@@ -90,4 +96,4 @@ def rlpr(seeds: int = 30) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"gain": gain, "lag": lag, "rlpr": rlpr})
+    tyro.extras.subcommand_cli_from_dict({"gain": gain, "fpo": fpo, "lag": lag, "rlpr": rlpr})
