@@ -59,14 +59,15 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            first = error.errors()[0]
+            first, *others = error.errors()
         key = str(first["loc"][0]) if first["loc"] else ""
         if first["type"] == "extra_forbidden":
             raise unknown_key(key, cls.model_fields, origins)
         if first["type"] == "value_error":
             problem = first["msg"].removeprefix("Value error, ")
         elif first["type"] == "missing":
-            problem = "must be given"
+            also = [flag_spelling(str(e["loc"][0])) for e in others if e["type"] == "missing"]
+            problem = "must be given" + "".join(f", and so must {name}" for name in also)
         else:
             wanted = first["msg"].replace("Input should", "must").replace("Tuple", "the list")
             problem = f"{wanted}, not {first['input']!r}"

@@ -4,26 +4,44 @@ A measure is a number in the env's last `info`, and so a column of the rows. The
 plain data and are stored with the run, so reading a run never imports the env.
 """
 
+import re
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from grpo_probe.errors import InputError
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import METADATA_KEY
 
-_Column = Annotated[str, Field(pattern=r"^\w[\w./ -]*$")]
-_Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
-# The analysis reports figures of its own under these names, beside those of the env.
-_TAKEN = {"between_starts", "broken", "other", "return", "reward", "success", "successes"}
-_TAKEN |= {"failures", "undecoded"}
+
+def _spelled_as_a_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        raise ValueError(
+            "write a name in lower case letters, digits, _ and -, starting with a letter"
+        )
+    return name
+
+
+def _as_in_the_rows(column: str) -> str:
+    return "success" if column == "is_success" else column
+
+
+_Column = Annotated[str, Field(pattern=r"^\w[\w./ -]*$"), AfterValidator(_as_in_the_rows)]
+_Name = Annotated[str, AfterValidator(_spelled_as_a_name)]
+# The analysis has figures, guards and table columns of its own under these names.
+TAKEN_NAMES = {
+    *("between_starts", "broken", "other", "return", "reward", "success", "successes", "undecoded"),
+    *("group_start", "paired_start", "noise_reaches_policy", "env_repeats", "no_replays"),
+    *("action_units", "success_signal", "failures"),
+    *("cell", "groups", "mean", "spread", "noise_floor", "live", "mixed", "cost", "clears"),
+}
 
 
 class _Declared(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-class Caution(_Declared):
+class DeclaredCaution(_Declared):
     code: _Name
     text: str
 
@@ -48,7 +66,7 @@ class Event(Condition):
     """Something that may happen in an episode. Each cell's episodes with it are counted."""
 
     rate: _Name | None = None  # what to call the share of such episodes, if not the event's name
-    caution: Caution | None = None  # raised if they make most of the variance within groups
+    caution: DeclaredCaution | None = None  # raised if they make most of the variance within groups
 
 
 class Guard(Condition):
@@ -64,7 +82,7 @@ class Unearned(_Declared):
     total: _Column
     earned: _Column
     negligible: Annotated[float, Field(ge=0)] = 0.0  # a total this small counts as earned
-    caution: Caution  # raised if most of the positive advantage goes to the unearned part
+    caution: DeclaredCaution  # raised if most of the positive advantage goes to the unearned part
 
 
 class Trace(_Declared):
@@ -89,8 +107,14 @@ class Diagnostics(_Declared):
     def _names_are_distinct(self) -> Self:
         names = [*self.events, *self.guards, *self.spreads]
         names += [each.rate for key, each in self.events.items() if each.rate not in (None, key)]
-        if clashes := [name for name in names if name in _TAKEN or names.count(name) > 1]:
+        names = [name.replace("-", "_") for name in names]
+        if clashes := [name for name in names if name in TAKEN_NAMES or names.count(name) > 1]:
             raise ValueError(f"the name {clashes[0]!r} is taken; choose another")
+        if self.trace and self.trace.column in (self.trace.last, *self.columns):
+            raise ValueError(
+                f"the trace's column {self.trace.column!r} holds a list, so it cannot serve as a "
+                "number too; give that number its own key in info"
+            )
         return self
 
     @property
@@ -110,12 +134,16 @@ class Diagnostics(_Declared):
         """Apply the setting knock-away, which defines that event by the reward."""
         if reward is None:
             return self
-        event = self.events.get("knock_aways", BUNDLED_DIAGNOSTICS.events["knock_aways"])
-        event = Event(column="reward", at_most=reward, rate=event.rate, caution=event.caution)
+        advice = "Training may teach the policy only to avoid those episodes."
+        rate, caution = "knocked_away", DeclaredCaution(code="knock-away", text=advice)
+        if declared := self.events.get("knock_aways"):
+            rate, caution = declared.rate or rate, declared.caution or caution
+        event = Event(column="reward", at_most=reward, rate=rate, caution=caution)
         return self.model_copy(update={"events": self.events | {"knock_aways": event}})
 
 
-# These also serve for rows that come without any, and apply where the rows hold their columns.
+# Format 1 runs and tables come without diagnostics. These serve for them, and apply only where the
+# rows hold their columns.
 BUNDLED_DIAGNOSTICS = Diagnostics.model_validate(BUNDLED_TASK.diagnostics)
 
 
@@ -124,6 +152,6 @@ def declared_by(env: str, metadata_entry: Any) -> Diagnostics | None:
         return None if metadata_entry is None else Diagnostics.model_validate(metadata_entry)
     except ValidationError as error:
         first = error.errors()[0]
-        place = "".join(f"[{key!r}]" for key in (METADATA_KEY, *first["loc"]))
+        place = "".join(f"[{key!r}]" for key in (METADATA_KEY, *first["loc"]) if key != "[key]")
         problem = first["msg"].removeprefix("Value error, ")
         raise InputError(f"env: in {env}, metadata{place} is wrong: {problem}.") from None

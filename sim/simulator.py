@@ -11,7 +11,7 @@ import numpy as np
 
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
 from grpo_probe.duck_typing import follows
-from grpo_probe.errors import InputError
+from grpo_probe.errors import InputError, suggest
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.loading import make_env
 from grpo_probe.sim.messages import TimeStep
@@ -186,6 +186,12 @@ class Simulator:
     def _outcome(self, observation: Observation) -> dict[str, Any]:
         trace = (self._diagnostics or {}).get("trace") or {}
         measures = measures_in(self._reset_info | self._info, trace.get("column"))
+        absent = [trace[key] for key in ("column", "last") if trace and trace[key] not in measures]
+        if absent and self._failure is None:
+            raise InputError(
+                f"env: the trace of {self._config.env} uses {absent[0]!r}, which its last info does "
+                f"not hold; {suggest(absent[0], measures)}"
+            )
         # Some envs signal success only when it happens, so no signal counts as a failure here.
         totals = {
             "return": finite(self._return),

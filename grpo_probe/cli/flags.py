@@ -1,6 +1,7 @@
 """Turn declared settings into flags, and a command line back into keywords."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast, get_args, get_origin
@@ -19,6 +20,10 @@ def parse_flags(
 ) -> dict[str, Any]:
     """The settings that the arguments give. Those left out are absent, so a plan's values stand."""
     flags = {key: _Flag(key, each) for each in sections for key in each.model_fields}
+    with_values = {f"--{flag.name}" for flag in flags.values() if flag.takes_a_value}
+    for word, following in itertools.pairwise([*arguments, "--"]):
+        if word in with_values and following.startswith("--"):
+            raise InputError(f"{word} needs a value; see `grpo-probe {command} --help`.")
     fields = [flag.as_field() for flag in flags.values()]
     parsed, unknown = tyro.cli(
         cast(type[object], dataclasses.make_dataclass("Flags", fields)),
@@ -48,6 +53,9 @@ class _Flag:
         self._takes_several = bool({tuple, dict} & set(types))
         self._choices = [each for each in types if isinstance(each, str)]
         self._type = next((each for each in types if each in (bool, *_METAVARS)), str)
+        self.takes_a_value = self._type is not bool and (
+            not self._takes_several or "repeated" in self.traits
+        )
 
     def as_field(self) -> tuple[str, Any, Any]:
         metavar = declaration(self._field)["metavar"] or _METAVARS.get(self._type)

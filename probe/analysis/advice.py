@@ -14,6 +14,7 @@ from grpo_probe.probe.analysis.results import (
     Learnability,
     Verdict,
 )
+from grpo_probe.probe.analysis.verdict import HARNESS_AT_FAULT
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS
 from grpo_probe.probe.table import Table
@@ -43,9 +44,8 @@ def advise(
 ) -> Advice:
     """`failed_checks` cover the seeds that stages added, as well as the plan's own."""
     if failed_checks:
-        lead = "The harness is at fault, so this run says nothing about the policy."
         basis: Basis = "learnability" if table.collection.methods else "spread"
-        return Advice(decision="invalid", basis=basis, reasons=[lead, *failed_checks])
+        return Advice(decision="invalid", basis=basis, reasons=[HARNESS_AT_FAULT, *failed_checks])
     if not learnability:
         return _from_spread(table, verdict, cells)
     unread = [name for name in (*cells, *not_run) if name not in learnability]
@@ -154,10 +154,10 @@ def _from_spread(table: Table, verdict: Verdict, cells: Mapping[str, CellReads])
     order = [Choice(cell=name, method=_possible_method(cells[name])) for name in verdict.order]
     if table.frozen is None:
         source, command = "a table holds no samples to read learnability from", None
-    elif any(table.vectors.values()):
+    elif any(table.vectors.values()) and all(cell.groups < 2 for cell in cells.values()):
         source, command = "learnability needs groups from two different starts", None
     else:
-        source = "this run holds no vectors to read learnability from"
+        source = "this run lacks the vectors that learnability is read from"
         command = f"grpo-probe run {RUN_PLACEHOLDER} --learnability all"
     reasons = [_lead(order)] if order else verdict.reasons[:1]
     reasons += [f"This rests on the spread alone, since {source}.", _SPREAD_IS_WEAK]

@@ -17,6 +17,7 @@ from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, cri
 from grpo_probe.probe.table import Table
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
+_FINITE_REWARD = pl.when(pl.col("reward").is_finite()).then("reward")
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _with_usable_rewards(
 ) -> tuple[pl.DataFrame, float | None]:
     """The rows with non-finite rewards made null, and the gap of a two-valued reward."""
     warnings += cautions.warnings_about_rewards(table.rows)
-    rows = table.rows.with_columns(reward=pl.when(pl.col("reward").is_finite()).then("reward"))
+    rows = table.rows.with_columns(reward=_FINITE_REWARD)
     if rows.select((pl.col("reward").abs() > _LARGEST_REWARD).any()).item():
         raise InputError(f"{table.reward}: values pass {_LARGEST_REWARD:g}; rescale or blank them.")
     values = rows["reward"].drop_nulls().unique().sort()
@@ -134,8 +135,7 @@ def _with_stages(table: Table, groups: dict[str, Groups]) -> tuple[dict[str, Gro
         return groups, []
     every_row = pl.concat([table.rows.select(table.added_rows.columns), table.added_rows])
     guards = check_guards(replace(table, rows=every_row))
-    finite = pl.when(pl.col("reward").is_finite()).then("reward")
-    by_cell = _split_by_cell(with_groups(every_row, []).with_columns(reward=finite))
+    by_cell = _split_by_cell(with_groups(every_row, []).with_columns(reward=_FINITE_REWARD))
     groups = {cell.name: groups_of(cell, by_cell) for cell in table.cells if cell.name in groups}
     return groups, [check.detail for check in guards if check.status == "failed"]
 

@@ -11,6 +11,7 @@ from grpo_probe.probe.table import Table
 from grpo_probe.settings import flag_spelling
 from grpo_probe.text import amount
 
+HARNESS_AT_FAULT = "The harness is at fault, so this run says nothing about the policy."
 MIXED_BAR = 0.2
 RARELY_SUCCEEDS_BELOW, CEILING_ABOVE = 0.1, 0.9
 _SHARES_OF_EFFECT = {"bar": 1 / 4, "live_threshold": 1 / 20, "cost_floor": -1}
@@ -161,8 +162,7 @@ def verdict(
 ) -> Verdict:
     """Apply the rule, and say why it came out as it did."""
     if failed_checks:
-        lead = "The harness is at fault, so this run says nothing about the policy."
-        return Verdict(decision="invalid", reasons=[lead, *failed_checks])
+        return Verdict(decision="invalid", reasons=[HARNESS_AT_FAULT, *failed_checks])
     decision, order = decide(candidates_of(cells), thresholds, is_partial=bool(not_run))
     if decision == "train":
         reasons = [_which_to_train(order, cells, thresholds)]

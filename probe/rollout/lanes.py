@@ -36,15 +36,17 @@ def call_in_slots(
     return {slot: chunks[slot] for slot in requests}
 
 
-def ignores_noise(policy: Policy, decoder: Decoder, observation: Observation, width: int) -> bool:
-    """Whether other noise leaves the actions in every slot as they were, bit for bit.
+def noise_free_chunk(
+    policy: Policy, decoder: Decoder, observation: Observation, width: int
+) -> Chunk | None:
+    """The policy's chunk, if other noise leaves the actions in every slot as they were, bit for bit.
 
     The draws of such a policy would differ only by how their slots round, which would pass for
     spread. So they must share a slot.
     """
-    observations, actions = stack([observation] * width), []
+    actions = []
     for replan in range(2):
         keys = [NoiseKey(0, 0, replan, draw) for draw in range(width)]
-        chunks = sample_chunks(policy, decoder, observations, keys)
+        chunks = sample_chunks(policy, decoder, stack([observation] * width), keys)
         actions.append([chunk.actions for chunk in chunks])
-    return np.array_equal(actions[0], actions[1])
+    return chunks[0] if np.array_equal(actions[0], actions[1]) else None

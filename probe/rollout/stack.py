@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from grpo_probe.arrays import Observation
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.policies.protocols import ChecksItsEnv, Policy, TokenisesActions
@@ -14,12 +13,14 @@ from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.seeds import MAX_EPISODES
 from grpo_probe.sim.diagnostics import declared_by
-from grpo_probe.sim.messages import Release, Reset, TimeStep
+from grpo_probe.sim.messages import Advance, Release, Reset, TimeStep
 from grpo_probe.sim.pool import Pool, WorkerPool, ask
 
 if TYPE_CHECKING:
     from grpo_probe.policies.loading import LoadedPolicy
     from grpo_probe.probe.rollout.runner import Runner
+
+_TRIAL_REPLANS = 12
 
 
 @dataclass(frozen=True)
@@ -98,24 +99,36 @@ def _with_shared_slots(
     plan: Plan, cells: list[Cell], policies: dict[str, Policy], pool: Pool
 ) -> list[Cell]:
     """Mark the cells whose actions do not depend on their noise."""
-    from grpo_probe.probe.rollout.lanes import ignores_noise
-
-    observation = _trial_observation(plan, pool) if plan.batch_width > 1 else None
-    sharing = set()
-    for cell in cells:
-        # If the policy raises here, it will do so again in an episode, which reports it properly.
-        with suppress(Exception):
-            arguments = policies[cell.policy], cell.decoder, observation, plan.batch_width
-            if cell.is_stochastic and observation is not None and ignores_noise(*arguments):
-                sharing.add(cell.name)
+    stochastic = [cell for cell in cells if cell.is_stochastic and plan.batch_width > 1]
+    sharing = {c.name for c in stochastic if _is_noise_free(plan, c, policies[c.policy], pool)}
     return [replace(cell, shares_slot=(cell.repeats_of or cell.name) in sharing) for cell in cells]
 
 
-def _trial_observation(plan: Plan, pool: Pool) -> Observation:
-    """Seed 0 is tried first, so that no row depends on which seeds the plan has."""
+def _is_noise_free(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> bool:
+    """Follow the first replans of a trial episode, since a policy may draw noise only later.
+
+    Seed 0 is tried first, so that no row depends on which seeds the plan has.
+    """
+    from grpo_probe.probe.rollout import lanes
+
     for start in dict.fromkeys([plan.starts[0]._replace(seed=0), *plan.starts[:2]]):
         episode_id = pool.new_episode_id()
         if isinstance(reply := ask(pool, Reset(episode_id, start)), TimeStep):
+            break
+    else:
+        return False
+    for _ in range(_TRIAL_REPLANS):
+        chunk = None
+        # If the policy raises here, it will do so again in an episode, which reports it properly.
+        with suppress(Exception):
+            chunk = lanes.noise_free_chunk(
+                policy, cell.decoder, reply.observation, plan.batch_width
+            )
+        if chunk is None or chunk.actions.shape[1] != pool.env_info().action_dim:
             ask(pool, Release(episode_id))
-            return reply.observation
-    return None
+            return False
+        reply = ask(pool, Advance(episode_id, chunk.actions, not chunk.decoded))
+        if not isinstance(reply, TimeStep) or reply.outcome is not None:
+            return True
+    ask(pool, Release(episode_id))
+    return True

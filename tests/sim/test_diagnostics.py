@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import grpo_probe
+from grpo_probe.charts.summary import cell_table
+from grpo_probe.sim.diagnostics import TAKEN_NAMES
 from tests.helpers import TESTS, flags, stored_rows, toy
 
 SPILLS = f"{TESTS}/toy_envs.py:Spills"
+TRACE = {"name": "a", "column": "spilt", "ticks_per_second": 1, "label": "a"}
 
 
 def test_an_envs_own_units_events_cautions_and_trace_are_reported(cli, tmp_path):
@@ -32,6 +35,13 @@ def test_an_envs_own_guard_makes_the_run_invalid(tmp_path):
     assert reads.verdict.reasons[1] == "The cup is cracked. It happened at seed 3."
 
 
+def test_no_declared_name_can_stand_in_for_a_built_in_guard_or_column(bundled_run):
+    reads, declared = grpo_probe.read(bundled_run), {"reset_strikes", "knocked_away", "tipped"}
+    names = [guard.name for guard in reads.guards] + cell_table(reads)[0]
+    names = {name.removesuffix(" [95%]").replace("-", "_").replace(" ", "_") for name in names}
+    assert names - TAKEN_NAMES == declared
+
+
 def test_a_column_that_no_episode_has_gets_a_warning(tmp_path):
     declared = {"events": {"spills": {"column": "splt", "above": 0}}}
     reads = grpo_probe.run(**toy(env=SPILLS, env_kwargs={"declared": declared}, out=tmp_path))
@@ -43,6 +53,11 @@ def test_a_column_that_no_episode_has_gets_a_warning(tmp_path):
     [
         ({"events": {"spills": {"column": "spilt"}}}, "['spills'] is wrong: give below"),
         ({"events": {"other": {"column": "spilt", "above": 0}}}, "'other' is taken"),
+        ({"events": {"mean": {"column": "spilt", "above": 0}}}, "'mean' is taken"),
+        ({"spreads": {"action-units": "spilt"}}, "'action_units' is taken"),
+        ({"spreads": {"Spills": "spilt"}}, "['Spills'] is wrong: write a name in lower case"),
+        ({"trace": TRACE | {"last": "spilt"}}, "'spilt' holds a list"),
+        ({"trace": TRACE | {"last": "distnce"}}, "did you mean 'distance'"),
         ({"evnts": {}}, "metadata['grpo_probe']['evnts']"),
     ],
 )

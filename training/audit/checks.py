@@ -16,7 +16,7 @@ from grpo_probe.training.audit.reuse import batch_reuse
 _KL_GROWTH, _KL_THAT_CLIPS = 30, 3e-3
 
 
-class Finding(BaseModel):
+class AuditCheck(BaseModel):
     name: str
     arms: list[str]
     status: Status
@@ -26,7 +26,7 @@ class Finding(BaseModel):
 
 class Audit(BaseModel):
     format: Literal[1] = 1
-    checks: list[Finding]
+    checks: list[AuditCheck]
     warnings: list[str]
 
     @property
@@ -47,7 +47,7 @@ def audit(paths: Sequence[Path], epochs: int, normaliser: str | None) -> Audit:
         }.items()
     ] + [("data-seed", names, outcome) for names, outcome in data_seed(arms)]
     checks = [
-        Finding(name=name, arms=names, status=status, detail=detail, steps=steps)
+        AuditCheck(name=name, arms=names, status=status, detail=detail, steps=steps)
         for name, names, (status, detail, steps) in outcomes
     ]
     return Audit(checks=checks, warnings=warnings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import polars as pl
 
 from grpo_probe.probe.analysis.events import event_rates
@@ -12,7 +13,6 @@ from grpo_probe.probe.plan import RLPR_REWARD
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of, row_schema
-from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.text import amount
 from grpo_probe.training.grpo.batches import held_out_starts
 from grpo_probe.training.grpo.results import Gain
@@ -37,7 +37,8 @@ def gains(before: pl.DataFrame, after: pl.DataFrame, frozen: FrozenPlan) -> dict
         "broken": ~is_sound,
         "undecoded": pl.col("decode_failures") > 0,
     }
-    if plan.reward in ("return", BUNDLED_TASK.plan["reward"]):  # the return is the reward
+    both = pl.concat([before, after]).filter(is_sound)
+    if np.allclose(both["return"].to_numpy(), both["reward"].to_numpy()):  # it would say it twice
         del measures["return"]
     found = {}
     for name, measure in measures.items():

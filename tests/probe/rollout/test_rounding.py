@@ -3,6 +3,7 @@
 import pytest
 
 import grpo_probe
+from grpo_probe.probe.run_folder.files import load_plan
 from tests.helpers import faulty_policy, roll_out, stored_rows, toy
 
 
@@ -22,7 +23,7 @@ def test_a_policy_that_noise_does_not_move_reads_as_deterministic(tmp_path, poli
 
 
 def test_the_planted_rounding_would_otherwise_be_advised_for_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("grpo_probe.probe.rollout.lanes.ignores_noise", lambda *_: False)
+    monkeypatch.setattr("grpo_probe.probe.rollout.lanes.noise_free_chunk", lambda *_: None)
     assert run("RoundsBySlot", tmp_path).verdict.decision == "train"
 
 
@@ -40,3 +41,4 @@ def test_its_rows_still_depend_on_nothing_but_their_key():
 def test_a_policy_that_draws_noise_only_later_keeps_its_spread(tmp_path):
     reads = grpo_probe.run(**toy("NoisyAfterItsFirstCall", out=tmp_path))
     assert reads.verdict.decision == "train"
+    assert not load_plan(tmp_path).cells[0].shares_slot
