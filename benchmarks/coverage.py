@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.table import CellInfo, Table, row_schema
 
@@ -51,8 +50,8 @@ def probe(rewards: Array, spread: float, cost: float) -> tuple[bool, ...]:
     rows = pl.concat([pl.DataFrame(schema=row_schema(None)), rows], how="diagonal")
     analysis = analyse(Table(rows, CELLS), effect=1.0)
     reads, verdict = analysis.reads.cells["cell"], analysis.reads.verdict
-    studentised = statistics.studentised_interval(analysis.groups["cell"].costs)
-    intervals = (reads.median_std_ci95, spread), (reads.cost.ci95, cost), (studentised, cost)
+    intervals = [(reads.median_std_ci95, spread)]
+    intervals += [(reads.cost.ci95, cost), (reads.cost.registered_ci95, cost)]
     is_right = verdict.decision == ("train" if spread >= 0.25 and cost >= -1 else "park")
     is_flagged = any(caution.code in ("fragile", "wide-cost") for caution in verdict.cautions)
     covered = [low <= truth <= high for (low, high), truth in intervals]
@@ -70,7 +69,7 @@ def table_row(name: str, seeds: int) -> str:
 
 
 def main() -> None:
-    print("| Policy | Seeds | Spread covered | Cost covered | Studentised | Right | Silent miss |")
+    print("| Policy | Seeds | Spread covered | Cost covered | Registered | Right | Silent miss |")
     cases = [(name, seeds) for name in WORLDS for seeds in (15, 30, 60)]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         print(*pool.map(table_row, *zip(*cases, strict=True)), sep="\n")

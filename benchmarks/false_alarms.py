@@ -20,8 +20,8 @@ from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.run_folder.writing import open_run
 
-ENVS = ("Luck", "LuckEndsEarly", "LuckLasts")
-HEADS = dict.fromkeys(["LopsidedTokens", "RareTokens"], "ar-t1.0")
+ENVS = ("Luck", "LuckEndsEarly", "LuckLasts", "RareLuck")
+HEADS = dict.fromkeys(["LopsidedTokens", "RareTokens", "SharpTokens"], "ar-t1.0")
 HEADS |= {"LopsidedFlow": "flow-sde0.5", "LopsidedPlain": "sampled"}
 CASES = list(itertools.product(ENVS, HEADS))
 
@@ -44,7 +44,7 @@ def probe(number: int) -> dict[str, object]:
     return {"number": number, "env": env, "head": head, "p": p_values} | decisions
 
 
-def main(probes: int = 360, out: Path = Path("runs/false-alarms.jsonl"), jobs: int = 0) -> None:
+def main(probes: int = 240, out: Path = Path("runs/false-alarms.jsonl"), jobs: int = 0) -> None:
     """Run the probes that `out` does not hold yet, and print the rates."""
     out.parent.mkdir(parents=True, exist_ok=True)
     out.touch()

@@ -109,21 +109,24 @@ def spread_against_cost(figure: FigureBase, analysis: Analysis) -> None:
         cell, colour = reads.cells[name], _CELL_COLOURS[index % len(_CELL_COLOURS)]
         height = cell.mixed_fraction if thresholds.two_valued else cell.median_std
         assert height is not None
-        if cell.cost is not None:
-            axes.hlines(height, *cell.cost.ci95, color=colour)
+        cost = None if cell.cost is None or cell.cost.is_control else cell.cost
+        if cost is not None:
+            axes.hlines(height, *cost.ci95, color=colour)
         if cell.median_std_ci95 and not thresholds.two_valued:
-            axes.vlines(cell.cost.mean if cell.cost else 0, *cell.median_std_ci95, color=colour)
+            axes.vlines(cost.mean if cost else 0, *cell.median_std_ci95, color=colour)
         handles += axes.plot(
-            cell.cost.mean if cell.cost else 0,
+            cost.mean if cost else 0,
             height,
             _CELL_MARKERS[index % len(_CELL_MARKERS)],
             color=colour,
-            markerfacecolor=colour if cell.cost else "none",
+            markerfacecolor=colour if cost else "none",
             clip_on=False,
         )
         noise_floor = cell.noise_floor_mixed if thresholds.two_valued else cell.noise_floor
         note = "" if noise_floor is None else f" (noise floor {noise_floor:.2g})"
-        texts.append(label(name) + note + ("" if cell.cost else " (no anchor)"))
+        texts.append(
+            label(name) + note + ("" if cost else " (own anchor)" if cell.cost else " (no anchor)")
+        )
     lines: dict[str, Line2D] = {}
     if (bar := MIXED_BAR if thresholds.two_valued else thresholds.bar) is not None:
         lines[f"bar, {bar:.3g}"] = axes.axhline(bar, color=GREY, ls="--", lw=1)

@@ -25,7 +25,10 @@ def print_training(result: TrainingResult) -> None:
         f"Paired on held-out seeds, after {result.episodes} episodes. Reward: {result.reward}."
     )
     print_table(console, [["cell", "measure", "before", "after", "gain [95%]"], *rows], caption)
-    say(console, ", ".join(check.name for check in result.checks), "Checks passed: ", "green")
+    passed = [check.name for check in result.checks if check.status == "passed"]
+    say(console, ", ".join(passed), "Checks passed: ", "green")
+    for check in (each for each in result.checks if each.status == "failed"):
+        say(console, f"{check.name}: {check.detail}", "Check failed: ", "red")
     label = "Control, with shuffled advantages: " if result.is_control else "Result: "
     say(console, " ".join(result.findings), label, "bold")
 

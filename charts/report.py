@@ -74,8 +74,8 @@ def _charts(analysis: Analysis) -> Iterator[_Chart]:
     )
     yield _Chart(
         "spread-against-cost",
-        "A cell clears above the bar. It costs too much if its whole interval is left "
-        "of the cost floor.",
+        "A cell clears above the bar. Left of the cost floor, sampling costs more reward than "
+        "the plan allows.",
         4.2 + 0.1 * len(names),
         partial(figures.spread_against_cost, analysis=analysis),
     )

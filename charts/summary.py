@@ -80,6 +80,7 @@ def learnability_table(reads: Reads) -> list[list[str]]:
                 "method": method,
                 "seeds": str(read.seeds),
                 "episodes": str(read.episodes),
+                "varied groups": str(read.varied_groups),
             }
             | {"z": f"{read.z:.1f}", "p": f"{read.p:.2g}", "finding": read.finding}
             for name, of_cell in reads.learnability.items()
@@ -140,12 +141,18 @@ def table_caption(reads: Reads) -> str:
         caption += f" A cell clears at a spread of {amount(thresholds.bar, unit)}."
     if thresholds.cost_floor is not None and any(cell.cost for cell in reads.cells.values()):
         caption += f" The cost floor is {amount(thresholds.cost_floor, unit)}."
+    if any(cell.cost and cell.cost.is_control for cell in reads.cells.values()):
+        caption += (
+            " A cell that is its own anchor has no cost: its anchor is one more of its draws."
+        )
     return caption
 
 
 def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
     cost = _NONE
-    if cell.cost is not None:
+    if cell.cost is not None and cell.cost.is_control:
+        cost = "own anchor"
+    elif cell.cost is not None:
         cost = f"{number(cell.cost.mean, '+')} {_interval(cell.cost.ci95, '+')}"
     return {
         "cell": name,

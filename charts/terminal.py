@@ -88,7 +88,9 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     console, advice, verdict = new_console(), reads.advice, reads.verdict
     assert advice is not None
     colour = f"bold {_COLOURS[advice.decision]}"
-    say(console, " ".join(advice.reasons), f"Advice: {advice.decision}. ", colour)
+    for warning in (first := [each for each in advice.reasons if each in reads.warnings]):
+        say(console, warning, "Warning: ", "yellow")
+    say(console, " ".join(advice.reasons[len(first) :]), f"Advice: {advice.decision}. ", colour)
     if advice.decision != "invalid" or verdict.decision != "invalid":
         say(console, " ".join(verdict.reasons), f"Verdict: {verdict.decision}. ")
     if command := next_command(advice, folder):  # unwrapped, so that it can be pasted
@@ -97,7 +99,7 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     print_table(console, learnability_table(reads), learnability_caption(reads))
     print_table(console, cell_table(reads), table_caption(reads))
     print_table(console, sampling_table(reads), SAMPLING_CAPTION)
-    for warning in reads.warnings:
+    for warning in (each for each in reads.warnings if each not in first):
         say(console, warning, "Warning: ", "yellow")
     for caution in verdict.cautions:
         say(console, f"{caution.code}, {caution.cell}: {caution.text}", "Caution: ", "yellow")

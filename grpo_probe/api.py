@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.policies import live
 from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import Budget
-from grpo_probe.probe.frozen_plan import plan_hash
 from grpo_probe.probe.plan import Execution, Plan, usable_cores
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
@@ -19,6 +19,7 @@ from grpo_probe.probe.run_folder.files import Verification
 from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.sources import load_paths
 from grpo_probe.settings import given
+from grpo_probe.text import shorten
 from grpo_probe.training.audit.settings import AuditSettings
 
 if TYPE_CHECKING:
@@ -33,9 +34,11 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 def run(plan: AnyPath | None = None, **settings: Any) -> Reads:
     """Run a plan file, or resume a run folder, and return the reads. Keywords override the plan.
 
-    If the budget or a lost episode left cells unfinished, the reads name them in `not_run`.
+    `policy` may be a policy object, though such a run cannot be resumed. If the budget or a lost
+    episode left cells unfinished, the reads name them in `not_run`.
     """
-    return run_with_progress(plan, settings, Progress())[0]
+    with live.with_references(settings) as named:
+        return run_with_progress(plan, named, Progress())[0]
 
 
 def run_with_progress(
@@ -43,12 +46,12 @@ def run_with_progress(
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
     from grpo_probe.probe.driver import Driver, open_engine
-    from grpo_probe.probe.run_folder.writing import check_folder, open_run
+    from grpo_probe.probe.run_folder.writing import check_folder, default_folder, open_run
 
     started = time.monotonic()
     plan, execution = _settings_of(plan_file, settings)
     budget = Budget(3600 * execution.budget_hours, started) if execution.budget_hours else None
-    folder = execution.out or Path("runs") / plan_hash(plan)
+    folder = execution.out or default_folder(plan)
     check_folder(folder, plan)
     with open_engine(plan, execution, progress) as engine, open_run(folder, engine.frozen) as run:
         verification = Verification.load(folder)
@@ -71,10 +74,18 @@ def run_with_progress(
 
 def _settings_of(source: AnyPath | None, settings: dict[str, Any]) -> tuple[Plan, Execution]:
     """The source is a plan file, or a run folder, which stands for its own plan and its `out`."""
-    if source is None or not Path(source).is_dir():
+    if source is None or not _as_path(source, "plan").is_dir():
         return load_settings(source, settings)
     stored = files.load_plan(Path(source)).plan.model_dump(mode="json", exclude_none=True)
     return load_settings(None, stored | {"out": Path(source)} | given(settings))
+
+
+def _as_path(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(
+            f"{name}: expected the path of a file or folder, not {shorten(repr(value))}."
+        )
+    return Path(value)
 
 
 def _quick_oracles(stack: "Stack") -> Verification:
@@ -105,7 +116,8 @@ def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Prog
 
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
     """Run every oracle on a plan's policies and env. Keywords are plan keys, and override it."""
-    return verify_with_progress(plan, settings, Progress())
+    with live.with_references(settings) as named:
+        return verify_with_progress(plan, named, Progress())
 
 
 def verify_with_progress(
@@ -122,7 +134,8 @@ def verify_with_progress(
 def read(*paths: AnyPath, **settings: Any) -> Reads:
     """Compute the reads and the verdict from run folders or tables. Keywords are `read`'s flags."""
     asked = ReadSettings.checked(given(settings))
-    analysis = analyse(load_paths(list(map(Path, paths)), asked), asked.effect, asked.knock_away)
+    sources = [_as_path(each, "read") for each in paths]
+    analysis = analyse(load_paths(sources, asked), asked.effect, asked.knock_away)
     if asked.report is not None:
         from grpo_probe.charts.report import save_report
 
@@ -145,7 +158,9 @@ def train_with_progress(
     from grpo_probe.training.grpo import launch
     from grpo_probe.training.grpo.results import CURVE_FILE
 
-    result, folder = launch.train(None if source is None else Path(source), settings, progress)
+    result, folder = launch.train(
+        None if source is None else _as_path(source, "source"), settings, progress
+    )
     save_curve(result, folder / CURVE_FILE)
     return result, folder
 
@@ -157,4 +172,4 @@ def audit(*logs: AnyPath, **settings: Any) -> "Audit":
     asked = AuditSettings.checked(given(settings))
     if not logs:
         raise InputError("audit: name a trainer's log, or a training folder.")
-    return checks.audit(list(map(Path, logs)), asked.epochs, asked.normaliser)
+    return checks.audit([_as_path(each, "audit") for each in logs], asked.epochs, asked.normaliser)

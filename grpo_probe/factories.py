@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from grpo_probe.errors import InputError, ProbeError, describe, suggest
+from grpo_probe.loaded_files import make_importable, record_imports, recording_opened_files
 
 
 def is_factory(reference: str) -> bool:
@@ -31,8 +32,10 @@ def load_callable(reference: str, field: str) -> Callable[..., Any]:
     path = source_file(reference)
     if path is not None and not path.is_file():
         raise InputError(f"{field}: there is no file {source}; check the path.")
-    with users_code(f"{field} {reference}"):
+    with users_code(field, reference):
         module = _import_module(source) if path is None else _import_file(path.resolve())
+    if file := vars(module).get("__file__"):
+        record_imports(reference, Path(file))
     found = getattr(module, name, None)
     if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
@@ -42,41 +45,36 @@ def load_callable(reference: str, field: str) -> Callable[..., Any]:
 
 
 @contextmanager
-def users_code(label: str) -> Iterator[None]:
+def users_code(field: str, reference: str) -> Iterator[None]:
     """Report a failure to build a user's policy or env as bad input, with the line at fault."""
     try:
-        yield
+        with recording_opened_files(reference):
+            yield
     except ProbeError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         hidden = frame.filename.startswith("<") or "grpo_probe" in Path(frame.filename).parts
         where = "" if hidden else f" ({frame.filename}, line {frame.lineno})"
-        raise InputError(f"{label} could not be loaded: {describe(error)}{where}") from error
+        problem = f"could not be loaded: {describe(error)}{where}"
+        raise InputError(f"{field} {reference} {problem}") from error
 
 
 def _import_module(name: str) -> ModuleType:
-    _make_importable(Path.cwd())
+    make_importable(Path.cwd())
     return importlib.import_module(name)
 
 
 def _import_file(path: Path) -> ModuleType:
-    # Named after its path and text, so that two files called policy.py, or an edit, stay apart.
-    text = path.read_bytes()
-    name = f"{path.stem}_{hashlib.sha256(bytes(path) + text).hexdigest()[:8]}"
+    # Named after its path, so that two files called policy.py stay apart.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    make_importable(path.parent)
     if name not in sys.modules:
-        _make_importable(path.parent)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            exec(compile(text, path, "exec"), vars(module))
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _make_importable(folder: Path) -> None:
-    # Last on the path, so that a user's file never shadows an installed library.
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

@@ -97,14 +97,16 @@ def flag_spelling(key: str) -> str:
 
 
 def as_toml(value: object) -> str:
-    """A value on one line of TOML, which writes all but tables as JSON does."""
+    """A value on one line of TOML, which writes numbers and text much as JSON does."""
     if isinstance(value, dict):
         pairs = [
             f"{key if key.isascii() and key.isidentifier() else as_toml(key)} = {as_toml(each)}"
             for key, each in value.items()
         ]
         return "{ " + ", ".join(pairs) + " }"
-    return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def as_tuple(value: object) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 # Given every encoding to choose from, a detector reads one accent in a table as another alphabet.
@@ -36,15 +37,23 @@ def printable_lines(text: str) -> str:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace a file, so that a crash leaves either the old content or the new."""
-    partial = path.with_name(f".{path.name}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, str | bytes]) -> None:
+    """Replace several files, none of them until the new content of all is on the disk."""
+    partials = {path: path.with_name(f".{path.name}.partial") for path in contents}
     try:
-        with partial.open("wb") as file:
-            file.write(content if isinstance(content, bytes) else f"{content.rstrip()}\n".encode())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, each in contents.items():
+            with partials[path].open("wb") as file:
+                file.write(each if isinstance(each, bytes) else f"{each.rstrip()}\n".encode())
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def shorten(value: object, most: int = 60) -> str:

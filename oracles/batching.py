@@ -8,19 +8,42 @@ from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.probe.checks import NotApplicableError
 
+_MOST_CALLS_BETWEEN = 32
+_KEEPS_STATE = "the policy keeps state between calls, such as a cached plan or a queue of actions"
+
 
 def policy_repeats(subject: Subject) -> str:
     calls = subject.calls()
     for call in calls:
         size = gap(call.chunk.actions, subject.call_again(call)[subject.slot(call)].actions)
         if size is not None:
-            cause = subject.why_unrepeatable(call) or "the policy depends on its batch neighbours"
+            # The quick oracles' episodes ran alone, so no neighbour can be the cause there.
+            suspect = _KEEPS_STATE + ", or depends on its batch neighbours" * (not subject.quick)
+            cause = subject.why_unrepeatable(call) or suspect
             raise FailedError(
                 f"{call}, the action differs by up to {size:.3g} when the same observation and "
                 f"noise are given again. Likely cause: {cause}.",
                 inexact=True,
             )
+    for call in {call.cell.policy: call for call in calls}.values():
+        _repeat_between_other_calls(subject, call)
     return f"{len(calls)} calls gave the same actions when repeated."
+
+
+def _repeat_between_other_calls(subject: Subject, call: Call) -> None:
+    """A policy that serves an old plan repeats itself too, until other calls come between."""
+    slot, job = subject.slot(call), call.episode.job._replace(draw=1000)
+    other = Call(replace(call.episode, job=job), 0)
+    for _ in range(_MOST_CALLS_BETWEEN):
+        between, again = (subject.call_again(each)[slot].actions for each in (other, call))
+        if (size := gap(call.chunk.actions, again)) is not None:
+            raise subject.failure(
+                call,
+                f"the action differs by up to {size:.3g} once another call has come between",
+                _KEEPS_STATE,
+            )
+        if gap(between, again) is not None:  # it answers each call by its own inputs
+            return
 
 
 def neighbours(subject: Subject) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from grpo_probe.errors import InputError, ProbeError, first_few, suggest
-from grpo_probe.probe.frozen_plan import FrozenPlan, differences
+from grpo_probe.probe.frozen_plan import FrozenPlan, differences, file_changes
 from grpo_probe.probe.plan import WorkerSettings
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.stack import open_stack
@@ -28,6 +28,7 @@ def replay_group(folder: Path, name: str, start: Start) -> tuple[FrozenPlan, lis
         jobs = [Job(cells[name], start, draw) for draw in stored]
         episodes = sorted(stack.runner.run(jobs, keep_traces=True), key=lambda each: each.job.draw)
         changed = differences(frozen.provenance, stack.frozen.provenance)
+        changed += file_changes(frozen.files, stack.frozen.files)
     wrong = [each.job.draw for each in episodes if each.row()["digest"] != stored[each.job.draw]]
     if not wrong:
         return frozen, episodes, f"All {len(episodes)} episodes match their stored digests."

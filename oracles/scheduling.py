@@ -6,7 +6,9 @@ import sys
 
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
+from grpo_probe.policies.live import is_live
 from grpo_probe.probe.analysis.guards import check_guards
+from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import open_pool
 from grpo_probe.probe.table import Table
@@ -31,6 +33,8 @@ def worker_count(subject: Subject) -> str:
 
 
 def fresh_process(subject: Subject) -> str:
+    if any(map(is_live, subject.plan.policy)):
+        raise NotApplicableError("A live policy object cannot be loaded in another process.")
     jobs = [episode.job for episode in subject.episodes]
     request = sys.path, subject.plan, subject.stack.settings, jobs
     child = subprocess.run(

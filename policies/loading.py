@@ -1,26 +1,31 @@
 """Load a policy by the name that a plan gives it."""
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import cast
 
 import numpy as np
 import torch
 
-from grpo_probe.arrays import Digest
+from grpo_probe.arrays import Array, Digest
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.extras import require_extra
 from grpo_probe.factories import is_factory, load_callable, users_code
+from grpo_probe.loaded_files import file_digests
 from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
 from grpo_probe.policies.devices import check_device
 from grpo_probe.policies.lerobot.checkpoints import CONFIG_FILE, is_checkpoint
+from grpo_probe.policies.live import is_live, live_policy
 from grpo_probe.policies.parameters import overlay, parts_of
 from grpo_probe.policies.protocols import Kind, Policy, device_of, kind_of
 from grpo_probe.policies.settings import LoadSettings
-from grpo_probe.policies.trained import HEAD_FILE, Base, base_of
+from grpo_probe.policies.trained import HEAD_FILE, Base, base_of, first_base
 
 _AS_SAVED = LoadSettings()
+_SEARCH_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class LoadedPolicy:
     digest: str  # of its weights, and of the file that defines its factory
     device: str
     dtypes: set[str]
+    files: dict[str, str]  # the hashes of what else it rests on
 
 
 def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPolicy:
@@ -39,6 +45,8 @@ def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPol
         check_device(settings.device)
     if reference in HEADS:
         policy = _bundled(WEIGHTS_FOLDER / f"{reference}.safetensors", settings)
+    elif is_live(reference):
+        policy = live_policy(reference)
     elif base := base_of(reference):
         policy = _trained(Path(reference), base, settings, digest)
     elif is_checkpoint(reference):
@@ -65,7 +73,7 @@ def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPol
         if isinstance(tensor, torch.Tensor)
     ]
     for tensor in tensors:
-        digest.add(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        digest.add(_as_bytes(tensor))
     device = torch.device(tensors[0].device if tensors else device_of(policy))
     return LoadedPolicy(
         policy,
@@ -73,7 +81,33 @@ def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPol
         digest.text(),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         dtypes={str(t.dtype).removeprefix("torch.") for t in tensors if t.is_floating_point()},
+        files=file_digests([first_base(reference)])
+        | (_held_arrays(reference, policy) if is_factory(first_base(reference)) else {}),
     )
+
+
+def _held_arrays(reference: str, policy: Policy) -> dict[str, str]:
+    """Weights outside any torch module. Native code may have read them, which Python cannot see."""
+    return {
+        f"the array {name} of {Path(reference).name}": Digest().add(*arrays).text()
+        for name, held in parts_of(policy).items()
+        if (arrays := list(_arrays_in(held, _SEARCH_DEPTH)))
+    }
+
+
+def _arrays_in(held: object, depth: int) -> Iterator[Array]:
+    if isinstance(held, torch.Tensor):
+        yield _as_bytes(held)
+    elif isinstance(held, np.ndarray):
+        yield from [held] * (held.dtype != object)
+    elif depth and not isinstance(held, torch.nn.Module | ModuleType | type):
+        members = held if isinstance(held, dict) else parts_of(held)
+        for each in held if isinstance(held, list | tuple) else members.values():
+            yield from _arrays_in(each, depth - 1)
+
+
+def _as_bytes(tensor: torch.Tensor) -> Array:
+    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
 
 
 def _from_factory(reference: str, settings: LoadSettings, digest: Digest) -> Policy:
@@ -81,7 +115,7 @@ def _from_factory(reference: str, settings: LoadSettings, digest: Digest) -> Pol
     placement = _placement(settings)
     if untaken := [key for key in placement if key not in inspect.signature(factory).parameters]:
         raise InputError(f"{untaken[0]}: give {reference} an argument of that name to take it.")
-    with users_code(f"policy {reference}"):
+    with users_code("policy", reference):
         policy: Policy = factory(**placement)
     if (module := inspect.getmodule(factory)) and (source := vars(module).get("__file__")):
         digest.add(np.fromfile(source, dtype=np.uint8))

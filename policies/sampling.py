@@ -22,6 +22,7 @@ from grpo_probe.policies.protocols import (
     device_of,
     reuses_context,
 )
+from grpo_probe.policies.watchdog import watched
 
 _NOISE_KEPT = 8
 _DRAWN_AHEAD = 1200
@@ -47,6 +48,7 @@ class Chunk:
         return np.asarray(self.sample[-1])
 
 
+@watched
 def sample_chunks(
     policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
@@ -62,6 +64,7 @@ def sample_chunks(
         return _sample_flow_head(head, decoder, head.encode(observations), keys)
 
 
+@watched
 def sample_chunks_twice(
     policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from grpo_probe.errors import InputError, describe
+from grpo_probe.moved_files import relocated
 
 TRAINING_FORMAT = 1
 TRAINING_FILE = "training.json"
@@ -25,7 +26,9 @@ def base_of(reference: str) -> Base | None:
         stored = json.loads(path.read_bytes())
         if stored["format"] != TRAINING_FORMAT:
             raise InputError(f"{path}: format {stored['format']} is not known; upgrade grpo-probe.")
-        return Base(stored["plan"]["policy"][0], stored["provenance"]["weights"][0])
+        return Base(
+            relocated(stored["plan"]["policy"][0], path), stored["provenance"]["weights"][0]
+        )
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path} cannot be read ({describe(error)}); restore it.") from None
 

@@ -24,7 +24,7 @@ from grpo_probe.probe.rollout.cluster.connection import ray_connection
 from grpo_probe.probe.rollout.engine import Engine, LocalEngine, methods_by_cell
 from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack, open_stack
-from grpo_probe.probe.run_folder.reading import hashed_digest, load_runs
+from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.run_folder.writing import RowKey, RunWriter
 from grpo_probe.probe.seeds import format_seeds
 from grpo_probe.probe.table import vector_key
@@ -173,10 +173,10 @@ class Driver:
                 raise ProbeError(f"in {job}, which ran before, {outcome.error}")
 
     def _check_against_stored(self, job: Job, row: dict[str, Any]) -> None:
-        if hashed_digest(row["digest"]) != self._run.done[job.key]:
+        if not self._run.gives_stored_row(job.key, row):
             raise InputError(
-                f"out: {job} no longer gives its row in {self._run.folder}, so the policy or env "
-                "has changed, or is not deterministic; choose another folder."
+                f"out: {job} no longer gives its row in {self._run.folder}, so the policy, env or "
+                "reward has changed, or is not deterministic; choose another folder."
             )
 
     def _jobs_left(self, cells: Sequence[Cell], starts: list[Start] | None = None) -> list[Job]:

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel
 
+from grpo_probe.loaded_files import changed_files
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.seeds import format_seeds
@@ -38,6 +40,12 @@ class FrozenPlan(BaseModel):
     provenance: dict[str, Any]  # the hardware, libraries and weights that the rows depend on
     amendments: list[Amendment] = []
     diagnostics: Diagnostics | None = None  # None if the env declares none
+    files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
+
+    def renamed(self, names: Mapping[str, str]) -> "FrozenPlan":
+        """The same plan, with its files under other names."""
+        cells = [replace(cell, policy=names.get(cell.policy, cell.policy)) for cell in self.cells]
+        return self.model_copy(update={"plan": self.plan.renamed(names), "cells": cells})
 
     def dropped_by(self, present: "FrozenPlan", with_rows: set[str]) -> list[str]:
         """The cells that the present plan lacks. Only a hedge that never ran may be left out."""
@@ -64,7 +72,9 @@ class FrozenPlan(BaseModel):
             amendments.append(
                 Amendment(date=date, after_episodes=episodes, seeds=seeds, cells=added)
             )
-        return present.model_copy(update={"cells": cells, "amendments": amendments})
+        return present.model_copy(
+            update={"cells": cells, "amendments": amendments, "files": self.files | present.files}
+        )
 
 
 def _definition(cell: Cell) -> Cell:
@@ -73,10 +83,14 @@ def _definition(cell: Cell) -> Cell:
 
 def forbidden_changes(stored: Plan, present: Plan) -> list[str]:
     """What rules out resuming a run, as far as the two plans alone can tell."""
-    free = Plan.keys_that("may change")
+    free, stored = Plan.keys_that("may change"), stored.renamed(stored.moves_to(present))
     if not set(stored.seeds) <= set(present.seeds):
         free.remove("seeds")
     return differences(*(plan.model_dump(mode="json", exclude=free) for plan in (stored, present)))
+
+
+def file_changes(stored: dict[str, str], present: dict[str, str]) -> list[str]:
+    return [f"{name} has changed" for name in changed_files(stored, present)]
 
 
 def plan_hash(plan: Plan) -> str:

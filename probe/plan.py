@@ -3,10 +3,13 @@
 The defaults are the registered plan.
 """
 
+import ast
 import contextlib
 import json
 import os
+import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from grpo_probe.decoders.settings import NoisySolver
 from grpo_probe.errors import ProbeError
+from grpo_probe.moved_files import differ_only_in_folder
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.settings import Distinct, LoadSettings
 from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
@@ -24,6 +28,8 @@ from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.start import Start
 
 RLPR_REWARD = "rlpr"
+_LONGEST_NAME = 255
+_POLICY_TIMEOUT_SECONDS = 1800.0
 _BUNDLED_WIDTH = 32  # a call to so small a head costs little more when it is wider
 
 Positive = Annotated[float, Field(gt=0)]
@@ -40,9 +46,25 @@ def _as_typed_table(value: object) -> object:
     table = as_table(value)
     if table is not value and isinstance(table, dict):
         for key, text in table.items():
-            with contextlib.suppress(ValueError):
-                table[key] = json.loads(text.lower() if text in ("True", "False") else text)
+            table[key] = _typed(text)
     return table
+
+
+def _typed(text: str) -> object:
+    """A value as JSON or Python spells it, such as true, .2 or (1, 2). Any other is text."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        # Python would also read 1,2 as a pair and 1_0 as ten, which are more likely names.
+        if re.fullmatch(r"True|False|None|[-+.\deE]+|[(\[{].*[)\]}]", text):
+            return json.loads(json.dumps(ast.literal_eval(text)))
+    return text
+
+
+def _with_short_names(folder: Path | None) -> Path | None:
+    if folder is not None and max(map(len, os.fsencode(folder).split(b"/"))) > _LONGEST_NAME:
+        raise ValueError(f"a folder's name may have {_LONGEST_NAME} bytes at most; shorten it")
+    return folder
 
 
 def _at_least_two(draws: int) -> int:
@@ -84,6 +106,9 @@ class _Episodes(Settings):
         "The longest episode, in simulated time. By default, "
         f"{BUNDLED_TASK.plan['episode_seconds']} on the bundled task; other envs end their own.",
         example=12,
+    )
+    max_ticks: Annotated[int, Field(ge=1)] | None = setting(
+        None, "End an episode after this many calls of the env's step.", example=500
     )
     cells: _Names = setting(
         (),
@@ -186,6 +211,7 @@ class _Numerics(Settings):
     threads: Annotated[int, Field(ge=1, le=1024)] = setting(1, "The threads that torch may use.")
 
 
+_FILE_KEYS = ("env", "reward", "success", "reference")
 PLAN_SECTIONS = (_Episodes, _Samplers, _Judging, LoadSettings, _Numerics)
 
 
@@ -234,8 +260,31 @@ class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
         is_rlpr = self.reward == RLPR_REWARD  # the policy computes it from the last observation
         reward = "return" if is_rlpr else self.reward
         return EnvConfig(
-            self.env, self.env_kwargs, self.episode_seconds, reward, self.success, is_rlpr
+            self.env,
+            self.env_kwargs,
+            self.episode_seconds,
+            reward,
+            self.success,
+            is_rlpr,
+            self.max_ticks,
         )
+
+    @property
+    def references(self) -> list[str]:
+        """Everything that may name a file: the policies, then the env, the reward and so on."""
+        return [*self.policy, *(self.model_dump(include={key})[key] or "" for key in _FILE_KEYS)]
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """This plan with other names for some of its `references`."""
+        others = self.model_dump(include=set(_FILE_KEYS))
+        update = {key: names.get(value, value) for key, value in others.items()}
+        policy = tuple(names.get(each, each) for each in self.policy)
+        return self.model_copy(update=update | {"policy": policy})
+
+    def moves_to(self, present: "Plan") -> dict[str, str]:
+        """The references that the present plan has in another folder, with their new names."""
+        pairs = zip(self.references, present.references, strict=False)
+        return {old: new for old, new in pairs if differ_only_in_folder(old, new)}
 
 
 class WorkerSettings(Settings):
@@ -247,14 +296,23 @@ class WorkerSettings(Settings):
         example=4,
     )
     timeout_seconds: Annotated[float, Field(gt=0, le=1e9)] = setting(
-        120.0, "A simulator that spends this long on one reset or chunk has hung, and is replaced."
+        120.0,
+        "A simulator that spends this long on one reset or chunk has hung, and is replaced. A "
+        "policy call that does stops the run; unless you set this, a policy gets "
+        f"{_POLICY_TIMEOUT_SECONDS:g} s.",
     )
+
+    @property
+    def policy_timeout_seconds(self) -> float:
+        """A large policy may rightly take minutes for a call, on a CPU or while it compiles."""
+        is_set = "timeout_seconds" in self.model_fields_set
+        return self.timeout_seconds if is_set else _POLICY_TIMEOUT_SECONDS
 
 
 class FolderSettings(Settings):
     """The folder"""
 
-    out: Annotated[Path | None, Field(strict=False)] = setting(
+    out: Annotated[Path | None, Field(strict=False), AfterValidator(_with_short_names)] = setting(
         None,
         "The folder to write. By default it is named from the settings, so that the same command "
         "resumes.",

@@ -1,5 +1,6 @@
 """Read settings from a plan file and from flags or keywords, and write plan files."""
 
+import json
 import os
 import textwrap
 import tomllib
@@ -9,15 +10,18 @@ from typing import Any
 
 from grpo_probe.errors import InputError
 from grpo_probe.factories import source_file
+from grpo_probe.moved_files import relocated
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.lerobot.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
 from grpo_probe.policies.trained import base_of, first_base
 from grpo_probe.probe.plan import EXECUTION_SECTIONS, PLAN_SECTIONS, Execution, Plan
 from grpo_probe.settings import as_toml, declaration, flag_spelling, given, unknown_key
 from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.tabular.limits import check_nesting, nested_too_deeply, read_at_most
 from grpo_probe.text import decode_text
 
 PLAN_FORMAT = 1
+_MAX_PLAN_BYTES = 16 << 20
 
 
 def load_settings(
@@ -25,6 +29,9 @@ def load_settings(
 ) -> tuple[Plan, Execution]:
     """Validate a plan file, if there is one, with the overrides that are not None on top."""
     from_file = {} if file is None else _with_full_paths(_read_toml(Path(file)), Path(file).parent)
+    if file is not None and base_of(str(Path(file).parent)):  # a training wrote its paths
+        for key in from_file.keys() & (Plan.keys_that("code") - {"policy"} | {"reference"}):
+            from_file[key] = relocated(str(from_file[key]), Path(file))
     from_caller = _with_full_paths(given(overrides), Path())
     values, origins = from_file | from_caller, dict.fromkeys(from_file.keys() - from_caller, file)
     known = Plan.model_fields | Execution.model_fields
@@ -56,6 +63,10 @@ def plan_template() -> str:
 def plan_as_toml(plan: Plan) -> str:
     # Defaults are written too, since some of them depend on the env.
     values = {"format": PLAN_FORMAT} | plan.model_dump(mode="json", exclude_none=True)
+    if "null" in json.dumps(plan.env_kwargs):  # TOML has no null, but the flag's spelling has
+        values["env_kwargs"] = [
+            f"{key}={json.dumps(each)}" for key, each in plan.env_kwargs.items()
+        ]
     return "\n".join(f"{flag_spelling(key)} = {as_toml(value)}" for key, value in values.items())
 
 
@@ -80,11 +91,14 @@ def _with_cameras(plan: Plan) -> Plan:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(decode_text(path.read_bytes()))
+        table = tomllib.loads(decode_text(read_at_most(path, _MAX_PLAN_BYTES, "a plan file")))
+        check_nesting(path, table)
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}; give a plan file, which `grpo-probe init` writes."
         ) from None
+    except RecursionError:
+        raise nested_too_deeply(path) from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f'{path}: not valid TOML: {error}. Text needs straight quotes, as in seeds = "0-14".'

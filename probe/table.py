@@ -20,7 +20,14 @@ from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
 
 KEY = {"cell": pl.String(), "task": pl.String(), "seed": pl.Int64(), "draw": pl.Int64()}
-_TEXTS = ("failure", "start_digest", "start_state_digest", "digest", "action_digest")
+_TEXTS = (
+    "failure",
+    "stray_action",
+    "start_digest",
+    "start_state_digest",
+    "digest",
+    "action_digest",
+)
 _NUMBERS = (
     "last_reward",  # the last sound value of the reward, which a broken episode has too
     "ticks",
@@ -46,7 +53,7 @@ def vector_key(start: Start, draw: int) -> VectorKey:
 def measure_types(diagnostics: Diagnostics) -> dict[str, pl.DataType]:
     """The columns that the analysis can use, besides the key and the reward."""
     types: dict[str, pl.DataType] = dict.fromkeys([*diagnostics.columns, *_NUMBERS], pl.Float64())
-    types |= dict.fromkeys(["success", "saturated"], pl.Boolean())
+    types |= dict.fromkeys(["success", "saturated", "solved_at_reset"], pl.Boolean())
     types |= dict.fromkeys(_TEXTS, pl.String())
     return {name: dtype for name, dtype in types.items() if name not in (*KEY, "reward")}
 
@@ -108,6 +115,7 @@ class Table:
     reward: str = "reward"
     frozen: FrozenPlan | None = None
     warnings: list[str] = field(default_factory=list)
+    premise: str | None = None  # what must be true of the files, and only their owner can know
     oracles: list[Check] = field(default_factory=list)
     lost: list[LostEpisode] = field(default_factory=list)
     folders: tuple[Path, ...] = ()

@@ -15,6 +15,7 @@ class EnvConfig:
     reward: str
     success: str | None = None
     sends_last_observation: bool = False
+    max_ticks: int | None = None
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's own env_kwargs
 
     def for_task(self, task: str | None) -> "EnvConfig":
@@ -41,6 +42,7 @@ class EnvInfo:
     task_description: str | None
     diagnostics: Any  # as the env's metadata gives them, not yet validated
     provenance: dict[str, str]  # the env's package and its renderer
+    files: dict[str, str] = field(compare=False)  # the hashes of the user's files that it loaded
 
     @property
     def has_cameras(self) -> bool:

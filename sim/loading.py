@@ -13,7 +13,7 @@ from grpo_probe.sim.lerobot_envs import make_lerobot_env
 
 def make_env(config: EnvConfig) -> gym.Env[Any, Any]:
     """Build the env from a Gymnasium id or a factory, and check that it can be driven."""
-    with users_code(f"env {config.env}"):
+    with users_code("env", config.env):
         env = _build(config)
     if not isinstance(env, gym.Env):
         raise InputError(

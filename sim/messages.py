@@ -3,7 +3,7 @@
 import mmap
 from typing import Any, NamedTuple, TypeAlias
 
-from grpo_probe.arrays import Array, Observation
+from grpo_probe.arrays import Array, Digest, Observation, is_image, leaves
 from grpo_probe.errors import ProbeError
 from grpo_probe.sim.start import Start
 
@@ -38,6 +38,12 @@ class TimeStep(NamedTuple):
     state: Array  # flat: the observation without its pixels, then MuJoCo's qpos and qvel, if any
     reward: float  # earned by the last chunk
     outcome: dict[str, Any] | None  # the simulator's part of the row, once the episode has ended
+
+
+def start_digest(observation: Observation, state: Array) -> str:
+    """The hash of a start, as rows hold it."""
+    images = [array for _, array in leaves(observation) if is_image(array)]
+    return Digest().add(state, *images).text()
 
 
 class Crash(NamedTuple):

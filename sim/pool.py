@@ -3,19 +3,23 @@
 import contextlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Protocol, Self
 
 from grpo_probe.errors import ProbeError
+from grpo_probe.loaded_files import changed_files
 from grpo_probe.sim.config import EnvConfig, EnvInfo
-from grpo_probe.sim.messages import Command, Crash, Reply, Reset, TimeStep
+from grpo_probe.sim.messages import Advance, Command, Crash, Reply, Reset, TimeStep
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.worker_process import WorkerCrashError, WorkerProcess
 from grpo_probe.timing import Timing
 
 _CLOSING_SECONDS = 5
 _HEARTBEAT_EVERY_SECONDS = 0.5
+_WARN_AFTER_TICKS = 2_000
 _MOST_FAILED_STARTS = 10  # for each worker, once the env has been built before
 
 
@@ -67,6 +71,7 @@ class WorkerPool:
         self._home: dict[int, WorkerProcess] = {}
         self._env_info: EnvInfo | None = None
         self._failed_starts = 0
+        self._ticks: Counter[int] | None = Counter()  # by episode, until one has ended
         self._episode_ids = itertools.count()
         self.timing = Timing()
 
@@ -102,6 +107,18 @@ class WorkerPool:
             self._home[command.episode_id] = worker
             worker.episode_ids.add(command.episode_id)
         self._home[command.episode_id].unsent.append(command)
+        if self._ticks is not None and isinstance(command, Advance):
+            self._ticks[command.episode_id] += len(command.actions)
+            if self._ticks[command.episode_id] > _WARN_AFTER_TICKS:
+                self._warn_of_no_end()
+
+    def _warn_of_no_end(self) -> None:
+        self._ticks = None
+        if self._env_info is not None and self._env_info.max_ticks is None:
+            self._warn(
+                f"Warning: no episode has ended after {_WARN_AFTER_TICKS:,} ticks, and "
+                f"{self._config.env} states no limit. If it never ends one, give --max-ticks N."
+            )
 
     def flush(self) -> None:
         for worker in self._workers:
@@ -131,9 +148,10 @@ class WorkerPool:
         if isinstance(message, Crash | ProbeError):
             raise ProbeError(message.error) if isinstance(message, Crash) else message
         if isinstance(message, EnvInfo):
-            if self._env_info not in (None, message):
+            known = self._env_info or message
+            if known != message or changed_files(known.files, message.files):
                 raise ProbeError("the env or its libraries changed during the run.")
-            self._env_info = message
+            self._env_info = replace(message, files=known.files | message.files)
             return
         self._failed_starts = 0
         self.timing.physics_s += message.physics_s
@@ -143,6 +161,8 @@ class WorkerPool:
                 raise reply
             if not isinstance(reply, TimeStep) or reply.outcome is not None:
                 self._home.pop(episode_id).episode_ids.remove(episode_id)
+            if isinstance(reply, TimeStep) and reply.outcome is not None:
+                self._ticks = None
             yield episode_id, reply
 
     def _replace(self, index: int, error: str) -> Iterator[tuple[int, Crash]]:

@@ -1,21 +1,32 @@
 """The reward and the success signal, as a plan names them."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from grpo_probe.arrays import Observation
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable
 from grpo_probe.sim.config import EnvConfig
+from grpo_probe.text import shorten
 
 _SUCCESS_KEYS = ("is_success", "success")
+
+
+class _Tensor(Protocol):
+    """An array of NumPy, torch or JAX."""
+
+    shape: tuple[int, ...]
+
+    def item(self) -> Any: ...
 
 
 class Scoring:
     def __init__(self, config: EnvConfig) -> None:
         self._config = config
+        self._keys = (config.success,) if config.success else _SUCCESS_KEYS
         self._functions = {
             key: load_callable(reference, key)
             for key, reference in (("reward", config.reward), ("success", config.success or ""))
@@ -25,10 +36,15 @@ class Scoring:
     def success(self, info: dict[str, Any], observation: Observation, reward: float) -> bool | None:
         """What one tick says of success, if anything."""
         if function := self._functions.get("success"):
-            return bool(function(info | {"observation": observation, "reward": reward}))
-        keys = (self._config.success,) if self._config.success else _SUCCESS_KEYS
-        signals = [bool(info[key]) for key in keys if info.get(key) is not None]
+            value = function(info | {"observation": observation, "reward": reward})
+            return value is not None and _as_flag(value, str(self._config.success))
+        signals = [_as_flag(info[key], key) for key in self._keys if info.get(key) is not None]
         return any(signals) if signals else None
+
+    def is_solved_at_reset(self, info: dict[str, Any]) -> bool:
+        """A user's function is not asked, since it may need what only a step gives."""
+        numbers = (_as_number(info.get(key)) for key in self._keys)
+        return any(isinstance(each, int | float) and each == 1 for each in numbers)
 
     def reward(self, ending: dict[str, Any], observation: Observation) -> float | None:
         """`ending` is the last info, with the episode's return, success and ticks."""
@@ -48,13 +64,28 @@ def measures_in(info: dict[str, Any], trace: str | None = None) -> dict[str, Any
     for key, value in info.items():
         if key == trace:
             value = measures[key] = [finite(float(each)) for each in np.ravel(value)]
-        if isinstance(value, np.generic | np.ndarray) and value.size == 1:
-            value = value.item()
-        if isinstance(value, float):
+        if isinstance(value := _as_number(value), float):
             measures[str(key)] = finite(value)
         elif value is None or isinstance(value, int):
             measures[str(key)] = value
     return {key: value for key, value in measures.items() if key not in _SUCCESS_KEYS}
+
+
+def _as_number(value: object) -> object:
+    """A tensor of one element as a Python number. Anything else stays as it is."""
+    if type(value) in (bool, int, float) or not follows(value, _Tensor):
+        return value
+    return value.item() if math.prod(value.shape) == 1 else value
+
+
+def _as_flag(value: object, source: str) -> bool:
+    """Text, NaN and distances would all count as true, so they are refused."""
+    if isinstance(number := _as_number(value), int | float) and number in (0, 1):
+        return bool(number)
+    raise InputError(
+        f"success: {source} gave {shorten(repr(value))}, which is neither true nor false; name "
+        "another key of info with --success, or a file.py:function that returns a bool."
+    )
 
 
 def finite(value: float) -> float | None:

@@ -12,9 +12,11 @@ import numpy as np
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, suggest
+from grpo_probe.loaded_files import file_digests
+from grpo_probe.sim.action_range import range_measures
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.loading import make_env
-from grpo_probe.sim.messages import TimeStep
+from grpo_probe.sim.messages import TimeStep, start_digest
 from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
 from grpo_probe.sim.protocols import HasMujocoData, HasTickLength, HoldsStill, RunsChunks
 from grpo_probe.sim.rendering import working_backend
@@ -37,9 +39,10 @@ class Simulator:
             self._chunked = self.env if follows(self.env, RunsChunks) else None
         self._scoring = Scoring(config)
         self._rate = _ticks_per_second(self.env)
-        self._max_ticks = math.inf
+        self._max_ticks = config.max_ticks or math.inf
         if config.episode_seconds is not None and self._rate is not None:
-            self._max_ticks = max(1, round(config.episode_seconds * self._rate))
+            ticks = max(1, round(config.episode_seconds * self._rate))
+            self._max_ticks = min(self._max_ticks, ticks)
 
     def env_info(self) -> EnvInfo:
         example = dict(leaves(self.env.observation_space.sample()))
@@ -65,6 +68,7 @@ class Simulator:
             description,
             self._diagnostics,
             provenance,
+            file_digests([self._config.env, self._config.reward, self._config.success or ""]),
         )
 
     def close(self) -> None:
@@ -72,7 +76,8 @@ class Simulator:
 
     def reset(self, seed: int) -> TimeStep:
         observation, info = self.env.reset(seed=seed)
-        self._ticks = self._values_out_of_range = self._values_at_limits = 0
+        self._ticks = 0
+        self._actions: list[Array] = []
         self._return = 0.0
         self._success: bool | None = None
         self._failure: str | None = None
@@ -81,11 +86,12 @@ class Simulator:
         self._digest, self._action_digest = Digest(), Digest()
         self._hold = _first_hold(self._space, observation)
         state = self._state(observation)
-        images = [array for _, array in leaves(observation) if is_image(array)]
-        self._starts = {
-            "start_digest": Digest().add(state, *images).text(),
+        self._starts: dict[str, object] = {
+            "start_digest": start_digest(observation, state),
             "start_state_digest": Digest().add(state).text() if state.size else None,
         }
+        if self._scoring.is_solved_at_reset(info):
+            self._starts["solved_at_reset"] = True
         return TimeStep(_copy(observation), state, 0.0, None)
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
@@ -106,10 +112,10 @@ class Simulator:
         if terminated or truncated or self._ticks >= self._max_ticks:
             last = _copy(observation) if self._config.sends_last_observation else None
             return TimeStep(last, state, reward, self._outcome(observation))
-        if self._ticks > MAX_TICKS:
+        if self._ticks > MAX_TICKS and self._max_ticks == math.inf:
             raise InputError(
                 f"env: {self._config.env} ran {MAX_TICKS:,} ticks without ending an episode; "
-                "wrap it in gymnasium.wrappers.TimeLimit."
+                "give --max-ticks."
             )
         return TimeStep(_copy(observation), state, reward, None)
 
@@ -134,6 +140,10 @@ class Simulator:
             # A copy, since some envs clip or rescale the action in place.
             observation, reward, terminated, truncated, info = self.env.step(action.copy())
             total += float(reward)
+            if (terminated or truncated) and isinstance(info.get("final_info"), dict):
+                # The env has reset itself, and all else that it returned is the next episode's.
+                observation = info.get("final_obs", info.get("final_observation", observation))
+                info, terminated = info["final_info"], True
             self._take_info(info, observation, float(reward))
             if self._failure is None and (data := self._mujoco_data()) is not None:
                 self._failure = physics_failure(data)
@@ -153,12 +163,7 @@ class Simulator:
         self._ticks += len(actions)
         self._return += reward
         self._action_digest.add(actions)
-        low, high = self._space.low, self._space.high
-        margin = high / 2 - low / 2
-        with np.errstate(over="ignore"):
-            beyond = (actions < low - margin) | (actions > high + margin)
-        self._values_out_of_range += int(beyond.sum())
-        self._values_at_limits += int(((actions == low) | (actions == high)).sum())
+        self._actions.append(actions)
         if not _is_centred(self._space):
             self._hold = actions[-1]
 
@@ -189,8 +194,8 @@ class Simulator:
         absent = [trace[key] for key in ("column", "last") if trace and trace[key] not in measures]
         if absent and self._failure is None:
             raise InputError(
-                f"env: the trace of {self._config.env} uses {absent[0]!r}, which its last info does "
-                f"not hold; {suggest(absent[0], measures)}"
+                f"env: the trace of {self._config.env} uses {absent[0]!r}, which its last info "
+                f"does not hold; {suggest(absent[0], measures)}"
             )
         # Some envs signal success only when it happens, so no signal counts as a failure here.
         totals = {
@@ -210,8 +215,7 @@ class Simulator:
             "digest": self._digest.text(),
             "action_digest": self._action_digest.text(),
             "return": finite(self._return),
-            "out_of_range_fraction": self._values_out_of_range / (self._ticks * self._hold.size),
-            "saturated": self._values_at_limits == self._ticks * self._hold.size,
+            **range_measures(np.concatenate(self._actions), self._space.low, self._space.high),
         }
         return own | {key: value for key, value in measures.items() if key not in own}
 

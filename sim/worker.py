@@ -4,7 +4,6 @@ import contextlib
 import mmap
 import os
 import queue
-import signal
 import sys
 import threading
 import time
@@ -135,6 +134,5 @@ def _send(connection: Connection, outbox: "queue.SimpleQueue[Replies | str | Non
 if __name__ == "__main__":
     die_with_parent()
     os.nice(4)  # on shared cores the policy goes first, since every worker waits for it
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the runner's to handle
     with contextlib.suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])), Heartbeat(mmap.mmap(int(sys.argv[2]), Heartbeat.BYTES)))

@@ -44,6 +44,7 @@ class WorkerProcess:
                 env=os.environ | _ONE_THREAD,
                 stdin=subprocess.DEVNULL,
                 stdout=2,
+                process_group=0,  # Ctrl-C is the runner's to handle
             )
         self.connection = Connection(ours.detach())
         self.episode_ids: set[int] = set()

@@ -46,6 +46,13 @@ class LopsidedTokens(LearnsTokens):
         return actions[:, :1], decoded
 
 
+class SharpTokens(LopsidedTokens):
+    """It is so sure of itself that a group holds the same episode several times."""
+
+    def __init__(self):
+        self.logits = nn.Parameter(torch.tensor([[3.0, 0.0, -30.0, -30.0, -30.0]] * 2))
+
+
 class LopsidedFlow(LearnsFlow):
     def to_actions(self, context, x):
         return (8 * x).exp().clamp(max=20)

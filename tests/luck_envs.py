@@ -38,6 +38,17 @@ class LuckEndsEarly(Luck):
         return float(is_lucky), is_lucky or self.ticks == 5
 
 
+class RareLuck(Luck):
+    """One episode in ten succeeds. Only the same actions in the same order have the same luck."""
+
+    def step(self, action):
+        self.position = self.position * 1.01
+        return super().step(action)
+
+    def outcome(self, luck):
+        return float(self.ticks == 3 and luck.random() < 0.1), self.ticks == 3
+
+
 class LuckLasts(Luck):
     """Each tick survived earns a lopsided reward, so good episodes are long."""
 

@@ -163,7 +163,7 @@ def train(source: Path | None = None, as_json: bool = False, **settings: Any) ->
     if not as_json:
         print(printable(f"Curve: {folder / CURVE_FILE}"))
         print(printable(f"To probe it: grpo-probe run {shlex.quote(str(folder / PROBE_FILE))}"))
-    return 0
+    return int(any(check.status == "failed" for check in result.checks))
 
 
 class _Logs(Settings):

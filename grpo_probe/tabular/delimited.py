@@ -9,12 +9,13 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError
+from grpo_probe.tabular.limits import check_shape
 from grpo_probe.tabular.sheet import Sheet, column_key, join_blocks
 from grpo_probe.text import decode_text
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 100
-_BLOCK_ROWS = 50_000
+_VALUES_PER_BLOCK = 1_000_000
 _LINE_COLUMN = "line_in_the_file"
 
 
@@ -27,7 +28,9 @@ def read_delimited(path: Path, is_known: Callable[[str], bool], warnings: list[s
     skipped, separator = _find_header(top, is_known)
     rows = _table_rows(path, itertools.chain(top[skipped:], lines), skipped, separator, warnings)
     header = [str(name).strip() for name in next(rows)]
-    blocks = iter(lambda: list(itertools.islice(rows, _BLOCK_ROWS)), [])
+    check_shape(path, 1, len(header))
+    block_rows = _VALUES_PER_BLOCK // max(len(header), 20)
+    blocks = iter(lambda: list(itertools.islice(rows, block_rows)), [])
     frame = join_blocks(path, (map(pl.Series, header, zip(*each, strict=True)) for each in blocks))
     # Spreadsheets separate values with semicolons in the countries that write decimal commas.
     return Sheet(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +11,17 @@ import polars as pl
 from grpo_probe.errors import InputError, describe
 from grpo_probe.tabular.delimited import read_delimited
 from grpo_probe.tabular.json_lines import read_json_lines
-from grpo_probe.tabular.sheet import Sheet, check_row_count, frame_of_records, join_blocks
+from grpo_probe.tabular.limits import (
+    MAX_JSON_BYTES,
+    check_nesting,
+    check_shape,
+    nested_too_deeply,
+    read_at_most,
+)
+from grpo_probe.tabular.sheet import Sheet, frame_of_records, join_blocks
 from grpo_probe.text import decode_text
 
-MAX_BYTES = 1 << 30
-MAX_JSON_BYTES = 1 << 28  # One document is parsed whole, which takes many times its size.
 _TWO_JSON_LINES = re.compile(r"\{.*\}[^\S\n]*\n\s*\{")
-
-
-def check_sizes(paths: Sequence[Path]) -> None:
-    total = 0
-    for path in paths:
-        try:
-            total += path.stat().st_size
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}; check the path.") from None
-        if not path.is_file():
-            raise InputError(f"{path} is not a plain file; save its contents to one.")
-        if total > MAX_BYTES:
-            raise InputError(
-                f"{path}: the files pass the limit of {MAX_BYTES >> 30} GiB; "
-                "keep fewer rows or columns."
-            )
 
 
 def open_file(
@@ -62,7 +51,7 @@ def open_file(
 def sheet_of_records(path: Path, records: Any) -> Sheet:
     if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
         raise InputError(f"{path}: expected a list of objects, one for each row.")
-    return Sheet(path, join_blocks(path, [frame_of_records(records)]))
+    return Sheet(path, join_blocks(path, [frame_of_records(path, records)]))
 
 
 def sheet_of_object(path: Path, document: dict[str, Any]) -> Sheet:
@@ -88,14 +77,12 @@ def sheet_of_object(path: Path, document: dict[str, Any]) -> Sheet:
 
 
 def _read_json(path: Path) -> Sheet | dict[str, Any]:
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise InputError(
-            f"{path} passes the limit of {MAX_JSON_BYTES >> 20} MiB for one JSON document; "
-            "save it as JSON Lines."
-        )
+    raw = read_at_most(path, MAX_JSON_BYTES, "one JSON document, though not for JSON Lines")
     try:
-        document = json.loads(decode_text(path.read_bytes()))
-    except (ValueError, RecursionError) as error:
+        check_nesting(path, document := json.loads(decode_text(raw)))
+    except RecursionError:
+        raise nested_too_deeply(path) from None
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}); mend it.") from None
     return document if isinstance(document, dict) else sheet_of_records(path, document)
 
@@ -103,7 +90,7 @@ def _read_json(path: Path) -> Sheet | dict[str, Any]:
 def _read_parquet(path: Path) -> Sheet:
     try:
         scan = pl.scan_parquet(path.resolve(), glob=False)
-        check_row_count(path, scan.select(pl.len()).collect().item())
+        check_shape(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
         return Sheet(path, join_blocks(path, [scan.drop("completion", strict=False).collect()]))
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{path} is damaged ({describe(error)}); write it again.") from None

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 import polars as pl
 
 from grpo_probe.errors import InputError, suggest
+from grpo_probe.tabular.limits import check_shape
 
-MAX_ROWS = 5_000_000
 DecimalMark: TypeAlias = Literal["point", "comma"]
 
 
@@ -43,27 +43,24 @@ class Sheet:
 
 def join_blocks(path: Path, blocks: Iterable[Iterable[pl.Series]]) -> pl.DataFrame:
     """Stack blocks of rows, whose columns and types may differ, keeping the scalar columns."""
-    frames, rows = [], 0
+    frames, names, rows = [], set[str](), 0
     for block in blocks:
         frames.append(_named_by_key(path, _scalar_columns(block)))
-        check_row_count(path, rows := rows + frames[-1].height)
+        names.update(frames[-1].columns)
+        check_shape(path, rows := rows + frames[-1].height, len(names))
     if not rows:
         raise InputError(f"{path} holds no rows; give a table with a row for each episode.")
     return pl.concat(frames, how="diagonal_relaxed", rechunk=False)
 
 
-def check_row_count(path: Path, rows: int) -> None:
-    if rows > MAX_ROWS:
-        raise InputError(f"{path}: over {MAX_ROWS:,} rows is past the limit; read fewer seeds.")
-
-
-def frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+def frame_of_records(path: Path, records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     """JSON objects as text columns, so that a value of the wrong type is reported with its row.
 
     `pl.json_normalize` would round large seeds, and fails on a column that holds a stray list.
     """
     flat = [dict(_scalar_fields(record)) for record in records]
     names = dict.fromkeys(name for record in flat for name in record)
+    check_shape(path, len(flat), len(names))
     return pl.DataFrame(
         [pl.Series(name, [record.get(name) for record in flat], pl.String) for name in names]
     )
@@ -79,10 +76,17 @@ def _scalar_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tupl
             yield f"{prefix}{name}", text
 
 
+def is_beyond_floats(column: pl.Series) -> bool:
+    """Whether it holds numbers so large that a float cannot tell one whole number from the next."""
+    return column.dtype.is_numeric() and bool((column.cast(pl.Float64).abs() >= 2**53).any())
+
+
 def _scalar_columns(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[pl.Series]:
     for column in columns:
         if column.dtype == pl.Struct:
             yield from _scalar_columns(column.struct.unnest(), f"{prefix}{column.name}.")
+        elif column.dtype.is_integer() and is_beyond_floats(column):  # or a join may round them
+            yield column.cast(pl.String).alias(prefix + column.name)
         elif not column.dtype.is_nested() and column.dtype != pl.Binary:
             yield column.alias(prefix + column.name)
 

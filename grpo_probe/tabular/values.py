@@ -48,6 +48,9 @@ def keys(sheet: Sheet, name: str, whole_numbers: bool = True) -> pl.Series:
     """Labels that every row must have. 7, 07 and 7.0 are one key if all are whole numbers."""
     text = labels(sheet, name)
     _refuse(sheet, name, text.is_null(), "is empty")
+    if whole_numbers:
+        rounded = text.str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$")
+        _refuse(sheet, name, rounded, "was saved as a float, which has lost its last digits")
     whole = text.str.replace(r"[.,]0{1,2}$", "").cast(pl.Int64, strict=False)
     return whole if whole_numbers and not whole.null_count() else text
 

@@ -38,7 +38,7 @@ _OVERRIDES = {
 def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
     folder = checkpoint_folder(reference)
     # LeRobot prints as it loads, and nothing that it prints calls for action here.
-    with users_code(f"policy {reference}"), contextlib.redirect_stdout(io.StringIO()):
+    with users_code("policy", reference), contextlib.redirect_stdout(io.StringIO()):
         config = _config(folder, settings)
         policy = _with_weights(folder, config).eval()
         _cast(policy, settings.dtype)

@@ -1,5 +1,6 @@
 """The headline: train or park, which cell first, by which method, and why."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -12,9 +13,12 @@ from grpo_probe.probe.analysis.results import (
     CellReads,
     Choice,
     Learnability,
+    TaskReads,
     Verdict,
+    order_in_words,
 )
-from grpo_probe.probe.analysis.verdict import HARNESS_AT_FAULT
+from grpo_probe.probe.analysis.spread_advice import advise_from_spread
+from grpo_probe.probe.analysis.verdict import HARNESS_AT_FAULT, why_flat
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS
 from grpo_probe.probe.table import Table
@@ -22,16 +26,6 @@ from grpo_probe.probe.table import Table
 Reads = Mapping[str, Mapping[Method, Learnability]]
 
 _SUPPORTED_AT_P = 0.05
-_METHOD_NAMES = {
-    "grpo": "by GRPO",
-    "fpo": "by FPO, the likelihood-free update for flow heads",
-    "actions": "by a method that learns from its actions, such as advantage-weighted regression",
-    None: "",
-}
-_SPREAD_IS_WEAK = (
-    "That is weak evidence: spread shows that draws differ, but not that the difference can be "
-    "learned, and luck gives spread too."
-)
 
 
 def advise(
@@ -41,28 +35,38 @@ def advise(
     learnability: Reads,
     failed_checks: Sequence[str],
     not_run: Sequence[str],
+    tasks: Mapping[str, TaskReads] = {},
 ) -> Advice:
     """`failed_checks` cover the seeds that stages added, as well as the plan's own."""
     if failed_checks:
         basis: Basis = "learnability" if table.collection.methods else "spread"
         return Advice(decision="invalid", basis=basis, reasons=[HARNESS_AT_FAULT, *failed_checks])
+    if any(cell.groups for cell in cells.values()) and all(
+        cell.solved_at_reset == cell.groups for cell in cells.values()
+    ):
+        return Advice(decision="unsure", basis="spread", reasons=[why_flat(cells)])
     if not learnability:
-        return _from_spread(table, verdict, cells)
+        return advise_from_spread(table, verdict, cells, tasks)
     unread = [name for name in (*cells, *not_run) if name not in learnability]
     unsure = [
         name
         for name, reads in learnability.items()
         if any(read.finding == "unsure" for read in reads.values())
     ]
+    failed = [name for name in learnability if table.collection.errors.get(name)]
     if order := _order(learnability):
-        advice = _train(table, order, learnability, unsure)
-    elif unsure or unread:
-        advice = _unsure(table, learnability, unsure)
+        advice = _train(table, order, cells, learnability, unsure)
+    elif unsure or unread or failed:
+        advice = _unsure(table, learnability, unsure, bool(unread))
     else:
         advice = _park(cells, learnability)
     reasons = list(advice.reasons)
     if unread:
         reasons.append(f"Learnability has not been read for {first_few(unread, most=12)}.")
+    if failed:
+        reasons.append(f"Some vectors of {first_few(failed)} are missing; the warnings say why.")
+    if _other_reward(table):
+        reasons.append(f"This is advice for the reward {table.reward}, which is not the plan's.")
     if (advice.decision, [each.cell for each in order[:1]]) != (
         verdict.decision,
         verdict.order[:1],
@@ -96,14 +100,20 @@ def _rank(method: Method, reads: Mapping[Method, Learnability]) -> tuple[bool, f
     return method != "actions", reads[method].z / reads[method].groups
 
 
-def _train(table: Table, order: list[Choice], learnability: Reads, unsure: list[str]) -> Advice:
+def _train(
+    table: Table,
+    order: list[Choice],
+    cells: Mapping[str, CellReads],
+    learnability: Reads,
+    unsure: list[str],
+) -> Advice:
     first, reads = order[0], learnability[order[0].cell]
     assert first.method is not None
     shown_by = first.method
     if reads[shown_by].finding != "learnable":
         shown_by = min(reads, key=lambda method: reads[method].p)
     reasons = [
-        _lead(order),
+        order_in_words(order),
         f"In {first.cell}, the better draws point the same way from one start to the next "
         f"({shown_by}: {_evidence(reads[shown_by])}).",
     ]
@@ -114,89 +124,98 @@ def _train(table: Table, order: list[Choice], learnability: Reads, unsure: list[
             )
         elif method != "actions" and read.finding == "not-detected":
             reasons.append(f"The {method} read detected no signal in {read.episodes} episodes.")
-    command = _train_command(first)
+    command = _train_command(table, first)
+    if list(reads) == ["actions"] and cells[first.cell].family is not None:
+        reasons[0] = order_in_words([first.model_copy(update={"method": None}), *order[1:]])
+        reasons.append(
+            "No gradient was read, so this does not say whether GRPO or FPO can use that signal. "
+            "Those reads need --learnability all, and a head with torch parameters."
+        )
     if unsure:
         reasons.append(f"Some reads of {first_few(unsure)} are unsure, so the order may change.")
         reasons += _how_to_settle(learnability, unsure)
-        command = command or _settle_command(table)
+        command = command or _settle_command(table, learnability, unsure)
     return Advice(
         decision="train", basis="learnability", order=order, reasons=reasons, command=command
     )
 
 
-def _unsure(table: Table, learnability: Reads, unsure: list[str]) -> Advice:
+def _unsure(table: Table, learnability: Reads, unsure: list[str], is_partial: bool) -> Advice:
     reasons = ["No finished cell shows a learnable signal."]
     if unsure:
-        candidates = [(n, m, read) for n in unsure for m, read in learnability[n].items()]
+        candidates = [
+            (n, m, read) for n, reads in learnability.items() for m, read in reads.items()
+        ]
         name, method, read = max(candidates, key=lambda each: each[2].z)
         reasons = [
             "No learnable signal has shown yet, but too little was looked at to rule one out.",
             f"The strongest read is {name} by {method} ({_evidence(read)}).",
             *_how_to_settle(learnability, unsure),
         ]
-    command = _settle_command(table)
+    command = _settle_command(table, learnability, unsure, is_partial)
     return Advice(decision="unsure", basis="learnability", reasons=reasons, command=command)
 
 
 def _park(cells: Mapping[str, CellReads], learnability: Reads) -> Advice:
     episodes = sum(max(read.episodes for read in each.values()) for each in learnability.values())
-    why = "All the draws from a start earn the same, so every advantage would be 0."
+    why = why_flat(cells)
     if any(cell.max_std for cell in cells.values()):
         why = (
             "Draws differ, but the better ones do not point the same way from one start to the "
             "next. A weak signal could still be there, and a long training might find it."
         )
+    reads = [read for each in learnability.values() for read in each.values()]
+    if (
+        0
+        < (best := max(reads, key=lambda read: read.varied_groups)).varied_groups
+        < best.groups / 4
+    ):
+        why = (
+            f"Only {best.varied_groups} of {best.groups} groups had rewards that differ, so there "
+            "was little to read, and training would have as little to learn from. A denser reward "
+            "or a noisier sampler may help."
+        )
     reasons = [f"Do not train yet: no learnable signal was detected in {episodes} episodes.", why]
     return Advice(decision="park", basis="learnability", reasons=reasons)
-
-
-def _from_spread(table: Table, verdict: Verdict, cells: Mapping[str, CellReads]) -> Advice:
-    order = [Choice(cell=name, method=_possible_method(cells[name])) for name in verdict.order]
-    if table.frozen is None:
-        source, command = "a table holds no samples to read learnability from", None
-    elif any(table.vectors.values()) and all(cell.groups < 2 for cell in cells.values()):
-        source, command = "learnability needs groups from two different starts", None
-    else:
-        source = "this run lacks the vectors that learnability is read from"
-        command = f"grpo-probe run {RUN_PLACEHOLDER} --learnability all"
-    reasons = [_lead(order)] if order else verdict.reasons[:1]
-    reasons += [f"This rests on the spread alone, since {source}.", _SPREAD_IS_WEAK]
-    decision = "unsure" if verdict.decision == "undecided" else verdict.decision
-    return Advice(decision=decision, basis="spread", order=order, reasons=reasons, command=command)
-
-
-def _possible_method(cell: CellReads) -> Method | None:
-    if cell.has_log_prob or cell.family == "ar":
-        return "grpo"
-    return "fpo" if cell.family == "flow" else None
-
-
-def _lead(order: Sequence[Choice]) -> str:
-    first, *rest = order
-    text = f"Train {first.cell}{' first' * bool(rest)} {_METHOD_NAMES[first.method]}".rstrip()
-    later = [each.cell + (f" ({each.method})" if each.method else "") for each in rest]
-    return f"{text}; then {first_few(later)}." if later else f"{text}."
 
 
 def _evidence(read: Learnability) -> str:
     return f"z = {read.z:.1f}, p = {read.p:.2g}, from {read.episodes} episodes"
 
 
-def _train_command(choice: Choice) -> str | None:
+def _other_reward(table: Table) -> str:
+    """The flag for the reward that was read, if the plan has another."""
+    is_other = table.frozen is not None and table.reward != table.frozen.plan.reward
+    return f" --reward {shlex.quote(table.reward)}" * is_other
+
+
+def _train_command(table: Table, choice: Choice) -> str | None:
     if choice.method == "actions":
         return None
-    cell = shlex.quote(choice.cell)
-    return f"grpo-probe train {RUN_PLACEHOLDER} --cell {cell} --method {choice.method}"
+    flags = f"--cell {shlex.quote(choice.cell)} --method {choice.method}{_other_reward(table)}"
+    return f"grpo-probe train {RUN_PLACEHOLDER} {flags}"
+
+
+def _seeds_would_help(learnability: Reads, unsure: list[str]) -> bool:
+    return is_worth_more_seeds(read for name in unsure for read in learnability[name].values())
 
 
 def _how_to_settle(learnability: Reads, unsure: list[str]) -> list[str]:
-    reads = [read for name in unsure for read in learnability[name].values()]
-    if not is_worth_more_seeds(reads):
+    if not _seeds_would_help(learnability, unsure):
         return ["More seeds will not help, since the env has too few different starts."]
     return ["--until-sure adds the seeds that would settle it."]
 
 
-def _settle_command(table: Table) -> str:
+def _settle_command(
+    table: Table, learnability: Reads, unsure: list[str], is_partial: bool = False
+) -> str | None:
+    if not (is_partial or _seeds_would_help(learnability, unsure)):
+        return None
     most = table.collection.max_seeds or FULL_LOOK_SEEDS
-    flag = f" --max-seeds {most}" if most > FULL_LOOK_SEEDS else ""
-    return f"grpo-probe run {RUN_PLACEHOLDER} --until-sure{flag}"
+    flags = f" --max-seeds {most}" * (most > FULL_LOOK_SEEDS)
+    has_no_gradients = all(each == ["actions"] for each in table.collection.methods.values())
+    flags += " --learnability actions" * (has_no_gradients and any(c.family for c in table.cells))
+    if reward := _other_reward(table):  # a run's stages follow its own reward, so it needs another
+        name = re.sub(r"\W", "-", table.reward)
+        flags += f"{reward} --out runs/by-{name}"
+    return f"grpo-probe run {RUN_PLACEHOLDER} --until-sure{flags}"

@@ -23,6 +23,8 @@ _EPISODES_PER_BLOCK = 2_048
 class Group(NamedTuple):
     advantages: Array  # (draws,), which add up to zero
     vectors: Sequence[Array]  # for each draw, as bfloat16
+    # (draws,): equal numbers, from 0 in order, mark draws that are one episode over again
+    episodes: Array | None = None
 
 
 class Agreement(NamedTuple):
@@ -92,6 +94,17 @@ def _shortened(vectors: Array) -> Array:
     return np.linalg.cholesky(gram + jitter * np.eye(len(gram))).astype(np.float32)
 
 
+def _shuffled(group: Group, rng: np.random.Generator, count: int) -> Array:
+    """(count, draws) advantages, with the rewards shuffled among the distinct episodes.
+
+    A confident head repeats whole episodes, and even luck gives the repeats one reward.
+    """
+    episodes = np.arange(len(group.advantages)) if group.episodes is None else group.episodes
+    distinct = group.advantages[np.unique(episodes, return_index=True)[1]]
+    shuffled = rng.permuted(np.tile(distinct, (count, 1)), axis=1)[:, episodes]
+    return np.asarray(shuffled - shuffled.mean(axis=1, keepdims=True))
+
+
 def _unit_weights(
     block: Sequence[Group], vectors: Array, rng: np.random.Generator | None, count: int
 ) -> Iterator[Array]:
@@ -103,8 +116,9 @@ def _unit_weights(
     first = 0
     for group in block:
         own, first = vectors[first : first + len(group.vectors)], first + len(group.vectors)
-        weights = np.tile(group.advantages, (count, 1))
-        weights = weights if rng is None else rng.permuted(weights, axis=1)
+        weights = (
+            np.tile(group.advantages, (count, 1)) if rng is None else _shuffled(group, rng, count)
+        )
         gram = np.asarray(own @ own.T, float)
         squared = ((weights @ gram) * weights).sum(axis=1, keepdims=True)
         is_real = squared > 1e-4 * gram.diagonal().mean() * np.square(group.advantages).sum()

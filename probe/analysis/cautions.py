@@ -14,7 +14,14 @@ from grpo_probe.arrays import Array
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.results import Caution, CellReads, Stability, Thresholds, Verdict
+from grpo_probe.probe.analysis.results import (
+    Caution,
+    CellReads,
+    Cost,
+    Stability,
+    Thresholds,
+    Verdict,
+)
 from grpo_probe.probe.analysis.variance import penalises_success
 from grpo_probe.probe.analysis.verdict import CEILING_ABOVE, MIXED_BAR, Candidate, decide, qualifies
 from grpo_probe.probe.table import Table
@@ -23,7 +30,6 @@ from grpo_probe.text import amount, shorten
 
 _ASSUMED_DRAWS = 8
 _SETTLED_AT = 0.8
-_MOST_GROWTH = 64
 _RESAMPLES, _FEWEST_RESAMPLES = 1_000, 50
 _VALUES_IN_ALL = 5_000_000
 
@@ -51,11 +57,11 @@ def cautions(
         text = _fragile(verdict.stability)
         found += [("fragile", name, text) for name in verdict.order[:1] or names]
     if verdict.decision != "invalid":
-        for name, (low, high) in _turned_by_studentising(evidence).items():
+        for name, cost in _turned_by_wider_cost(evidence, cells).items():
             text = (
-                f"The verdict would change under a studentised interval on the cost of {name}, "
-                f"{amount(low, unit)} to {amount(high, unit)}. That interval is the safer one when "
-                "a few seeds are far from the rest; add seeds."
+                f"The registered rule finds {name} too costly by a percentile bootstrap, which is "
+                f"too narrow on few seeds. The 95% interval reaches {amount(cost.ci95[1], unit)}, "
+                "and would change the verdict; add seeds."
             )
             found.append(("wide-cost", name if name in names else names[0], text))
     for name in names:
@@ -90,8 +96,14 @@ def _about_cell(
         lead = f"{mixed:.0%} of groups mix success and failure, and {1 - rate:.0%} of episodes fail"
         meaning = "there is little to learn from" if two_valued else "any spread is in the shaping"
         yield "no-success", f"{lead}, so {meaning}."
-    if rate is not None and rate > CEILING_ABOVE:
+    if rate is not None and rate > CEILING_ABOVE and cell.solved_at_reset < cell.groups:
         yield "at-ceiling", f"{rate:.0%} of episodes succeed, so there is little success to gain."
+    if (anchor_rate := cell.anchor_success_rate or 0) > CEILING_ABOVE:
+        lead = f"The anchor {cell.anchor} succeeds in {anchor_rate:.0%} of its episodes"
+        yield (
+            "anchor-at-ceiling",
+            f"{lead}, so training can add little to the evaluation's success.",
+        )
     if groups.draws < _ASSUMED_DRAWS:
         why = f"The thresholds assume {_ASSUMED_DRAWS}, and smaller groups show less spread."
         yield "few-draws", f"Groups have {groups.draws} draws. {why}"
@@ -129,37 +141,27 @@ def _failures(cell: CellReads, groups: Groups, unit: str) -> str:
 
 
 def _fragile(stability: Stability) -> str:
-    remedy = f"About {stability.seeds_to_settle} seeds would settle it."
-    if stability.seeds_to_settle is None:
-        remedy = f"It is a tie that even {_MOST_GROWTH} times the seeds would not settle."
     return (
         f"Only {int(100 * stability.agreement)}% of seed resamples give the same decision and "
-        f"first cell. {remedy}"
+        "first cell. More seeds may settle it, unless it is a tie."
     )
 
 
 def stability(evidence: Evidence) -> Stability:
     """Resample the starts, the same way for every cell, and decide again each time."""
     keys = pl.concat([evidence.groups[c.name].keys for c in evidence.candidates]).unique().sort()
-    outcomes = _resampled_outcomes(evidence, keys, len(keys))
-    agreement = outcomes[_outcome(evidence.candidates, evidence)] / outcomes.total()
-    seeds = len(keys)
-    while agreement < _SETTLED_AT and (seeds := 2 * seeds) <= _MOST_GROWTH * len(keys):
-        outcomes = _resampled_outcomes(evidence, keys, seeds)
-        if max(outcomes.values()) >= _SETTLED_AT * outcomes.total():
-            return Stability(agreement=agreement, seeds_to_settle=seeds)
-    return Stability(agreement=agreement, seeds_to_settle=None)
+    outcomes = _resampled_outcomes(evidence, keys)
+    return Stability(agreement=outcomes[_outcome(evidence.candidates, evidence)] / outcomes.total())
 
 
-def _turned_by_studentising(evidence: Evidence) -> dict[str, tuple[float, float]]:
-    """The cells whose studentised cost interval changes the verdict, with that interval."""
+def _turned_by_wider_cost(evidence: Evidence, reads: Mapping[str, CellReads]) -> dict[str, Cost]:
+    """The cells whose full cost interval, in place of the registered one, changes the verdict."""
     cells, thresholds, turned = list(evidence.candidates), evidence.thresholds, {}
     for index, cell in enumerate(evidence.candidates):
-        if cell.cost_high is not None and cell.family != "flow":
-            interval = statistics.studentised_interval(evidence.groups[cell.name].costs)
-            cells[index] = cell._replace(cost_high=interval[1])
+        if cell.cost_high is not None and (cost := reads[cell.name].cost):
+            cells[index] = cell._replace(cost_high=cost.ci95[1])
             if qualifies(cells[index], thresholds) != qualifies(cell, thresholds):
-                turned[cell.name] = interval
+                turned[cell.name] = cost
     before = decide(evidence.candidates, thresholds, evidence.is_partial)
     return turned if decide(cells, thresholds, evidence.is_partial) != before else {}
 
@@ -169,10 +171,8 @@ def _outcome(cells: Sequence[Candidate], evidence: Evidence) -> tuple[str, ...]:
     return decision, *order[:1]
 
 
-def _resampled_outcomes(
-    evidence: Evidence, keys: pl.Series, seeds: int
-) -> Counter[tuple[str, ...]]:
-    """Count the outcomes of probes that draw `seeds` groups from those with these keys."""
+def _resampled_outcomes(evidence: Evidence, keys: pl.Series) -> Counter[tuple[str, ...]]:
+    """Count the outcomes of probes that draw their groups anew from those with these keys."""
     groups = [evidence.groups[cell.name] for cell in evidence.candidates]
     work_per_resample = sum(len(each) + 200 for each in groups)
     count = int(np.clip(_VALUES_IN_ALL // work_per_resample, _FEWEST_RESAMPLES, _RESAMPLES))
@@ -181,7 +181,7 @@ def _resampled_outcomes(
     outcomes: Counter[tuple[str, ...]] = Counter()
     for done in range(0, count, block):
         shares = np.full(len(keys), 1 / len(keys))
-        weights = rng.multinomial(seeds, shares, size=min(block, count - done))
+        weights = rng.multinomial(len(keys), shares, size=min(block, count - done))
         by_cell = map(_resampled, evidence.candidates, groups, (weights[:, c] for c in columns))
         for cells in zip(*by_cell, strict=True):
             outcomes[_outcome([cell for cell in cells if cell], evidence)] += 1
@@ -234,6 +234,17 @@ def warnings_about_groups(groups: Groups) -> Iterator[str]:
             "failure. That happens when success ends an episode that was still earning; "
             "choose another --reward."
         )
+
+
+def warning_about_solved_starts(rows: pl.DataFrame) -> str | None:
+    solved = rows.filter("solved_at_reset")["start"].unique().sort()
+    if solved.is_empty():
+        return None
+    return (
+        f"{len(solved)} of {rows['start'].n_unique()} starts were solved at reset (seed "
+        f"{first_few(solved)}), and count as successes that the policy did not earn; check the "
+        "env's reset and its success signal."
+    )
 
 
 def warnings_about_rewards(rows: pl.DataFrame) -> list[str]:

@@ -24,8 +24,9 @@ def read_cell(
     repeats: Groups | None,
     thresholds: Thresholds,
     diagnostics: Diagnostics,
+    gap: float | None,
 ) -> CellReads:
-    """`repeats` are the groups of identical keys that give the cell's noise floor."""
+    """`repeats` give the cell's noise floor, and `gap` lies between a reward's only two values."""
     known = CellReads(
         family=cell.family,
         anchor=cell.anchor,
@@ -51,7 +52,13 @@ def read_cell(
             "max_std": float(groups.stds.max()),
             "live_fraction": None if live is None else float((groups.stds >= live).mean()),
             "mixed_fraction": _mixed_fraction(groups),
-            "cost": _cost(groups),
+            "cost": _cost(groups, cell.anchor == cell.name, gap),
+            "wide_groups": _wide_groups(groups, repeats, thresholds),
+            "identical_actions": groups.have_identical_actions,
+            "solved_at_reset": groups.rows.filter("solved_at_reset")["group"].n_unique(),
+            "anchor_success_rate": groups.anchors["success"].mean()
+            if groups.anchors is not None and cell.anchor != cell.name
+            else None,
             "noise_floor": statistics.noise_floor(repeats.stds) if repeats else None,
             "noise_floor_mixed": _mixed_fraction(repeats) if repeats else None,
             "event_rates": {
@@ -85,10 +92,23 @@ def _pass_at_k(groups: Groups) -> dict[int, float] | None:
     }
 
 
-def _cost(groups: Groups) -> Cost | None:
+def _wide_groups(groups: Groups, repeats: Groups | None, thresholds: Thresholds) -> int | None:
+    if repeats or thresholds.bar is None:  # under a noise floor, one group proves nothing
+        return None
+    return int(
+        (groups.stds > 0 if thresholds.two_valued else groups.stds >= 2 * thresholds.bar).sum()
+    )
+
+
+def _cost(groups: Groups, is_control: bool, gap: float | None) -> Cost | None:
     if len(groups.costs) < 2:  # one seed has no interval
         return None
-    return Cost(mean=float(groups.costs.mean()), ci95=statistics.mean_interval(groups.costs))
+    return Cost(
+        mean=float(groups.costs.mean()),
+        ci95=statistics.mean_interval(groups.costs, gap),
+        registered_ci95=statistics.registered_interval(groups.costs),
+        is_control=is_control,
+    )
 
 
 def _count(groups: Groups, condition: pl.Expr) -> int | None:

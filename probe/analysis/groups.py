@@ -21,7 +21,7 @@ class Groups:
 
     rows: pl.DataFrame  # sorted by `group`
     every_row: pl.DataFrame  # with those that were left out
-    anchors: pl.DataFrame | None  # `group`, and the `anchor` reward there
+    anchors: pl.DataFrame | None  # `group`, and the `anchor` reward and `success` there
 
     @classmethod
     def of(cls, rows: pl.DataFrame, anchors: pl.DataFrame | None = None) -> Self:
@@ -81,11 +81,18 @@ class Groups:
 
     @cached_property
     def mixed(self) -> Array | None:
-        """(groups,): whether each holds both a success and a failure."""
+        """(groups,): whether each holds a success and a failure, or both values of its reward."""
+        if "is_two_valued" in self.rows:
+            return np.asarray(self.stds > 0)
         if self.outcomes is None:
             return None
         successes, known = self.outcomes
         return np.asarray((successes > 0) & (successes < known))
+
+    @cached_property
+    def have_identical_actions(self) -> bool:
+        digests = self.rows["action_digest"]
+        return not digests.null_count() and self.rows.n_unique(["group", digests.name]) == len(self)
 
     @cached_property
     def anchor_rewards(self) -> Array:
@@ -165,5 +172,9 @@ def groups_of(cell: CellInfo, rows_by_cell: dict[str, pl.DataFrame]) -> Groups:
         rows, anchor_rows = rows.filter(~is_anchor), rows.filter(is_anchor)
     if anchor_rows is None:
         return Groups.of(rows)
-    anchors = anchor_rows.drop_nulls("reward").group_by("group").agg(anchor=pl.col("reward").mean())
+    anchors = (
+        anchor_rows.drop_nulls("reward")
+        .group_by("group")
+        .agg(pl.mean("success"), anchor=pl.mean("reward"))
+    )
     return Groups.of(rows, anchors)

@@ -228,13 +228,22 @@ def _action_units(table: Table) -> str | None:
     share = (pl.col("out_of_range_fraction") * pl.col("ticks")).sum() / pl.col("ticks").sum()
     cells = _rows_with(table, "out_of_range_fraction", "ticks").group_by("cell").agg(share=share)
     wrong = cells.filter(pl.col("share").fill_nan(0) > _MOST_OUT_OF_RANGE).sort("cell")
-    if wrong.is_empty():
+    stray = table.rows.filter(
+        pl.col("stray_action").is_not_null().mean().over("cell") > _MOST_OUT_OF_RANGE
+    )
+    stray = stray.drop_nulls("stray_action").sort("cell", "start", "draw")
+    findings = [
+        f"In {cell}, {worst:.0%} of the action values lie beyond twice the env's range."
+        for cell, worst in wrong.head(1).iter_rows()
+    ] + [
+        f"Most episodes of {cell} are far out of range: at seed {start}, {text}."
+        for cell, start, text in stray.select("cell", "start", "stray_action").head(1).iter_rows()
+    ]
+    if not findings:
         return None
-    cell, worst = wrong.row(0)
     return (
-        f"In {cell}, {worst:.0%} of the action values lie beyond twice the env's range: the units "
-        "probably differ, as with degrees sent to an env in radians. If that is intended, set "
-        "allow-out-of-range = true."
+        f"{' '.join(findings)} The units probably differ, as with degrees sent to an env in "
+        "radians. If that is intended, set allow-out-of-range = true."
     )
 
 

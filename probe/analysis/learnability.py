@@ -11,6 +11,7 @@ from grpo_probe.probe.analysis.agreement import Group, agreement
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.results import Finding, Learnability
 from grpo_probe.probe.methods import Method
+from grpo_probe.probe.seeds import parse_seeds
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS, stage_sizes
 from grpo_probe.probe.table import Table, VectorKey, Vectors, vector_key
 from grpo_probe.sim.start import Start
@@ -26,9 +27,13 @@ def level_of(table: Table) -> float:
     The looks that `--until-sure` would take are counted even without it, since it may follow.
     """
     assert table.frozen is not None
-    collection, seeds = table.collection, len(table.frozen.plan.seeds)
+    added = [parse_seeds(each.seeds) for each in table.frozen.amendments if each.seeds]
+    collection, seeds = (
+        table.collection,
+        max(1, len(table.frozen.plan.seeds) - sum(map(len, added))),
+    )
     looks = 1 + len(stage_sizes(seeds, max(FULL_LOOK_SEEDS, collection.max_seeds or 0)))
-    looks += sum(bool(amendment.seeds) for amendment in table.frozen.amendments)
+    looks += len(added)
     return ERROR_RATE / (looks * sum(map(len, collection.methods.values())))
 
 
@@ -73,8 +78,13 @@ def _is_finite(vector: Array) -> bool:
 def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
     own = [vectors[key] for key in _keys(groups)]
     deviations, ends = statistics.deviations(groups.rewards, groups.index), groups.sizes.cumsum()
+    first_alike = pl.col("index").min().over("group", "action_digest", "reward")
+    numbered = groups.rows.with_row_index().select("group", first=first_alike)
+    episodes = (
+        numbered.select(pl.col("first").rank("dense").over("group") - 1).to_series().to_numpy()
+    )
     varied = [
-        Group(deviations[end - size : end] / std, own[end - size : end])
+        Group(deviations[end - size : end] / std, own[end - size : end], episodes[end - size : end])
         for end, size, std in zip(ends, groups.sizes, groups.stds, strict=True)
         if std > 0
     ]
@@ -84,7 +94,13 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
     if p > level and _rules_out(table, groups, is_flat=not varied):
         finding = "not-detected"
     return Learnability(
-        groups=len(groups), seeds=seeds, episodes=groups.rows.height, z=z, p=p, finding=finding
+        groups=len(groups),
+        varied_groups=len(varied),
+        seeds=seeds,
+        episodes=groups.rows.height,
+        z=z,
+        p=p,
+        finding=finding,
     )
 
 
@@ -92,8 +108,7 @@ def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
     """Whether enough was looked at for a miss to mean something."""
     has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS
     if is_flat:  # every advantage is zero
-        alike = groups.rows.select(pl.col("action_digest").n_unique().over("group") == 1)
-        return has_starts or bool(alike.to_series().all())
+        return has_starts or groups.have_identical_actions
     wanted = max(_FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
     # A few seeds may have dropped out, since their episodes broke.
     return has_starts and groups.every_row["start"].n_unique() >= 0.9 * wanted

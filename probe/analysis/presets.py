@@ -42,4 +42,4 @@ def in_success_band(success_rates: Array) -> Array:
 
 
 def passes_rlpr(stds: Array, running_mean_std: float) -> Array:
-    return np.asarray(stds >= RLPR_BETA * running_mean_std)
+    return np.asarray((stds > 0) & (stds >= RLPR_BETA * running_mean_std))

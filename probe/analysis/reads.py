@@ -13,10 +13,12 @@ from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
 from grpo_probe.probe.analysis.learnability import level_of, read_learnability
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
+from grpo_probe.probe.analysis.tasks import read_tasks
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.table import Table
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
+_LEAST_RELATIVE_GAP = 0.01
 _FINITE_REWARD = pl.when(pl.col("reward").is_finite()).then("reward")
 
 
@@ -34,7 +36,7 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     warnings = [*table.warnings, *cautions.warnings_about_diagnostics(table)]
     guards, unit = check_guards(table), table.diagnostics.unit_of(table.reward)
     table = replace(table, rows=with_groups(table.rows, warnings))  # this frees the unsorted rows
-    rows, gap = _with_usable_rewards(table, unit, warnings)
+    rows, gap = _with_usable_rewards(table, unit, effect, warnings)
     thresholds, knock_away, departures = criteria_for(table, effect, knock_away, gap)
     diagnostics = table.diagnostics.with_knock_away(knock_away)
 
@@ -44,7 +46,7 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     groups = {name: groups_of(cell, by_cell) for name, cell in sampled.items()}
     repeats = {cell.repeats_of: groups_of(cell, by_cell) for cell in complete if cell.repeats_of}
     cells = {
-        name: read_cell(cell, groups[name], repeats.get(name), thresholds, diagnostics)
+        name: read_cell(cell, groups[name], repeats.get(name), thresholds, diagnostics, gap)
         for name, cell in sampled.items()
     }
     for name, each in groups.items():
@@ -78,8 +80,17 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     )
     all_groups, failed_later = _with_stages(table, groups)
     learnability = read_learnability(table, all_groups, warnings)
-    advice = advise(table, decided, cells, learnability, failed or failed_later, not_run)
-    advice = advice.model_copy(update={"settings": settings_of(c.cell for c in advice.order)})
+    tasks = read_tasks(cells, groups, thresholds)
+    advice = advise(table, decided, cells, learnability, failed or failed_later, not_run, tasks)
+    # These could undo the advice, so they go before it.
+    premises = list(filter(None, [table.premise, cautions.warning_about_solved_starts(rows)]))
+    warnings = [*premises, *warnings]
+    advice = advice.model_copy(
+        update={
+            "reasons": [*premises, *advice.reasons],
+            "settings": settings_of(choice.cell for choice in advice.order),
+        }
+    )
     reads = Reads(
         advice=advice,
         learnability=learnability,
@@ -96,6 +107,8 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
             for cell in complete
             if not cell.is_stochastic and not cell.repeats_of
         },
+        tasks=tasks,
+        tasks_to_train=[name for name, task in tasks.items() if task.decision == "train"],
         not_run=not_run,
         lost=table.lost,
         amendments=amendments,
@@ -109,24 +122,33 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
 
 
 def _with_usable_rewards(
-    table: Table, unit: str, warnings: list[str]
+    table: Table, unit: str, effect: float | None, warnings: list[str]
 ) -> tuple[pl.DataFrame, float | None]:
     """The rows with non-finite rewards made null, and the gap of a two-valued reward."""
     warnings += cautions.warnings_about_rewards(table.rows)
     rows = table.rows.with_columns(reward=_FINITE_REWARD)
     if rows.select((pl.col("reward").abs() > _LARGEST_REWARD).any()).item():
         raise InputError(f"{table.reward}: values pass {_LARGEST_REWARD:g}; rescale or blank them.")
+    if rows.select((pl.col("ticks") > 1).any()).item():  # some envs say nothing of success at reset
+        at_once = ((pl.col("ticks") == 1) & pl.col("success")).fill_null(False).all().over("group")
+        rows = rows.with_columns(pl.col("solved_at_reset").fill_null(at_once))
     values = rows["reward"].drop_nulls().unique().sort()
     # A reward with a unit is continuous, even if a tiny run happens to show only two values of it.
     if len(values) != 2 or unit:
         return rows, None
-    is_higher = pl.col("reward") == values[1]
+    (low, high), planned = values, criteria_for(table, effect, None, None).thresholds.effect
+    # Two values that lie closer than this cannot spread as far as the bar.
+    least_gap = planned / 2 if planned else _LEAST_RELATIVE_GAP * max(abs(low), abs(high))
+    if (low, high) != (0, 1) and high - low < least_gap:
+        return rows, None
+    is_higher = pl.col("reward") == high
     if clashes := rows.select((pl.col("success") != is_higher).sum()).item():
         warnings.append(
-            "The reward has two values, so the higher counts as success, though the success "
-            f"column says otherwise in {clashes} rows."
+            f"The reward has two values, and in {clashes} rows the higher does not go with "
+            "success. A mixed group is one with both values; success rates follow the success flag."
         )
-    return rows.with_columns(success=is_higher), values[1] - values[0]
+    success = pl.col("success") if clashes else is_higher
+    return rows.with_columns(success=success, is_two_valued=True), high - low
 
 
 def _with_stages(table: Table, groups: dict[str, Groups]) -> tuple[dict[str, Groups], list[str]]:

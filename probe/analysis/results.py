@@ -1,9 +1,11 @@
 """reads.json: the reads and the verdict. A value that does not apply is null, never NaN."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
+from grpo_probe.errors import first_few
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import Amendment
@@ -12,10 +14,17 @@ from grpo_probe.probe.table import LostEpisode
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
+AdviceDecision: TypeAlias = Literal["train", "park", "unsure", "invalid"]
 RUN_PLACEHOLDER = "RUN"
 Basis: TypeAlias = Literal["learnability", "spread"]
 Finding: TypeAlias = Literal["learnable", "not-detected", "unsure"]
 Interval: TypeAlias = tuple[float, float]
+_METHOD_NAMES = {
+    "grpo": "by GRPO",
+    "fpo": "by FPO, the likelihood-free update for flow heads",
+    "actions": "by a method that learns from its actions, such as advantage-weighted regression",
+    None: "",
+}
 
 
 class _Result(BaseModel):
@@ -37,6 +46,8 @@ class Cost(_Result):
 
     mean: float
     ci95: Interval
+    registered_ci95: Interval | None = None  # the narrower interval that the registered rule uses
+    is_control: bool = False  # the anchor is one more draw of the cell, so the true cost is zero
 
 
 class Guards(_Result, extra="allow"):
@@ -78,6 +89,10 @@ class CellReads(_Result):
     median_std_ddof1: float | None = None
     median_std_ci95: Interval | None = None
     max_std: float | None = None
+    wide_groups: int | None = None  # those at twice the bar, or mixed under a two-valued reward
+    identical_actions: bool = False  # in every group, every draw took the same actions
+    solved_at_reset: int = 0  # groups
+    anchor_success_rate: float | None = None
     noise_floor: float | None = None  # the spread between repeats of identical keys
     noise_floor_mixed: float | None = None  # the mixed fraction between them
     live_fraction: float | None = None
@@ -109,7 +124,7 @@ class Caution(_Result):
 
 class Stability(_Result):
     agreement: float  # the share of seed resamples with the same decision and first cell
-    seeds_to_settle: int | None  # only if it is fragile, and more seeds would help
+    seeds_to_settle: int | None = None  # never set: no such forecast proved reliable
 
 
 class Verdict(_Result):
@@ -130,6 +145,7 @@ class Learnability(_Result):
     finding: Finding
     seeds: int
     episodes: int
+    varied_groups: int  # those whose rewards differ; the others say nothing
 
 
 class Choice(_Result):
@@ -137,8 +153,29 @@ class Choice(_Result):
     method: Method | None  # None if the rows do not say how the cell could be trained
 
 
+def order_in_words(order: Sequence[Choice]) -> str:
+    first, *rest = order
+    text = f"Train {first.cell}{' first' * bool(rest)} {_METHOD_NAMES[first.method]}".rstrip()
+    later = [each.cell + (f" ({each.method})" if each.method else "") for each in rest]
+    return f"{text}; then {first_few(later)}." if later else f"{text}."
+
+
+class TaskCell(_Result):
+    groups: int
+    mean_reward: float
+    success_rate: float | None
+    median_std: float
+    mixed_fraction: float | None
+    clears: bool | None
+
+
+class TaskReads(_Result):
+    decision: Literal["train", "solved", "never-solved", "park", "unsure"]
+    cells: dict[str, TaskCell]
+
+
 class Advice(_Result):
-    decision: Literal["train", "park", "unsure", "invalid"]
+    decision: AdviceDecision
     basis: Basis
     order: list[Choice] = []  # what to train, first to last
     reasons: list[str]
@@ -160,6 +197,8 @@ class Reads(_Result):
     thresholds: Thresholds
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]
+    tasks: dict[str, TaskReads] = {}  # if the rows have several
+    tasks_to_train: list[str] = []
     not_run: list[str]  # the cells that are due but not complete
     unfinished_stages: list[str] = []  # the cells for which --until-sure has more seeds to run
     lost: list[LostEpisode] = []  # the episodes that failed every try

@@ -11,6 +11,7 @@ from grpo_probe.arrays import Array
 BOOTSTRAP_RESAMPLES = 10_000
 ANALYTIC_ABOVE_GROUPS = 2_000
 NORMAL_975 = 1.959964
+_HALF_TAIL_AT_VALUES = 40
 _RESAMPLING_SEED = 0
 _VALUES_PER_BLOCK = 1_000_000
 
@@ -46,11 +47,10 @@ def resamples(size: int, count: int) -> Iterator[Array]:
         yield rng.integers(size, size=(min(block, count - done), size))
 
 
-def mean_interval(values: Array) -> tuple[float, float]:
-    """A 95% percentile bootstrap interval on the mean, or Student's for very many values."""
+def registered_interval(values: Array) -> tuple[float, float]:
+    """The percentile bootstrap interval of the registered rule. On few values it is too narrow."""
     if len(values) > ANALYTIC_ABOVE_GROUPS:
-        half_width = float(student_half_width(values))
-        return float(values.mean()) - half_width, float(values.mean()) + half_width
+        return _student_interval(values, 0.025)
     # By hand, since importing scipy.stats would take half of the time that a read has.
     blocks = resamples(len(values), BOOTSTRAP_RESAMPLES)
     means = np.concatenate([values[block].mean(axis=1) for block in blocks])
@@ -58,22 +58,38 @@ def mean_interval(values: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def student_half_width(values: Array) -> Array:
-    """Half of Student's 95% interval on the mean over the last axis, which has 2 or more values."""
+def mean_interval(values: Array, gap: float | None = None) -> tuple[float, float]:
+    """An interval that holds the mean at least 95% of the time, under a long tail too.
+
+    `gap` is given for differences of a two-valued reward, which lie between -gap and gap.
+    """
+    if len(values) > ANALYTIC_ABOVE_GROUPS:
+        return _student_interval(values, 0.025)
+    if gap is None:
+        # The fewer the seeds, the likelier they are to miss a long tail of rewards altogether.
+        tail = 0.025 * len(values) / (len(values) + _HALF_TAIL_AT_VALUES)
+        ends = [*_student_interval(values, tail), *_bootstrap_t_interval(values, tail)]
+        return min(ends), max(ends)
+    # A rare difference may not have shown at all, so one of each sign is added to those that have.
+    low, high = _student_interval(np.append(values, [-gap, gap]), 0.025)
+    mean = float(values.mean())
+    return max(-gap, min(low, mean)), min(gap, max(high, mean))
+
+
+def _student_interval(values: Array, tail: float) -> tuple[float, float]:
     from scipy.special import stdtrit
 
-    count = values.shape[-1]
-    return np.asarray(stdtrit(count - 1, 0.975) * values.std(axis=-1, ddof=1) / np.sqrt(count))
+    half_width = stdtrit(len(values) - 1, 1 - tail) * values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean() - half_width), float(values.mean() + half_width)
 
 
-def studentised_interval(values: Array) -> tuple[float, float]:
-    """A 95% bootstrap-t interval on the mean, which keeps its coverage under a long tail."""
+def _bootstrap_t_interval(values: Array, tail: float) -> tuple[float, float]:
     mean, std = float(values.mean()), float(values.std())
-    if len(values) > ANALYTIC_ABOVE_GROUPS or np.ptp(values) == 0:
-        return mean_interval(values)
+    if np.ptp(values) == 0:
+        return mean, mean
     blocks = (values[block] for block in resamples(len(values), BOOTSTRAP_RESAMPLES))
     t = [(b.mean(axis=1) - mean) / np.maximum(b.std(axis=1), 1e-12 * std) for b in blocks]
-    low, high = np.quantile(np.concatenate(t), [0.025, 0.975])
+    low, high = np.quantile(np.concatenate(t), [tail, 1 - tail])
     # A resample of equal values has no std, and would send an end to infinity.
     ends = np.clip([mean - high * std, mean - low * std], values.min(), values.max())
     return float(ends[0]), float(ends[1])

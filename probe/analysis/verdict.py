@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis.results import CellReads, Decision, Thresholds, Verdict
+from grpo_probe.probe.analysis.results import CellReads, Cost, Decision, Thresholds, Verdict
 from grpo_probe.probe.cells import Family
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.table import Table
@@ -84,10 +84,14 @@ class Candidate(NamedTuple):
             bool(cell.median_std or cell.max_std),
             cell.mixed_fraction,
             cell.mean_reward,
-            None if cell.cost is None else cell.cost.ci95[1],
+            _cost_high(cell.cost),
             cell.noise_floor or 0.0,
             cell.noise_floor_mixed or 0.0,
         )
+
+
+def _cost_high(cost: Cost | None) -> float | None:
+    return None if cost is None or cost.is_control else (cost.registered_ci95 or cost.ci95)[1]
 
 
 def candidates_of(cells: Mapping[str, CellReads]) -> list[Candidate]:
@@ -192,7 +196,7 @@ def _which_to_train(
 def _why_train(name: str, cell: CellReads, thresholds: Thresholds, unit: str) -> str:
     if thresholds.two_valued:
         text = (
-            f"In {name}, {cell.mixed_fraction:.0%} of groups mix success and failure "
+            f"In {name}, {cell.mixed_fraction:.0%} of groups hold both a high and a low reward "
             f"(the bar is {MIXED_BAR:.0%})"
         )
     else:
@@ -202,30 +206,64 @@ def _why_train(name: str, cell: CellReads, thresholds: Thresholds, unit: str) ->
         )
     if cell.noise_floor is not None:
         text += f" over a noise floor of {amount(cell.noise_floor, unit)}"
-    if cell.cost is not None:
+    if cell.cost is not None and not cell.cost.is_control:
         side = "below" if cell.cost.mean < 0 else "above"
         text += f", and rewards average {amount(abs(cell.cost.mean), unit)} {side} the anchor"
     if costs_too_much(Candidate.of(name, cell), thresholds):
         text += f", which is clearly below the cost floor of {amount(thresholds.cost_floor, unit)}"
+        text += ", though a noisy flow sampler often ends higher after training"
     if cell.family == "flow" and cell.has_log_prob is False:
         text += "; an ODE has no log-prob, so GRPO needs an SDE on that head"
     return text + "."
 
 
-def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str) -> str:
-    candidates = candidates_of(cells)
-    if not any(cell.varies for cell in candidates):
-        rates = {cell.success_rate for cell in cells.values() if cell.groups}
-        outcome = "No episode succeeds. " if rates == {0} else ""
-        outcome += "Every episode succeeds, so the policy is at the ceiling. " * (rates == {1})
+def why_flat(cells: Mapping[str, CellReads]) -> str:
+    """Why there is nothing to learn, when all the draws from a start earn the same."""
+    read = [cell for cell in cells.values() if cell.groups]
+    if all(cell.solved_at_reset == cell.groups for cell in read):
+        return "Every start was solved at reset, so the rows say nothing about the policy."
+    if broken := _broken_by_sampling(cells):
+        return broken
+    rates = {cell.success_rate for cell in read}
+    outcome = "No sampled episode succeeds. " if rates == {0} else ""
+    outcome += "Every episode succeeds, so the policy is at the ceiling. " * (rates == {1})
+    if not all(cell.identical_actions for cell in read):
         return (
             f"{outcome}The policy is deterministic as far as this reward can tell: all draws from "
             "a start earn the same, so every advantage would be 0."
         )
+    hint = " If it is meant to sample, it must take its noise from the rngs that act is given."
+    return (
+        f"{outcome}The policy is deterministic: the draws from each start took identical actions, "
+        "so every advantage would be 0." + hint * any(cell.family is None for cell in read)
+    )
+
+
+def _broken_by_sampling(cells: Mapping[str, CellReads]) -> str | None:
+    rates = [cell.success_rate for cell in cells.values() if cell.success_rate is not None]
+    anchors = [(c.anchor_success_rate, c.anchor) for c in cells.values() if c.anchor_success_rate]
+    if not rates or not anchors or not max(rates) < RARELY_SUCCEEDS_BELOW < max(anchors)[0] / 5:
+        return None
+    rate, anchor = max(anchors)
+    return (
+        f"The anchor {anchor} succeeds in {rate:.0%} of its episodes, but sampled ones in "
+        f"{max(rates):.0%} at best: sampling breaks the policy. Try a gentler sampler."
+    )
+
+
+def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str) -> str:
+    candidates = candidates_of(cells)
+    if not any(cell.varies for cell in candidates):
+        return why_flat(cells)
+    if broken := _broken_by_sampling(cells):
+        return broken
     if costly := [cell.name for cell in candidates if clears(cell, thresholds)]:
+        hint = " If that is a flow head, give --family flow: its cost alone would not rule it out."
         return (
             f"There is spread only at too high a cost: the cost of {first_few(costly)} is clearly "
             f"below the cost floor of {amount(thresholds.cost_floor, unit)}."
+            + hint
+            * any(cells[name].has_log_prob is None and not cells[name].family for name in costly)
         )
     if_exact = [cell._replace(noise_floor=0, noise_floor_mixed=0) for cell in candidates]
     if hidden := [cell.name for cell in if_exact if clears(cell, thresholds)]:
@@ -234,7 +272,7 @@ def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str)
             "with identical policy noise differ nearly as much."
         )
     if thresholds.two_valued:
-        shortfall = f"no cell mixes success and failure in {MIXED_BAR:.0%} of its groups"
+        shortfall = f"no cell has both a high and a low reward in {MIXED_BAR:.0%} of its groups"
     else:
         widest = max(candidates, key=lambda cell: cell.spread)
         shortfall = (
@@ -247,6 +285,12 @@ def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str)
             return f"The policy rarely succeeds ({rate:.0%} at best): {shortfall}."
         if rate > CEILING_ABOVE:
             return f"The policy is at the ceiling ({rate:.0%} success in {best}): {shortfall}."
+    name, widest_cell = max(cells.items(), key=lambda each: each[1].wide_groups or 0)
+    if wide := widest_cell.wide_groups:
+        return (
+            f"Most starts give little to learn from: {shortfall}. But in {name}, {wide} of "
+            f"{widest_cell.groups} groups spread widely."
+        )
     return f"The policy is close to deterministic: {shortfall}."
 
 

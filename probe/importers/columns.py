@@ -6,6 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few
+from grpo_probe.probe.importers.hidden_columns import (
+    refuse_hidden_columns,
+    steps_as_episodes,
+    without_summary_rows,
+)
 from grpo_probe.probe.importers.pick_place import DISTANCES
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.table import measure_types
@@ -47,7 +52,11 @@ class Episodes:
     start_settings: dict[str, object] | None = None
 
 
-def read_episodes(sheet: Sheet, settings: ColumnSettings, warnings: list[str]) -> Episodes:
+def read_episodes(
+    sheet: Sheet, settings: ColumnSettings, warnings: list[str], is_by_hand: bool
+) -> Episodes:
+    """`is_by_hand` is true unless a known tool wrote the sheet, in a layout that can be trusted."""
+
     def find(role: str, given: str | None, flag: str) -> str | None:
         if given is not None:
             return sheet.named(given, flag)
@@ -65,9 +74,13 @@ def read_episodes(sheet: Sheet, settings: ColumnSettings, warnings: list[str]) -
         return name
 
     seed_columns = [sheet.named(name, "--seed-column") for name in settings.seed_column]
-    if not seed_columns:
-        seed = require(find("seed", None, "--seed-column"), "seed", "--seed-column")
-        seed_columns = [seed]
+    seed_columns = seed_columns or [
+        require(find("seed", None, "--seed-column"), "seed", "--seed-column")
+    ]
+    seed = seed_columns[0]
+    if is_by_hand:
+        sheet = without_summary_rows(sheet, seed, warnings)
+    if not settings.seed_column:
         for other in (name for name in _NAMES["seed"] if name != seed and sheet.has(name)):
             pairs = sheet.frame.select(seed, other)
             if any(column.n_unique() != pairs.n_unique() for column in pairs):
@@ -106,6 +119,15 @@ def read_episodes(sheet: Sheet, settings: ColumnSettings, warnings: list[str]) -
     rows = pl.DataFrame(columns)
     if "failure" in columns:  # beside a reward, it can only mean that the task was not solved
         rows = rows.with_columns(failure=pl.when(pl.col("reward").is_null()).then("failure"))
+    keys = [name for name in ("cell", *MAY_BE_CELLS, *TASK_COLUMNS, "seed") if name in rows]
+    if settings.step_column is not None:
+        rows = steps_as_episodes(
+            sheet, rows, keys, sheet.named(settings.step_column, "--step-column")
+        )
+    elif is_by_hand:
+        used = {*seed_columns, reward, success, cell, draw, *rows.columns, *MEASURES, *DISTANCES}
+        unused = [name for name in sheet.frame.columns if name not in used]
+        refuse_hidden_columns(sheet, unused, rows.select(keys), rows["reward"])
     return Episodes(sheet.path, rows, reward)
 
 

@@ -23,6 +23,15 @@ class ColumnSettings(Settings):
     draw_column: str | None = setting(
         None, "The column that numbers the attempts at a start.", metavar="COLUMN"
     )
+    step_column: str | None = setting(
+        None,
+        "For a table with a row for each step: the column that counts them. Each episode's rewards "
+        "are added up.",
+        metavar="COLUMN",
+    )
+    ignore_column: _Names = setting(
+        (), "A column to leave out, whatever it seems to hold.", "repeated", metavar="COLUMN"
+    )
     success_column: str | None = setting(
         None, "The column that says whether an attempt succeeded.", metavar="COLUMN"
     )

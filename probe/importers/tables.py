@@ -1,5 +1,7 @@
 """Put the episodes of other people's files together into cells and groups."""
 
+import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -12,8 +14,7 @@ from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLU
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.importers.tools import EVALUATORS, read_file
 from grpo_probe.probe.table import KEY, CellInfo, Table, with_start
-from grpo_probe.tabular.files import check_sizes
-from grpo_probe.tabular.sheet import check_row_count
+from grpo_probe.tabular.limits import check_shape, check_sizes
 from grpo_probe.text import shorten
 
 MAX_CELLS = 1_000
@@ -25,7 +26,7 @@ def load_tables(paths: Sequence[Path], settings: ColumnSettings) -> Table:
     files: list[Episodes] = []
     for path in paths:
         files.append(read_file(path, settings, warnings))
-        check_row_count(path, sum(file.rows.height for file in files))
+        check_shape(path, sum(file.rows.height for file in files), 1)
         first, last = files[0], files[-1]
         if (last.tool, last.reward) != (first.tool, first.reward):
             raise InputError(
@@ -34,13 +35,16 @@ def load_tables(paths: Sequence[Path], settings: ColumnSettings) -> Table:
             )
     source = first_few(paths, most=3)
     parts = _as_draws(files, warnings) if _are_draws(files) else _as_cells(files)
+    premise = _one_policy(files) if _are_draws(files) else None
     rows = _with_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
     _refuse_hidden_cells(rows, source)
     rows = _with_draws(rows, source)
     cells = _cells(rows, settings, source, warnings)
     absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
     rows = rows.with_columns(absent).select(*KEY, "reward", *MEASURES)
-    return Table(rows, cells, files[0].reward, warnings=list(dict.fromkeys(warnings)))
+    return Table(
+        rows, cells, files[0].reward, warnings=list(dict.fromkeys(warnings)), premise=premise
+    )
 
 
 def _are_draws(files: list[Episodes]) -> bool:
@@ -49,6 +53,33 @@ def _are_draws(files: list[Episodes]) -> bool:
         return files[0].tool in EVALUATORS
     return len(files) > 1 and all(
         "cell" not in file.rows and file.rows["seed"].is_unique().all() for file in files
+    )
+
+
+def _one_policy(files: list[Episodes]) -> str | None:
+    """Such files do not say which policy made them, so their owner is shown how they differ."""
+    evaluations: dict[int, list[Episodes]] = defaultdict(list)
+    seen = Counter[object]()
+    for file in files:  # one evaluation may have a file for each task
+        task = file.rows["tool_task"][0] if "tool_task" in file.rows else None
+        seen[task] += 1
+        evaluations[seen[task]].append(file)
+    if len(evaluations) < 2:
+        return None
+    scores = []
+    for each in evaluations.values():
+        rows = pl.concat(
+            [f.rows.select("^(reward|success)$") for f in each], how="diagonal_relaxed"
+        )
+        (means,) = rows.fill_nan(None).mean().iter_rows(named=True)
+        score = f"mean reward {means['reward'] or 0:.3g}"
+        score = score if means.get("success") is None else f"{means['success']:.0%} success"
+        scores.append(f"{os.path.commonpath([file.path.absolute() for file in each])} ({score})")
+    shared = os.path.commonpath([file.path.absolute() for file in files]) + os.sep
+    return (
+        "These files are read as repeated draws, so they must all come from one policy and "
+        "sampler; a difference between checkpoints would pass for spread. The evaluations are "
+        f"{first_few((each.removeprefix(shared) for each in scores), most=12)}."
     )
 
 

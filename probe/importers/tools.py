@@ -1,14 +1,18 @@
 """The result files of other tools."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from grpo_probe.errors import InputError, describe
+from grpo_probe.arrays import Array
+from grpo_probe.errors import InputError, describe, first_few
 from grpo_probe.probe.importers.columns import Episodes, is_known, read_episodes
 from grpo_probe.probe.importers.pick_place import with_progress
 from grpo_probe.probe.importers.settings import ColumnSettings
@@ -17,6 +21,7 @@ from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_record
 from grpo_probe.tabular.sheet import Sheet
 
 EVALUATORS = ("lerobot-eval", "vla-eval")  # each of their files is one draw
+_ROWS_TO_MATCH, _MOST_REWARD_COLUMNS = 2_000, 12
 
 
 def read_file(path: Path, settings: ColumnSettings, warnings: list[str]) -> Episodes:
@@ -39,7 +44,7 @@ def read_file(path: Path, settings: ColumnSettings, warnings: list[str]) -> Epis
         ) from None
     sheet = sheet_of_records(path, records)
     has_seeds = all(record["seeded"] for record in records)
-    found = read_episodes(sheet, settings, warnings)
+    found = read_episodes(sheet, settings, warnings, is_by_hand=False)
     rows = found.rows.with_columns(
         position=sheet.frame["position"], tool_task=sheet.frame["tool_task"]
     )
@@ -66,13 +71,21 @@ def _lerobot_eval(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
         ]
         for index, episode in enumerate(episodes):
             position = f"#{episode.get('episode_ix', index)}"
-            yield episode | _start(task, position, episode.get("seed"))
+            # LeRobot picks LIBERO's stored start by counting resets, whatever the seed.
+            seed = position if str(task).startswith("libero") else episode.get("seed")
+            yield episode | _start(task, position, seed)
 
 
 def _vla_eval(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    seen = Counter[tuple[str, object]]()
     for task in document["tasks"]:
         for episode in task["episodes"]:
+            # Tasks may share an instruction. Their ids tell them apart, or else their order.
             name = f"{document.get('benchmark')}/{task.get('task')}"
+            if (task_id := episode.get("task_id", task.get("task_id"))) is not None:
+                name += f" (id {task_id})"
+            seen[key := (name, episode["episode_id"])] += 1
+            name += f" ({seen[key]})" * (seen[key] > 1)
             start = _start(name, f"#{episode['episode_id']}", None)
             # The tool scores its own crashes as failures, which would pass for spread.
             failure = episode.get("failure_reason")
@@ -88,27 +101,78 @@ def _start(task: str | None, position: str, seed: object) -> dict[str, object]:
 
 
 def _from_sheet(sheet: Sheet, settings: ColumnSettings, warnings: list[str]) -> Episodes:
+    ignored = [sheet.named(name, "--ignore-column") for name in settings.ignore_column]
+    sheet = replace(sheet, frame=sheet.frame.drop(ignored))
     sheet, tool, implied = with_progress(sheet, settings.decimal), None, dict[str, Any]()
     if not settings.seed_column and not sheet.has("seed"):
         if sheet.has("step", "input", "score"):
-            tool = "verl"
-            implied = {"seed_column": ("step", "input"), "reward": settings.reward or "score"}
+            tool, (sheet, group) = "verl", _with_verl_groups(sheet)
+            implied = {"seed_column": ("step", group), "reward": settings.reward or "score"}
         elif sheet.has("step", "prompt", "advantage"):
             tool, implied = "trl", {"seed_column": ("step", "prompt")}
             if settings.reward is None:
                 sheet, implied["reward"] = _with_trl_reward(sheet, settings, warnings)
-    return replace(read_episodes(sheet, settings.model_copy(update=implied), warnings), tool=tool)
+    found = read_episodes(sheet, settings.model_copy(update=implied), warnings, tool is None)
+    return replace(found, tool=tool)
+
+
+def _with_verl_groups(sheet: Sheet) -> tuple[Sheet, str]:
+    """The sheet and its group column. `input` is text alone, and ignores a start's images."""
+    if not sheet.has("uid") or sheet.frame["uid"].null_count():
+        return sheet, "input"
+    frame, uid = sheet.frame, pl.col("uid").cast(pl.String)
+    # A uid is {sample}_{rollout}_{output}, and a rollout's last output holds its score.
+    if frame.select(uid.str.contains(r"._\d+_\d+$").all()).item():
+        output = uid.str.extract(r"(\d+)$").cast(pl.Float64)
+        frame = frame.filter(output == output.max().over("step", uid.str.replace(r"_\d+$", "")))
+        frame = frame.with_columns(uid.str.replace(r"_\d+_\d+$", ""))
+    if frame.n_unique(["step", "uid"]) == frame.height:  # these uids name rows, not groups
+        return sheet, "input"
+    return replace(sheet, frame=frame, lines=None), "uid"
+
+
+def _behind_the_advantages(sheet: Sheet, names: list[str], settings: ColumnSettings) -> list[str]:
+    """The columns whose sum follows TRL's advantages within groups. The others are no rewards."""
+    top = replace(sheet, frame=sheet.frame.head(_ROWS_TO_MATCH))
+    group = top.frame.select(pl.struct("step", "prompt").rank("dense")).to_series().to_numpy() - 1
+
+    def centred(column: pl.Series) -> Array:
+        known = column.fill_nan(None).fill_null(0).to_numpy()
+        deviations = known - (np.bincount(group, known) / np.bincount(group))[group]
+        return np.where(np.abs(deviations) > 1e-9 * np.abs(known), deviations, 0)
+
+    def direction(deviations: Array) -> Array:
+        return np.asarray(deviations / (np.sqrt(np.bincount(group, deviations**2))[group] + 1e-30))
+
+    target = direction(centred(values.numbers(top, "advantage", settings.decimal)))
+    columns = {name: centred(top.frame[name].cast(pl.Float64, strict=False)) for name in names}
+    varied = [name for name in names if columns[name].any()]
+    if not target.any() or not 0 < len(varied) <= _MOST_REWARD_COLUMNS:
+        return names
+    sizes = range(len(varied), 0, -1)  # the largest set wins a tie
+    subsets = [list(each) for size in sizes for each in itertools.combinations(varied, size)]
+    errors = [
+        np.square(direction(np.sum([columns[n] for n in each], axis=0)) - target).sum()
+        for each in subsets
+    ]
+    for subset, error in zip(subsets, errors, strict=True):
+        if error <= min(errors) + 1e-6 and error < 0.01 * np.square(target).sum():
+            return subset
+    raise InputError(
+        f"{sheet.path}: no sum of {first_few(varied)} matches its advantages, as happens with "
+        "reward_weights; name the column to read with --reward."
+    )
 
 
 def _with_trl_reward(
     sheet: Sheet, settings: ColumnSettings, warnings: list[str]
 ) -> tuple[Sheet, str]:
     others = sheet.frame.drop("step", "prompt", "completion", "advantage", strict=False)
-    names = [
-        column.name
-        for column in others
-        if column.dtype.is_float() or column.cast(pl.Float64, strict=False).count()
-    ]
+    # Where a file has types, TRL's rewards are floats, and the dataset's own columns need not be.
+    names = [column.name for column in others if column.dtype.is_float() and column.count()]
+    names = names or [c.name for c in others if c.cast(pl.Float64, strict=False).count()]
+    if len(names) > 1:
+        names = _behind_the_advantages(sheet, names, settings)
     if not names:
         raise InputError(f"{sheet.path} has no reward function's column; name one with --reward.")
     if len(names) == 1:

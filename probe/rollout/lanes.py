@@ -39,7 +39,7 @@ def call_in_slots(
 def noise_free_chunk(
     policy: Policy, decoder: Decoder, observation: Observation, width: int
 ) -> Chunk | None:
-    """The policy's chunk, if other noise leaves the actions in every slot as they were, bit for bit.
+    """The policy's chunk, if other noise leaves every slot's actions as they were, bit for bit.
 
     The draws of such a policy would differ only by how their slots round, which would pass for
     spread. So they must share a slot.

@@ -12,7 +12,8 @@ from grpo_probe.errors import InputError
 from grpo_probe.policies import scores
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.tabular import values
-from grpo_probe.tabular.files import check_sizes, open_file, sheet_of_object
+from grpo_probe.tabular.files import open_file, sheet_of_object
+from grpo_probe.tabular.limits import check_sizes
 from grpo_probe.tabular.sheet import Sheet
 
 _NOT_ACTIONS = ("seed", "tick")

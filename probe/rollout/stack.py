@@ -1,5 +1,6 @@
 """A stack is everything that a plan needs loaded: its policies, its simulators and a runner."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -7,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
+from grpo_probe.loaded_files import forget_users_code
 from grpo_probe.policies.protocols import ChecksItsEnv, Policy, TokenisesActions
+from grpo_probe.policies.watchdog import watching
 from grpo_probe.probe.cells import Cell, plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
@@ -61,13 +64,16 @@ def open_stack(
     `load_from` is the same plan, with its files where this machine has them.
     """
     here = load_from or plan
+    if load_from is None:
+        forget_users_code()
     with open_pool(here, settings, warn) as pool:
         # Imported only now, so that torch loads while the workers start.
         from grpo_probe.policies.devices import torch_settings
         from grpo_probe.probe.rollout.provenance import provenance
         from grpo_probe.probe.rollout.runner import Runner
 
-        with torch_settings(plan.threads):
+        patience = settings.timeout_seconds, settings.policy_timeout_seconds
+        with torch_settings(plan.threads), watching(*patience, warn):
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
             cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
@@ -77,6 +83,9 @@ def open_stack(
                 diagnostics=declared_by(plan.env, pool.env_info().diagnostics),
                 cells=_with_shared_slots(plan, cells, policies, pool),
                 provenance=provenance(here, loaded, pool.env_info()),
+                files=dict(
+                    ChainMap(pool.env_info().files, *(each.files for each in loaded.values()))
+                ),
             )
             yield Stack(frozen, policies, pool, Runner(plan, policies, pool), settings)
 

@@ -99,7 +99,7 @@ class Collector:
         drawn = _tensor(call.chunk.drawn for call in calls)
         parts = scores.log_prob_parts(self._head, self._decoder, context, samples, drawn)
         # No name holds a part, so its graph is freed before the next one is built.
-        for is_drawn in drawn.split(1, dim=1) if self._decoder.steps else [drawn]:
+        for is_drawn in torch.split(drawn, 1, dim=1) if self._decoder.steps else [drawn]:
             yield next(parts).where(is_drawn, 0.0).sum()
 
     def _fpo_terms(self, calls: list[Call], context: Any) -> Iterator[Tensor]:

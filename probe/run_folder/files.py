@@ -7,10 +7,12 @@ from typing import Literal, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from grpo_probe.errors import InputError
+from grpo_probe.moved_files import relocated
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import RUN_FORMAT, FrozenPlan
 from grpo_probe.probe.stages import Collection
 from grpo_probe.probe.table import LostEpisode
+from grpo_probe.tabular.limits import read_at_most
 from grpo_probe.text import decode_text
 
 PLAN_FILE = "plan.json"
@@ -37,6 +39,7 @@ RESULT_FILES = (
     FIGURES_FOLDER,
 )
 
+_MAX_BYTES = 256 << 20
 _Stored = TypeVar("_Stored", bound=BaseModel)
 
 
@@ -81,7 +84,7 @@ def _load_if_there(model: type[_Stored], path: Path) -> _Stored | None:
 
 def _parse(model: type[_Stored], path: Path, part: bytes | None = None) -> _Stored:
     try:
-        return model.model_validate_json(path.read_bytes() if part is None else part)
+        return model.model_validate_json(part or read_at_most(path, _MAX_BYTES, "this file"))
     except (OSError, ValidationError):
         raise InputError(f"{path} cannot be read; upgrade grpo-probe, or delete it.") from None
 
@@ -89,12 +92,13 @@ def _parse(model: type[_Stored], path: Path, part: bytes | None = None) -> _Stor
 def load_plan(folder: Path) -> FrozenPlan:
     path = folder / PLAN_FILE
     try:
-        stored = json.loads(decode_text(path.read_bytes()))
+        stored = json.loads(decode_text(read_at_most(path, _MAX_BYTES, "a run's plan")))
         if isinstance(stored, dict) and stored.get("format", RUN_FORMAT) != RUN_FORMAT:
             raise InputError(
                 f"{path}: format {stored['format']} is not known here; upgrade grpo-probe."
             )
-        return FrozenPlan.model_validate(stored)
+        frozen = FrozenPlan.model_validate(stored)
+        return frozen.renamed({each: relocated(each, path) for each in frozen.plan.references})
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}; name a folder that `grpo-probe run` wrote."
@@ -102,7 +106,7 @@ def load_plan(folder: Path) -> FrozenPlan:
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc'])) or 'top level'}: {first['msg']}"
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         problem = str(error)
     raise InputError(f"{path} is not a run's plan ({problem}); restore it, or use another folder.")
 

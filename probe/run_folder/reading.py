@@ -11,7 +11,8 @@ from typing import Any
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.probe.frozen_plan import FrozenPlan, differences
+from grpo_probe.policies import live
+from grpo_probe.probe.frozen_plan import FrozenPlan, differences, file_changes
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.run_folder.files import (
     PLAN_FILE,
@@ -87,6 +88,8 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     verifications = [each for folder in folders if (each := Verification.load(folder))]
     worst = min(verifications, key=lambda each: each.passed, default=None)
     oracles = worst.oracles if worst else []
+    if any(map(live.is_live, frozen.plan.policy)):
+        warnings.append(live.LIMITS)
     if lost := [episode for folder in folders for episode in load_lost(folder)]:
         warnings.append(
             f"{len(lost)} episodes were lost, and their cells wait for a resume: "
@@ -144,6 +147,7 @@ def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
         for what, changed in (
             ("plans", differences(*settings)),
             ("hardware, libraries or weights", differences(first.provenance, frozen.provenance)),
+            ("files", file_changes(first.files, frozen.files)),
         ):
             if changed:
                 raise InputError(

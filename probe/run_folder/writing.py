@@ -15,7 +15,14 @@ from pydantic import BaseModel
 from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.locking import locked
-from grpo_probe.probe.frozen_plan import FrozenPlan, differences, forbidden_changes
+from grpo_probe.policies import live
+from grpo_probe.probe.frozen_plan import (
+    FrozenPlan,
+    differences,
+    file_changes,
+    forbidden_changes,
+    plan_hash,
+)
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.run_folder import files, vectors
@@ -26,12 +33,13 @@ from grpo_probe.probe.run_folder.files import (
     load_lost,
     load_plan,
 )
-from grpo_probe.probe.run_folder.reading import load_rows
+from grpo_probe.probe.run_folder.reading import hashed_digest, load_rows
 from grpo_probe.probe.table import KEY, LostEpisode, VectorKey, vector_key
 from grpo_probe.sim.start import Start
 from grpo_probe.text import write_atomically
 
 _SYNC_EVERY_SECONDS = 10
+_CHECKED = {"digest": pl.String(), "reward": pl.Float64(), "success": pl.Boolean()}
 RowKey = tuple[str, Start, int]  # a cell's name, a start and a draw
 
 
@@ -41,10 +49,13 @@ class RunWriter:
     def __init__(self, folder: Path, frozen: FrozenPlan) -> None:
         self.folder, self._sync_at = folder, 0.0
         _drop_cut_off_line(folder / files.ROWS_FILE)
-        rows = load_rows(folder, KEY | {"digest": pl.String(), "ticks": pl.Float64()}, [])
+        rows = load_rows(folder, KEY | _CHECKED | {"ticks": pl.Float64()}, [])
         self.frozen = self._freeze(frozen, rows["cell"])
-        # The hashed digest of each episode that has a row.
-        self.done = {_key(*key): each for *key, each in rows.select(*KEY, "digest").iter_rows()}
+        # For each episode that has a row, what must come out the same if it is run again.
+        self.done: dict[RowKey, tuple[Any, ...] | None] = {
+            _key(*row[: len(KEY)]): row[len(KEY) :]
+            for row in rows.select(*KEY, *_CHECKED).iter_rows()
+        }
         quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY)
         self.quickest = [_key(*key) for key in quickest.iter_rows()]  # one episode of each cell
         self.collection = load_collection(folder)
@@ -54,11 +65,16 @@ class RunWriter:
     def close(self) -> None:
         self._file.close()
 
+    def gives_stored_row(self, key: RowKey, row: dict[str, Any]) -> bool:
+        return self.done[key] == (hashed_digest(row["digest"]), row["reward"], row["success"])
+
     def _freeze(self, frozen: FrozenPlan, cells_of_rows: pl.Series) -> FrozenPlan:
         """Store the plan, or check it against the stored one and record what it adds."""
         stored = load_plan(self.folder) if len(cells_of_rows) else None
         if stored is not None:
-            if changed := differences(stored.provenance, frozen.provenance):
+            stored = stored.renamed(stored.plan.moves_to(frozen.plan))
+            changed = differences(stored.provenance, frozen.provenance)
+            if changed := changed or file_changes(stored.files, frozen.files):
                 raise InputError(
                     f"out: the rows in {self.folder} came from another set-up "
                     f"({'; '.join(changed)}) and cannot be pooled with new ones; choose another "
@@ -75,8 +91,7 @@ class RunWriter:
             shutil.rmtree(self.folder / files.VECTORS_FOLDER, ignore_errors=True)
         if stored is None or (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
             (self.folder / files.ORACLES_FILE).unlink(missing_ok=True)  # they checked another plan
-        if frozen != stored:
-            self._save(files.PLAN_FILE, frozen)
+        self._save(files.PLAN_FILE, frozen)
         return frozen
 
     def append(self, key: RowKey, row: dict[str, Any]) -> None:
@@ -140,6 +155,20 @@ def _drop_cut_off_line(path: Path) -> None:
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
 
+def default_folder(plan: Plan) -> Path:
+    """It is named from the plan. If the project has moved, the folder of its old name is found."""
+    named = Path("runs", plan_hash(plan))
+    for path in (
+        ()
+        if named.exists()
+        else sorted(named.parent.glob(f"{'?' * len(named.name)}/{files.PLAN_FILE}"))
+    ):
+        with suppress(InputError):
+            if load_plan(path.parent).plan == plan:
+                return path.parent
+    return named
+
+
 def check_folder(folder: Path, plan: Plan) -> None:
     """Refuse a folder that this plan must not write to. It changes nothing."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
@@ -148,6 +177,10 @@ def check_folder(folder: Path, plan: Plan) -> None:
     if (folder / files.PLAN_FILE).exists():
         changed, rows = forbidden_changes(load_plan(folder).plan, plan), folder / files.ROWS_FILE
         if changed and rows.exists() and rows.stat().st_size:
+            if any(map(live.is_live, load_plan(folder).plan.policy)):
+                raise InputError(
+                    f"out: {folder} holds a run already; choose another. {live.LIMITS}"
+                )
             raise InputError(
                 f"out: {folder} holds another plan's run ({'; '.join(changed)}); "
                 "choose another folder."

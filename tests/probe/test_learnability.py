@@ -102,7 +102,7 @@ def test_a_head_that_cannot_be_differentiated_keeps_its_rows_and_says_why(tmp_pa
 
 
 def test_a_student_is_never_told_to_train_by_grpo(cli):
-    small = "--seeds", "0-3", "--episode-seconds", 8, "--learnability", "off"
+    small = "--seeds", "0-5", "--episode-seconds", 8, "--learnability", "off"
     reads = json.loads(cli("run", "--policy", "student", *small, "--json").out)
     assert reads["advice"]["order"] == [{"cell": "student-euler1", "method": "fpo"}]
 
@@ -132,7 +132,9 @@ def test_a_fault_on_an_added_seed_makes_the_advice_invalid(cli):
 
 
 def test_a_table_is_advised_on_its_spread_and_says_how_weak_that_is(tmp_path):
-    (tmp_path / "t.csv").write_text("seed,reward\n0,0\n0,3\n1,1\n1,5\n")
+    (tmp_path / "t.csv").write_text(
+        "seed,reward\n" + "".join(f"{n},0\n{n},{n + 3}\n" for n in range(6))
+    )
     advice = grpo_probe.read(tmp_path / "t.csv", effect=1).advice
     assert (advice.decision, advice.basis, advice.order[0].method) == ("train", "spread", None)
     assert "weak evidence" in advice.reasons[-1]
@@ -194,3 +196,27 @@ class TestResuming:
 def test_the_bundled_heads_store_at_most_16_kb_an_episode_for_each_method(bundled_run):
     sizes = [path.stat().st_size / 9 for path in bundled_run.glob("vectors/*")]
     assert len(sizes) == 11 and 15_000 < max(sizes) <= 16_000
+
+
+def test_the_commands_follow_the_reward_that_was_read_and_the_reads_that_were_asked_for(tmp_path):
+    settings = plan(env="AimWithLuck", out=tmp_path, learnability="actions", seeds="0-29")
+    advice = grpo_probe.run(**settings).advice
+    assert advice.reasons[0] == "Train ar-t1.0." and "No gradient was read" in advice.reasons[2]
+    command = grpo_probe.read(tmp_path, reward="luck").advice.command
+    assert command.endswith("--until-sure --learnability actions --reward luck --out runs/by-luck")
+
+
+def test_seeds_added_by_hand_never_loosen_the_level(tmp_path):
+    before = grpo_probe.run(**plan(out=tmp_path)).learnability_level
+    after = grpo_probe.run(**plan(out=tmp_path, seeds="0-64")).learnability_level
+    assert after == pytest.approx(before * 4 / 5)
+
+
+def test_a_reward_that_seldom_varies_is_named_as_the_reason_to_park(tmp_path):
+    env = f"{TESTS}/luck_envs.py:RareLuck"
+    advice = grpo_probe.run(
+        **plan("SharpTokens", env, out=tmp_path, until_sure=True, draws=2)
+    ).advice
+    assert (
+        advice.decision == "park" and "of 120 groups had rewards that differ" in advice.reasons[1]
+    )

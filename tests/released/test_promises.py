@@ -29,6 +29,18 @@ def load(path):
     return json.loads(path.read_text())
 
 
+def corrected(released):
+    """A stored result without its wrong figures: narrow intervals, and a forecast of seeds."""
+    for cell in released.get("cells", {}).values():
+        cell["cost"]["registered_ci95"] = cell["cost"].pop("ci95")
+    for gains in released.get("held_out", {}).values():
+        for gain in gains.values():
+            del gain["ci95"]
+    if "verdict" in released:
+        del released["verdict"]["stability"]["seeds_to_settle"]
+    return released
+
+
 def assert_keeps(released, present, where="top"):
     """Every field is still there with its value. Fields may be added, and sentences reworded."""
     if isinstance(released, dict):
@@ -43,6 +55,15 @@ def assert_keeps(released, present, where="top"):
         assert present == pytest.approx(released, rel=1e-4, abs=1e-6), where
     else:
         assert present == released, where
+
+
+def without_new_cautions(reads):
+    """One follows the corrected interval, and the other is an addition."""
+    cautions = reads["verdict"]["cautions"]
+    cautions[:] = [
+        each for each in cautions if each["code"] not in ("wide-cost", "anchor-at-ceiling")
+    ]
+    return reads
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +90,9 @@ def restored(tmp_path, this_machine):
 @pytest.mark.parametrize("name", ["run", "pick-place"])
 def test_a_run_folder_reads_the_same_and_keeps_every_field(cli, name):
     released = load(HERE / name / "reads.json")
-    assert_keeps(released, json.loads(cli("read", HERE / name, "--json", "--report", "r.html").out))
     assert_keeps(released, grpo_probe.Reads.model_validate(released).model_dump(mode="json"))
+    present = json.loads(cli("read", HERE / name, "--json", "--report", "r.html").out)
+    assert_keeps(corrected(released), without_new_cautions(present))
     assert grpo_probe.read(HERE / name).advice.basis == "spread"
     assert grpo_probe.Verification.load(HERE / name).passed
 
@@ -84,14 +106,17 @@ def test_a_run_folder_resumes_under_the_name_that_it_was_given(cli, restored):
     assert_keeps(stored_rows(HERE / "run"), stored_rows(folder))
     released, present = load(HERE / "run/reads.json"), load(folder / "reads.json")
     assert all("vector" in warning for warning in present["warnings"])
-    assert_keeps(released, present | {"warnings": []})
+    assert_keeps(corrected(released), without_new_cautions(present) | {"warnings": []})
 
 
 def test_a_training_folder_resumes_to_the_result_of_an_unbroken_training(cli, restored):
     folder = restored("training", "runs/train-bf25a40793-97e3c5")
     status, _, err = cli("train", HERE / "run", *flags(TRAIN), "--steps", 4)
-    assert status == 0 and "after step 2" in err
-    assert_keeps(load(HERE / "result-after-4-steps.json"), load(folder / "result.json"))
+    assert "after step 2" in err
+    present = load(folder / "result.json")
+    # The env has only 16 starts, so its held-out seeds repeat those that were trained on.
+    assert (status, present["checks"].pop()["status"]) == (1, "failed")
+    assert_keeps(corrected(load(HERE / "result-after-4-steps.json")), present)
 
 
 def test_a_training_folders_probe_toml_runs_the_trained_head(tmp_path):

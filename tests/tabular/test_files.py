@@ -88,7 +88,7 @@ def test_the_table_is_found_in_any_shape(open_sheet, warnings, saved):
 
 
 def test_rows_keep_their_line_numbers_across_blocks(open_sheet, warnings, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_ROWS", 2)
+    monkeypatch.setattr(delimited, "_VALUES_PER_BLOCK", 20 * 2)
     sheet = open_sheet("Title\nseed,reward\n0,1\n\n# a note\n0,2\nseed,reward\n1,3\n1")
     assert rewards(sheet) == [1, 2, 3, None] and sheet.lines.to_list() == [3, 6, 8, 9]
     assert "line 5 was taken for a note" in warnings[0] and "(9) is short" in warnings[1]

@@ -6,9 +6,10 @@ import torch
 
 import grpo_probe
 from grpo_probe.api import train_with_progress
+from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.progress import Progress
 from grpo_probe.sim.start import Start
-from grpo_probe.training.grpo import batches, update
+from grpo_probe.training.grpo import batches, starts, update
 from grpo_probe.training.grpo.collapse import collapse_warning
 from grpo_probe.training.grpo.evaluation import findings
 from grpo_probe.training.grpo.results import Gain
@@ -100,10 +101,10 @@ def test_a_ratio_against_recomputed_log_probs_is_caught(train, monkeypatch):
 
 
 def test_a_data_seed_that_does_not_arrive_is_caught(train, monkeypatch):
-    real = batches.training_starts
-    monkeypatch.setattr(batches, "training_starts", lambda _, *rest: real(0, *rest))
-    with pytest.raises(grpo_probe.ProbeError, match="data-seed failed"):
-        train(data_seed=5)
+    real = starts.training_starts
+    monkeypatch.setattr(starts, "training_starts", lambda _, *rest: real(0, *rest))
+    statuses = {check.name: check.status for check in train(data_seed=5).checks}
+    assert (statuses["data-seed"], statuses["held-out"]) == ("failed", "passed")
 
 
 def test_a_queue_that_serves_one_batch_again_is_caught(train, monkeypatch):
@@ -155,7 +156,8 @@ def test_it_says_when_reward_rises_while_success_falls():
         return Gain(before=before, after=after, gain=after - before, ci95=[after - before] * 2)
 
     found = {"reward": gain(1, 3), "success": gain(0.41, 0.34), "broken": gain(0, 0)}
-    assert "while success fell, from 41% to 34%:" in findings("c", found, "reward", "")[1]
+    assert "while success fell, from 41% to 34%:" in findings("c", found, Plan(), "")[1]
+    assert "less than the effect of 5" in findings("c", found, Plan(effect=5.0), "")[1]
 
 
 @pytest.mark.parametrize("cell", ["flow-sde0.5", "flow-heun30"])
@@ -199,3 +201,38 @@ def test_only_a_lasting_tenfold_fall_short_of_success_is_a_collapse():
     for spreads in [4, 0.1, 3], [4, 2, 1, 0.6, 0.3, 0.2], [0, 0], [None, None, 0.001]:
         assert collapse_warning(spreads, 0.2, 1e-3) is None
     assert collapse_warning([4, 0.009], 1.0, 1e-3) is None
+
+
+def test_a_finished_training_is_not_overwritten_once_its_state_is_gone(train, tmp_path):
+    train()
+    (tmp_path / "t/state.safetensors").unlink()
+    head = (tmp_path / "t/head.safetensors").read_bytes()
+    with pytest.raises(grpo_probe.InputError, match="holds another training"):
+        train(cell="ar-t1.6")
+    assert (tmp_path / "t/head.safetensors").read_bytes() == head
+
+
+@pytest.mark.parametrize("moment", ["step 4", "Evaluating"])
+def test_a_finished_result_stays_until_its_successor_is_whole(train, tmp_path, moment):
+    class Interrupts(Progress):
+        def note(self, text):
+            if text.startswith(moment):
+                raise KeyboardInterrupt
+
+    train()
+    paths = [tmp_path / "t/head.safetensors", tmp_path / "t/result.json"]
+    before = [path.read_bytes() for path in paths]
+    with pytest.raises(KeyboardInterrupt):
+        train_with_progress(None, aim(**TOKENS, steps=5, out=tmp_path / "t"), Interrupts())
+    assert [path.read_bytes() for path in paths] == before
+
+
+def test_an_env_with_one_start_fails_the_checks_of_its_starts(cli):
+    status, out, _ = cli("train", *flags(aim(**TOKENS, env=f"{TESTS}/toy_envs.py:AimFromOneStart")))
+    assert status == 1 and "held-out: 20 of the 20 held-out seeds give a start that was" in out
+    assert "Check failed: data-seed: Data seeds 0 and 1 give the same first batch" in out
+
+
+def test_a_success_band_is_refused_without_a_success_signal(train):
+    with pytest.raises(grpo_probe.InputError, match="no episode has signalled success"):
+        train(preset="simplevla", env=f"{TESTS}/toy_envs.py:NoSuccessSignal")

@@ -10,11 +10,11 @@ import polars as pl
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.tabular import values
 from grpo_probe.tabular.files import (
-    check_sizes,
     open_file,
     sheet_of_object,
     sheet_of_records,
 )
+from grpo_probe.tabular.limits import check_sizes
 from grpo_probe.tabular.sheet import Sheet
 
 # verl's names, then TRL's. Where one is wanted, the first that a log holds is used.

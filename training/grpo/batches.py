@@ -14,21 +14,7 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies import scores
 from grpo_probe.policies.protocols import FlowHead, Policy
 from grpo_probe.probe.rollout.episode import Episode
-from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo.update import Attempt, Call, Score
-
-_FIRST_HELD_OUT_SEED = 1_000_000
-_FIRST_TRAINING_SEED = 2_000_000
-
-
-def held_out_starts(count: int) -> list[Start]:
-    return [Start(_FIRST_HELD_OUT_SEED + number) for number in range(count)]
-
-
-def training_starts(data_seed: int, step: int, groups: int) -> list[Start]:
-    """No seed comes twice in a run or is held out, and all stay under 2**31, as some envs need."""
-    first = _FIRST_TRAINING_SEED + int(np.random.default_rng(data_seed).integers(2**30))
-    return [Start(first + step * groups + group) for group in range(groups)]
 
 
 def as_groups(episodes: Iterable[Episode]) -> list[list[Attempt]]:

@@ -9,13 +9,13 @@ from grpo_probe.probe.analysis.events import event_rates
 from grpo_probe.probe.analysis.statistics import mean_interval
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import RLPR_REWARD
+from grpo_probe.probe.plan import RLPR_REWARD, Plan
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of, row_schema
 from grpo_probe.text import amount
-from grpo_probe.training.grpo.batches import held_out_starts
 from grpo_probe.training.grpo.results import Gain
+from grpo_probe.training.grpo.starts import held_out_starts
 
 
 def evaluate(stack: Stack, cell: Cell, seeds: int) -> pl.DataFrame:
@@ -46,17 +46,20 @@ def gains(before: pl.DataFrame, after: pl.DataFrame, frozen: FrozenPlan) -> dict
         pairs = pl.DataFrame({"before": sides[0], "after": sides[1]}).drop_nulls().to_numpy()
         if len(pairs) >= 2:
             changes, (old, new) = pairs[:, 1] - pairs[:, 0], pairs.mean(axis=0)
-            interval = mean_interval(changes)
+            is_a_share = np.isin(pairs, (0, 1)).all()
+            interval = mean_interval(changes, gap=1.0 if is_a_share else None)
             found[name] = Gain(before=old, after=new, gain=changes.mean(), ci95=interval)
     return found
 
 
-def findings(cell: str, found: Mapping[str, Gain], reward_name: str, unit: str) -> list[str]:
+def findings(cell: str, found: Mapping[str, Gain], plan: Plan, unit: str) -> list[str]:
     if (reward := found.get("reward")) is None:
         return [f"Too few episodes of {cell} ran without breaking to measure a gain."]
     low, high = reward.ci95
     change = "gained" if low > 0 else "lost" if high < 0 else "shows no clear change"
     said = [f"{cell} {change}: {amount(reward.gain, unit, '+')} [{low:+.3g}, {high:+.3g}]."]
+    if plan.effect is not None and low > 0 and high < plan.effect:
+        said.append(f"That is less than the effect of {amount(plan.effect, unit)} that counts.")
     if (success := found.get("success")) and reward.gain > 0 > success.gain:
         sure = "" if success.ci95[1] < 0 else ", though that may be chance"
         said.append(
@@ -65,6 +68,6 @@ def findings(cell: str, found: Mapping[str, Gain], reward_name: str, unit: str) 
         )
     if (broken := found["broken"]).before or broken.after:
         said.append("Seeds whose episode broke before or after are left out of its reward.")
-    if reward_name == RLPR_REWARD:
+    if plan.reward == RLPR_REWARD:
         said.append("The head scores itself under this reward, so judge it by success and return.")
     return said

@@ -1,6 +1,7 @@
-"""The trainer checks itself for the four faults of the study Probe The Harness.
+"""The trainer checks its update for three of the faults of the study Probe The Harness.
 
-Each check measures what the trainer does, rather than trusting its settings.
+Each check measures what the trainer does, rather than trusting its settings. The fourth fault,
+a data seed that changes nothing, is checked in starts.py.
 """
 
 from collections import Counter
@@ -14,7 +15,7 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.errors import ProbeError
 from grpo_probe.probe.checks import Check
 from grpo_probe.sim.start import Start
-from grpo_probe.training.grpo import batches, update
+from grpo_probe.training.grpo import update
 from grpo_probe.training.grpo.settings import TrainSettings
 from grpo_probe.training.grpo.update import Attempt, Call
 
@@ -83,17 +84,6 @@ class Harness:
                 f"and the update used {measured[np.cumsum(lengths) - 1].round(2).tolist()}.",
             )
 
-    def saw_starts(self, step: int, starts: Sequence[Start]) -> None:
-        """`starts` are those of the episodes that came back."""
-        data_seed, groups = self._settings.data_seed, self._settings.groups
-        ours, theirs = (batches.training_starts(data_seed + arm, step, groups) for arm in (0, 1))
-        if set(starts) != set(ours) or set(starts) & set(theirs):
-            raise HarnessError(
-                "data-seed",
-                f"step {step + 1} ran from {min(starts)} on, where data seed {data_seed} gives "
-                f"{ours[0]} and data seed {data_seed + 1} gives {theirs[0]}.",
-            )
-
     def saw_use(self, step: int, used: Sequence[tuple[Start, int]]) -> None:
         self._uses.update(used)
         for start, draw in used:
@@ -107,7 +97,6 @@ class Harness:
     def checks(self) -> list[Check]:
         details = {
             "ratio-denominator": "The gradient follows the sampler's recorded log-probs.",
-            "data-seed": "Every batch had this data seed's starts, and none of the next one's.",
             "batch-reuse": f"No episode was used in over {self._settings.epochs} updates.",
             "loss-normaliser": f"On a ragged batch it measures as {self._settings.normaliser}.",
         }

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ from pydantic import ValidationError
 
 from grpo_probe.errors import InputError, ProbeError, first_few
 from grpo_probe.locking import locked
+from grpo_probe.moved_files import relocated
 from grpo_probe.oracles.suite import run_oracles
 from grpo_probe.policies.parameters import is_large, trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, base_of
 from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.analysis.results import CellReads
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.frozen_plan import differences, plan_hash
+from grpo_probe.probe.frozen_plan import differences, file_changes, plan_hash
 from grpo_probe.probe.plan import Execution, Plan
 from grpo_probe.probe.plan_file import load_settings, plan_as_toml
 from grpo_probe.probe.progress import Progress
@@ -52,19 +54,31 @@ def train(
         # GRPO is left out of the name, so that its folders keep the names that they had.
         unnamed = _MAY_CHANGE | ({"method"} if settings.method == "grpo" else set())
         identity = hashlib.sha256(settings.model_dump_json(exclude=unnamed).encode())
-        folder = execution.out or Path(f"runs/train-{plan_hash(plan)}-{identity.hexdigest()[:6]}")
+        folder = execution.out or _default_folder(plan, identity.hexdigest()[:6], frozen)
         with locked(folder):
             _check_folder(folder, frozen)
             if not execution.skip_oracles:
                 _require_quick_oracles(stack)
-            for stale in RESULT_FILE, HEAD_FILE:
-                (folder / stale).unlink(missing_ok=True)
             write_atomically(folder / TRAINING_FILE, frozen.model_dump_json(indent=2))
             to_probe_it = frozen.plan.model_copy(update={"policy": (".",)})
             write_atomically(folder / PROBE_FILE, plan_as_toml(to_probe_it))
-            result = Trainer(stack, settings, folder, progress).train()
-            write_atomically(folder / RESULT_FILE, result.model_dump_json(indent=2))
-    return result, folder
+            return Trainer(stack, settings, folder, progress).train(), folder
+
+
+def _default_folder(plan: Plan, suffix: str, frozen: FrozenTraining) -> Path:
+    """It is named from the settings, or if the project has moved, from what they were before."""
+    named = Path(f"runs/train-{plan_hash(plan)}-{suffix}")
+    for path in (
+        () if named.exists() else sorted(named.parent.glob(f"train-*-{suffix}/{TRAINING_FILE}"))
+    ):
+        with suppress(OSError, ValidationError):
+            stored = FrozenTraining.model_validate_json(path.read_bytes()).plan
+            if (
+                stored.renamed({each: relocated(each, path) for each in stored.references})
+                == frozen.plan
+            ):
+                return path.parent
+    return named
 
 
 def _as_advised(settings: TrainSettings, run: Path) -> TrainSettings:
@@ -137,6 +151,7 @@ def _frozen(stack: Stack, settings: TrainSettings, cell: Cell) -> FrozenTraining
         plan=plan.model_copy(update={"policy": (cell.policy,), "cells": ()}),
         settings=settings,
         provenance=provenance | {"weights": [weights]},
+        files=stack.frozen.files,
     )
 
 
@@ -145,19 +160,20 @@ def _check_folder(folder: Path, frozen: FrozenTraining) -> None:
         if others := [path.name for path in folder.glob("[!.]*")]:
             raise InputError(f"out: {folder} holds {first_few(others)}; choose another folder.")
         return
-    if not (folder / STATE_FILE).exists():
+    if not any((folder / name).exists() for name in (STATE_FILE, HEAD_FILE, RESULT_FILE)):
         return
     try:
         stored = FrozenTraining.model_validate_json((folder / TRAINING_FILE).read_bytes())
     except ValidationError:
         raise InputError(f"{folder / TRAINING_FILE} is damaged; restore it.") from None
+    stored.plan = stored.plan.renamed(stored.plan.moves_to(frozen.plan))
     sides = [
         each.plan.model_dump(mode="json")
         | each.settings.model_dump(exclude=_MAY_CHANGE)
         | each.provenance
         for each in (stored, frozen)
     ]
-    if changed := differences(*sides):
+    if changed := differences(*sides) or file_changes(stored.files, frozen.files):
         raise InputError(
             f"out: {folder} holds another training ({'; '.join(changed)}); choose another folder."
         )

@@ -19,6 +19,7 @@ class FrozenTraining(BaseModel):
     plan: Plan
     settings: TrainSettings
     provenance: dict[str, Any]
+    files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
 
 
 class Gain(BaseModel):

@@ -13,17 +13,19 @@ from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.parameters import snapshot, trainable_parameters
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FORMAT
 from grpo_probe.probe.analysis.presets import PRESETS
+from grpo_probe.probe.checks import Check
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of
-from grpo_probe.text import write_atomically
+from grpo_probe.text import write_atomically, write_together
 from grpo_probe.training.grpo import batches, evaluation, update
 from grpo_probe.training.grpo.collapse import collapse_warning
 from grpo_probe.training.grpo.harness import Harness
 from grpo_probe.training.grpo.learner import Learner
-from grpo_probe.training.grpo.results import TrainingResult
+from grpo_probe.training.grpo.results import RESULT_FILE, TrainingResult
 from grpo_probe.training.grpo.settings import TrainSettings
+from grpo_probe.training.grpo.starts import check_starts, training_starts
 
 STATE_FILE = "state.safetensors"
 LOG_FILE = "log.jsonl"
@@ -51,7 +53,12 @@ class Trainer:
             progress.note(f"Resuming {folder} after step {len(self._learner.log)}.")
 
     def train(self) -> TrainingResult:
+        """A finished training's head and result stay until their successors are both ready."""
         steps, save_at = self._settings.steps, 0.0
+        width = self._stack.frozen.plan.batch_width
+        of_starts = check_starts(self._stack.pool, self._settings, at_once=width)
+        for check in (each for each in of_starts if each.status == "failed"):
+            self._progress.note(f"Warning: {check.detail}")
         for step in range(len(self._learner.log), steps):
             line = self._step(step)
             self._learner.log.append(line)
@@ -65,18 +72,18 @@ class Trainer:
                 f"{clipped:.1%} clipped"
             )
         self._save()
-        weights = save(snapshot(self._learner.parameters), {"format": f"{TRAINING_FORMAT}"})
-        write_atomically(self._folder / HEAD_FILE, weights)
         self._progress.note(f"Evaluating on {self._settings.held_out_seeds} held-out seeds.")
-        return self._result()
+        result = self._result(of_starts)
+        weights = save(snapshot(self._learner.parameters), {"format": f"{TRAINING_FORMAT}"})
+        text = result.model_dump_json(indent=2)
+        write_together({self._folder / HEAD_FILE: weights, self._folder / RESULT_FILE: text})
+        return result
 
     def _collect(self, step: int) -> list[Episode]:
-        starts = batches.training_starts(self._settings.data_seed, step, self._settings.groups)
+        starts = training_starts(self._settings.data_seed, step, self._settings.groups)
         draws = range(self._stack.frozen.plan.draws)
         jobs = [Job(self._cell, start, draw) for start in starts for draw in draws]
-        episodes = list(self._stack.runner.run(jobs, keep_traces=True))
-        self._harness.saw_starts(step, [episode.job.start for episode in episodes])
-        return episodes
+        return list(self._stack.runner.run(jobs, keep_traces=True))
 
     def _as_groups(self, episodes: list[Episode]) -> list[list[update.Attempt]]:
         groups = batches.as_groups(episodes)
@@ -98,6 +105,7 @@ class Trainer:
             raise ProbeError(
                 f"at step {step + 1} every group broke ({', '.join(sorted(failures))})."
             )
+        self._check_success_is_known(groups)
         batch, learner.mean_std = update.credit(groups, settings, learner.mean_std, rng)
         tally = update.Tally()
         if any(advantage for _, advantage in batch):
@@ -131,6 +139,15 @@ class Trainer:
             "data/fingerprint": int(starts.text()[:12], 16),
         }
 
+    def _check_success_is_known(self, groups: list[list[update.Attempt]]) -> None:
+        rates = [line["success"] for line in self._learner.log] + list(map(_success_rate, groups))
+        if PRESETS[self._settings.preset].success_band and set(rates) == {None}:
+            raise InputError(
+                f"preset: {self._settings.preset} keeps groups by their success rate, and no "
+                "episode has signalled success or failure; name a signal with --success, or use "
+                "--preset verl."
+            )
+
     def _save(self) -> None:
         self._learner.save(self._folder / STATE_FILE)
         write_atomically(self._folder / LOG_FILE, "\n".join(map(json.dumps, self._learner.log)))
@@ -143,7 +160,7 @@ class Trainer:
         last = _spread(groups) if groups else None
         return collapse_warning([*spreads, last], success, self._settings.learning_rate)
 
-    def _result(self) -> TrainingResult:
+    def _result(self, of_starts: list[Check]) -> TrainingResult:
         settings, plan, held_out, findings = self._settings, self._stack.frozen.plan, {}, []
         unit = diagnostics_of(self._stack.frozen).unit_of(plan.reward)
         names = [self._cell.name] + [str(self._cell.anchor)] * (not settings.skip_anchor)
@@ -152,11 +169,12 @@ class Trainer:
             with self._learner.as_of(self._learner.initial):
                 before = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
             held_out[cell.name] = evaluation.gains(before, after, self._stack.frozen)
-            findings += evaluation.findings(cell.name, held_out[cell.name], plan.reward, unit)
+            findings += evaluation.findings(cell.name, held_out[cell.name], plan, unit)
         findings += filter(None, [self._collapse_warning()])
         if idle := sum(line["actor/pg_loss"] is None for line in self._learner.log):
             why = " or was filtered out" * (PRESETS[settings.preset].success_band)
             findings.append(f"{idle} steps made no update: every group had equal rewards{why}.")
+        first, *rest = self._harness.checks()
         return TrainingResult(
             cell=self._cell.name,
             method=settings.method,
@@ -165,7 +183,7 @@ class Trainer:
             episodes=settings.steps * settings.groups * plan.draws,
             held_out=held_out,
             curve=self._learner.log,
-            checks=self._harness.checks(),
+            checks=[first, of_starts[0], *rest, of_starts[1]],
             findings=findings,
         )
 

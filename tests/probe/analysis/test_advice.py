@@ -10,7 +10,15 @@ SURE, LEANS, NOTHING = 1e-4, 0.02, 0.5
 
 def read(z, p, groups=120):
     finding = "learnable" if p == SURE else "not-detected" if groups == 120 else "unsure"
-    return Learnability(groups=groups, seeds=groups, episodes=8 * groups, z=z, p=p, finding=finding)
+    return Learnability(
+        groups=groups,
+        varied_groups=groups,
+        seeds=groups,
+        episodes=8 * groups,
+        z=z,
+        p=p,
+        finding=finding,
+    )
 
 
 def advice_on(learnability, not_run=()):

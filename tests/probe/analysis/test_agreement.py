@@ -77,6 +77,21 @@ def test_tokens_that_were_never_sampled_are_no_signal(is_sorted):
     assert abs(np.mean(zs)) < 1
 
 
+def test_the_level_holds_when_a_confident_head_repeats_its_episodes():
+    rng, p_values = np.random.default_rng(6), []
+    for _ in range(40):
+        groups = []
+        for tokens in rng.random((120, 8, 5)) < 0.1:
+            numbers = {}
+            episodes = np.array([numbers.setdefault(t.tobytes(), len(numbers)) for t in tokens])
+            rewards = (rng.random(8) < 0.1)[episodes]
+            vectors = (tokens.sum(axis=1, keepdims=True) - 0.5) * [1.0, -1.0]
+            for group in groups_of(1.0 * rewards[None], vectors[None]):
+                groups.append(group._replace(episodes=episodes))
+        p_values.append(agreement(groups, 0.05).p)
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.125  # 5%, and the luck of 40 probes
+
+
 def test_a_layer_with_small_gradients_still_counts():
     rng = np.random.default_rng(5)
     vectors = rng.normal(size=(60, 8, 128))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from grpo_probe.probe.analysis.statistics import mean_interval
+from grpo_probe.probe.analysis.statistics import registered_interval
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
@@ -35,8 +35,10 @@ def test_a_cell_that_is_its_own_anchor_keeps_draw_zero_out_of_the_group():
 def test_the_interval_agrees_with_scipys_bootstrap(size):
     values = np.random.default_rng(1).exponential(size=size)
     expected = stats.bootstrap((values,), np.mean, method="percentile", rng=2).confidence_interval
-    assert mean_interval(values) == pytest.approx(expected, abs=0.03 * (expected[1] - expected[0]))
-    assert mean_interval(values) == mean_interval(values)
+    assert registered_interval(values) == pytest.approx(
+        expected, abs=0.03 * (expected[1] - expected[0])
+    )
+    assert registered_interval(values) == registered_interval(values)
 
 
 def test_guards_by_hand():

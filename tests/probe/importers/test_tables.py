@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import grpo_probe
-from grpo_probe.tabular import files, sheet
+from grpo_probe.tabular import limits
 from tests.helpers import rows_of
 
 GROUPS = [[0.5, 1.25, 3.5], [-2.75, 0.25, 0.5, 4.5], [1.5, 1.75]]
@@ -92,10 +92,10 @@ def test_what_is_ambiguous_is_refused_with_its_cause(read, saved, cause):
 
 def test_files_past_the_limits_are_refused(read, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(limits.MAX_BYTES + 1)
     with pytest.raises(grpo_probe.InputError, match="limit of 1 GiB"):
         grpo_probe.read(tmp_path / "huge.csv")
-    monkeypatch.setattr(sheet, "MAX_ROWS", 5)
+    monkeypatch.setattr(limits, "MAX_ROWS", 5)
     with pytest.raises(grpo_probe.InputError, match="past the limit"):
         read(CLEAN)
 
