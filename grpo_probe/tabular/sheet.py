@@ -78,7 +78,8 @@ def _scalar_fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tupl
 
 def is_beyond_floats(column: pl.Series) -> bool:
     """Whether it holds numbers so large that a float cannot tell one whole number from the next."""
-    return column.dtype.is_numeric() and bool((column.cast(pl.Float64).abs() >= 2**53).any())
+    # Polars would read a name such as ^x$ as a pattern.
+    return bool((column.alias("number").cast(pl.Float64).abs() >= 2**53).any())
 
 
 def _scalar_columns(columns: Iterable[pl.Series], prefix: str = "") -> Iterator[pl.Series]:

@@ -170,3 +170,9 @@ def test_trls_other_columns_are_not_rewards(read):
     assert cell.mean_reward == pytest.approx(total.mean())
     with pytest.raises(grpo_probe.InputError, match="reward_weights"):
         read(table(0.4))
+
+
+def test_column_names_that_look_like_patterns_are_only_names(tmp_path):
+    lines = [json.dumps(row | {"*": 2, "^x$": 3, "^y$": 0.5}) for row in rows_of(NOISE.tolist())]
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    assert only_cell(grpo_probe.read(tmp_path / "t.jsonl")).groups == 30
