@@ -137,7 +137,7 @@ def spread_against_cost(figure: FigureBase, analysis: Analysis) -> None:
     axes.axvline(0, color="#DDDDDD", lw=1, zorder=0)
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.set_xlabel(
-        f"cost of sampling: mean reward less the anchor's{unit} (lines are 95% intervals)"
+        f"cost of sampling: mean reward less the anchor's{unit}\n(lines are 95% intervals)"
     )
     axes.set_ylabel("mixed fraction" if thresholds.two_valued else f"spread{unit}")
     figure.legend(
