@@ -46,8 +46,9 @@ def forget_users_code() -> None:
     stale: set[str] = set()
     for reference, files in list(_files.items()):
         changed = {path for path, stamp in files.items() if _stamp(path) != stamp}
-        # The files beside the source may hold names that they imported from a changed one.
-        folders = _added_folders + [_homes[reference]] * bool(changed and reference in _homes)
+        folders = list(_added_folders)
+        if changed and reference in _homes:  # its neighbours may have imported from a changed file
+            folders.append(_homes[reference])
         stale |= {str(p) for p in files if p in changed or any(map(p.is_relative_to, folders))}
         if changed:
             del _files[reference]
