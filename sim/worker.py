@@ -133,6 +133,6 @@ def _send(connection: Connection, outbox: "queue.SimpleQueue[Replies | str | Non
 
 if __name__ == "__main__":
     die_with_parent()
-    os.nice(7)  # on shared cores the policy goes first, since every worker waits for it
+    os.nice(4)  # on shared cores the policy goes first, since every worker waits for it
     with contextlib.suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])), Heartbeat(mmap.mmap(int(sys.argv[2]), Heartbeat.BYTES)))

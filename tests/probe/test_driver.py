@@ -62,9 +62,10 @@ def test_a_change_that_no_hash_covers_is_still_refused(tmp_path):
     (tmp_path / "gain.txt").write_text("1")
     (tmp_path / "p.py").write_text(
         "import pathlib\n"
+        f"GAIN = pathlib.Path('{tmp_path}/gain.txt')\n"
         "class P:\n"
         "    def act(self, seen, rngs):\n"
-        f"        return seen[:, None] * float(pathlib.Path('{tmp_path}/gain.txt').read_text())\n"
+        "        return seen[:, None] * float(GAIN.read_text())\n"
     )
     settings = toy(f"{tmp_path}/p.py:P", out=tmp_path / "run")
     grpo_probe.run(**settings)
