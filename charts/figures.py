@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 
+from grpo_probe.charts import task_figure
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.reads import Analysis
 from grpo_probe.probe.analysis.results import Reads
@@ -66,7 +67,7 @@ def draws_by_seed(figure: FigureBase, analysis: Analysis) -> None:
     panels = figure.subplots(len(names), squeeze=False, sharey=True)[:, 0]
     for name, axes in zip(names, panels, strict=True):
         _draw_groups(axes, name, analysis.groups[name])
-    panels[-1].set_xlabel("seed")
+    panels[-1].set_xlabel("task/seed" if analysis.reads.tasks else "seed")
     figure.supylabel(label(analysis.reads.reward), fontsize=9)
     entries = {
         text: handle
@@ -198,12 +199,18 @@ def traces(figure: FigureBase, trace: Trace, title: str, rows: list[dict[str, An
 
 
 def save_overview(analysis: Analysis, path: Path) -> None:
-    """The draws by seed beside spread against cost, if any cell has groups."""
-    if not (names := cells_to_draw(analysis.reads)):
+    """The draws by seed, or a suite's tasks, beside spread against cost, if any cell has groups."""
+    if not (names := cells_to_draw(reads := analysis.reads)):
         return
+    height_inches = task_figure.height_inches(reads) if reads.tasks else 1.5 * len(names)
     with figure_style():
-        figure = Figure(figsize=(12, max(4.5, 1.5 * len(names))), layout="constrained")
+        figure = Figure(figsize=(12, max(4.5, height_inches)), layout="constrained")
         left, right = figure.subfigures(1, 2, width_ratios=(3, 2), squeeze=False)[0]
-        draws_by_seed(left, analysis)
+        if reads.tasks:
+            task_figure.tasks_against_cells(left, reads, names)
+        else:
+            draws_by_seed(left, analysis)
+        if reads.tasks and height_inches > 6:
+            right = right.subfigures(2, height_ratios=(5, height_inches - 5), squeeze=False)[0, 0]
         spread_against_cost(right, analysis)
         figure.savefig(path, dpi=110)

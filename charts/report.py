@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from grpo_probe.charts import figures, summary
+from grpo_probe.charts import figures, summary, task_figure
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.reads import Analysis
@@ -44,6 +44,7 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
     page = template.render(
         reads=reads,
         summary=summary,
+        header=frozen and frozen.header(),
         command=reads.advice and summary.next_command(reads.advice, folder),
         batch_groups=BATCH_GROUPS,
         charts=[(chart, _save(chart, figures_folder)) for chart in _charts(analysis)],
@@ -66,6 +67,13 @@ def _pairs(values: dict[str, Any]) -> dict[str, str]:
 def _charts(analysis: Analysis) -> Iterator[_Chart]:
     if not (names := figures.cells_to_draw(analysis.reads)):
         return
+    if (reads := analysis.reads).tasks:
+        yield _Chart(
+            "tasks-against-cells",
+            task_figure.caption(reads),
+            task_figure.height_inches(reads),
+            partial(task_figure.tasks_against_cells, reads=reads, cells=names),
+        )
     yield _Chart(
         "draws-by-seed",
         "Each seed's draws. GRPO learns from the differences within a column.",

@@ -7,11 +7,13 @@ from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.learnability import ERROR_RATE
 from grpo_probe.probe.analysis.results import (
     RUN_PLACEHOLDER,
+    TASK_DECISIONS,
     Advice,
     CellReads,
     Interval,
     KeptGroups,
     Reads,
+    TaskCell,
 )
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
 from grpo_probe.settings import as_toml
@@ -21,6 +23,7 @@ _NONE = "-"
 SAMPLING_CAPTION = (
     f"Under a filter: the groups that it keeps (and the episodes for a batch of {BATCH_GROUPS})."
 )
+TASK_CAPTION = "Each task is shown in the cell where its draws differ most."
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -70,6 +73,33 @@ def trainer_table(cell: CellReads) -> list[list[str]]:
             for name, entries in cell.trainers.items()
         ]
     )
+
+
+def tasks_by_decision(reads: Reads) -> list[str]:
+    """Those worth training come first."""
+    order = list(TASK_DECISIONS)
+    return sorted(reads.tasks, key=lambda name: order.index(reads.tasks[name].decision))
+
+
+def task_table(reads: Reads) -> list[list[str]]:
+    """A row for each task, with the figures of the cell in which its draws differ most."""
+    rows = []
+    for name in tasks_by_decision(reads):
+        task = reads.tasks[name]
+        rows.append({"task": name, "decision": TASK_DECISIONS[task.decision]})
+        for cell, figures in sorted(task.cells.items(), key=lambda each: _signal(each[1]))[-1:]:
+            rows[-1] |= {"cell": cell} if len(reads.cells) > 1 else {}
+            rows[-1] |= {
+                "groups": str(figures.groups),
+                "success": share(figures.success_rate),
+                "spread": number(figures.median_std),
+                "mixed": share(figures.mixed_fraction),
+            }
+    return _table(rows)
+
+
+def _signal(cell: TaskCell) -> tuple[float, float]:
+    return cell.median_std, cell.mixed_fraction or 0
 
 
 def learnability_table(reads: Reads) -> list[list[str]]:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from grpo_probe.charts.summary import (
     SAMPLING_CAPTION,
+    TASK_CAPTION,
     cell_table,
     learnability_caption,
     learnability_table,
@@ -18,6 +19,7 @@ from grpo_probe.charts.summary import (
     sampling_table,
     settings_lines,
     table_caption,
+    task_table,
 )
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.results import Reads
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 _COLOURS = {"train": "green", "park": "yellow", "unsure": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
 _WIDTH_IN_A_FILE = 200
+_MOST_TASKS = 20
 
 
 def new_console() -> Console:
@@ -96,6 +99,12 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     if command := next_command(advice, folder):  # unwrapped, so that it can be pasted
         console.print(Text.assemble(("Next: ", "bold"), printable(command)), soft_wrap=True)
     console.print()
+    tasks = task_table(reads)
+    more = len(reads.tasks) > _MOST_TASKS
+    caption = (
+        TASK_CAPTION + f" These are {_MOST_TASKS} of {len(reads.tasks)}; --json gives all." * more
+    )
+    print_table(console, tasks[: 1 + _MOST_TASKS], caption)
     print_table(console, learnability_table(reads), learnability_caption(reads))
     print_table(console, cell_table(reads), table_caption(reads))
     print_table(console, sampling_table(reads), SAMPLING_CAPTION)

@@ -15,6 +15,7 @@ class Decoder:
     temperature: float = 0.0
     steps: int = 0
     noise_level: float = 0.0
+    ticks: int | None = None  # how much of each chunk runs; by default, all of it
 
     @property
     def has_log_prob(self) -> bool:
@@ -23,6 +24,9 @@ class Decoder:
 
     def settings(self) -> dict[str, str | int | float]:
         """What a trainer needs in order to sample the same way."""
+        return self._sampler_settings() | ({"ticks_per_replan": self.ticks} if self.ticks else {})
+
+    def _sampler_settings(self) -> dict[str, str | int | float]:
         if self.method in ("greedy", "temperature"):
             return {"temperature": self.temperature}
         if self.method == "plain":

@@ -11,7 +11,7 @@ from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import Budget
 from grpo_probe.probe.plan import Execution, Plan, usable_cores
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan_file import load_settings, settings_over
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.read_settings import ReadSettings
 from grpo_probe.probe.run_folder import files
@@ -76,8 +76,9 @@ def _settings_of(source: AnyPath | None, settings: dict[str, Any]) -> tuple[Plan
     """The source is a plan file, or a run folder, which stands for its own plan and its `out`."""
     if source is None or not _as_path(source, "plan").is_dir():
         return load_settings(source, settings)
-    stored = files.load_plan(Path(source)).plan.model_dump(mode="json", exclude_none=True)
-    return load_settings(None, stored | {"out": Path(source)} | given(settings))
+    return settings_over(
+        files.load_plan(Path(source)).plan, {"out": Path(source)} | given(settings)
+    )
 
 
 def _as_path(value: object, name: str) -> Path:

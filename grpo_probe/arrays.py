@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Observation: TypeAlias = Any  # an array, or dicts and tuples of arrays, as the env's space says
+INSTRUCTION_KEY = "task_description"  # the leaf that holds it, for a policy that asks
 
 
 def combine(function: Callable[[Sequence[Any]], Any], trees: Sequence[Observation]) -> Observation:

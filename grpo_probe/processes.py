@@ -15,7 +15,7 @@ def die_with_parent() -> None:
 
 def describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
-        return "was killed (if by a lack of memory, lower batch_width)"
+        return "was killed (if by a lack of memory, lower max-envs or batch_width)"
     if status < 0:
         return f"died of signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"

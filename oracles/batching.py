@@ -7,6 +7,7 @@ from grpo_probe.oracles.divergence import gap
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.probe.checks import NotApplicableError
+from grpo_probe.sim.view import View
 
 _MOST_CALLS_BETWEEN = 32
 _KEEPS_STATE = "the policy keeps state between calls, such as a cached plan or a queue of actions"
@@ -50,11 +51,12 @@ def neighbours(subject: Subject) -> str:
     width = subject.plan.batch_width
     if width == 1:
         raise NotApplicableError("At a batch-width of 1 a row has no neighbours.")
-    calls, others = subject.calls(), _other_calls(subject)
+    calls = subject.calls()
+    others = {view: _other_calls(subject, view) for view in {call.cell.view for call in calls}}
     by_slot, by_width = [0.0], [0.0]
     # Two slots are tried. If every row takes its noise from slot 0, say, that slot looks sound.
     for call, step in itertools.product(calls, (0, 1)):
-        slot, batch = (subject.slot(call) + step) % width, list(others)
+        slot, batch = (subject.slot(call) + step) % width, list(others[call.cell.view])
         batch[slot] = call
         alone = subject.call_again(call)
         among_others = subject.call_again(call, batch=batch)[slot]
@@ -78,13 +80,16 @@ def neighbours(subject: Subject) -> str:
     )
 
 
-def _other_calls(subject: Subject) -> list[Call]:
+def _other_calls(subject: Subject, view: View) -> list[Call]:
     """A batch of real observations from other starts, each with a key of its own."""
-    template = subject.episodes[0]
+    episodes = [each for each in subject.episodes if each.job.cell.view == view]
+    template = episodes[0]
     with subject.fresh_simulator() as simulator:
         starts = [*subject.plan.starts[1:4], template.job.start.next_seed()]
-        timesteps = [simulator.reset(start) for start in starts]
-    timesteps += [timestep for each in subject.episodes for timestep in each.timesteps[1:-1][-1:]]
+        if subject.plan.suite:  # another task's instruction has another length
+            starts[: len(starts) - 1] = subject.plan.starts_at(subject.plan.seeds[:1])[-3:]
+        timesteps = [simulator.reset(start, view=view) for start in starts]
+    timesteps += [timestep for each in episodes for timestep in each.timesteps[1:-1][-1:]]
     return [
         Call(
             replace(

@@ -26,7 +26,7 @@ def sde_without_noise(subject: Subject) -> str:
     calls = subject.calls("euler", "heun", "sde", "onestep", "cps")
     if not calls:
         raise NotApplicableError("The plan has no flow head.")
-    euler = Decoder("euler", steps=subject.plan.flow_steps)
+    euler = Decoder("euler", steps=subject.plan.flow_steps, ticks=subject.plan.ticks_per_replan)
     still = replace(euler, method="sde", noise_level=0.0)
     suspect = "the SDE's time grid or drift is not Euler's"
     heads = {call.cell.policy: call for call in calls}
@@ -94,7 +94,8 @@ def own_sampler(subject: Subject) -> str:
             )
         own_actions = cast(HasOwnSampler, head).own_actions
         theirs = own_actions(repeated(call.observation, width), start, call.cell.decoder.steps)
-        size = gap(np.stack([chunk.actions for chunk in ours]), sampling.as_actions(theirs, width))
+        theirs = sampling.as_actions(theirs, width, call.cell.decoder.ticks)
+        size = gap(np.stack([chunk.actions for chunk in ours]), theirs)
         if size is not None:
             suspect = (
                 "the head's time runs the other way, or its velocity or scaling is not the model's"

@@ -20,7 +20,7 @@ def run_alone(
 ) -> Episode:
     """One episode, filling every slot of each batch itself and taking its own slot's chunk."""
     episode = Episode(job, plan.policy_seed, keep_trace=True)
-    episode.see(simulator.reset(job.start, str(job)))
+    episode.see(simulator.reset(job.start, str(job), job.cell.view))
     width, slot = plan.batch_width, job.slot(plan.batch_width)
     while episode.now.outcome is None and episode.replans != most_replans:
         # Spelled out again, so that a mistake in the runner's keys shows up as a difference.
@@ -38,7 +38,7 @@ def replay_actions(
 ) -> Episode:
     """Send an episode's actions to a simulator again, with no policy involved."""
     episode = Episode(original.job, original.policy_seed, keep_trace=True)
-    episode.see(simulator.reset(original.job.start))
+    episode.see(simulator.reset(original.job.start, view=original.job.cell.view))
     for chunk in original.chunks:
         if episode.now.outcome is None:
             between_chunks()

@@ -19,6 +19,9 @@ def replay_group(folder: Path, name: str, start: Start) -> tuple[FrozenPlan, lis
     plan, cells = frozen.plan, {cell.name: cell for cell in frozen.cells}
     if name not in cells:
         raise InputError(f"cell: {folder} has no cell {name!r}; {suggest(name, cells)}")
+    if start.task not in plan.tasks:
+        fix = f"give --task, one of {first_few(plan.tasks, 12)}" if plan.suite else "leave it out"
+        raise InputError(f"task: {folder} has {'a' if plan.suite else 'no'} suite; {fix}.")
     if start not in plan.starts:
         raise InputError(f"seed: {folder} has no {start}; it has {format_seeds(plan.seeds)}.")
     stored = {row["draw"]: row["digest"] for row in group_rows(folder, name, start)}

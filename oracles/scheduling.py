@@ -1,9 +1,5 @@
 """Oracles on whole runs: where and beside what an episode runs makes no difference."""
 
-import pickle
-import subprocess
-import sys
-
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.policies.live import is_live
@@ -12,40 +8,28 @@ from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import open_pool
 from grpo_probe.probe.table import Table
+from grpo_probe.sim.memory import PoolSize
 
 
 def worker_count(subject: Subject) -> str:
-    settings = subject.stack.settings
-    workers, others = settings.workers, 1 if settings.workers > 1 else 3
-    suspect = "a row depends on its batch neighbours, or on when it runs"
-    with open_pool(subject.plan, settings.model_copy(update={"workers": others})) as pool:
+    size, expected = subject.stack.pool.size, subject.driven
+    others = PoolSize(1 if size.workers > 1 else min(3, size.max_envs), size.max_envs)
+    subject.stack.pool.close_idle_envs()  # the second pool needs their memory
+    with open_pool(subject.plan, 1, subject.stack.settings, surveys=False) as pool:
+        pool.grow(others)
         runner = Runner(subject.plan, subject.stack.policies, pool)
-        again = {each.job: each for each in runner.run(subject.driven, keep_traces=True)}
-    for job, episode in subject.driven.items():
-        subject.require_same(episode, again[job], f"{workers} and {others} workers", suspect)
-    for episode in subject.episodes:
-        alone = subject.run_alone(episode.job)
-        subject.require_same(episode, alone, "the driver and a one-episode loop", suspect)
-    return (
-        f"{len(again)} episodes are the same at {workers} and {others} workers, and "
-        f"{len(subject.episodes)} of them in a one-episode loop."
-    )
+        again = {each.job: each for each in runner.run(expected, keep_traces=True)}
+    counts = f"{size.workers} and {others.workers} workers"
+    suspect = "a row depends on its batch neighbours, or on when it runs"
+    for job, episode in expected.items():
+        subject.require_same(episode, again[job], counts, suspect)
+    return f"{len(again)} episodes are the same at {counts}."
 
 
 def fresh_process(subject: Subject) -> str:
     if any(map(is_live, subject.plan.policy)):
         raise NotApplicableError("A live policy object cannot be loaded in another process.")
-    jobs = [episode.job for episode in subject.episodes]
-    request = sys.path, subject.plan, subject.stack.settings, jobs
-    child = subprocess.run(
-        [sys.executable, "-P", "-m", "grpo_probe.oracles.fresh_process"],
-        input=pickle.dumps(request),
-        capture_output=True,
-    )
-    if child.returncode != 0:
-        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise FailedError(f"A fresh process could not run the plan: {last_words}")
-    weights, episodes = pickle.loads(child.stdout)
+    weights, episodes = subject.fresh_process.result()
     if weights != subject.stack.frozen.provenance["weights"]:
         raise FailedError(
             "A fresh process loaded other weights. Likely cause: the factory leaves some layers "
@@ -57,7 +41,7 @@ def fresh_process(subject: Subject) -> str:
     )
     for ours, theirs in zip(subject.episodes, episodes, strict=True):
         subject.require_same(ours, theirs, "this process and a fresh one", suspect)
-    return f"{len(episodes)} whole episodes replayed identically in a fresh process."
+    return f"{len(episodes)} whole episodes replayed identically, one by one, in a fresh process."
 
 
 def guards(subject: Subject) -> str:

@@ -2,17 +2,34 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 from grpo_probe.oracles.divergence import first_divergence, timestep_divergence
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import replay_actions
 from grpo_probe.oracles.subject import CAUSES, START_CAUSE, Subject
+from grpo_probe.probe.checks import NotApplicableError
+from grpo_probe.probe.rollout.episode import Episode
+from grpo_probe.sim.remote_simulator import RemoteSimulator
+from grpo_probe.sim.start import Start
 
-_ISOLATION_CHUNKS = 20
+_ISOLATION_CHUNKS, _ISOLATION_CHUNKS_WITH_CAMERAS = 20, 4
+_CLOSING_CHUNKS = 2
+_SHARED_CONTEXT = (
+    "each env has a graphics context, and uses whichever is current; have it make its own current "
+    "before it renders and before it closes"
+)
 
 
 def reset_again(subject: Subject) -> str:
-    first, second = subject.starts[0], (*subject.starts, subject.starts[0].next_seed())[1]
+    seeds = (*subject.plan.seeds, subject.plan.seeds[0] + 1)
+    tasks = subject.plan.tasks[: 1 if subject.quick else None]
+    orders = [_reset_again(subject, Start(seeds[0], t), Start(seeds[1], t)) for t in tasks]
+    others = f" So it did in the {len(tasks) - 1} other tasks." * (len(tasks) > 1)
+    return f"Resetting to {orders[0]} gave the first start again.{others}"
+
+
+def _reset_again(subject: Subject, first: Start, second: Start) -> str:
     with subject.fresh_simulator() as simulator:
         before, _, after = [simulator.reset(start) for start in (first, second, first)]
     order = f"{first}, then {second}, then {first}"
@@ -23,37 +40,77 @@ def reset_again(subject: Subject) -> str:
             f"Likely cause: {START_CAUSE if is_state else CAUSES[found.quantity]}.",
             inexact=found.quantity == "pixels",
         )
-    return f"Resetting to {order} gave the first start again."
+    return order
 
 
 def env_reuse(subject: Subject) -> str:
     episodes = subject.episodes
-    with subject.fresh_simulator() as used:
-        replay_actions(used, episodes[-1])
-        for episode in episodes:
-            with subject.fresh_simulator() as fresh:
-                expected = replay_actions(fresh, episode)
-            subject.require_same(
-                expected, replay_actions(used, episode), "a fresh env and a reused one", ""
-            )
+    for task in dict.fromkeys(each.job.start.task for each in episodes):
+        of_task = [each for each in episodes if each.job.start.task == task]
+        with subject.fresh_simulator() as used:
+            replay_actions(used, of_task[-1])
+            for episode in of_task:
+                with subject.fresh_simulator() as fresh:
+                    expected = replay_actions(fresh, episode)
+                subject.require_same(
+                    expected, replay_actions(used, episode), "a fresh env and a reused one", ""
+                )
     extent = "the first replans of " if subject.quick else ""
     return f"A reused env equals a fresh one over {extent}{len(episodes)} episodes."
 
 
 def env_isolation(subject: Subject) -> str:
-    """Envs share a worker, so one must not affect another. Actions are cycled for a longer test."""
-    original = subject.episodes[-1]
-    chunks = list(itertools.islice(itertools.cycle(original.chunks), _ISOLATION_CHUNKS))
-    longer = replace(original, chunks=chunks)
+    """Envs share a worker, so one must not affect another."""
+    count = _ISOLATION_CHUNKS_WITH_CAMERAS if subject.has_cameras else _ISOLATION_CHUNKS
+    longer, elsewhere = _with_chunks(subject, count), _another_start(subject)
     with subject.fresh_simulator() as simulator, subject.fresh_simulator() as other:
         alone, again = (replay_actions(simulator, longer) for _ in range(2))
-        disturbed = replay_actions(
-            simulator, longer, lambda: other.reset(original.job.start.next_seed())
-        )
+        disturbed = replay_actions(simulator, longer, lambda: other.reset(elsewhere))
     subject.require_same(alone, again, "two runs of the same actions", "")
     if found := first_divergence(alone, disturbed):
+        cause = "the envs share a global generator or other state; use each env's np_random"
         raise FailedError(
-            f"{original.job}: {found} when another env in the process is reset meanwhile. Likely "
-            "cause: the envs share a global generator or other state; use each env's np_random."
+            f"{longer.job}: {found} when another env in the process is reset meanwhile. Likely "
+            f"cause: {_SHARED_CONTEXT if found.quantity == 'pixels' else cause}."
         )
     return f"{alone.replans} chunks gave the same states again, and beside another env."
+
+
+def env_closing(subject: Subject) -> str:
+    """A worker closes some envs while others run. Those may be older than it, or newer."""
+    short, elsewhere = _with_chunks(subject, _CLOSING_CHUNKS), _another_start(subject)
+    with subject.fresh_simulator() as simulator:
+        alone, again = (replay_actions(simulator, short) for _ in range(2))
+    if first_divergence(alone, again):
+        raise NotApplicableError("The env does not repeat itself even when it is alone.")
+    for is_older in True, False:
+        with subject.fresh_simulator() as simulator, subject.fresh_simulator() as other:
+            disturb = other.close if is_older else partial(_reset_and_close, other, elsewhere)
+            if is_older:
+                other.reset(elsewhere)
+            disturbed = replay_actions(simulator, short, disturb)
+        if found := first_divergence(alone, disturbed):
+            cause = _SHARED_CONTEXT if found.quantity == "pixels" else "the envs share some state"
+            raise FailedError(
+                f"{short.job}: {found} once another env in the process has been opened and closed. "
+                f"Likely cause: {cause}."
+            )
+    return "Closing an older env or a newer one changed no state or picture of another."
+
+
+def _reset_and_close(simulator: RemoteSimulator, start: Start) -> None:
+    simulator.reset(start)
+    simulator.close()
+
+
+def _with_chunks(subject: Subject, count: int) -> Episode:
+    """An episode's actions, cut or cycled to this length."""
+    original = subject.episodes[-1]
+    return replace(original, chunks=list(itertools.islice(itertools.cycle(original.chunks), count)))
+
+
+def _another_start(subject: Subject) -> Start:
+    """Of another task, if there is one, since its scene differs more."""
+    ours = subject.episodes[-1].job.start
+    tasks = [each.task for each in subject.starts if each.task != ours.task]
+    return Start(ours.seed + 1, next(iter(tasks), ours.task))

@@ -3,7 +3,7 @@
 import pickle
 import random
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.oracles.divergence import Divergence, first_divergence, gap
+from grpo_probe.oracles.fresh_process import FreshProcess
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.protocols import Policy
@@ -24,7 +25,7 @@ from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.remote_simulator import RemoteSimulator, remote_simulator
 
 _QUICK_REPLANS = 2
-_STARTS = _DRAWS = 2
+_DRAWS = 2
 
 CAUSES = {
     "state": "the env carries something over from an earlier episode, or steps with randomness "
@@ -72,8 +73,12 @@ class Subject:
         self.stack, self.quick = loaded, quick
         self.plan = loaded.frozen.plan
         self.cells = [cell for cell in loaded.frozen.cells if cell.repeats_of is None]
-        self.starts = self.plan.starts[:_STARTS]
+        # Two starts, which in a suite are of its first task and its last.
+        last_task = self.plan.starts[-len(self.plan.seeds) :]
+        self.starts = list(dict.fromkeys([self.plan.starts[0], last_task[:2][-1]]))
+        self.has_cameras = loaded.pool.env_info().has_cameras
         self.running_now = ""  # names the episode in the message, should the policy raise
+        self.exits = ExitStack()
 
     def fresh_simulator(self) -> AbstractContextManager[RemoteSimulator]:
         return remote_simulator(self.stack.pool)
@@ -117,6 +122,10 @@ class Subject:
             )
             for cell in self.cells
         ]
+
+    @cached_property
+    def fresh_process(self) -> FreshProcess:
+        return FreshProcess(self.stack, [episode.job for episode in self.episodes], self.exits)
 
     def calls(self, *methods: str) -> list[Call]:
         """The last call of each episode, and in a full check its middle and first too."""

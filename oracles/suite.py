@@ -12,9 +12,11 @@ from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simula
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.policies.devices import is_out_of_memory
+from grpo_probe.policies.live import is_live
 from grpo_probe.probe.analysis.statistics import noise_floor
 from grpo_probe.probe.cells import repeats_cell
 from grpo_probe.probe.checks import Check, NotApplicableError
+from grpo_probe.probe.plan import usable_cores
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import Stack
@@ -28,6 +30,7 @@ QUICK_ORACLES: tuple[Oracle, ...] = (
     simulation.reset_again,
     simulation.env_reuse,
     simulation.env_isolation,
+    simulation.env_closing,
     decoding.noise_streams,
     batching.policy_repeats,
     batching.neighbours,
@@ -48,16 +51,24 @@ _NOISE_FLOOR_STARTS = 3
 def run_oracles(loaded: Stack, quick: bool, progress: Progress | None = None) -> Verification:
     subject, checks = Subject(loaded, quick), []
     is_inexact = has_other_fault = False
-    for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
-        check, inexact = consult(oracle, subject)
-        checks.append(check)
-        is_inexact |= inexact
-        has_other_fault |= check.status == "failed" and not inexact
-        if progress is not None:
-            progress.checked(check)
+    with subject.exits:
+        for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
+            if oracle is SLOW_ORACLES[0] and _has_room_for_fresh_process(subject):
+                _ = subject.fresh_process  # it works while the oracles before it do
+            check, inexact = consult(oracle, subject)
+            checks.append(check)
+            is_inexact |= inexact
+            has_other_fault |= check.status == "failed" and not inexact
+            if progress is not None:
+                progress.checked(check)
     if is_inexact and not (quick or has_other_fault):
         return Verification(oracles=checks, noise_floor=_measure_noise_floor(subject))
     return Verification(oracles=checks)
+
+
+def _has_room_for_fresh_process(subject: Subject) -> bool:
+    has_memory = subject.stack.pool.size.max_envs > 2 * subject.plan.batch_width
+    return has_memory and usable_cores() > 1 and not any(map(is_live, subject.plan.policy))
 
 
 def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:

@@ -114,6 +114,15 @@ class ChecksItsEnv(Protocol):
         """Learn about the env before the first call, and raise if the two do not fit."""
 
 
+class ReadsInstruction(Protocol):
+    reads_instruction: bool  # if true, observations hold `task_description`, (batch,) strings
+
+
+class TakesEnvProcessors(Protocol):
+    def use_processors_of(self, lerobot_env_config: Any, /) -> None:
+        """Apply what LeRobot's own evaluation puts between that env and this policy."""
+
+
 class ChoosesParameters(Protocol):
     def trainable_parameters(self) -> Mapping[str, Parameter]:
         """What training changes. Without this method, every parameter that requires a gradient."""

@@ -57,7 +57,7 @@ def sample_chunks(
         if decoder.method == "plain":
             rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
             actions = cast(PlainPolicy, policy).act(observations, rngs)
-            return [Chunk(row) for row in as_actions(actions, len(keys))]
+            return [Chunk(row) for row in as_actions(actions, len(keys), decoder.ticks)]
         if decoder.method in ("greedy", "temperature"):
             return _sample_token_head(cast(TokenHead, policy), decoder, observations, keys)
         head = cast(FlowHead, policy)
@@ -156,7 +156,10 @@ def _sample_token_head(
             "policy: a token head's to_actions must return (actions, decoded), "
             "where decoded holds one bool for each row."
         )
-    actions, decoded = as_actions(result[0], len(keys)), _to_numpy(result[1]).astype(bool)
+    actions, decoded = (
+        as_actions(result[0], len(keys), decoder.ticks),
+        _to_numpy(result[1]).astype(bool),
+    )
     sequences, drawn, log_prob, entropy = (field.numpy() for field in sample)
     # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
     broken = np.isnan(log_prob).any(axis=1)
@@ -176,7 +179,9 @@ def _sample_flow_head(
         solve = flow.euler if decoder.method == "euler" else flow.heun
         end = solve(velocity, start, decoder.steps)
         ends = np.stack([starts, _to_numpy(end)], axis=1)
-        rows = zip(as_actions(head.to_actions(context, end), len(keys)), ends, strict=True)
+        rows = zip(
+            as_actions(head.to_actions(context, end), len(keys), decoder.ticks), ends, strict=True
+        )
         return [Chunk(row, sample=path, noise=_first_noise(path[0])) for row, path in rows]
 
     streams = [noise.stream(key, Domain.FLOW_STEP) for key in keys]
@@ -189,7 +194,7 @@ def _sample_flow_head(
         velocity, start, step_noise, flow.STEPS[decoder.method], decoder.noise_level, only_step
     )
     end = sample.path[:, -1].clone(memory_format=torch.contiguous_format)
-    actions = as_actions(head.to_actions(context, end), len(keys))
+    actions = as_actions(head.to_actions(context, end), len(keys), decoder.ticks)
     paths, drawn, log_prob = map(_to_numpy, sample)
     chunks = [
         Chunk(actions[row], sample=paths[row], noise=_first_noise(starts[row]))
@@ -217,12 +222,17 @@ def _to_numpy(values: Any) -> Array:
     return np.asarray(values)
 
 
-def as_actions(actions: Any, batch: int) -> Array:
-    """What a policy returned, as a (batch, ticks, action_dim) array of its own."""
+def as_actions(actions: Any, batch: int, ticks: int | None = None) -> Array:
+    """The part of a policy's chunks that runs, as a (batch, ticks, action_dim) array of its own."""
     array = _to_numpy(actions)
     if array.ndim != 3 or len(array) != batch or array.shape[1] == 0:
         raise InputError(
             f"policy: its actions have the shape {array.shape}; "
             f"they must be ({batch}, ticks, action_dim). For one tick, use actions[:, None]."
         )
-    return array.astype(np.result_type(array, np.float32))
+    if ticks is not None and ticks > array.shape[1]:
+        raise InputError(
+            f"ticks-per-replan: the policy's chunks have {array.shape[1]} ticks, fewer than "
+            f"{ticks}; give {array.shape[1]} or less."
+        )
+    return array[:, :ticks].astype(np.result_type(array, np.float32))

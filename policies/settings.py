@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from grpo_probe.settings import OneOrSeveral, Settings, as_table, setting
 
@@ -20,6 +20,12 @@ class LoadSettings(Settings):
     )
     dtype: Literal["float32", "bfloat16"] | None = setting(
         None, "The policy's precision. By default, the checkpoint's own.", example="float32"
+    )
+    ticks_per_replan: Annotated[int, Field(ge=1)] | None = setting(
+        None,
+        "How many actions of each chunk run before the policy is called again. By default, a "
+        "checkpoint's n_action_steps, or else the whole chunk.",
+        example=10,
     )
     task: str | None = setting(
         None,

@@ -1,7 +1,7 @@
 """Cells: the pairs of a policy head and a decoder that a plan compares."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Literal, TypeAlias
 
@@ -9,6 +9,7 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.policies.protocols import Kind
 from grpo_probe.probe.plan import Plan
+from grpo_probe.sim.view import PLAIN_VIEW, View
 
 Family: TypeAlias = Literal["ar", "flow"]
 _HEUN_STEPS = 30
@@ -25,6 +26,7 @@ class Cell:
     hedge_for: str | None = None  # it runs only if that cell costs too much
     repeats_of: str | None = None  # it repeats one key of that cell, to measure the noise floor
     shares_slot: bool = False  # the draws of a group all take the slot of draw 0
+    view: View = field(default=PLAIN_VIEW, compare=False)  # it follows from the policy
 
     @property
     def is_stochastic(self) -> bool:
@@ -35,7 +37,7 @@ def plan_cells(plan: Plan, kinds: Mapping[str, Kind]) -> list[Cell]:
     """The cells of a plan whose policies are of these kinds, in running order: anchors first."""
     prefixes = _prefixes(plan.policy) if len(plan.policy) > 1 else dict.fromkeys(kinds, "")
     cells = {
-        cell.name: cell
+        cell.name: replace(cell, decoder=replace(cell.decoder, ticks=plan.ticks_per_replan))
         for policy, kind in kinds.items()
         for cell in _cells_of_head(plan, policy, kind, prefixes[policy])
     }

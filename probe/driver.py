@@ -8,9 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, get_args
 
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.policies.protocols import HasOwnSteps
 from grpo_probe.probe.analysis.learnability import is_worth_more_seeds
 from grpo_probe.probe.analysis.reads import Analysis, analyse
 from grpo_probe.probe.analysis.results import Reads
@@ -20,10 +18,11 @@ from grpo_probe.probe.crash_log import CrashLog
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.plan import Execution, Plan
 from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.remarks import remarks_on
 from grpo_probe.probe.rollout.cluster.connection import ray_connection
 from grpo_probe.probe.rollout.engine import Engine, LocalEngine, methods_by_cell
 from grpo_probe.probe.rollout.episode import Job, jobs_of
-from grpo_probe.probe.rollout.stack import Stack, open_stack
+from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.run_folder.writing import RowKey, RunWriter
 from grpo_probe.probe.seeds import format_seeds
@@ -63,7 +62,7 @@ class Driver:
     def drive(self) -> Analysis:
         """Run what the plan and its stages still lack, as far as the budget goes."""
         cells = self._run.frozen.cells
-        for remark in self._engine.apply(_remarks):
+        for remark in self._engine.apply(remarks_on):
             self._progress.note(remark)
         if self._run.done:
             self._recompute_stored_rows()
@@ -128,8 +127,9 @@ class Driver:
             return unfinished
         for cell in cells if self._execution.until_sure else ():
             collection, of_cell = self._run.collection, reads.learnability.get(cell.name, {})
-            seeds = collection.next_stage(cell.name, self._plan.seeds, self._execution.max_seeds)
-            is_too_small = len(self._plan.seeds) == 1 and cell.name not in collection.stages
+            counts, most = self._run.frozen.stored_starts.values(), self._execution.max_seeds
+            seeds = collection.next_stage(cell.name, self._plan.seeds, most, set(counts))
+            is_too_small = len(self._plan.starts) == 1 and cell.name not in collection.stages
             if seeds and (is_too_small or is_worth_more_seeds(of_cell.values())):
                 stages = [*collection.stages.get(cell.name, []), seeds]
                 self._run.update_collection(stages=collection.stages | {cell.name: stages})
@@ -140,7 +140,7 @@ class Driver:
 
     def _stage_jobs_left(self, cell: Cell) -> list[Job]:
         seeds = sorted(self._run.collection.added_seeds(cell.name))
-        return self._jobs_left([cell], list(map(Start, seeds)))
+        return self._jobs_left([cell], self._plan.starts_at(seeds))
 
     def _run_stages(self, cells: list[Cell]) -> bool:
         """Return whether there was time for all. A stage starts only if it is likely to fit."""
@@ -238,15 +238,3 @@ class Driver:
         if method not in (of_cell := errors.get(job.cell.name, {})):
             self._run.update_collection(errors=errors | {job.cell.name: of_cell | {method: error}})
             self._progress.note(f"Warning: {job} has no {method} vector ({error}).")
-
-
-def _remarks(stack: Stack) -> list[str]:
-    plan = stack.frozen.plan
-    remarks = [
-        f"{name} is set up for {policy.own_steps} steps, and flow-steps is {plan.flow_steps}."
-        for name, policy in stack.policies.items()
-        if follows(policy, HasOwnSteps) and policy.own_steps != plan.flow_steps
-    ]
-    if plan.episode_seconds is not None and stack.pool.env_info().ticks_per_second is None:
-        remarks.append(f"{plan.env} does not state its rate, so episode-seconds has no effect.")
-    return remarks

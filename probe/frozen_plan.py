@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.seeds import format_seeds
 from grpo_probe.settings import flag_spelling
 from grpo_probe.sim.diagnostics import Diagnostics
+from grpo_probe.text import shorten
 
 RUN_FORMAT = 1
 
@@ -41,6 +43,20 @@ class FrozenPlan(BaseModel):
     amendments: list[Amendment] = []
     diagnostics: Diagnostics | None = None  # None if the env declares none
     files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
+    stored_starts: dict[str, int] = {}  # by task, if the env has only so many
+    ticks_per_replan: dict[str, int] = {}  # by stochastic cell, as its first trial call showed
+
+    @property
+    def most_seeds(self) -> int | None:
+        """How many seeds give different starts in every task, if that is known."""
+        return min(self.stored_starts.values(), default=None)
+
+    def header(self) -> str:
+        plan, ticks = self.plan, sorted(set(self.ticks_per_replan.values()))
+        parts = [f"{len(plan.tasks)} tasks"] * bool(plan.suite)
+        parts += [f"seeds {shorten(format_seeds(plan.seeds))}", f"{plan.draws} draws"]
+        parts += [f"{' or '.join(map(str, ticks))} ticks a replan"] * bool(ticks)
+        return f"{Path(plan.env).name if ':' in plan.env else plan.env}: {', '.join(parts)}."
 
     def renamed(self, names: Mapping[str, str]) -> "FrozenPlan":
         """The same plan, with its files under other names."""

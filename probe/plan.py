@@ -3,26 +3,23 @@
 The defaults are the registered plan.
 """
 
-import ast
-import contextlib
-import json
 import os
-import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from grpo_probe.decoders.settings import NoisySolver
 from grpo_probe.errors import ProbeError
 from grpo_probe.moved_files import differ_only_in_folder
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.settings import Distinct, LoadSettings
+from grpo_probe.probe.env_kwargs import EnvKwargs, Suite, task_name
 from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS
-from grpo_probe.settings import OneOrSeveral, Settings, as_table, as_tuple, setting
+from grpo_probe.settings import OneOrSeveral, Settings, as_tuple, setting
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.start import Start
@@ -39,26 +36,6 @@ _Levels = Annotated[tuple[Positive, ...], Field(min_length=1), OneOrSeveral, Dis
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _as_typed_table(value: object) -> object:
-    """As `as_table`, but a flag's numbers, lists and booleans are read as such."""
-    table = as_table(value)
-    if table is not value and isinstance(table, dict):
-        for key, text in table.items():
-            table[key] = _typed(text)
-    return table
-
-
-def _typed(text: str) -> object:
-    """A value as JSON or Python spells it, such as true, .2 or (1, 2). Any other is text."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        # Python would also read 1,2 as a pair and 1_0 as ten, which are more likely names.
-        if re.fullmatch(r"True|False|None|[-+.\deE]+|[(\[{].*[)\]}]", text):
-            return json.loads(json.dumps(ast.literal_eval(text)))
-    return text
 
 
 def _with_short_names(folder: Path | None) -> Path | None:
@@ -88,8 +65,16 @@ class _Episodes(Settings):
     env: str = setting(
         BUNDLED_TASK.id, "A Gymnasium id, lerobot:TYPE or file.py:factory.", "code", metavar="REF"
     )
-    env_kwargs: Annotated[dict[str, JsonValue], BeforeValidator(_as_typed_table)] = setting(
+    env_kwargs: EnvKwargs = setting(
         {}, "Keyword arguments for the env.", metavar="KEY=VALUE", example={"cameras": True}
+    )
+    suite: Suite = setting(
+        {},
+        "Make a task of each value of one env argument, as in task_id=0-9 or level=easy,hard. "
+        "Every task gets all the seeds.",
+        "one word",
+        metavar="KEY=VALUES",
+        example="task_id=0-9",
     )
     seeds: Seeds = setting(
         tuple(range(15)),
@@ -235,7 +220,9 @@ class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
             raise ValueError("flow-steps: cps adds no noise on its last step, so use at least 2")
         if (self.reward == RLPR_REWARD) != (self.reference is not None):
             raise ValueError("reference: a demonstration and --reward rlpr go together; give both")
-        if len(self.seeds) * self.draws > MAX_EPISODES:
+        if both := self.suite.keys() & self.env_kwargs.keys():
+            raise ValueError(f"suite: {both.pop()} is in env-kwargs too; leave it out there")
+        if len(self.tasks) * len(self.seeds) * self.draws > MAX_EPISODES:
             raise ValueError(
                 f"a plan holds at most {MAX_EPISODES:,} episodes; use fewer seeds or draws"
             )
@@ -252,8 +239,16 @@ class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
         return self.policy or BUNDLED_POLICIES
 
     @property
+    def tasks(self) -> list[str | None]:
+        return list(self.env_config.tasks) or [None]
+
+    @property
     def starts(self) -> list[Start]:
-        return [Start(seed) for seed in self.seeds]
+        return self.starts_at(self.seeds)
+
+    def starts_at(self, seeds: Sequence[int]) -> list[Start]:
+        """Task by task, so that the envs of few tasks are needed at any one time."""
+        return [Start(seed, task) for task in self.tasks for seed in seeds]
 
     @property
     def env_config(self) -> EnvConfig:
@@ -267,6 +262,7 @@ class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
             self.success,
             is_rlpr,
             self.max_ticks,
+            {task_name(each): {key: each} for key in self.suite for each in self.suite[key]},
         )
 
     @property
@@ -292,8 +288,14 @@ class WorkerSettings(Settings):
 
     workers: Annotated[int, Field(ge=1, le=1024)] = setting(
         min(usable_cores(), 16),
-        "Simulator processes. By default, one for each core, up to 16.",
+        "Simulator processes. By default, one for each core, up to 16 and as memory allows.",
         example=4,
+    )
+    max_envs: Annotated[int, Field(ge=1, le=100_000)] | None = setting(
+        None,
+        "The most envs that are alive at once, on each Ray actor if there are any. By default, it "
+        "follows from the free memory and the measured size of an env.",
+        example=8,
     )
     timeout_seconds: Annotated[float, Field(gt=0, le=1e9)] = setting(
         120.0,

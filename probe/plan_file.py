@@ -12,11 +12,12 @@ from grpo_probe.errors import InputError
 from grpo_probe.factories import source_file
 from grpo_probe.moved_files import relocated
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
-from grpo_probe.policies.lerobot.checkpoints import camera_sizes, is_checkpoint, local_checkpoint
-from grpo_probe.policies.trained import base_of, first_base
+from grpo_probe.policies.lerobot.checkpoints import local_checkpoint
+from grpo_probe.policies.trained import base_of
+from grpo_probe.probe.env_kwargs import format_suite
+from grpo_probe.probe.implied import with_implied_settings
 from grpo_probe.probe.plan import EXECUTION_SECTIONS, PLAN_SECTIONS, Execution, Plan
 from grpo_probe.settings import as_toml, declaration, flag_spelling, given, unknown_key
-from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.tabular.limits import check_nesting, nested_too_deeply, read_at_most
 from grpo_probe.text import decode_text
 
@@ -38,7 +39,17 @@ def load_settings(
     if unknown := [key for key in values if key not in known]:
         raise unknown_key(unknown[0], known, origins)
     plan = Plan.take_from(values, origins | {"": file})
-    return _with_cameras(plan), Execution.checked(values, origins)
+    return with_implied_settings(plan), Execution.checked(values, origins)
+
+
+def settings_over(stored: Plan, overrides: Mapping[str, Any]) -> tuple[Plan, Execution]:
+    """A run's own plan, with the overrides that are not None on top."""
+    values = stored.model_dump(mode="json", exclude_none=True)
+    plan, execution = load_settings(None, values | given(overrides))
+    if not given(overrides).keys() & {"policy", "env", "env_kwargs"}:
+        # The run may be from a release that implied less, and its env must stay as it was.
+        plan = plan.model_copy(update={"env_kwargs": stored.env_kwargs})
+    return plan, execution
 
 
 def plan_template() -> str:
@@ -67,26 +78,10 @@ def plan_as_toml(plan: Plan) -> str:
         values["env_kwargs"] = [
             f"{key}={json.dumps(each)}" for key, each in plan.env_kwargs.items()
         ]
+    del values["suite"]
+    for key, tasks in plan.suite.items():
+        values["suite"] = format_suite(key, tasks)
     return "\n".join(f"{flag_spelling(key)} = {as_toml(value)}" for key, value in values.items())
-
-
-def _with_cameras(plan: Plan) -> Plan:
-    """Turn on the bundled task's cameras for the checkpoints that read them, at their size."""
-    sizes = {
-        name: size
-        for reference in map(first_base, plan.policy)
-        if reference not in BUNDLED_POLICIES and is_checkpoint(reference)
-        for name, size in camera_sizes(reference).items()
-    }
-    if plan.env != BUNDLED_TASK.id or not sizes:
-        return plan
-    sources = {new: old for old, new in plan.rename_cameras.items()}
-    names = {sources.get(name, name) for name in sizes.keys() - set(plan.missing_cameras)}
-    cameras = sorted(names) if names <= set(BUNDLED_TASK.cameras) else True
-    implied: dict[str, Any] = {"cameras": cameras}
-    if size := next(filter(None, sizes.values()), None):
-        implied["image_size"] = size
-    return plan.model_copy(update={"env_kwargs": implied | plan.env_kwargs})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a run collects for the learnability reads, and the seeds that `--until-sure` adds."""
 
+from collections.abc import Set
 from typing import Literal
 
 from pydantic import BaseModel
@@ -22,11 +23,22 @@ class Collection(BaseModel):
     def added_seeds(self, cell: str) -> set[int]:
         return {seed for stage in self.stages.get(cell, []) for seed in stage}
 
-    def next_stage(self, cell: str, planned: tuple[int, ...], most: int) -> tuple[int, ...]:
-        """The seeds that follow the highest so far, or none if the cell has `most` already."""
-        seeds = {*planned, *self.added_seeds(cell)}
-        size = next(iter(stage_sizes(len(seeds), most)), len(seeds))
-        return tuple(range(max(seeds) + 1, max(seeds) + 1 + size - len(seeds)))
+    def next_stage(
+        self, cell: str, planned: tuple[int, ...], most: int, stored_starts: Set[int] = frozenset()
+    ) -> tuple[int, ...]:
+        """The seeds that follow the highest so far, or none if the cell has `most` already.
+
+        If tasks store so many starts, a seed that would repeat one of them is passed over.
+        """
+        seeds, added = {*planned, *self.added_seeds(cell)}, list[int]()
+        size = next(iter(stage_sizes(len(seeds), min([most, *stored_starts]))), len(seeds))
+        taken = {(count, seed % count) for count in stored_starts for seed in seeds}
+        for seed in range(max(seeds) + 1, max(seeds) + 1 + max([size, *stored_starts])):
+            own = {(count, seed % count) for count in stored_starts}
+            if len(seeds) + len(added) < size and not own & taken:
+                added.append(seed)
+                taken |= own
+        return tuple(added)
 
 
 def stage_sizes(seeds: int, most: int) -> list[int]:

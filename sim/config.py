@@ -41,8 +41,28 @@ class EnvInfo:
     observation_shapes: dict[str, tuple[int, ...]]
     task_description: str | None
     diagnostics: Any  # as the env's metadata gives them, not yet validated
+    stored_starts: int | None  # if it has N, seed n takes the stored start n mod N
     provenance: dict[str, str]  # the env's package and its renderer
     files: dict[str, str] = field(compare=False)  # the hashes of the user's files that it loaded
+    # The fields above are those of a suite's first task. This has every task's.
+    suite: dict[str, "EnvInfo"] = field(default_factory=dict, compare=False)
+
+    @property
+    def instruction(self) -> str | None:
+        """The one that every task states before its first reset, if there is such a one."""
+        texts = {each.task_description for each in (self, *self.suite.values())}
+        return self.task_description if len(texts) == 1 else None
+
+    @property
+    def longest_episode_ticks(self) -> int | None:
+        limits = [each.max_ticks for each in (self, *self.suite.values())]
+        return max(filter(None, limits)) if all(limits) else None
+
+    @property
+    def stored_starts_by_task(self) -> dict[str, int]:
+        """For the tasks that store their starts. Without a suite, the task's name is empty."""
+        tasks = self.suite or {"": self}
+        return {task: each.stored_starts for task, each in tasks.items() if each.stored_starts}
 
     @property
     def has_cameras(self) -> bool:

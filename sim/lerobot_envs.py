@@ -1,26 +1,26 @@
 """LeRobot's env configs, named as `lerobot:TYPE`."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
+from grpo_probe.arrays import Array
 from grpo_probe.duck_typing import follows
-from grpo_probe.errors import InputError
+from grpo_probe.errors import InputError, first_few
 from grpo_probe.extras import require_extra
 
-# LeRobot asks this attribute of each of its envs, and has no public name for it.
+# LeRobot asks this attribute of each of its envs, and has no public name for it. Gymnasium's
+# TimeLimit has the same one.
 STEP_LIMIT_ATTRIBUTE = "_max_episode_steps"
 
 
-class _HasStoredStarts(Protocol):
+class _Libero(Protocol):
     init_state_id: int | None
-
-
-class _HasInstruction(Protocol):
-    task_description: str
+    is_libero_plus: bool
+    _init_states: Array | None
 
 
 class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
@@ -29,7 +29,6 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any], convert: Callable[[Any], Any], fps: float) -> None:
         super().__init__(env)
         self._convert = convert
-        self._first_task: str | None = None
         self.metadata = env.metadata | {"render_fps": fps}
         self.observation_space = gym.spaces.Dict(
             {
@@ -39,49 +38,85 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
                 for name, array in convert(env.observation_space.sample()).items()
             }
         )
+        if follows(inner := self.unwrapped, _Libero) and inner._init_states is not None:
+            self.stored_starts = len(inner._init_states)
 
     def observation(self, observation: Any) -> Any:
         return self._convert(observation)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        inner = self.unwrapped
-        if follows(inner, _HasStoredStarts):  # LIBERO would choose its start by counting resets
+        if follows(inner := self.unwrapped, _Libero):  # it would choose by counting its resets
             inner.init_state_id = seed
-        result = super().reset(seed=seed, options=options)
-        task = inner.task_description if follows(inner, _HasInstruction) else None
-        if self._first_task not in (None, task):
-            raise InputError("env: its task description changes between episodes; fix one task.")
-        self._first_task = task
+        return super().reset(seed=seed, options=options)
+
+
+class _LiberoOnDemand(_Canonical):
+    """It follows `RendersOnDemand`."""
+
+    def __init__(self, env: gym.Env[Any, Any], convert: Callable[[Any], Any], fps: float) -> None:
+        from grpo_probe.sim.libero import LiberoCameras
+
+        super().__init__(env, convert, fps)
+        self._cameras = LiberoCameras(env.unwrapped)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        with self._cameras.recording_scenes():
+            result = super().reset(seed=seed, options=options)
+        self._cameras.note_new_model()
         return result
+
+    def render_cameras(self) -> dict[str, Array]:
+        return dict(self._convert({"pixels": self._cameras.pictures()}))
+
+    def render(self) -> Any:
+        return next(iter(self.render_cameras().values()))
+
+    def close(self) -> None:
+        self._cameras.close()
+        super().close()
+
+
+def lerobot_config(kind: str, env_kwargs: Mapping[str, Any]) -> Any:
+    """LeRobot's config of an env. All of `env_kwargs` but `task_id` are its fields."""
+    require_extra("lerobot", "env")
+    from lerobot.configs.parser import load_plugin
+    from lerobot.envs.factory import make_env_config
+
+    fields = {key: value for key, value in env_kwargs.items() if key != "task_id"}
+    load_plugin(fields.pop("discover_packages_path", "grpo_probe.sim.lerobot_plugin"))
+    return make_env_config(kind, **fields)
 
 
 def make_lerobot_env(kind: str, task_id: int | None = None, **settings: Any) -> gym.Env[Any, Any]:
     """One task of a config. `settings` are the config's fields."""
-    require_extra("lerobot", "env")
-    from lerobot.configs.parser import load_plugin
-    from lerobot.envs.factory import make_env_config
+    config = lerobot_config(kind, settings)
     from lerobot.sim.config import SimConfig, SimSettings
 
-    load_plugin(settings.pop("discover_packages_path", "grpo_probe.sim.lerobot_plugin"))
-    config = make_env_config(kind, **settings)
-    if any(pipeline.steps for pipeline in config.get_env_processors()):
-        raise InputError(f"env: {kind} has processors of its own; apply them in a file.py:factory.")
     sim = SimSettings(**config.sim_settings())
     integration = importlib.import_module(f"lerobot.sim.integrations.{sim.type}")
     suites = integration.env_fns(task=sim.task, n_envs=1, **sim.kwargs)
     tasks = [(suite, number) for suite in suites for number in suites[suite]]
     chosen = [(suite, number) for suite, number in tasks if task_id in (None, number)]
     if len(chosen) != 1:
+        held = "; ".join(f"{name} has task_id {first_few(suites[name], 10)}" for name in suites)
         raise InputError(
-            f"env: {kind} holds the tasks {tasks[:10]}; choose one with --env-kwargs "
-            "task=SUITE task_id=N."
+            f"env: {len(chosen)} tasks of {kind} fit these env-kwargs ({held}). Name one suite as "
+            "task=NAME, and its tasks with --suite task_id=0-9 or the env-kwarg task_id=N."
         )
     suite, number = chosen[0]
     env = suites[suite][number][0]()
     # These envs leave their time limit to LeRobot's evaluation loop, so it is applied here.
-    inner = env.unwrapped
-    if inner.has_wrapper_attr(STEP_LIMIT_ATTRIBUTE) and (
-        limit := inner.get_wrapper_attr(STEP_LIMIT_ATTRIBUTE)
-    ):
+    if limit := step_limit(inner := env.unwrapped):
         env = gym.wrappers.TimeLimit(env, limit)
-    return _Canonical(env, integration.canonical_observation, SimConfig.resolve(sim, suite).fps)
+    # LIBERO-plus adds noise to its pictures as it steps, so they cannot be drawn later.
+    is_on_demand = follows(inner, _Libero) and not inner.is_libero_plus
+    wrapper = _LiberoOnDemand if is_on_demand else _Canonical
+    return wrapper(env, integration.canonical_observation, SimConfig.resolve(sim, suite).fps)
+
+
+def step_limit(env: gym.Env[Any, Any]) -> int | None:
+    """The limit that a wrapper or the env itself states, which `env.spec` need not show."""
+    if not env.has_wrapper_attr(STEP_LIMIT_ATTRIBUTE):
+        return None
+    limit = env.get_wrapper_attr(STEP_LIMIT_ATTRIBUTE)
+    return int(limit) if isinstance(limit, int | np.integer) and limit > 0 else None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from grpo_probe.arrays import Array, Digest, Observation, is_image, leaves
 from grpo_probe.errors import ProbeError
 from grpo_probe.sim.start import Start
+from grpo_probe.sim.view import PLAIN_VIEW, View
 
 NO_EPISODE = -1
 
@@ -14,6 +15,7 @@ class Reset(NamedTuple):
     episode_id: int
     start: Start
     own_env: bool = False  # build a new env, which keeps this id until it is released
+    view: View = PLAIN_VIEW
 
 
 class Advance(NamedTuple):
@@ -28,7 +30,11 @@ class Release(NamedTuple):
     episode_id: int
 
 
-Command: TypeAlias = Reset | Advance | Release
+class CloseIdleEnvs(NamedTuple):
+    episode_id: int
+
+
+Command: TypeAlias = Reset | Advance | Release | CloseIdleEnvs
 
 
 class TimeStep(NamedTuple):
@@ -54,7 +60,7 @@ class Crash(NamedTuple):
     is_final: bool = False  # True if the episode has used up its tries, and is lost
 
 
-Reply: TypeAlias = TimeStep | Crash | None  # None answers a Release
+Reply: TypeAlias = TimeStep | Crash | None  # None answers a Release or CloseIdleEnvs
 
 
 class Replies(NamedTuple):

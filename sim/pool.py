@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,7 +13,9 @@ from typing import Protocol, Self
 from grpo_probe.errors import ProbeError
 from grpo_probe.loaded_files import changed_files
 from grpo_probe.sim.config import EnvConfig, EnvInfo
-from grpo_probe.sim.messages import Advance, Command, Crash, Reply, Reset, TimeStep
+from grpo_probe.sim.gpus import rendering_variables
+from grpo_probe.sim.memory import PoolSize, process_bytes
+from grpo_probe.sim.messages import Advance, CloseIdleEnvs, Command, Crash, Reply, Reset, TimeStep
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.worker_process import WorkerCrashError, WorkerProcess
 from grpo_probe.timing import Timing
@@ -27,9 +30,19 @@ class Pool(Protocol):
     """Runs many episodes at once. Each is known by its id."""
 
     timing: Timing
+    size: PoolSize
 
     def env_info(self) -> EnvInfo:
         """Wait until the envs are built, and describe them."""
+
+    def has_room(self) -> bool:
+        """Whether another episode may start without passing `size.max_envs`."""
+
+    def has_idle_worker(self) -> bool:
+        """Whether some simulator has nothing to do."""
+
+    def close_idle_envs(self) -> None:
+        """Free their memory. No episode may be in flight."""
 
     def new_episode_id(self) -> int:
         """An id that no other episode has had."""
@@ -55,7 +68,10 @@ def ask(pool: Pool, command: Command) -> Reply:
 
 
 class WorkerPool:
-    """Its workers start at once and load while the policy does. One that crashes is replaced."""
+    """Its workers start at once and load while the policy does. One that crashes is replaced.
+
+    `device` is the policy's, whose GPU they render on. With `surveys`, every task is described.
+    """
 
     def __init__(
         self,
@@ -63,17 +79,46 @@ class WorkerPool:
         workers: int,
         timeout_seconds: float,
         warn: Callable[[str], object] = str,
+        device: str | None = None,
+        surveys: bool = False,
     ) -> None:
+        self._variables: dict[str, str] = {}
         if config.may_render:
             working_backend()  # once, for all the workers to inherit
+            self._variables = rendering_variables(device)
         self._config, self._timeout_seconds, self._warn = config, timeout_seconds, warn
-        self._workers = [WorkerProcess(config, timeout_seconds) for _ in range(workers)]
+        self._workers = [self._start_worker(surveys)]
+        self._surveys = surveys
+        self.grow(PoolSize(workers, sys.maxsize))
         self._home: dict[int, WorkerProcess] = {}
         self._env_info: EnvInfo | None = None
         self._failed_starts = 0
         self._ticks: Counter[int] | None = Counter()  # by episode, until one has ended
         self._episode_ids = itertools.count()
         self.timing = Timing()
+
+    def _start_worker(self, surveys: bool = False) -> WorkerProcess:
+        return WorkerProcess(self._config, self._timeout_seconds, self._variables, surveys)
+
+    def grow(self, size: PoolSize) -> None:
+        """Start more workers, which take episodes at once, and set the limit on envs."""
+        self.size = size
+        self._workers += [self._start_worker() for _ in range(size.workers - len(self._workers))]
+
+    def first_worker_bytes(self) -> int:
+        return process_bytes(self._workers[0].process.pid)
+
+    def has_room(self) -> bool:
+        return len(self._home) < self.size.max_envs
+
+    def has_idle_worker(self) -> bool:
+        return not all(worker.replies_due for worker in self._workers)
+
+    def close_idle_envs(self) -> None:
+        for worker in list(self._workers):
+            self._home[episode_id := self.new_episode_id()] = worker
+            worker.episode_ids.add(episode_id)
+            ask(self, CloseIdleEnvs(episode_id))
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +136,7 @@ class WorkerPool:
                 worker.end()
 
     def env_info(self) -> EnvInfo:
-        while self._env_info is None or not all(each.has_started for each in self._workers):
+        while self._env_info is None or not self._workers[0].has_started:
             self.collect(block=True)
         return self._env_info
 
@@ -114,7 +159,7 @@ class WorkerPool:
 
     def _warn_of_no_end(self) -> None:
         self._ticks = None
-        if self._env_info is not None and self._env_info.max_ticks is None:
+        if self._env_info is not None and self._env_info.longest_episode_ticks is None:
             self._warn(
                 f"Warning: no episode has ended after {_WARN_AFTER_TICKS:,} ticks, and "
                 f"{self._config.env} states no limit. If it never ends one, give --max-ticks N."
@@ -151,7 +196,9 @@ class WorkerPool:
             known = self._env_info or message
             if known != message or changed_files(known.files, message.files):
                 raise ProbeError("the env or its libraries changed during the run.")
-            self._env_info = replace(message, files=known.files | message.files)
+            self._env_info = replace(
+                message, files=known.files | message.files, suite=known.suite or message.suite
+            )
             return
         self._failed_starts = 0
         self.timing.physics_s += message.physics_s
@@ -174,7 +221,7 @@ class WorkerPool:
             self._workers
         ):
             raise ProbeError(f"the env cannot be built: {error}.")
-        self._workers[index] = WorkerProcess(self._config, self._timeout_seconds)
+        self._workers[index] = self._start_worker(self._surveys and self._env_info is None)
         for episode_id in sorted(lost.episode_ids):
             del self._home[episode_id]
             yield episode_id, Crash(error, is_culprit=episode_id == culprit)

@@ -26,6 +26,13 @@ class HasMujocoModel(HasMujocoData, Protocol):
     model: Any
 
 
+class RendersOnDemand(Protocol):
+    """An env whose `reset` and `step` give blank pictures, which saves rendering at every tick."""
+
+    def render_cameras(self) -> dict[str, Array]:
+        """The real pictures of the last observation, under their keys in it."""
+
+
 class RunsChunks(Protocol):
     """An env that can run many ticks in one call, which is faster and renders nothing on the way.
 

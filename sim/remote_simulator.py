@@ -8,6 +8,7 @@ from grpo_probe.errors import ProbeError
 from grpo_probe.sim.messages import Advance, Command, Crash, Release, Reset, TimeStep
 from grpo_probe.sim.pool import Pool, ask
 from grpo_probe.sim.start import Start
+from grpo_probe.sim.view import PLAIN_VIEW, View
 
 
 class RemoteSimulator:
@@ -17,12 +18,16 @@ class RemoteSimulator:
         self._pool, self.episode_id = pool, pool.new_episode_id()
         self._episode = ""
 
-    def reset(self, start: Start, episode: str = "") -> TimeStep:
+    def reset(self, start: Start, episode: str = "", view: View = PLAIN_VIEW) -> TimeStep:
         self._episode = episode or f"an episode of {start}"
-        return self._ask(Reset(self.episode_id, start, own_env=True))
+        return self._ask(Reset(self.episode_id, start, own_env=True, view=view))
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
         return self._ask(Advance(self.episode_id, actions, hold_still))
+
+    def close(self) -> None:
+        """The next reset, if there is one, builds a new env."""
+        ask(self._pool, Release(self.episode_id))
 
     def _ask(self, command: Command) -> TimeStep:
         reply = ask(self._pool, command)
@@ -36,4 +41,4 @@ class RemoteSimulator:
 def remote_simulator(pool: Pool) -> Iterator[RemoteSimulator]:
     simulator = RemoteSimulator(pool)
     yield simulator
-    ask(pool, Release(simulator.episode_id))
+    simulator.close()

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _seconds_spent = 0.0
 
 
 def seconds_spent() -> float:
-    """How long this process has spent in `Renderer.render`."""
+    """How long this process has spent in `Renderer.draw`."""
     return _seconds_spent
 
 
@@ -37,16 +38,16 @@ def working_backend() -> str | None:
     if chosen := os.environ.get("MUJOCO_GL"):
         return chosen.lower()
     for backend in ("cgl",) if sys.platform == "darwin" else ("egl", "osmesa", "glfw"):
-        # In a process of its own, since a failed back end cannot be unloaded, and may crash.
-        trial = subprocess.run(
-            [sys.executable, "-P", "-c", _TRIAL],
-            env=os.environ | {"MUJOCO_GL": backend},
-            capture_output=True,
-        )
-        if trial.returncode == 0:
+        if renders_with({"MUJOCO_GL": backend}):
             os.environ["MUJOCO_GL"] = backend
             return backend
     return None
+
+
+def renders_with(variables: dict[str, str]) -> bool:
+    """Try in a process of its own, since a failed back end cannot be unloaded, and may crash."""
+    command = [sys.executable, "-P", "-c", _TRIAL]
+    return not subprocess.run(command, env=os.environ | variables, capture_output=True).returncode
 
 
 def require_backend() -> str:
@@ -83,22 +84,36 @@ class Renderer:
         self._scene, self._options = mujoco.MjvScene(model, maxgeom=2000), mujoco.MjvOption()
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         self._shape = height, width, 3
-        atexit.register(self._gl.free)  # at the interpreter's end it would be too late
+        # This runs when the renderer is dropped, or at exit before the display is closed.
+        atexit.register(weakref.finalize(self, _free, self._gl, self._context))
 
     def render(self, model: Any, data: Any, camera: str | None) -> Array:
         """(height, width, 3) uint8, from a named camera or else the model's default view."""
         import mujoco
 
-        global _seconds_spent
-        started, view = time.perf_counter(), mujoco.MjvCamera()
+        view = mujoco.MjvCamera()
         mujoco.mjv_defaultFreeCamera(model, view)
         if camera is not None:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(model, data, self._options, None, view, everything, self._scene)
+        return self.draw(self._scene)
+
+    def draw(self, scene: Any) -> Array:
+        """(height, width, 3) uint8 of an MjvScene of this model."""
+        import mujoco
+
+        global _seconds_spent
+        started = time.perf_counter()
         self._gl.make_current()
         pixels = np.empty(self._shape, np.uint8)
-        mujoco.mjr_render(self._viewport, self._scene, self._context)
+        mujoco.mjr_render(self._viewport, scene, self._context)
         mujoco.mjr_readPixels(pixels, None, self._viewport, self._context)
         _seconds_spent += time.perf_counter() - started
         return pixels[::-1].copy()
+
+
+def _free(gl: Any, context: Any) -> None:
+    gl.make_current()  # or the textures of another context would be freed
+    context.free()
+    gl.free()

@@ -32,6 +32,8 @@ class Scoring:
             for key, reference in (("reward", config.reward), ("success", config.success or ""))
             if is_factory(reference)
         }
+        self.reward_reads_observation = "reward" in self._functions
+        self.success_reads_observation = "success" in self._functions
 
     def success(self, info: dict[str, Any], observation: Observation, reward: float) -> bool | None:
         """What one tick says of success, if anything."""

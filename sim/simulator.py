@@ -15,12 +15,20 @@ from grpo_probe.errors import InputError, suggest
 from grpo_probe.loaded_files import file_digests
 from grpo_probe.sim.action_range import range_measures
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
+from grpo_probe.sim.lerobot_envs import step_limit
 from grpo_probe.sim.loading import make_env
 from grpo_probe.sim.messages import TimeStep, start_digest
 from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
-from grpo_probe.sim.protocols import HasMujocoData, HasTickLength, HoldsStill, RunsChunks
+from grpo_probe.sim.protocols import (
+    HasMujocoData,
+    HasTickLength,
+    HoldsStill,
+    RendersOnDemand,
+    RunsChunks,
+)
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.scoring import Scoring, finite, measures_in
+from grpo_probe.sim.view import PLAIN_VIEW, View, with_instruction
 
 MAX_TICKS = 1_000_000
 
@@ -37,6 +45,7 @@ class Simulator:
         self._chunked: RunsChunks | None = None
         if "step_chunk" in vars(type(self.env)) and not config.success:
             self._chunked = self.env if follows(self.env, RunsChunks) else None
+        self._on_demand = self.env if follows(self.env, RendersOnDemand) else None
         self._scoring = Scoring(config)
         self._rate = _ticks_per_second(self.env)
         self._max_ticks = config.max_ticks or math.inf
@@ -52,30 +61,39 @@ class Simulator:
             provenance[package.replace("_", "-")] = version(package)
         if any(map(is_image, example.values())) and self._config.may_render:
             provenance["renderer"] = str(working_backend())
-        description = None
-        if self.env.has_wrapper_attr("task_description"):
-            description = str(self.env.get_wrapper_attr("task_description"))
         shapes = {path: array.shape for path, array in example.items()}
-        limit = min(
-            self._max_ticks, (self.env.spec and self.env.spec.max_episode_steps) or math.inf
-        )
+        own_limit = (self.env.spec and self.env.spec.max_episode_steps) or step_limit(self.env)
+        limit = min(self._max_ticks, own_limit or math.inf)
         max_ticks = int(limit) if limit < math.inf else None
         return EnvInfo(
             self._space.shape[0],
             self._rate,
             max_ticks,
             shapes,
-            description,
+            self._instruction(),
             self._diagnostics,
+            self._stored_starts(),
             provenance,
             file_digests([self._config.env, self._config.reward, self._config.success or ""]),
         )
 
+    def _instruction(self) -> str | None:
+        if not self.env.has_wrapper_attr("task_description"):
+            return None
+        return str(self.env.get_wrapper_attr("task_description"))
+
+    def _stored_starts(self) -> int | None:
+        if not self.env.has_wrapper_attr("stored_starts"):
+            return None
+        count = self.env.get_wrapper_attr("stored_starts")
+        return int(count) if isinstance(count, int | np.integer) and count > 0 else None
+
     def close(self) -> None:
         self.env.close()
 
-    def reset(self, seed: int) -> TimeStep:
+    def reset(self, seed: int, view: View = PLAIN_VIEW) -> TimeStep:
         observation, info = self.env.reset(seed=seed)
+        observation, self._view = self._with_pictures(observation), view
         self._ticks = 0
         self._actions: list[Array] = []
         self._return = 0.0
@@ -92,7 +110,7 @@ class Simulator:
         }
         if self._scoring.is_solved_at_reset(info):
             self._starts["solved_at_reset"] = True
-        return TimeStep(_copy(observation), state, 0.0, None)
+        return TimeStep(self._shown(observation), state, 0.0, None)
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
         """Run (ticks, action_dim) actions, or hold still as long, unless the episode ends first."""
@@ -110,14 +128,28 @@ class Simulator:
         state = np.empty(0) if may_have_reset else self._state(observation)
         self._digest.add(actions[:ticks], state, np.array(reward))
         if terminated or truncated or self._ticks >= self._max_ticks:
-            last = _copy(observation) if self._config.sends_last_observation else None
+            sends = self._config.sends_last_observation and observation is not None
+            if sends or self._scoring.reward_reads_observation:
+                observation = self._with_pictures(observation)
+            last = self._shown(observation) if sends else None
             return TimeStep(last, state, reward, self._outcome(observation))
         if self._ticks > MAX_TICKS and self._max_ticks == math.inf:
             raise InputError(
                 f"env: {self._config.env} ran {MAX_TICKS:,} ticks without ending an episode; "
                 "give --max-ticks."
             )
-        return TimeStep(_copy(observation), state, reward, None)
+        return TimeStep(self._shown(self._with_pictures(observation)), state, reward, None)
+
+    def _with_pictures(self, observation: Observation) -> Observation:
+        if self._on_demand is None or observation is None:
+            return observation
+        return observation | self._on_demand.render_cameras()
+
+    def _shown(self, observation: Observation) -> Observation:
+        """The observation as the policy asked to see it."""
+        if self._view.has_instruction:
+            observation = with_instruction(observation, self._instruction() or "")
+        return _copy(observation)
 
     def _run_chunk(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
         assert self._chunked is not None
@@ -153,6 +185,8 @@ class Simulator:
 
     def _take_info(self, info: dict[str, Any], observation: Observation, reward: float) -> None:
         self._info = info
+        if self._scoring.success_reads_observation:
+            observation = self._with_pictures(observation)
         if (success := self._scoring.success(info, observation, reward)) is not None:
             self._success = self._success or success
         # In other envs, `failure` may only mean that the task was not solved.

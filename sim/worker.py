@@ -1,6 +1,7 @@
 """A simulator worker: a process that steps envs for a runner. It loads no torch."""
 
 import contextlib
+import gc
 import mmap
 import os
 import queue
@@ -16,6 +17,7 @@ from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.messages import (
     NO_EPISODE,
+    CloseIdleEnvs,
     Command,
     Crash,
     Heartbeat,
@@ -26,10 +28,14 @@ from grpo_probe.sim.messages import (
     TimeStep,
 )
 from grpo_probe.sim.simulator import Simulator
+from grpo_probe.sim.survey import survey, with_tasks
 
 
 class _Envs:
-    """The envs of the episodes in flight. A finished episode's env serves its task's next one."""
+    """The envs of the episodes in flight. A finished episode's env serves its task's next one.
+
+    A new env takes the place of an idle one, so there are never more than were once in use.
+    """
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
@@ -41,7 +47,12 @@ class _Envs:
     def obey(self, command: Command) -> TimeStep | None:
         episode_id, timestep = command.episode_id, None
         if isinstance(command, Reset):
-            return self._env_for(command).reset(command.start.seed)
+            return self._env_for(command).reset(command.start.seed, command.view)
+        if isinstance(command, CloseIdleEnvs):
+            while self.idle:
+                self.close(self.idle.pop())
+            gc.collect()
+            return None
         if not isinstance(command, Release):
             simulator = self.owned.get(episode_id) or self.busy[episode_id]
             timestep = simulator.advance(command.actions, command.hold_still)
@@ -53,11 +64,17 @@ class _Envs:
 
     def _env_for(self, reset: Reset) -> Simulator:
         holders, task = self.owned if reset.own_env else self.busy, reset.start.task
-        if reset.episode_id in holders:
-            return holders[reset.episode_id]
+        if known := holders.get(reset.episode_id):
+            if known.task == task:
+                return known
+            self.discard(reset.episode_id)
         spare = [] if reset.own_env else [each for each in self.idle if each.task == task]
         if spare:
             self.idle.remove(spare[-1])
+        elif self.idle:
+            self.close(self.idle.pop(0))
+            if self.config.tasks:
+                gc.collect()  # an env that is full of cycles would keep its memory until later
         holders[reset.episode_id] = spare[-1] if spare else Simulator(self.config, task)
         return holders[reset.episode_id]
 
@@ -75,10 +92,11 @@ class _Envs:
 def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     """Answer each list of commands, until told to stop. The last message is any closing error."""
     inbox: queue.SimpleQueue[list[Command] | None] = queue.SimpleQueue()
-    sys.path[:], config = connection.recv()
+    sys.path[:], config, surveys = connection.recv()
     try:
+        tasks = survey(config) if surveys else {}
         envs = _Envs(config)
-        connection.send(envs.idle[0].env_info())
+        connection.send(with_tasks(envs.idle[0].env_info(), tasks))
     except Exception as error:
         connection.send(_report(error, "the env raised as it was built"))
         return

@@ -25,7 +25,10 @@ class WorkerCrashError(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, config: EnvConfig, timeout_seconds: float) -> None:
+    def __init__(
+        self, config: EnvConfig, timeout_seconds: float, variables: dict[str, str], surveys: bool
+    ) -> None:
+        """`variables` are added to its environment. With `surveys`, it first builds every task."""
         ours, theirs = socket.socketpair()
         # A frozen worker must not freeze the runner in the middle of a message.
         patience = struct.pack("ll", int(timeout_seconds) + 1, 0)
@@ -41,7 +44,7 @@ class WorkerProcess:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "grpo_probe.sim.worker", *map(str, descriptors)],
                 pass_fds=descriptors,
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | _ONE_THREAD | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 process_group=0,  # Ctrl-C is the runner's to handle
@@ -52,7 +55,7 @@ class WorkerProcess:
         self.has_started = False
         self.replies_due = 0
         self._timeout_seconds = timeout_seconds
-        self.send((sys.path, config))
+        self.send((sys.path, config, surveys))
 
     def send(self, message: object) -> None:
         """If sending fails, the worker is killed, and the next `receive` reports the crash."""

@@ -37,7 +37,15 @@ def flags(settings):
 
 
 def by_key(rows):
-    return {(row["cell"], row["seed"], row["draw"]): row for row in rows}
+    """A suite's rows have their task at the end of the key."""
+    return {
+        (row["cell"], row["seed"], row["draw"], *[row.get("task")] * _has_task(row)): row
+        for row in rows
+    }
+
+
+def _has_task(row):
+    return list(row)[1] == "task"
 
 
 def stored_rows(folder):

@@ -41,4 +41,5 @@ def test_private_names_of_dependencies_are_used_in_one_place_each():
         "policies/lerobot/internals.py",
         "probe/rollout/cluster/connection.py",
         "sim/lerobot_envs.py",
+        "sim/libero.py",
     }

@@ -122,7 +122,7 @@ def rebuild(
     chunks = features.normalise(torch.from_numpy(demos.actions), origins)
     print(f"{len(chunks)} expert chunks after {time.monotonic() - started:.0f} s", flush=True)
 
-    with open_pool(Plan(), WorkerSettings(workers=min(usable_cores(), 8))) as pool:
+    with open_pool(Plan(), min(usable_cores(), 8), WorkerSettings()) as pool:
 
         def train(name: str, head: BundledHead, loss: Loss) -> None:
             def is_done() -> bool:

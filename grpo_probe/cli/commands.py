@@ -118,6 +118,7 @@ class _Replay(Settings):
     run: Path = setting(..., "A run folder.", "positional", metavar="RUN")
     cell: str = setting(..., "The group's cell.", metavar="NAME")
     seed: int = setting(..., "The group's seed.")
+    task: str | None = setting(None, "The group's task, if the run has a suite.", metavar="NAME")
     out: Path | None = setting(
         None, "The video. By default it goes into the run folder.", metavar="FILE.mp4"
     )
@@ -127,14 +128,15 @@ class _Replay(Settings):
 def replay(**flags: Any) -> int:
     """Recompute one group from its keys, check it against its rows, and film it."""
     asked = _Replay.checked(flags)
-    name = re.sub(r"[^\w.+-]", "_", f"replay-{asked.cell}-seed{asked.seed}.mp4")
+    task = "" if asked.task is None else f"-task{asked.task}"
+    name = re.sub(r"[^\w.+-]", "_", f"replay-{asked.cell}{task}-seed{asked.seed}.mp4")
     out = asked.out or asked.run / name
     if out.suffix != ".mp4" or not out.parent.is_dir():
         raise InputError(f"out: {out} must be an .mp4 file in a folder that exists.")
     from grpo_probe.charts.video import save_video
     from grpo_probe.oracles.replay import replay_group
 
-    frozen, episodes, finding = replay_group(asked.run, asked.cell, Start(asked.seed))
+    frozen, episodes, finding = replay_group(asked.run, asked.cell, Start(asked.seed, asked.task))
     print(finding, flush=True)
     save_video(frozen, episodes, out)
     print(f"Wrote {out}")

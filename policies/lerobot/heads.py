@@ -14,10 +14,12 @@ from grpo_probe.policies.lerobot.processing import Processing
 
 
 class Adapter:
+    reads_instruction = True
+
     def __init__(self, policy: Any, processing: Processing) -> None:
         self.policy, self.processing = policy, processing
         self.device = torch.device(policy.config.device)
-        self.fit_env = processing.fit
+        self.fit_env, self.use_processors_of = processing.fit, processing.use_processors_of
         self._action_dim: int = policy.config.action_feature.shape[0]
 
     def _predict(self, observations: Observation, **keywords: Any) -> Tensor:

@@ -68,7 +68,21 @@ def _config(folder: Path, settings: LoadSettings) -> Any:
             setattr(config, name, value)
     if settings.dtype and config.dtype is not None:
         config.dtype = _DTYPES[settings.dtype]
+    if (ticks := settings.ticks_per_replan) and "n_action_steps" in vars(config):
+        if ticks > (most := _chunk_length(config)):
+            raise InputError(
+                f"ticks-per-replan: {folder} predicts {most} ticks, fewer than {ticks}; give "
+                f"{most} or less."
+            )
+        config.n_action_steps = ticks
     return config
+
+
+def _chunk_length(config: Any) -> int:
+    fields = vars(config)
+    if "chunk_size" not in fields and "horizon" in fields:  # a horizon begins at the oldest tick
+        return int(config.horizon - config.n_obs_steps + 1)
+    return int(fields.get("chunk_size", config.n_action_steps))
 
 
 def _with_weights(folder: Path, config: Any) -> Any:

@@ -15,7 +15,7 @@ from lerobot.processor import (
 )
 from torch import Tensor
 
-from grpo_probe.arrays import Observation, leaves
+from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, leaves
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.policies.lerobot.checkpoints import is_fine_tune
 from grpo_probe.policies.settings import LoadSettings
@@ -43,6 +43,8 @@ class Processing:
     def __init__(self, folder: Path, config: Any, settings: LoadSettings, ticks: int) -> None:
         self.folder, self.ticks = folder, ticks
         self._config, self._settings, self._task = config, settings, settings.task
+        self._env_before: Any = None
+        self._env_after: Any = None
         self._before, self._after = make_pre_post_processors(
             config,
             pretrained_path=folder,
@@ -51,9 +53,11 @@ class Processing:
         # Renamed here, so that a feature which the model does not read is never converted.
         self._renames: dict[str, str] = {}
         self.text_tokenizer: Any = None
+        self._usual_padding: list[tuple[Any, str]] = []
         for step in self._before.steps:
             if isinstance(step, TokenizerProcessorStep):
                 self.text_tokenizer = step.input_tokenizer
+                self._usual_padding.append((step, step.padding))
             if isinstance(step, RenameObservationsProcessorStep):
                 self._renames, step.rename_map = self._renames | step.rename_map, {}
         self._renames |= {
@@ -88,20 +92,34 @@ class Processing:
                         f"stats for {held}; save its processors with the dataset's stats."
                     )
 
+    def use_processors_of(self, env_config: Any) -> None:
+        """Some policies, such as XVLA on LIBERO, have other states and actions than the env's."""
+        from lerobot.envs.factory import make_env_pre_post_processors
+
+        before, after = make_env_pre_post_processors(env_config, self._config)
+        self._env_before, self._env_after = before.steps and before, after.steps and after
+
     def fit(self, shapes: Mapping[str, tuple[int, ...]], action_dim: int, task: str | None) -> None:
-        """Take the env's task, unless the plan gives one, and refuse an env that does not fit."""
-        named = {feature_name(path): shape for path, shape in shapes.items()}
+        """Refuse an env that does not fit. `task` is its instruction, if it has a single one."""
+        named = {
+            feature_name(path): (shape[2], *shape[:2]) if len(shape) == 3 else shape
+            for path, shape in shapes.items()
+        }
+        own_action = tuple(self._config.action_feature.shape)
+        if self._env_before:
+            blank = {name: torch.zeros((1, *shape)) for name, shape in named.items()}
+            processed = self._env_before(blank | {"task": [""]}).items()
+            named = {name: tuple(x.shape[1:]) for name, x in processed if isinstance(x, Tensor)}
+        if self._env_after:
+            own_action = tuple(self._for_env(torch.ones((1, 1, *own_action))).shape[2:])
         for name in map(_camera, self._settings.rename_cameras):
             if name not in named:
                 raise InputError(f"rename-cameras: the env gives no {name}; {suggest(name, named)}")
         # If a camera is renamed to the name of another, that other camera is dropped.
         taken = {new for old, new in self._renames.items() if old in named}
         self._renames = {name: f"{name} (unused)" for name in taken} | self._renames
-        given = {
-            self._renames.get(name, name): (shape[2], *shape[:2]) if len(shape) == 3 else shape
-            for name, shape in named.items()
-        } | {"action": (action_dim,)}
-        wanted = self._wanted | {"action": tuple(self._config.action_feature.shape)}
+        given = {self._renames.get(name, name): shape for name, shape in named.items()}
+        given["action"], wanted = (action_dim,), self._wanted | {"action": own_action}
         if self._takes_any_image_size:
             wanted |= {name: given[name] for name in wanted.keys() & given if len(given[name]) == 3}
         if wrong := [name for name, shape in wanted.items() if given.get(name) != shape]:
@@ -116,27 +134,58 @@ class Processing:
                 f"  the policy: {_listed(wanted)}\n  the env:    {_listed(given)}\n{fix}"
             )
         self._task = task if self._task is None else self._task
-        if self._task is None and self.text_tokenizer is not None:
-            raise InputError("task: the policy reads a task, and the env states none; give --task.")
 
     def batch(self, observations: Observation, actions: Tensor | None = None) -> dict[str, Any]:
-        """The model's input. Every row has the same task, so no padding depends on a neighbour."""
-        batch: dict[str, Any] = {}
-        for path, array in leaves(observations):
-            name = self._renames.get(feature_name(path), feature_name(path))
-            if name in self._wanted:
-                tensor = torch.tensor(array)
-                if array.ndim == 4:
-                    tensor = tensor.permute(0, 3, 1, 2).contiguous()
-                is_bytes = array.ndim == 4 and array.dtype == np.uint8
-                batch[name] = tensor.float().div_(255) if is_bytes else tensor.float()
-        batch["task"] = [self._task or ""] * len(next(iter(batch.values())))
+        """The model's input."""
+        arrays = dict(leaves(observations))
+        tasks = self._tasks(arrays.pop(INSTRUCTION_KEY, None), len(next(iter(arrays.values()))))
+        named = {
+            name: _as_feature(array)
+            for path, array in arrays.items()
+            if self._is_read(name := feature_name(path))
+            or (self._env_before and array.dtype.kind in "biuf")
+        }
+        extras: dict[str, Any] = {"task": tasks}
+        if self._env_before:
+            processed = self._env_before(named | extras)
+            extras = {n: x for n, x in processed.items() if n not in named and x is not None}
+            named = {name: processed[name] for name in named.keys() & processed.keys()}
+        batch = {self._renames.get(n, n): x for n, x in named.items() if self._is_read(n)} | extras
+        # Padding to the longest instruction would make a row depend on its neighbours.
+        for step, usual in self._usual_padding:
+            step.padding = usual if set(tasks) == {self._task} else "max_length"
         return dict(self._before(batch if actions is None else batch | {"action": actions}))
+
+    def _is_read(self, name: str) -> bool:
+        return self._renames.get(name, name) in self._wanted
+
+    def _tasks(self, stated: Array | None, rows: int) -> list[str]:
+        """Each row's instruction: the plan's, or else what its env stated after the reset."""
+        tasks = [self._task or ""] * rows
+        if stated is not None and self._settings.task is None:
+            tasks = list(map(str, stated.ravel()))
+        if self.text_tokenizer is not None and self._settings.task is None and not all(tasks):
+            raise InputError("task: the policy reads a task, and the env states none; give --task.")
+        return tasks
 
     def actions(self, chunk: Tensor) -> Tensor:
         """A normalised (batch, chunk_size, action_dim) chunk as the ticks to run, in env units."""
         actions: Tensor = self._after(chunk[:, : self.ticks].float())
-        return actions
+        return self._for_env(actions) if self._env_after else actions
+
+    def _for_env(self, actions: Tensor) -> Tensor:
+        """The env's processors take one tick a row."""
+        ticks: Tensor = self._env_after({"action": actions.flatten(0, 1)})["action"]
+        return ticks.reshape(*actions.shape[:2], -1)
+
+
+def _as_feature(array: Array) -> Tensor:
+    """Images become (batch, 3, height, width), between 0 and 1."""
+    tensor = torch.tensor(array)
+    if array.ndim == 4:
+        tensor = tensor.permute(0, 3, 1, 2).contiguous()
+    is_bytes = array.ndim == 4 and array.dtype == np.uint8
+    return tensor.float().div_(255) if is_bytes else tensor.float()
 
 
 def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:

@@ -19,6 +19,7 @@ from grpo_probe.probe.analysis.results import (
 )
 from grpo_probe.probe.analysis.spread_advice import advise_from_spread
 from grpo_probe.probe.analysis.verdict import HARNESS_AT_FAULT, why_flat
+from grpo_probe.probe.env_kwargs import format_suite, task_name
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS
 from grpo_probe.probe.table import Table
@@ -194,6 +195,16 @@ def _train_command(table: Table, choice: Choice) -> str | None:
         return None
     flags = f"--cell {shlex.quote(choice.cell)} --method {choice.method}{_other_reward(table)}"
     return f"grpo-probe train {RUN_PLACEHOLDER} {flags}"
+
+
+def for_tasks(advice: Advice, table: Table, to_train: Sequence[str]) -> str | None:
+    """The advice's command. One that trains is narrowed to the tasks that are worth it."""
+    suite = table.frozen.plan.suite if table.frozen else {}
+    for key, values in suite.items():
+        chosen = [each for each in values if task_name(each) in to_train]
+        if str(advice.command).startswith("grpo-probe train") and 0 < len(chosen) < len(values):
+            return f"{advice.command} --suite {shlex.quote(format_suite(key, chosen))}"
+    return advice.command
 
 
 def _seeds_would_help(learnability: Reads, unsure: list[str]) -> bool:

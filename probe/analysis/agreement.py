@@ -2,9 +2,11 @@
 
 A group's update is the sum of its episodes' vectors, weighted by their advantages. The statistic
 is the sum of the cosines between the updates of different groups. Its null distribution comes from
-shuffling the rewards within each group.
+shuffling the rewards within each group, and so never across tasks. Two groups that begin in the
+same state would agree on that state alone, so such pairs are left out.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ class Group(NamedTuple):
     vectors: Sequence[Array]  # for each draw, as bfloat16
     # (draws,): equal numbers, from 0 in order, mark draws that are one episode over again
     episodes: Array | None = None
+    start: object = None  # if groups of several tasks have the same, they begin in the same state
 
 
 class Agreement(NamedTuple):
@@ -47,13 +50,20 @@ def agreement(groups: Sequence[Group], level: float) -> Agreement:
 
 class _Test:
     def __init__(self, groups: Sequence[Group]) -> None:
+        alike: dict[object, list[Group]] = {}
+        for number, group in enumerate(groups):
+            alike.setdefault((number,) if group.start is None else group.start, []).append(group)
+        self._blocks: list[list[Group]] = [[]]
         per_block = max(1, _EPISODES_PER_BLOCK // max(len(group.vectors) for group in groups))
-        self._blocks = [groups[n : n + per_block] for n in range(0, len(groups), per_block)]
+        for together in alike.values():
+            if self._blocks[-1] and len(self._blocks[-1]) + len(together) > per_block:
+                self._blocks.append([])
+            self._blocks[-1] += together
         squares = sum(np.square(_vectors(each), dtype=float).sum(axis=0) for each in self._blocks)
         self._whitening = _whitening(np.asarray(squares))
         self._whitened: Array | None = None
         if len(self._blocks) == 1:
-            self._whitened = _shortened(self._whiten(groups))
+            self._whitened = _shortened(self._whiten(self._blocks[0]))
 
     def _whiten(self, block: Sequence[Group]) -> Array:
         return np.asarray(_vectors(block) * self._whitening, np.float32)
@@ -64,10 +74,25 @@ class _Test:
         for block in self._blocks:
             vectors = self._whiten(block) if self._whitened is None else self._whitened
             weights = list(_unit_weights(block, vectors, rng, count))
-            lengths += sum(each.any(axis=1) for each in weights)
+            lengths += sum(_squared_lengths(block, weights, vectors))
             total = total + np.hstack(weights) @ vectors
-        # The squared length of a sum is the sum over all pairs, less each update with itself.
+        # The squared length of a sum is the sum over all pairs, less those within a start.
         return np.asarray(np.square(total, dtype=float).sum(axis=1) - lengths)
+
+
+def _squared_lengths(
+    block: Sequence[Group], weights: Sequence[Array], vectors: Array
+) -> Iterator[Array]:
+    """For each start, (count,) squared lengths of the sum of its groups' updates."""
+    first = 0
+    for start, pairs in itertools.groupby(zip(block, weights, strict=True), lambda p: p[0].start):
+        of_groups = [each for _, each in pairs]
+        last = first + sum(each.shape[1] for each in of_groups)
+        if start is None or len(of_groups) == 1:
+            yield from (each.any(axis=1) for each in of_groups)
+        else:
+            yield np.square(np.hstack(of_groups) @ vectors[first:last], dtype=float).sum(axis=1)
+        first = last
 
 
 def _whitening(squares: Array) -> Array:

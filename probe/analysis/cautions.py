@@ -22,6 +22,7 @@ from grpo_probe.probe.analysis.results import (
     Thresholds,
     Verdict,
 )
+from grpo_probe.probe.analysis.strata import Strata
 from grpo_probe.probe.analysis.variance import penalises_success
 from grpo_probe.probe.analysis.verdict import CEILING_ABOVE, MIXED_BAR, Candidate, decide, qualifies
 from grpo_probe.probe.table import Table
@@ -148,9 +149,11 @@ def _fragile(stability: Stability) -> str:
 
 
 def stability(evidence: Evidence) -> Stability:
-    """Resample the starts, the same way for every cell, and decide again each time."""
-    keys = pl.concat([evidence.groups[c.name].keys for c in evidence.candidates]).unique().sort()
-    outcomes = _resampled_outcomes(evidence, keys)
+    """Resample the seeds, the same way for every cell and task, and decide again each time."""
+    groups = [evidence.groups[cell.name] for cell in evidence.candidates]
+    is_a_suite = all(Strata.of(each.starts).is_a_suite for each in groups)
+    units = [each.starts["seed"] if is_a_suite else each.keys for each in groups]
+    outcomes = _resampled_outcomes(evidence, units)
     return Stability(agreement=outcomes[_outcome(evidence.candidates, evidence)] / outcomes.total())
 
 
@@ -171,13 +174,14 @@ def _outcome(cells: Sequence[Candidate], evidence: Evidence) -> tuple[str, ...]:
     return decision, *order[:1]
 
 
-def _resampled_outcomes(evidence: Evidence, keys: pl.Series) -> Counter[tuple[str, ...]]:
-    """Count the outcomes of probes that draw their groups anew from those with these keys."""
+def _resampled_outcomes(evidence: Evidence, units: list[pl.Series]) -> Counter[tuple[str, ...]]:
+    """Count the outcomes of probes drawn anew. A cell's `units` name what each group goes with."""
+    keys = pl.concat(units).unique().sort()
     groups = [evidence.groups[cell.name] for cell in evidence.candidates]
     work_per_resample = sum(len(each) + 200 for each in groups)
     count = int(np.clip(_VALUES_IN_ALL // work_per_resample, _FEWEST_RESAMPLES, _RESAMPLES))
-    columns = [keys.search_sorted(each.keys).to_numpy() for each in groups]
-    rng, block = np.random.default_rng(0), max(1, 1_000_000 // len(keys))
+    columns = [keys.search_sorted(each).to_numpy() for each in units]
+    rng, block = np.random.default_rng(0), max(1, 1_000_000 // max(len(keys), *map(len, units)))
     outcomes: Counter[tuple[str, ...]] = Counter()
     for done in range(0, count, block):
         shares = np.full(len(keys), 1 / len(keys))

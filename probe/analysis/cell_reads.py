@@ -10,6 +10,7 @@ from grpo_probe.probe.analysis.events import event_rates, holds
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.kept_groups import kept_groups
 from grpo_probe.probe.analysis.results import CellReads, Cost, Guards, Thresholds
+from grpo_probe.probe.analysis.strata import Strata
 from grpo_probe.probe.analysis.variance import unearned_share, variance_sources
 from grpo_probe.probe.analysis.verdict import Candidate, clears
 from grpo_probe.probe.table import CellInfo
@@ -66,7 +67,7 @@ def read_cell(
                 for name, condition in event_rates(diagnostics).items()
                 if (count := _count(groups, condition)) is not None
             },
-            "median_std_ci95": statistics.median_interval(groups.stds),
+            "median_std_ci95": Strata.of(groups.starts).median_interval(groups.stds),
             "pass_at_k": _pass_at_k(groups),
             "token_entropy": groups.rows["token_entropy"].mean(),
             "variance": variance_sources(groups, diagnostics),
@@ -103,9 +104,10 @@ def _wide_groups(groups: Groups, repeats: Groups | None, thresholds: Thresholds)
 def _cost(groups: Groups, is_control: bool, gap: float | None) -> Cost | None:
     if len(groups.costs) < 2:  # one seed has no interval
         return None
+    with_anchor = groups.starts.filter(~np.isnan(groups.anchor_rewards))
     return Cost(
         mean=float(groups.costs.mean()),
-        ci95=statistics.mean_interval(groups.costs, gap),
+        ci95=Strata.of(with_anchor).mean_interval(groups.costs, gap),
         registered_ci95=statistics.registered_interval(groups.costs),
         is_control=is_control,
     )

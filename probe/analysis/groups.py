@@ -108,9 +108,15 @@ class Groups:
         costs = self.means - self.anchor_rewards
         return np.asarray(costs[~np.isnan(costs)])
 
+    @cached_property
+    def starts(self) -> pl.DataFrame:
+        """(groups,): the `task`, `seed` and `start_digest` of each one's first row."""
+        first_rows = self.sizes.cumsum() - self.sizes
+        return self.rows.select("task", "seed", "start_digest")[first_rows]
+
     def start_with_median_spread(self) -> Start:
         group = self.stds.argsort()[len(self) // 2]
-        return Start(*self.rows.select("seed", "task").row(int(self.index.searchsorted(group))))
+        return Start(*self.starts.select("seed", "task").row(int(group)))
 
     def where(self, keep: pl.Expr) -> "Groups":
         """The groups that are left with only these draws."""

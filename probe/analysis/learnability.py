@@ -61,7 +61,8 @@ def read_learnability(
 def is_worth_more_seeds(reads: Iterable[Learnability]) -> bool:
     """Whether a cell has an unsure read, in an env that still gives it new starts."""
     return any(
-        read.finding == "unsure" and read.seeds < max(_FEWEST_SEEDS_FOR_A_MISS, 4 * read.groups)
+        read.finding == "unsure"
+        and read.seeds < (read.most_seeds or max(_FEWEST_SEEDS_FOR_A_MISS, 4 * read.groups))
         for read in reads
     )
 
@@ -83,13 +84,19 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
     episodes = (
         numbered.select(pl.col("first").rank("dense").over("group") - 1).to_series().to_numpy()
     )
+    # Tasks that differ only in a goal or a parameter begin alike at each seed.
+    starts = groups.starts.select(
+        pl.when(pl.col("task").is_not_null()).then(pl.struct("seed", "start_digest"))
+    ).to_series()
     varied = [
-        Group(deviations[end - size : end] / std, own[end - size : end], episodes[end - size : end])
-        for end, size, std in zip(ends, groups.sizes, groups.stds, strict=True)
+        Group(deviations[rows] / std, own[rows], episodes[rows], start and tuple(start.values()))
+        for rows, std, start in zip(
+            map(slice, ends - groups.sizes, ends), groups.stds, starts, strict=True
+        )
         if std > 0
     ]
     z, p = agreement(varied, level := level_of(table))
-    seeds = groups.rows["start"].n_unique()
+    seeds = groups.rows["seed"].n_unique()
     finding: Finding = "learnable" if p <= level else "unsure"
     if p > level and _rules_out(table, groups, is_flat=not varied):
         finding = "not-detected"
@@ -97,6 +104,7 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
         groups=len(groups),
         varied_groups=len(varied),
         seeds=seeds,
+        most_seeds=table.frozen.most_seeds if table.frozen else None,
         episodes=groups.rows.height,
         z=z,
         p=p,
@@ -110,5 +118,8 @@ def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
     if is_flat:  # every advantage is zero
         return has_starts or groups.have_identical_actions
     wanted = max(_FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
+    # Each task may need a direction of its own, so more tasks do not stand in for more seeds.
+    wanted = min(wanted, (table.frozen and table.frozen.most_seeds) or wanted)
+    seeds, starts = groups.every_row.select(pl.col("seed", "start").n_unique()).row(0)
     # A few seeds may have dropped out, since their episodes broke.
-    return has_starts and groups.every_row["start"].n_unique() >= 0.9 * wanted
+    return has_starts and bool(seeds >= 0.9 * wanted and starts >= 0.9 * _FEWEST_SEEDS_FOR_A_MISS)

@@ -7,13 +7,13 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis import cautions
-from grpo_probe.probe.analysis.advice import advise
+from grpo_probe.probe.analysis.advice import advise, for_tasks
 from grpo_probe.probe.analysis.cell_reads import read_cell
 from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
 from grpo_probe.probe.analysis.learnability import level_of, read_learnability
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
-from grpo_probe.probe.analysis.tasks import read_tasks
+from grpo_probe.probe.analysis.tasks import read_tasks, tasks_in_words, under_advice
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.table import Table
 
@@ -80,14 +80,19 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     )
     all_groups, failed_later = _with_stages(table, groups)
     learnability = read_learnability(table, all_groups, warnings)
-    tasks = read_tasks(cells, groups, thresholds)
+    planned = list(table.frozen.plan.env_config.tasks) if table.frozen else []
+    tasks = read_tasks(cells, all_groups, thresholds, planned)
     advice = advise(table, decided, cells, learnability, failed or failed_later, not_run, tasks)
+    tasks = under_advice(tasks, advice)
+    to_train = [name for name, task in tasks.items() if task.decision == "train"]
     # These could undo the advice, so they go before it.
     premises = list(filter(None, [table.premise, cautions.warning_about_solved_starts(rows)]))
     warnings = [*premises, *warnings]
+    lead, *rest = advice.reasons
     advice = advice.model_copy(
         update={
-            "reasons": [*premises, *advice.reasons],
+            "reasons": [*premises, lead, *tasks_in_words(tasks, advice), *rest],
+            "command": for_tasks(advice, table, to_train),
             "settings": settings_of(choice.cell for choice in advice.order),
         }
     )
@@ -108,7 +113,7 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
             if not cell.is_stochastic and not cell.repeats_of
         },
         tasks=tasks,
-        tasks_to_train=[name for name, task in tasks.items() if task.decision == "train"],
+        tasks_to_train=to_train,
         not_run=not_run,
         lost=table.lost,
         amendments=amendments,

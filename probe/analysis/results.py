@@ -19,6 +19,14 @@ RUN_PLACEHOLDER = "RUN"
 Basis: TypeAlias = Literal["learnability", "spread"]
 Finding: TypeAlias = Literal["learnable", "not-detected", "unsure"]
 Interval: TypeAlias = tuple[float, float]
+TaskDecision: TypeAlias = Literal["train", "solved", "never-solved", "park", "unsure"]
+TASK_DECISIONS: dict[TaskDecision, str] = {
+    "train": "worth training",
+    "solved": "solved",
+    "never-solved": "never solved",
+    "park": "not worth training",
+    "unsure": "not judged",
+}
 _METHOD_NAMES = {
     "grpo": "by GRPO",
     "fpo": "by FPO, the likelihood-free update for flow heads",
@@ -143,7 +151,8 @@ class Learnability(_Result):
     z: float
     p: float
     finding: Finding
-    seeds: int
+    seeds: int  # of each task
+    most_seeds: int | None = None  # if the env stores its starts, so that more would repeat them
     episodes: int
     varied_groups: int  # those whose rewards differ; the others say nothing
 
@@ -170,7 +179,7 @@ class TaskCell(_Result):
 
 
 class TaskReads(_Result):
-    decision: Literal["train", "solved", "never-solved", "park", "unsure"]
+    decision: TaskDecision
     cells: dict[str, TaskCell]
 
 

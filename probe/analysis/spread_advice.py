@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.results import (
     RUN_PLACEHOLDER,
     Advice,
@@ -16,20 +15,12 @@ from grpo_probe.probe.analysis.results import (
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.table import Table
-from grpo_probe.text import shorten
 
 _FEWEST_GROUPS = 6  # with fewer, the spread has no interval
 _SPREAD_IS_WEAK = (
     "That is weak evidence: spread shows that draws differ, but not that the difference can be "
     "learned, and luck gives spread too."
 )
-_TASK_DECISIONS = {
-    "train": "worth training",
-    "solved": "solved",
-    "never-solved": "never solved",
-    "park": "too even to train on",
-    "unsure": "too small to judge",
-}
 
 
 def advise_from_spread(
@@ -45,7 +36,7 @@ def advise_from_spread(
         command = f"grpo-probe run {RUN_PLACEHOLDER} --learnability all"
         if table.is_paired_only:  # its episodes would not come out the same again
             command += " --out runs/with-vectors"
-    reasons += [*_about_tasks(tasks), f"This rests on the spread alone, since {source}."]
+    reasons.append(f"This rests on the spread alone, since {source}.")
     reasons.append(_SPREAD_IS_WEAK)
     return Advice(decision=decision, basis="spread", order=order, reasons=reasons, command=command)
 
@@ -61,7 +52,7 @@ def _decide(
     names = [_flow_by_spread(name, cells) for name in verdict.order]
     if not names and (to_train := [each for each in tasks.values() if each.decision == "train"]):
         clearing = [name for each in to_train for name, cell in each.cells.items() if cell.clears]
-        names = [max(clearing, key=clearing.count)]
+        names = [max(clearing, key=clearing.count)] if clearing else []
     if order := [Choice(cell=name, method=_possible_method(cells[name])) for name in names]:
         return "train", order, [order_in_words(order)]
     for name, cell in cells.items():
@@ -87,12 +78,3 @@ def _possible_method(cell: CellReads) -> Method | None:
     if cell.has_log_prob or cell.family == "ar":
         return "grpo"
     return "fpo" if cell.family == "flow" else None
-
-
-def _about_tasks(tasks: Mapping[str, TaskReads]) -> list[str]:
-    parts = []
-    for decision, words in _TASK_DECISIONS.items():
-        if names := [shorten(name) for name, task in tasks.items() if task.decision == decision]:
-            listed = f" ({first_few(names, most=12)})" * (decision == "train")
-            parts.append(f"{len(names)} {'is' if len(names) == 1 else 'are'} {words}{listed}")
-    return [f"Of {len(tasks)} tasks, {', '.join(parts)}."] if tasks else []

@@ -50,7 +50,7 @@ def resamples(size: int, count: int) -> Iterator[Array]:
 def registered_interval(values: Array) -> tuple[float, float]:
     """The percentile bootstrap interval of the registered rule. On few values it is too narrow."""
     if len(values) > ANALYTIC_ABOVE_GROUPS:
-        return _student_interval(values, 0.025)
+        return student_interval(values, 0.025)
     # By hand, since importing scipy.stats would take half of the time that a read has.
     blocks = resamples(len(values), BOOTSTRAP_RESAMPLES)
     means = np.concatenate([values[block].mean(axis=1) for block in blocks])
@@ -58,25 +58,29 @@ def registered_interval(values: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def mean_interval(values: Array, gap: float | None = None) -> tuple[float, float]:
+def mean_interval(
+    values: Array, gap: float | None = None, starts_each: float = 1
+) -> tuple[float, float]:
     """An interval that holds the mean at least 95% of the time, under a long tail too.
 
-    `gap` is given for differences of a two-valued reward, which lie between -gap and gap.
+    `gap` is given for differences of a two-valued reward, which lie between -gap and gap. Each
+    value may be the mean of several starts.
     """
     if len(values) > ANALYTIC_ABOVE_GROUPS:
-        return _student_interval(values, 0.025)
+        return student_interval(values, 0.025)
     if gap is None:
         # The fewer the seeds, the likelier they are to miss a long tail of rewards altogether.
         tail = 0.025 * len(values) / (len(values) + _HALF_TAIL_AT_VALUES)
-        ends = [*_student_interval(values, tail), *_bootstrap_t_interval(values, tail)]
+        ends = [*student_interval(values, tail), *_bootstrap_t_interval(values, tail)]
         return min(ends), max(ends)
     # A rare difference may not have shown at all, so one of each sign is added to those that have.
-    low, high = _student_interval(np.append(values, [-gap, gap]), 0.025)
+    rare = gap / math.sqrt(starts_each)
+    low, high = student_interval(np.append(values, [-rare, rare]), 0.025)
     mean = float(values.mean())
     return max(-gap, min(low, mean)), min(gap, max(high, mean))
 
 
-def _student_interval(values: Array, tail: float) -> tuple[float, float]:
+def student_interval(values: Array, tail: float) -> tuple[float, float]:
     from scipy.special import stdtrit
 
     half_width = stdtrit(len(values) - 1, 1 - tail) * values.std(ddof=1) / np.sqrt(len(values))

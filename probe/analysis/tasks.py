@@ -1,32 +1,50 @@
 """A decision for each task, since a median over a whole suite hides the few worth training."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.results import CellReads, TaskCell, TaskReads, Thresholds
+from grpo_probe.probe.analysis.results import (
+    TASK_DECISIONS,
+    Advice,
+    CellReads,
+    TaskCell,
+    TaskDecision,
+    TaskReads,
+    Thresholds,
+)
 from grpo_probe.probe.analysis.verdict import (
     CEILING_ABOVE,
+    MIXED_BAR,
     RARELY_SUCCEEDS_BELOW,
     Candidate,
     clears,
     costs_too_much,
 )
+from grpo_probe.probe.env_kwargs import MAX_TASKS
+from grpo_probe.text import shorten
 
-MAX_TASKS = 1_000  # with more, the column holds prompts or scenes, and a list would not be read
-_FEWEST_GROUPS = 3
+FEWEST_GROUPS = 3
 
 
 def read_tasks(
-    cells: Mapping[str, CellReads], groups: Mapping[str, Groups], thresholds: Thresholds
+    cells: Mapping[str, CellReads],
+    groups: Mapping[str, Groups],
+    thresholds: Thresholds,
+    planned: Sequence[str],
 ) -> dict[str, TaskReads]:
-    """By task, if the rows have several."""
+    """By task, in the `planned` order. A table has tasks only if its rows name several."""
     found: dict[str, dict[str, TaskCell]] = defaultdict(dict)
     too_costly = set()
     for name, of_cell in groups.items():
-        if not of_cell or not 1 < of_cell.rows["task"].n_unique() <= MAX_TASKS:
+        # With too many, the column holds prompts or scenes, and a list would not be read.
+        if not of_cell or not (planned or 1 < of_cell.rows["task"].n_unique() <= MAX_TASKS):
+            continue
+        if not cells[name].groups:
             continue
         whole = Candidate.of(name, cells[name])
         if whole.family != "flow" and costs_too_much(whole, thresholds):
@@ -36,7 +54,16 @@ def read_tasks(
                 spread=figures["median_std"], mixed_fraction=figures["mixed_fraction"]
             )
             found[figures.pop("task")][name] = TaskCell(**figures, clears=clears(own, thresholds))
-    return {task: _decide(of_task, too_costly) for task, of_task in found.items()}
+    names = planned if found and planned else sorted(found, key=_numbers_in_order)
+    trainable = cells.keys() - too_costly
+    return {
+        name: TaskReads(decision=_decide(found[name], trainable), cells=found[name])
+        for name in names
+    }
+
+
+def _numbers_in_order(name: str) -> str:
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def _by_task(groups: Groups) -> pl.DataFrame:
@@ -58,14 +85,52 @@ def _by_task(groups: Groups) -> pl.DataFrame:
     )
 
 
-def _decide(cells: dict[str, TaskCell], too_costly: set[str]) -> TaskReads:
-    read = {name: cell for name, cell in cells.items() if cell.groups >= _FEWEST_GROUPS}
+def _decide(cells: Mapping[str, TaskCell], trainable: set[str]) -> TaskDecision:
+    read = {name: cell for name, cell in cells.items() if cell.groups >= FEWEST_GROUPS}
     rates = [cell.success_rate for cell in read.values() if cell.success_rate is not None]
-    if any(cell.clears and name not in too_costly for name, cell in read.items()):
-        return TaskReads(decision="train", cells=cells)
+    if any(_has_spread(cell) for name, cell in read.items() if name in trainable):
+        return "train"
     if rates and max(rates) > CEILING_ABOVE:
-        return TaskReads(decision="solved", cells=cells)
+        return "solved"
     if rates and max(rates) < RARELY_SUCCEEDS_BELOW:
-        return TaskReads(decision="never-solved", cells=cells)
-    is_judged = any(cell.clears is not None for cell in read.values())
-    return TaskReads(decision="park" if is_judged else "unsure", cells=cells)
+        return "never-solved"
+    is_judged = any(cell.clears is not None or not cell.median_std for cell in read.values())
+    return "park" if is_judged else "unsure"
+
+
+def _has_spread(cell: TaskCell) -> bool:
+    """Groups that mix success and failure count too, if there is no bar to hold the spread to."""
+    if cell.clears is None:
+        return cell.median_std > 0 and (cell.mixed_fraction or 0) >= MIXED_BAR
+    return cell.clears
+
+
+def under_advice(tasks: Mapping[str, TaskReads], advice: Advice) -> dict[str, TaskReads]:
+    """Spread makes a task worth training only in a cell that the suite's advice leaves open."""
+    if advice.decision == "invalid":
+        return {n: task.model_copy(update={"decision": "unsure"}) for n, task in tasks.items()}
+    if advice.basis != "learnability" or advice.decision == "unsure":
+        return dict(tasks)
+    advised = {choice.cell for choice in advice.order}
+    return {
+        name: task.model_copy(update={"decision": _decide(task.cells, advised)})
+        for name, task in tasks.items()
+    }
+
+
+def tasks_in_words(tasks: Mapping[str, TaskReads], advice: Advice) -> list[str]:
+    if not tasks or advice.decision == "invalid":
+        return []
+    parts = []
+    for decision, words in TASK_DECISIONS.items():
+        if names := [shorten(name) for name, task in tasks.items() if task.decision == decision]:
+            if decision == "train":
+                words = "spread enough to try" if advice.decision == "unsure" else words
+                words += f" ({first_few(names, most=12)})"
+            parts.append(f"{len(names)} {'is' if len(names) == 1 else 'are'} {words}")
+    said = [f"Of {len(tasks)} task{'s' * (len(tasks) > 1)}, {', '.join(parts)}."]
+    if any(task.decision == "unsure" for task in tasks.values()):
+        said.append(
+            f"To be judged, a task needs {FEWEST_GROUPS} starts, and a success signal or --effect."
+        )
+    return said

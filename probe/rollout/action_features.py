@@ -15,6 +15,7 @@ from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.rollout.episode import Call, jobs_of
 from grpo_probe.probe.rollout.lanes import Request
 from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.sim.start import Start
 
 _MOST_FEATURES = 128
 _COSINES = 2
@@ -116,9 +117,14 @@ class Pilots:
         elif cell.family == "flow":
             is_student = kind_of(self._stack.policies[cell.policy]) == "student"
             decoder = Decoder("euler", steps=1 if is_student else plan.flow_steps)
+        decoder = replace(decoder, ticks=cell.decoder.ticks)
         pilot, seen = replace(cell, decoder=decoder, draws=1, shares_slot=False), {}
         # Fixed starts give every plan the same scales. An env that refuses them gets the plan's.
-        fixed = [plan.starts[0]._replace(seed=_FIRST_PILOT_SEED + n) for n in range(_PILOT_STARTS)]
+        tasks = plan.tasks
+        fixed = [
+            Start(_FIRST_PILOT_SEED + n, tasks[n * len(tasks) // _PILOT_STARTS])
+            for n in range(_PILOT_STARTS)
+        ]
         for starts in fixed, plan.starts[:_PILOT_STARTS]:
             for episode in self._stack.runner.tries(jobs_of([pilot], starts), keep_traces=True):
                 if episode.crash is None:

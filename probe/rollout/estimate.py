@@ -61,7 +61,7 @@ def _estimate(stack: Stack, cell: Cell, methods: list[Method], allowed_s: float)
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
     episodes, reset_s = _time_a_batch(stack, cell, bool(methods), allowed_s)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
-    longest = stack.pool.env_info().max_ticks
+    longest = stack.pool.env_info().longest_episode_ticks
     replans = [
         each.replans
         if each.now.outcome is not None or longest is None
@@ -71,7 +71,8 @@ def _estimate(stack: Stack, cell: Cell, methods: list[Method], allowed_s: float)
     mean_replans, count = sum(replans) / len(replans), len(plan.starts) * cell.draws
     lanes = Counter(job.slot(plan.batch_width) for job in jobs_of([cell], plan.starts))
     # A cell takes as many calls as its longest lane, whose last episode is likely a long one.
-    calls = (max(lanes.values()) - 1) * mean_replans + max(replans) + _ORACLE_CALLS
+    turns = max(*lanes.values(), count / stack.pool.size.max_envs)
+    calls = (turns - 1) * mean_replans + max(replans) + _ORACLE_CALLS
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
     if methods:
         inference_s += count * mean_replans * _vector_s_per_call(stack, episodes[0], methods)
@@ -82,7 +83,7 @@ def _estimate(stack: Stack, cell: Cell, methods: list[Method], allowed_s: float)
     has_ended = all(each.now.outcome is not None for each in episodes)
     return CellEstimate(
         episodes=count,
-        seconds=max(inference_s, simulation_s / stack.settings.workers, cpu_s / usable_cores()),
+        seconds=max(inference_s, simulation_s / stack.pool.size.workers, cpu_s / usable_cores()),
         bound="about" if has_ended else "at least" if longest is None else "at most",
         is_hedge=cell.hedge_for is not None,
     )
@@ -93,13 +94,15 @@ def _time_a_batch(
 ) -> tuple[list[Episode], float]:
     """Episodes, and their resets' time. Policy and physics take turns, so each is timed alone."""
     plan, pool, deadline = stack.frozen.plan, stack.pool, time.monotonic() + allowed_s
-    jobs = sorted(jobs_of([cell], plan.starts), key=lambda job: job.draw)[: plan.batch_width]
+    # Each task comes before any comes twice, since tasks differ in length.
+    jobs = sorted(jobs_of([cell], plan.starts), key=lambda job: (job.draw, job.start.seed))
+    jobs = jobs[: min(plan.batch_width, pool.size.max_envs)]
     in_flight = {
         pool.new_episode_id(): Episode(job, plan.policy_seed, keep_trace=True) for job in jobs
     }
     episodes, before = list(in_flight.values()), replace(pool.timing)
     for episode_id, episode in in_flight.items():
-        pool.submit(Reset(episode_id, episode.job.start))
+        pool.submit(Reset(episode_id, episode.job.start, view=cell.view))
     _await_all(stack, in_flight)
     resets = pool.timing.add(before, -1)
     while in_flight and (not episodes[0].replans or time.monotonic() < deadline):

@@ -36,17 +36,17 @@ def call_in_slots(
     return {slot: chunks[slot] for slot in requests}
 
 
-def noise_free_chunk(
+def trial_chunk(
     policy: Policy, decoder: Decoder, observation: Observation, width: int
-) -> Chunk | None:
-    """The policy's chunk, if other noise leaves every slot's actions as they were, bit for bit.
+) -> tuple[Chunk, bool]:
+    """The policy's chunk, and whether other noise leaves every slot's actions as they were.
 
     The draws of such a policy would differ only by how their slots round, which would pass for
-    spread. So they must share a slot.
+    spread. So they must share a slot, unless there is only one.
     """
     actions = []
-    for replan in range(2):
+    for replan in range(min(width, 2)):
         keys = [NoiseKey(0, 0, replan, draw) for draw in range(width)]
         chunks = sample_chunks(policy, decoder, stack([observation] * width), keys)
         actions.append([chunk.actions for chunk in chunks])
-    return chunks[0] if np.array_equal(actions[0], actions[1]) else None
+    return chunks[0], width > 1 and np.array_equal(actions[0], actions[1])

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.errors import ProbeError
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk
@@ -17,6 +17,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.rollout.episode import TRIES, Call, Episode, Job
 from grpo_probe.probe.rollout.lanes import Request, call_in_slots
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward
+from grpo_probe.probe.rollout.trial import wrong_action_size
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
 from grpo_probe.sim.pool import Pool
 
@@ -44,13 +45,25 @@ class _Batch:
     def __init__(self, cell: Cell, jobs: Iterable[Job], width: int) -> None:
         self.cell = cell
         self.lanes = [_Lane() for _ in range(width)]
-        for job in jobs:
+        self._places = {job: place for place, job in enumerate(jobs)}
+        for job in self._places:
             self.lanes[job.slot(width)].waiting.append(job)
 
     def is_full(self) -> bool:
         """Whether every lane that still has work has an episode ready."""
         working = [lane for lane in self.lanes if lane.in_flight]
         return bool(working) and all(lane.ready for lane in working)
+
+    def is_over(self) -> bool:
+        return not any(lane.in_flight or lane.waiting for lane in self.lanes)
+
+    def lane_to_refill(self) -> _Lane | None:
+        """The emptiest one. Among those, the jobs' order keeps the tasks in flight few."""
+        return min(
+            (each for each in self.lanes if each.waiting and each.in_flight < _EPISODES_PER_LANE),
+            key=lambda each: (each.in_flight, self._places[each.waiting[0]]),
+            default=None,
+        )
 
 
 class Runner:
@@ -61,7 +74,7 @@ class Runner:
         self._action_dim = pool.env_info().action_dim
         self._in_flight: dict[int, tuple[Episode, _Lane]] = {}
         self._crashes: Counter[Job] = Counter()
-        self._keep_traces = False
+        self._keep_traces = self._may_start = False
         self._collectors: Mapping[str, CallCollector] = {}
         self._reference = None
         if plan.reference is not None:
@@ -92,33 +105,48 @@ class Runner:
             for cell, cell_jobs in itertools.groupby(jobs, key=lambda job: job.cell)
         )
         batches: list[_Batch] = []
+        self._may_start = True
         while True:
-            # A cell's last episodes cannot keep the workers busy, so the next cell starts early.
-            while len(self._in_flight) < 2 * self._plan.batch_width and (
-                batch := next(upcoming, None)
-            ):
-                batches = [each for each in batches if any(lane.in_flight for lane in each.lanes)]
-                batches.append(batch)
-                for lane in batch.lanes:
-                    self._refill(lane)
+            if self._may_start:
+                batches = self._start_episodes(batches, upcoming)
             self._pool.flush()
             if not self._in_flight:
                 return
-            full = next((batch for batch in batches if batch.is_full()), None)
-            if full is not None:
-                yield from self._call_policy(full)
+            due = next((batch for batch in batches if batch.is_full()), None)
+            due = due or self._batch_to_call_early(batches)
+            if due is not None:
+                yield from self._call_policy(due)
             # Replies are taken before the next flush, so that new resets go ahead of the physics.
-            yield from self._collect(block=full is None)
+            yield from self._collect(block=due is None)
 
-    def _refill(self, lane: _Lane) -> None:
-        while lane.waiting and lane.in_flight < _EPISODES_PER_LANE:
-            job, episode_id = lane.waiting.popleft(), self._pool.new_episode_id()
-            self._in_flight[episode_id] = (
-                Episode(job, self._plan.policy_seed, self._keep_traces),
-                lane,
-            )
-            lane.in_flight += 1
-            self._pool.submit(Reset(episode_id, job.start))
+    def _start_episodes(self, batches: list[_Batch], upcoming: Iterator[_Batch]) -> list[_Batch]:
+        """Fill the lanes as far as the pool has room. Return the batches that are under way."""
+        batches = [batch for batch in batches if not batch.is_over()]
+        while self._pool.has_room() or not self._in_flight:
+            if lane := next(filter(None, map(_Batch.lane_to_refill, batches)), None):
+                job, episode_id = lane.waiting.popleft(), self._pool.new_episode_id()
+                episode = Episode(job, self._plan.policy_seed, self._keep_traces)
+                self._in_flight[episode_id] = episode, lane
+                lane.in_flight += 1
+                self._pool.submit(Reset(episode_id, job.start, view=job.cell.view))
+            # A cell's last episodes cannot keep the workers busy, so the next cell starts early.
+            elif len(self._in_flight) < 2 * self._plan.batch_width and (
+                batch := next(upcoming, None)
+            ):
+                batches.append(batch)
+            else:
+                self._may_start = False
+                break
+        return batches
+
+    def _batch_to_call_early(self, batches: list[_Batch]) -> _Batch | None:
+        """If a call costs less than a chunk of one env, no worker should wait for a full batch."""
+        timing = self._pool.timing
+        call_s = timing.inference_s * self._plan.batch_width / max(timing.slots, 1)
+        chunk_s = (timing.physics_s + timing.rendering_s) / max(timing.useful_slots, 1)
+        if not (0 < call_s < chunk_s and self._pool.has_idle_worker()):
+            return None
+        return next((each for each in batches if any(lane.ready for lane in each.lanes)), None)
 
     def _call_policy(self, batch: _Batch) -> Iterator[Episode]:
         episode_ids = {
@@ -171,10 +199,7 @@ class Runner:
             timing.slots += width
             timing.useful_slots += len(requests)
             if (size := next(iter(chunks.values())).actions.shape[1]) != self._action_dim:
-                raise InputError(
-                    f"policy: {cell.policy} gives {size} values a tick, "
-                    f"but {self._plan.env} takes {self._action_dim}."
-                )
+                raise wrong_action_size(self._plan, cell, size, self._action_dim)
             return chunks
         return {
             slot: self.chunks_for(cell, {slot: each}, twice)[slot]
@@ -217,4 +242,4 @@ class Runner:
     def _finish(self, episode_id: int) -> None:
         _, lane = self._in_flight.pop(episode_id)
         lane.in_flight -= 1
-        self._refill(lane)
+        self._may_start = True

@@ -2,28 +2,35 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.loaded_files import forget_users_code
-from grpo_probe.policies.protocols import ChecksItsEnv, Policy, TokenisesActions
+from grpo_probe.policies.protocols import (
+    ChecksItsEnv,
+    Policy,
+    ReadsInstruction,
+    TakesEnvProcessors,
+    TokenisesActions,
+)
 from grpo_probe.policies.watchdog import watching
 from grpo_probe.probe.cells import Cell, plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
+from grpo_probe.probe.rollout.trial import size_pool, try_cells
 from grpo_probe.probe.seeds import MAX_EPISODES
+from grpo_probe.probe.stored_starts import check_seeds
+from grpo_probe.sim.config import LEROBOT_PREFIX
 from grpo_probe.sim.diagnostics import declared_by
-from grpo_probe.sim.messages import Advance, Release, Reset, TimeStep
-from grpo_probe.sim.pool import Pool, WorkerPool, ask
+from grpo_probe.sim.pool import Pool, WorkerPool
+from grpo_probe.sim.view import View
 
 if TYPE_CHECKING:
     from grpo_probe.policies.loading import LoadedPolicy
     from grpo_probe.probe.rollout.runner import Runner
-
-_TRIAL_REPLANS = 12
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,14 @@ class Stack:
 
 
 def open_pool(
-    plan: Plan, settings: WorkerSettings, warn: Callable[[str], object] = str
+    plan: Plan,
+    workers: int,
+    settings: WorkerSettings,
+    warn: Callable[[str], object] = str,
+    surveys: bool = True,
 ) -> WorkerPool:
-    return WorkerPool(plan.env_config, settings.workers, settings.timeout_seconds, warn)
+    patience_s = settings.timeout_seconds
+    return WorkerPool(plan.env_config, workers, patience_s, warn, plan.device, surveys)
 
 
 def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
@@ -47,9 +59,26 @@ def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
     loaded = {}
     for reference in plan.policies:
         loaded[reference], env = load_policy(reference, plan), pool.env_info()
-        if follows(policy := loaded[reference].policy, ChecksItsEnv):
-            policy.fit_env(env.observation_shapes, env.action_dim, env.task_description)
+        policy = loaded[reference].policy
+        if plan.env.startswith(LEROBOT_PREFIX):
+            _give_env_processors(plan, policy)
+        if follows(policy, ChecksItsEnv):
+            policy.fit_env(env.observation_shapes, env.action_dim, env.instruction)
     return loaded
+
+
+def _give_env_processors(plan: Plan, policy: Policy) -> None:
+    from grpo_probe.sim.lerobot_envs import lerobot_config
+
+    first_task = plan.env_config.for_task(plan.tasks[0])
+    config = lerobot_config(plan.env.removeprefix(LEROBOT_PREFIX), first_task.env_kwargs)
+    if follows(policy, TakesEnvProcessors):
+        policy.use_processors_of(config)
+    elif any(pipeline.steps for pipeline in config.get_env_processors()):
+        raise InputError(
+            f"env: {plan.env} has processors of its own, which only a LeRobot checkpoint gets; "
+            "for another policy, apply them in an env of your own, as file.py:factory."
+        )
 
 
 @contextmanager
@@ -58,6 +87,7 @@ def open_stack(
     settings: WorkerSettings,
     warn: Callable[[str], object] = str,
     load_from: Plan | None = None,
+    share_of_machine: float = 1.0,
 ) -> Iterator[Stack]:
     """Load a plan's policies and start its simulators, or say what is wrong with them.
 
@@ -66,8 +96,9 @@ def open_stack(
     here = load_from or plan
     if load_from is None:
         forget_users_code()
-    with open_pool(here, settings, warn) as pool:
-        # Imported only now, so that torch loads while the workers start.
+    # The other workers start once the first has shown how much memory each will take.
+    with open_pool(here, 1, settings, warn) as pool:
+        # Imported only now, so that torch loads while the worker starts.
         from grpo_probe.policies.devices import torch_settings
         from grpo_probe.probe.rollout.provenance import provenance
         from grpo_probe.probe.rollout.runner import Runner
@@ -77,17 +108,27 @@ def open_stack(
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
             cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
+            cells = [replace(cell, view=_view_of(policies[cell.policy])) for cell in cells]
             _check_cells(plan, cells, policies)
+            check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
+            if remark := size_pool(plan, settings, pool, share_of_machine):
+                warn(remark)
+            cells, ticks_per_replan = try_cells(plan, cells, policies, pool)
+            env = pool.env_info()
             frozen = FrozenPlan(
                 plan=plan,
-                diagnostics=declared_by(plan.env, pool.env_info().diagnostics),
-                cells=_with_shared_slots(plan, cells, policies, pool),
-                provenance=provenance(here, loaded, pool.env_info()),
-                files=dict(
-                    ChainMap(pool.env_info().files, *(each.files for each in loaded.values()))
-                ),
+                diagnostics=declared_by(plan.env, env.diagnostics),
+                cells=cells,
+                provenance=provenance(here, loaded, env),
+                files=dict(ChainMap(env.files, *(each.files for each in loaded.values()))),
+                stored_starts=env.stored_starts_by_task,
+                ticks_per_replan=ticks_per_replan,
             )
             yield Stack(frozen, policies, pool, Runner(plan, policies, pool), settings)
+
+
+def _view_of(policy: Policy) -> View:
+    return View(follows(policy, ReadsInstruction) and bool(policy.reads_instruction))
 
 
 def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> None:
@@ -102,42 +143,3 @@ def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> 
                 f"reward: rlpr needs a token head with to_tokens, which {cell.policy} is not; "
                 "choose one with --policy or --cells."
             )
-
-
-def _with_shared_slots(
-    plan: Plan, cells: list[Cell], policies: dict[str, Policy], pool: Pool
-) -> list[Cell]:
-    """Mark the cells whose actions do not depend on their noise."""
-    stochastic = [cell for cell in cells if cell.is_stochastic and plan.batch_width > 1]
-    sharing = {c.name for c in stochastic if _is_noise_free(plan, c, policies[c.policy], pool)}
-    return [replace(cell, shares_slot=(cell.repeats_of or cell.name) in sharing) for cell in cells]
-
-
-def _is_noise_free(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> bool:
-    """Follow the first replans of a trial episode, since a policy may draw noise only later.
-
-    Seed 0 is tried first, so that no row depends on which seeds the plan has.
-    """
-    from grpo_probe.probe.rollout import lanes
-
-    for start in dict.fromkeys([plan.starts[0]._replace(seed=0), *plan.starts[:2]]):
-        episode_id = pool.new_episode_id()
-        if isinstance(reply := ask(pool, Reset(episode_id, start)), TimeStep):
-            break
-    else:
-        return False
-    for _ in range(_TRIAL_REPLANS):
-        chunk = None
-        # If the policy raises here, it will do so again in an episode, which reports it properly.
-        with suppress(Exception):
-            chunk = lanes.noise_free_chunk(
-                policy, cell.decoder, reply.observation, plan.batch_width
-            )
-        if chunk is None or chunk.actions.shape[1] != pool.env_info().action_dim:
-            ask(pool, Release(episode_id))
-            return False
-        reply = ask(pool, Advance(episode_id, chunk.actions, not chunk.decoded))
-        if not isinstance(reply, TimeStep) or reply.outcome is not None:
-            return True
-    ask(pool, Release(episode_id))
-    return True

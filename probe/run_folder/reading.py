@@ -24,21 +24,22 @@ from grpo_probe.probe.run_folder.files import (
 )
 from grpo_probe.probe.run_folder.vectors import load_vectors
 from grpo_probe.probe.stages import Collection
+from grpo_probe.probe.stored_starts import check_seeds
 from grpo_probe.probe.table import KEY, CellInfo, Table, Vectors, row_schema
 from grpo_probe.sim.start import Start
 from grpo_probe.tabular.json_lines import read_json_lines
 
 
-def load_rows(folder: Path, schema: dict[str, pl.DataType], warnings: list[str]) -> pl.DataFrame:
+def load_rows(
+    folder: Path, schema: dict[str, pl.DataType], warnings: list[str], has_tasks: bool
+) -> pl.DataFrame:
     """Some columns of a run's rows, of which there may be none yet. Digests come hashed."""
-    # A plan has one task, so a `task` in its rows is one of the env's own measures.
-    stored, path = (
-        {name: each for name, each in schema.items() if name != "task"},
-        folder / ROWS_FILE,
-    )
+    # Without a suite, a `task` in the rows is one of the env's own measures.
+    stored = {name: each for name, each in schema.items() if has_tasks or name != "task"}
+    path = folder / ROWS_FILE
     blocks = read_json_lines(path, stored, warnings) if path.exists() else []
     rows = pl.concat(map(_hash_digests, itertools.chain([pl.DataFrame(schema=stored)], blocks)))
-    return rows.with_columns(task=pl.lit(None, pl.String)).select(*schema)
+    return (rows if has_tasks else rows.with_columns(task=pl.lit(None, pl.String))).select(*schema)
 
 
 def _hash_digests(rows: pl.DataFrame) -> pl.DataFrame:
@@ -131,7 +132,7 @@ def _rows_of_stages(
         for stage in collection.stages.get(cell.name, []):
             seeds = sorted(set(stage) - set(frozen.plan.seeds))  # the plan may have grown since
             part = rows.filter(pl.col("seed").is_in(seeds), cell=cell.name)
-            if part.height < len(seeds) * cell.draws:
+            if part.height < len(frozen.plan.starts_at(seeds)) * cell.draws:
                 unfinished.append(cell.name)
                 break
             parts.append(part)
@@ -160,6 +161,7 @@ def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
                 "duplicates; pool only runs of different seeds."
             )
         seeds.update(frozen.plan.seeds)
+    check_seeds(sorted(seeds), first.stored_starts)
     plan = first.plan.model_copy(update={"seeds": tuple(sorted(seeds))})
     return first.model_copy(
         update={"plan": plan, "amendments": [each for run in plans for each in run.amendments]}
@@ -169,10 +171,10 @@ def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
 def _load_with_reward(
     folder: Path, frozen: FrozenPlan, reward: str, warnings: list[str]
 ) -> pl.DataFrame:
-    schema, path = row_schema(frozen), folder / ROWS_FILE
+    schema, path, has_tasks = row_schema(frozen), folder / ROWS_FILE, bool(frozen.plan.suite)
     if reward in ("success", "reward"):
-        return load_rows(folder, schema, warnings)
-    rows = load_rows(folder, {reward: pl.String()} | schema, warnings)
+        return load_rows(folder, schema, warnings, has_tasks)
+    rows = load_rows(folder, {reward: pl.String()} | schema, warnings, has_tasks)
     value = pl.col(reward)
     if rows.schema[reward] == pl.String:  # a measure of the user's may be true or false
         value = value.str.to_lowercase().replace({"true": "1", "false": "0"})
@@ -198,6 +200,8 @@ def _check_against_plan(
     planned = has_seed & pl.col("draw").is_between(
         0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
     )
+    if frozen.plan.suite:
+        planned &= pl.col("task").is_in(frozen.plan.tasks)
     keys = rows.select(*KEY)
     suspects = keys.filter(keys.hash_rows().is_duplicated())  # hashes take less memory than keys
     faults = {
@@ -222,4 +226,5 @@ def group_rows(folder: Path, cell: str, start: Start) -> list[dict[str, Any]]:
             with contextlib.suppress(ValueError):  # a cut-off line
                 rows.append(json.loads(line))
     chosen = [row for row in rows if (row.get("cell"), row.get("seed")) == (cell, start.seed)]
+    chosen = [row for row in chosen if start.task in (None, row.get("task"))]
     return sorted(chosen, key=lambda row: row["draw"])

@@ -1,5 +1,6 @@
 """Start or resume a run folder, as its only writer."""
 
+import itertools
 import json
 import os
 import shutil
@@ -34,6 +35,7 @@ from grpo_probe.probe.run_folder.files import (
     load_plan,
 )
 from grpo_probe.probe.run_folder.reading import hashed_digest, load_rows
+from grpo_probe.probe.stored_starts import check_seeds
 from grpo_probe.probe.table import KEY, LostEpisode, VectorKey, vector_key
 from grpo_probe.sim.start import Start
 from grpo_probe.text import write_atomically
@@ -49,7 +51,8 @@ class RunWriter:
     def __init__(self, folder: Path, frozen: FrozenPlan) -> None:
         self.folder, self._sync_at = folder, 0.0
         _drop_cut_off_line(folder / files.ROWS_FILE)
-        rows = load_rows(folder, KEY | _CHECKED | {"ticks": pl.Float64()}, [])
+        columns = KEY | _CHECKED | {"ticks": pl.Float64()}
+        rows = load_rows(folder, columns, [], has_tasks=bool(frozen.plan.suite))
         self.frozen = self._freeze(frozen, rows["cell"])
         # For each episode that has a row, what must come out the same if it is run again.
         self.done: dict[RowKey, tuple[Any, ...] | None] = {
@@ -85,6 +88,9 @@ class RunWriter:
                     f"out: {self.folder} has the cells {first_few(dropped)}, and this plan does "
                     "not. A run can only gain cells; name them too, or choose another folder."
                 )
+            # A stage's seeds stay in the run, so new ones must not repeat their stored starts.
+            stages = itertools.chain(*load_collection(self.folder).stages.values())
+            check_seeds(sorted({*frozen.plan.seeds}.union(*stages)), frozen.stored_starts)
             frozen = stored.amended_to(frozen, len(cells_of_rows))
         else:  # an earlier plan that never got a row may have left these
             (self.folder / files.COLLECTION_FILE).unlink(missing_ok=True)
@@ -175,9 +181,9 @@ def check_folder(folder: Path, plan: Plan) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"out: {nearest} is not a folder that you can write to; choose another.")
     if (folder / files.PLAN_FILE).exists():
-        changed, rows = forbidden_changes(load_plan(folder).plan, plan), folder / files.ROWS_FILE
-        if changed and rows.exists() and rows.stat().st_size:
-            if any(map(live.is_live, load_plan(folder).plan.policy)):
+        stored, rows = load_plan(folder).plan, folder / files.ROWS_FILE
+        if (changed := forbidden_changes(stored, plan)) and rows.exists() and rows.stat().st_size:
+            if any(map(live.is_live, stored.policy)):
                 raise InputError(
                     f"out: {folder} holds a run already; choose another. {live.LIMITS}"
                 )

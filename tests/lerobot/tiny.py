@@ -15,6 +15,7 @@ from tests.lerobot.dct_tokenizer import DctTokenizer
 
 PI_FAMILY = ("pi0", "pi05", "pi0_fast")
 TICKS = 6
+STATE = "observation.state"
 HOME = torch.tensor(so101.to_units(so101.HOME_RAD), dtype=torch.float32)
 FAST_CODES = 64
 _WORDS = "Action : | Task State , ; . Pick up the toy boat and place it on wooden disk"
@@ -112,10 +113,11 @@ def _settings(kind, folder):
     return chunk | {"image_resolution": (32, 32), "use_relative_actions": kind == "pi0"}
 
 
-def build(kind, folder, cameras=("top", "wrist"), image_size=32, joints=6, **settings):
+def build(kind, folder, cameras=("top", "wrist"), image_size=32, joints=6, stats=None, **settings):
     """Save a checkpoint as lerobot-train would, and return its folder."""
+    state, action = (len(stats[n]["mean"]) if stats else joints for n in (STATE, "action"))
     torch.manual_seed(0)
-    inputs = {"observation.state": PolicyFeature(FeatureType.STATE, (joints,))}
+    inputs = {"observation.state": PolicyFeature(FeatureType.STATE, (state,))}
     for name in cameras:
         shape = 3, image_size, image_size
         inputs[f"observation.images.{name}"] = PolicyFeature(FeatureType.VISUAL, shape)
@@ -124,13 +126,13 @@ def build(kind, folder, cameras=("top", "wrist"), image_size=32, joints=6, **set
     config = make_policy_config(
         kind,
         input_features=inputs,
-        output_features={"action": PolicyFeature(FeatureType.ACTION, (joints,))},
+        output_features={"action": PolicyFeature(FeatureType.ACTION, (action,))},
         device="cpu",
         **_settings(kind, folder) | settings,
     )
     home = HOME.repeat(3)[:joints]
     is_relative = getattr(config, "use_relative_actions", False)
-    stats = {"observation.state": _stats(home), "action": _stats(0 * home if is_relative else home)}
+    stats = stats or {STATE: _stats(home), "action": _stats(0 * home if is_relative else home)}
     policy = get_policy_class(kind)(config)
     before, after = make_pre_post_processors(config, dataset_stats=stats)
     if kind == "pi0_fast":
@@ -138,6 +140,16 @@ def build(kind, folder, cameras=("top", "wrist"), image_size=32, joints=6, **set
     for part in policy, before, after:
         part.save_pretrained(folder / "pretrained_model")
     return folder / "pretrained_model"
+
+
+def build_for_libero(folder, kind="smolvla", image_size=256, **settings):
+    """It has the features of the published LIBERO checkpoints, and their 50-tick chunks."""
+    stats = {
+        name: {"mean": torch.zeros(size), "std": torch.full((size,), 0.3)}
+        for name, size in {STATE: 8, "action": 7}.items()
+    }
+    chunk = {"chunk_size": 50, "n_action_steps": 50}
+    return build(kind, folder, ("image", "image2"), image_size, stats=stats, **chunk | settings)
 
 
 def _stats(mean):

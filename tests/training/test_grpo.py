@@ -101,8 +101,8 @@ def test_a_ratio_against_recomputed_log_probs_is_caught(train, monkeypatch):
 
 
 def test_a_data_seed_that_does_not_arrive_is_caught(train, monkeypatch):
-    real = starts.training_starts
-    monkeypatch.setattr(starts, "training_starts", lambda _, *rest: real(0, *rest))
+    real = starts.TrainingStarts.of_step
+    monkeypatch.setattr(starts.TrainingStarts, "of_step", lambda it, _, *rest: real(it, 0, *rest))
     statuses = {check.name: check.status for check in train(data_seed=5).checks}
     assert (statuses["data-seed"], statuses["held-out"]) == ("failed", "passed")
 

@@ -1,26 +1,26 @@
 """The paired gain on held-out seeds, and what it means."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from grpo_probe.probe.analysis.events import event_rates
-from grpo_probe.probe.analysis.statistics import mean_interval
+from grpo_probe.probe.analysis.strata import Strata
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import RLPR_REWARD, Plan
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of, row_schema
+from grpo_probe.sim.start import Start
 from grpo_probe.text import amount
 from grpo_probe.training.grpo.results import Gain
-from grpo_probe.training.grpo.starts import held_out_starts
 
 
-def evaluate(stack: Stack, cell: Cell, seeds: int) -> pl.DataFrame:
+def evaluate(stack: Stack, cell: Cell, starts: Sequence[Start]) -> pl.DataFrame:
     """Draw 0 at each held-out start, so that before and after share their starts and noise."""
-    jobs = [Job(cell, start, 0) for start in held_out_starts(seeds)]
+    jobs = [Job(cell, start, 0) for start in starts]
     rows = [episode.row() for episode in stack.runner.run(jobs)]
     schema = row_schema(stack.frozen) | {"return": pl.Float64()}
     return pl.DataFrame(rows, schema=schema).sort("task", "seed")
@@ -43,11 +43,13 @@ def gains(before: pl.DataFrame, after: pl.DataFrame, frozen: FrozenPlan) -> dict
     found = {}
     for name, measure in measures.items():
         sides = [rows.select(measure.cast(pl.Float64)).to_series() for rows in (before, after)]
-        pairs = pl.DataFrame({"before": sides[0], "after": sides[1]}).drop_nulls().to_numpy()
+        known = before.select("task", "seed", before=sides[0], after=sides[1])
+        known = known.drop_nulls(["before", "after"])
+        pairs = known.select("before", "after").to_numpy()
         if len(pairs) >= 2:
             changes, (old, new) = pairs[:, 1] - pairs[:, 0], pairs.mean(axis=0)
             is_a_share = np.isin(pairs, (0, 1)).all()
-            interval = mean_interval(changes, gap=1.0 if is_a_share else None)
+            interval = Strata.of(known).mean_interval(changes, gap=1.0 if is_a_share else None)
             found[name] = Gain(before=old, after=new, gain=changes.mean(), ci95=interval)
     return found
 

@@ -20,7 +20,7 @@ from grpo_probe.probe.analysis.results import CellReads
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import differences, file_changes, plan_hash
 from grpo_probe.probe.plan import Execution, Plan
-from grpo_probe.probe.plan_file import load_settings, plan_as_toml
+from grpo_probe.probe.plan_file import load_settings, plan_as_toml, settings_over
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.probe.run_folder.files import load_plan
@@ -33,6 +33,7 @@ from grpo_probe.training.grpo.settings import (
     LARGE_HEAD_LEARNING_RATE,
     TrainSettings,
 )
+from grpo_probe.training.grpo.starts import TrainingStarts
 from grpo_probe.training.grpo.trainer import STATE_FILE, Trainer, check_not_past
 
 _SMALL_HEAD_MICRO_BATCH = 512
@@ -49,6 +50,8 @@ def train(
     plan, execution = _load_plan(source, overrides, settings.cell)
     with open_stack(plan, execution, progress.note) as stack:
         cell = _trainable_cell(stack, settings)
+        starts = TrainingStarts(plan.tasks, stack.frozen.stored_starts)
+        progress.note(stack.frozen.header())
         settings = _completed(settings, stack, cell)
         frozen = _frozen(stack, settings, cell)
         # GRPO is left out of the name, so that its folders keep the names that they had.
@@ -62,7 +65,7 @@ def train(
             write_atomically(folder / TRAINING_FILE, frozen.model_dump_json(indent=2))
             to_probe_it = frozen.plan.model_copy(update={"policy": (".",)})
             write_atomically(folder / PROBE_FILE, plan_as_toml(to_probe_it))
-            return Trainer(stack, settings, folder, progress).train(), folder
+            return Trainer(stack, settings, starts, folder, progress).train(), folder
 
 
 def _default_folder(plan: Plan, suffix: str, frozen: FrozenTraining) -> Path:
@@ -103,10 +106,10 @@ def _allows(cell: Cell | CellReads, method: str) -> bool:
 def _load_plan(
     source: Path | None, overrides: dict[str, Any], cell: str | None
 ) -> tuple[Plan, Execution]:
+    overrides = overrides | ({"cells": cell} if cell else {})
     if source is not None and source.is_dir():
-        stored = load_plan(source).plan.model_dump(mode="json", exclude_none=True)
-        source, overrides = None, stored | overrides
-    plan, execution = load_settings(source, overrides | ({"cells": cell} if cell else {}))
+        return settings_over(load_plan(source).plan, overrides)
+    plan, execution = load_settings(source, overrides)
     if "out" not in overrides:  # a plan file's `out` is meant for its run folder
         execution = execution.model_copy(update={"out": None})
     return plan, execution
@@ -151,6 +154,7 @@ def _frozen(stack: Stack, settings: TrainSettings, cell: Cell) -> FrozenTraining
         plan=plan.model_copy(update={"policy": (cell.policy,), "cells": ()}),
         settings=settings,
         provenance=provenance | {"weights": [weights]},
+        stored_starts=stack.frozen.stored_starts,
         files=stack.frozen.files,
     )
 
@@ -171,6 +175,7 @@ def _check_folder(folder: Path, frozen: FrozenTraining) -> None:
         each.plan.model_dump(mode="json")
         | each.settings.model_dump(exclude=_MAY_CHANGE)
         | each.provenance
+        | {"stored starts": each.stored_starts}
         for each in (stored, frozen)
     ]
     if changed := differences(*sides) or file_changes(stored.files, frozen.files):

@@ -20,6 +20,7 @@ class FrozenTraining(BaseModel):
     settings: TrainSettings
     provenance: dict[str, Any]
     files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
+    stored_starts: dict[str, int] = {}  # by task, if the env has only so many
 
 
 class Gain(BaseModel):

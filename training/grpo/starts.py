@@ -1,10 +1,11 @@
 """Which starts a training uses, and the check that it is measured on others."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from grpo_probe.errors import ProbeError
+from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.probe.checks import Check
 from grpo_probe.sim.messages import Crash, Release, Reset, start_digest
 from grpo_probe.sim.pool import Pool
@@ -13,36 +14,83 @@ from grpo_probe.training.grpo.settings import TrainSettings
 
 _FIRST_HELD_OUT_SEED = 1_000_000
 _FIRST_TRAINING_SEED = 2_000_000
+_HELD_OUT_SHARE = 0.2
 
 
-def held_out_starts(count: int) -> list[Start]:
-    return [Start(_FIRST_HELD_OUT_SEED + number) for number in range(count)]
+class TrainingStarts:
+    """The tasks take turns. A task that stores its starts keeps its last ones for evaluation."""
+
+    def __init__(self, tasks: Sequence[str | None], stored_starts: Mapping[str, int]) -> None:
+        self._tasks = tasks
+        self._stored = {task: stored_starts.get(task or "") for task in tasks}
+        if 1 in self._stored.values():
+            raise InputError("env: a task stores a single start, so none can be held out.")
+
+    def held_out(self, count: int) -> list[Start]:
+        """Fewer than `count`, if the tasks do not keep so many."""
+        starts = []
+        for number in range(count):
+            turn, place = divmod(number, len(self._tasks))
+            task, seed = self._tasks[place], _FIRST_HELD_OUT_SEED + number
+            if (stored := self._stored[task]) is None:
+                starts.append(Start(seed, task))
+            elif turn < _kept_back(stored):
+                starts.append(Start(_seed_of(stored - 1 - turn, stored, number), task))
+        return sorted(starts, key=lambda start: self._tasks.index(start.task))
+
+    def of_step(self, data_seed: int, step: int, groups: int) -> list[Start]:
+        """No seed comes twice or is held out, and all stay under 2**31, as some envs need."""
+        first = _FIRST_TRAINING_SEED + int(np.random.default_rng(data_seed).integers(2**30))
+        starts = []
+        for number in range(step * groups, (step + 1) * groups):
+            turn, place = divmod(number, len(self._tasks))
+            task, seed = self._tasks[place], first + number
+            if (stored := self._stored[task]) is not None:
+                epoch, position = divmod(turn, usable := stored - _kept_back(stored))
+                order = np.random.default_rng([data_seed, place, epoch]).permutation(usable)
+                seed = _seed_of(int(order[position]), stored, first // stored + turn)
+            starts.append(Start(seed, task))
+        return sorted(starts, key=lambda start: self._tasks.index(start.task))
+
+    def identities(self, pool: Pool, starts: Sequence[Start], at_once: int) -> list[object]:
+        """What tells starts apart. LIBERO moves its furniture with the seed, so no hash would."""
+        hashed = [start for start in starts if self._stored[start.task] is None]
+        digests = dict(zip(hashed, _digests(pool, hashed, at_once), strict=True))
+        return [
+            (start.task, digests.get(start) or start.seed % (self._stored[start.task] or 1))
+            for start in starts
+        ]
 
 
-def training_starts(data_seed: int, step: int, groups: int) -> list[Start]:
-    """No seed comes twice in a run or is held out, and all stay under 2**31, as some envs need."""
-    first = _FIRST_TRAINING_SEED + int(np.random.default_rng(data_seed).integers(2**30))
-    return [Start(first + step * groups + group) for group in range(groups)]
+def _kept_back(stored: int) -> int:
+    return max(1, round(_HELD_OUT_SHARE * stored))
 
 
-def check_starts(pool: Pool, settings: TrainSettings, at_once: int) -> list[Check]:
+def _seed_of(index: int, stored: int, lap: int) -> int:
+    """A seed that takes this stored start. Each lap gives another, and so other noise."""
+    return (_FIRST_HELD_OUT_SEED // stored + lap) * stored + index
+
+
+def check_starts(
+    pool: Pool, starts: TrainingStarts, settings: TrainSettings, at_once: int
+) -> list[Check]:
     """Reset the env at each seed, since other seeds need not give other starts."""
 
-    def of_arm(data_seed: int, steps: int) -> list[str]:
-        starts = [s for n in range(steps) for s in training_starts(data_seed, n, settings.groups)]
-        return _digests(pool, starts, at_once)
+    def of_arm(data_seed: int, steps: int) -> list[object]:
+        arm = [each for n in range(steps) for each in starts.of_step(data_seed, n, settings.groups)]
+        return starts.identities(pool, arm, at_once)
 
     ours, theirs = of_arm(settings.data_seed, settings.steps), of_arm(settings.data_seed + 1, 1)
-    held_out = _digests(pool, held_out_starts(settings.held_out_seeds), at_once)
+    held_out = starts.identities(pool, starts.held_out(settings.held_out_seeds), at_once)
     shared = sum(map(set(ours).__contains__, held_out))
     remedy = "Have the env's reset draw its start from the seed, and show it in the observation."
-    held = f"None of the {len(held_out)} held-out starts is one of the {len(ours)} trained on."
+    held = f"None of the {len(held_out)} held-out starts is one of the {len(set(ours))} trained on."
     if shared:
         held = (
             f"{shared} of the {len(held_out)} held-out seeds give a start that was trained on, so "
             f"the gain may not carry over to new starts. {remedy}"
         )
-    is_ignored = sorted(ours[: settings.groups]) == sorted(theirs)
+    is_ignored = Counter(ours[: settings.groups]) == Counter(theirs)
     arms = "The next data seed gives its first batch other starts."
     if is_ignored:
         arms = (

@@ -25,7 +25,7 @@ from grpo_probe.training.grpo.harness import Harness
 from grpo_probe.training.grpo.learner import Learner
 from grpo_probe.training.grpo.results import RESULT_FILE, TrainingResult
 from grpo_probe.training.grpo.settings import TrainSettings
-from grpo_probe.training.grpo.starts import check_starts, training_starts
+from grpo_probe.training.grpo.starts import TrainingStarts, check_starts
 
 STATE_FILE = "state.safetensors"
 LOG_FILE = "log.jsonl"
@@ -36,11 +36,17 @@ class Trainer:
     """`settings` are complete: they name the cell, the learning rate and the micro-batch."""
 
     def __init__(
-        self, stack: Stack, settings: TrainSettings, folder: Path, progress: Progress
+        self,
+        stack: Stack,
+        settings: TrainSettings,
+        starts: TrainingStarts,
+        folder: Path,
+        progress: Progress,
     ) -> None:
         assert settings.learning_rate is not None
         self._stack, self._settings, self._folder = stack, settings, folder
         self._progress, self._cells = progress, {cell.name: cell for cell in stack.frozen.cells}
+        self._starts, self._held_out = starts, starts.held_out(settings.held_out_seeds)
         self._cell = self._cells[str(settings.cell)]
         policy = stack.policies[self._cell.policy]
         scorer = (
@@ -55,8 +61,8 @@ class Trainer:
     def train(self) -> TrainingResult:
         """A finished training's head and result stay until their successors are both ready."""
         steps, save_at = self._settings.steps, 0.0
-        width = self._stack.frozen.plan.batch_width
-        of_starts = check_starts(self._stack.pool, self._settings, at_once=width)
+        at_once = min(self._stack.frozen.plan.batch_width, self._stack.pool.size.max_envs)
+        of_starts = check_starts(self._stack.pool, self._starts, self._settings, at_once)
         for check in (each for each in of_starts if each.status == "failed"):
             self._progress.note(f"Warning: {check.detail}")
         for step in range(len(self._learner.log), steps):
@@ -72,7 +78,7 @@ class Trainer:
                 f"{clipped:.1%} clipped"
             )
         self._save()
-        self._progress.note(f"Evaluating on {self._settings.held_out_seeds} held-out seeds.")
+        self._progress.note(f"Evaluating on {len(self._held_out)} held-out seeds.")
         result = self._result(of_starts)
         weights = save(snapshot(self._learner.parameters), {"format": f"{TRAINING_FORMAT}"})
         text = result.model_dump_json(indent=2)
@@ -80,7 +86,7 @@ class Trainer:
         return result
 
     def _collect(self, step: int) -> list[Episode]:
-        starts = training_starts(self._settings.data_seed, step, self._settings.groups)
+        starts = self._starts.of_step(self._settings.data_seed, step, self._settings.groups)
         draws = range(self._stack.frozen.plan.draws)
         jobs = [Job(self._cell, start, draw) for start in starts for draw in draws]
         return list(self._stack.runner.run(jobs, keep_traces=True))
@@ -165,12 +171,17 @@ class Trainer:
         unit = diagnostics_of(self._stack.frozen).unit_of(plan.reward)
         names = [self._cell.name] + [str(self._cell.anchor)] * (not settings.skip_anchor)
         for cell in map(self._cells.__getitem__, dict.fromkeys(names)):
-            after = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
+            after = evaluation.evaluate(self._stack, cell, self._held_out)
             with self._learner.as_of(self._learner.initial):
-                before = evaluation.evaluate(self._stack, cell, settings.held_out_seeds)
+                before = evaluation.evaluate(self._stack, cell, self._held_out)
             held_out[cell.name] = evaluation.gains(before, after, self._stack.frozen)
             findings += evaluation.findings(cell.name, held_out[cell.name], plan, unit)
         findings += filter(None, [self._collapse_warning()])
+        if len(self._held_out) < settings.held_out_seeds:
+            findings.append(
+                f"The gain rests on {len(self._held_out)} held-out starts: the env stores its "
+                "starts, and a fifth of each task's were kept out of the training."
+            )
         if idle := sum(line["actor/pg_loss"] is None for line in self._learner.log):
             why = " or was filtered out" * (PRESETS[settings.preset].success_band)
             findings.append(f"{idle} steps made no update: every group had equal rewards{why}.")

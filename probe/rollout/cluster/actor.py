@@ -19,15 +19,20 @@ from grpo_probe.timing import Timing
 class RunnerActor:
     """It loads on first use, since Ray would answer an error in `__init__` with a restart."""
 
-    def __init__(self, plan: Plan, shipment: Shipment, settings: WorkerSettings) -> None:
+    def __init__(
+        self, plan: Plan, shipment: Shipment, settings: WorkerSettings, node_share: float
+    ) -> None:
         self._plan, self._shipment, self._settings = plan, shipment, settings
+        self._node_share = node_share  # of the memory, which the actors of a node all see as free
         self._exits, self._warnings = ExitStack(), list[str]()
 
     @cached_property
     def _stack(self) -> Stack:
         folder = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
         here = self._shipment.unpack(self._plan, folder)
-        opening = open_stack(self._plan, self._settings, self._warnings.append, here)
+        opening = open_stack(
+            self._plan, self._settings, self._warnings.append, here, self._node_share
+        )
         return self._exits.enter_context(opening)
 
     @cached_property

@@ -45,8 +45,12 @@ class RayEngine:
         count, cpus, gpus = _actor_sizes(execution)
         note(f"Ray: {count} actors, each with {cpus} CPUs and {gpus:g} GPUs.")
         actor = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=-1)(RunnerActor)
-        workers = execution.workers if "workers" in execution.model_fields_set else cpus
-        arguments = plan, pack(plan), execution.model_copy(update={"workers": workers})
+        # A default stays a default, which the actor may lower if memory is short.
+        is_set, values = execution.model_fields_set, dict(execution)
+        values["workers"] = execution.workers if "workers" in is_set else cpus
+        node_cpus = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+        node_share = 1 / min(count, node_cpus // cpus)
+        arguments = plan, pack(plan), Execution.model_construct(is_set, **values), node_share
         self.actors = [actor.remote(*arguments) for _ in range(count)]
         self._idle: deque[Any] = deque()
         self._loading = {_ask_for_plan(actor): actor for actor in self.actors}

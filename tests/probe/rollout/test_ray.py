@@ -120,3 +120,9 @@ def test_factory_files_reach_a_machine_that_lacks_them(tmp_path):
     there = shipment.unpack(plan, tmp_path / "node")
     assert there.policy == plan.policy and not list(tmp_path.rglob("secret.txt"))
     assert roll_out(**toy(env=there.env)) == roll_out(**toy())
+
+
+def test_a_suite_on_two_nodes_gives_the_rows_of_a_local_run(cluster, tmp_path):
+    settings = toy(env=f"{TESTS}/suite_envs.py:Stored", suite="level=0-2", max_envs=3)
+    reads = grpo_probe.run(**settings, ray=cluster.address, out=tmp_path)
+    assert stored_rows(tmp_path) == roll_out(**settings) and list(reads.tasks) == ["0", "1", "2"]

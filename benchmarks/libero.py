@@ -1,0 +1,66 @@
+"""LIBERO at 10 ticks a replan, beside the evaluation loop of lerobot-eval.
+
+It needs the virtualenv of `make test-libero`, whose tests show that the policy's inputs are equal.
+"""
+
+import contextlib
+import io
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import pinned
+from grpo_probe.probe.plan import WorkerSettings
+from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.sim.start import Start
+
+SUITE, EPISODES, TICKS = "libero_spatial", 4, 100
+SIZE = {"observation_height": 256, "observation_width": 256}
+
+
+def probe_seconds(checkpoint: Path) -> float:
+    settings = {"policy": checkpoint, "env": "lerobot:libero", "batch_width": 4, "max_ticks": TICKS}
+    plan, _ = load_settings(None, settings | {"env_kwargs": {"task": SUITE, "task_id": 0}})
+    with open_stack(plan, WorkerSettings(workers=2)) as stack:
+        jobs = [Job(stack.frozen.cells[0], Start(seed), 0) for seed in range(EPISODES)]
+        for _ in range(2):  # the first round builds the envs, which neither side is timed on
+            started = time.perf_counter()
+            assert {each.row()["ticks"] for each in stack.runner.run(jobs)} == {TICKS}
+        elapsed_s = time.perf_counter() - started
+        print(stack.pool.timing.summary(workers=2, cores=2))
+    return elapsed_s
+
+
+def lerobot_seconds(checkpoint: Path, batch: int, is_async: bool) -> float:
+    from lerobot.envs.factory import make_env, make_env_config
+    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+    from lerobot.scripts.lerobot_eval import eval_policy
+
+    config = make_env_config("libero", task=SUITE, task_ids=[0], episode_length=TICKS, **SIZE)
+    policy = get_policy_class("smolvla").from_pretrained(checkpoint)
+    steps = *config.get_env_processors(), *make_pre_post_processors(policy.config, checkpoint)
+    env = make_env(config, batch, is_async)[SUITE][0]
+    with contextlib.closing(env), contextlib.redirect_stderr(io.StringIO()):
+        env.reset(seed=0)
+        started = time.perf_counter()
+        eval_policy(env, policy, *steps, n_episodes=EPISODES, start_seed=0)
+        return time.perf_counter() - started
+
+
+def main() -> None:
+    from tests.lerobot import tiny
+
+    print(f"\n# {__doc__.splitlines()[0]}", flush=True)
+    with pinned(2), tempfile.TemporaryDirectory() as name:
+        checkpoint = tiny.build_for_libero(Path(name), n_action_steps=10)
+        ours = probe_seconds(checkpoint)
+        theirs = {each: lerobot_seconds(checkpoint, *each) for each in [(2, True), (1, False)]}
+    print("lerobot-eval by batch and async:", {each: round(s, 1) for each, s in theirs.items()})
+    print(f"{EPISODES} episodes of {TICKS} ticks: probe {ours:.1f} s, ", end="")
+    print(f"lerobot-eval {min(theirs.values()):.1f} s: {min(theirs.values()) / ours:.1f} times")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Intervals over the starts of a suite.
+
+The tasks are fixed, so the differences between them are no sampling error. And one seed often
+gives similar starts in every task, so the values of a seed count as one observation.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from grpo_probe.arrays import Array
+from grpo_probe.probe.analysis import statistics
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The task and the seed of each value, both numbered from 0."""
+
+    task: Array
+    seed: Array
+
+    @classmethod
+    def of(cls, starts: pl.DataFrame) -> Self:
+        numbers = starts.select(pl.col("task", "seed").rank("dense").fill_null(1) - 1)
+        return cls(*(numbers[name].to_numpy().astype(np.int64) for name in ("task", "seed")))
+
+    @property
+    def is_a_suite(self) -> bool:
+        """If not, the values are treated as independent ones of a single task."""
+        has_repeats = len(self.task) > self.task.max(initial=0) + 1
+        return bool(has_repeats and self.task.any() and self.seed.any())
+
+    def by_seed(self, values: Array) -> Array:
+        """(seeds,) values that have the same mean, and whose spread gives that mean's error.
+
+        If every task has every seed, these are simply each seed's mean over the tasks.
+        """
+        sizes, seeds = np.bincount(self.task), self.seed.max() + 1
+        # A task of one start shows no error of its own, so it is measured from the overall mean.
+        centres = np.where(sizes > 1, np.bincount(self.task, values) / sizes, values.mean())
+        unbias = np.sqrt(sizes / np.maximum(sizes - 1, 1) * (seeds - 1) / seeds)
+        totals = np.bincount(self.seed, (values - centres[self.task]) * unbias[self.task])
+        return np.asarray(values.mean() + (totals - totals.mean()) * seeds / len(values))
+
+    def mean_interval(self, values: Array, gap: float | None) -> tuple[float, float]:
+        if not self.is_a_suite:
+            return statistics.mean_interval(values, gap)
+        of_seeds = self.by_seed(values)
+        return statistics.mean_interval(of_seeds, gap, len(values) / len(of_seeds))
+
+    def median_interval(self, values: Array) -> tuple[float, float] | None:
+        """The plain interval, widened by Woodruff's method if the tasks of a seed go together."""
+        plain = statistics.median_interval(values)
+        if plain is None or not self.is_a_suite:
+            return plain
+        below = self.by_seed((values <= np.median(values)).astype(float))
+        low, high = statistics.student_interval(below, 0.025)
+        shares = np.clip([0.5 - (high - low) / 2, 0.5 + (high - low) / 2], 0, 1)
+        ends = np.quantile(values, shares, method="inverted_cdf")
+        return min(plain[0], float(ends[0])), max(plain[1], float(ends[1]))

@@ -1,0 +1,105 @@
+"""A few trial steps before any episode: they size the pool, and try each cell's policy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.policies.protocols import Policy
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.plan import Plan, WorkerSettings
+from grpo_probe.sim import memory
+from grpo_probe.sim.memory import Footprint, PoolSize
+from grpo_probe.sim.messages import Advance, Release, Reset, TimeStep
+from grpo_probe.sim.pool import Pool, WorkerPool, ask
+from grpo_probe.sim.start import Start
+
+_TRIAL_REPLANS = 12
+_MOST_ENVS_PER_SLOT = 4  # two in each lane, of the cell that is ending and of the next
+
+
+def size_pool(
+    plan: Plan, settings: WorkerSettings, pool: WorkerPool, share_of_machine: float
+) -> str | None:
+    """Grow a pool of one worker to what fits in memory. Return a remark if that holds it back."""
+    max_envs = settings.max_envs or max(_MOST_ENVS_PER_SLOT * plan.batch_width, settings.workers)
+    most = PoolSize(min(settings.workers, max_envs), max_envs)
+    if settings.max_envs is not None:
+        pool.grow(most)
+        return None
+    footprint = _footprint(plan, pool)
+    free = share_of_machine * memory.free_bytes() + pool.first_worker_bytes()
+    pool.grow(memory.pool_size(footprint, free, most, "workers" in settings.model_fields_set))
+    if pool.size == most:
+        return None
+    worker_gb, env_gb = (each / 1e9 for each in footprint)
+    return (
+        f"An env takes {env_gb:.2g} GB, a worker {worker_gb:.2g} GB more, and {free / 1e9:.3g} GB "
+        f"is free. So {pool.size.max_envs} envs run at once, on {pool.size.workers} workers; "
+        "--max-envs sets that, and changes no row."
+    )
+
+
+def _footprint(plan: Plan, pool: WorkerPool) -> Footprint:
+    """What a second env adds to a worker. Envs of one task may share, so it is of another."""
+    sizes, episode_ids = [], [pool.new_episode_id() for _ in range(2)]
+    for episode_id, task in zip(episode_ids, plan.tasks * 2, strict=False):
+        ask(pool, Reset(episode_id, Start(plan.seeds[0], task), own_env=True))
+        sizes.append(pool.first_worker_bytes())
+    for episode_id in episode_ids:
+        ask(pool, Release(episode_id))
+    env_bytes = max(0, sizes[1] - sizes[0])
+    return Footprint(max(0, sizes[0] - env_bytes), env_bytes)
+
+
+def try_cells(
+    plan: Plan, cells: list[Cell], policies: Mapping[str, Policy], pool: Pool
+) -> tuple[list[Cell], dict[str, int]]:
+    """The cells, marked if their actions ignore their noise, and each one's chunk length."""
+    ticks, sharing = dict[str, int](), set()
+    for cell in (cell for cell in cells if cell.is_stochastic):
+        length, is_noise_free = _try_cell(plan, cell, policies[cell.policy], pool)
+        ticks |= {cell.name: length} if length else {}
+        sharing |= {cell.name} if is_noise_free else set()
+    return [replace(c, shares_slot=(c.repeats_of or c.name) in sharing) for c in cells], ticks
+
+
+def _try_cell(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> tuple[int | None, bool]:
+    """Follow the first replans of a trial episode, since a policy may draw noise only later.
+
+    Seed 0 is tried first, so that no row depends on which seeds the plan has.
+    """
+    from grpo_probe.probe.rollout import lanes
+
+    for start in dict.fromkeys([plan.starts[0]._replace(seed=0), *plan.starts[:2]]):
+        episode_id = pool.new_episode_id()
+        if isinstance(reply := ask(pool, Reset(episode_id, start, view=cell.view)), TimeStep):
+            break
+    else:
+        return None, False
+    ticks, is_noise_free = None, False
+    for _ in range(_TRIAL_REPLANS):
+        try:
+            chunk, is_noise_free = lanes.trial_chunk(
+                policy, cell.decoder, reply.observation, plan.batch_width
+            )
+        except ProbeError:
+            raise
+        except Exception:  # it will raise again in an episode, which reports it properly
+            is_noise_free = False
+            break
+        ticks, size = chunk.actions.shape
+        if size != (action_dim := pool.env_info().action_dim):
+            raise wrong_action_size(plan, cell, size, action_dim)
+        if not is_noise_free:
+            break
+        reply = ask(pool, Advance(episode_id, chunk.actions, not chunk.decoded))
+        if not isinstance(reply, TimeStep) or reply.outcome is not None:
+            return ticks, True
+    ask(pool, Release(episode_id))
+    return ticks, is_noise_free
+
+
+def wrong_action_size(plan: Plan, cell: Cell, size: int, action_dim: int) -> InputError:
+    return InputError(
+        f"policy: {cell.policy} gives {size} values a tick, but {plan.env} takes {action_dim}."
+    )

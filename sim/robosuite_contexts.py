@@ -1,0 +1,36 @@
+"""Let several robosuite envs render in one process.
+
+robosuite draws into, and frees the textures of, whichever graphics context is current. So one env
+would show another's scene, and closing one would spoil the pictures of another.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_MODULE = "robosuite.utils.binding_utils"
+
+
+def keep_contexts_apart() -> None:
+    """Have each of robosuite's contexts make itself current first, if robosuite is loaded."""
+    if _MODULE in sys.modules:
+        _patch(sys.modules[_MODULE].MjRenderContext)
+
+
+@functools.cache
+def _patch(context_class: type) -> None:
+    for name in "render", "read_pixels", "__del__":
+        setattr(context_class, name, _in_own_context(vars(context_class)[name]))
+
+
+def _in_own_context(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(context: Any, *arguments: Any, **keywords: Any) -> Any:
+        # As Python exits, the display is gone before the last contexts are.
+        with contextlib.suppress(*([Exception] if method.__name__ == "__del__" else [])):
+            context.gl_ctx.make_current()
+        return method(context, *arguments, **keywords)
+
+    return call

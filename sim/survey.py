@@ -1,0 +1,39 @@
+"""Build each task of a suite once before any episode, so that one that does not fit shows early."""
+
+from dataclasses import replace
+
+from grpo_probe.errors import InputError
+from grpo_probe.sim.config import EnvConfig, EnvInfo
+from grpo_probe.sim.simulator import Simulator
+
+_MUST_AGREE = {
+    "action_dim": "size of action",
+    "observation_shapes": "shapes of observation",
+    "diagnostics": "diagnostics",
+}
+
+
+def survey(config: EnvConfig) -> dict[str, EnvInfo]:
+    """By task. Only one env is alive at a time."""
+    tasks: dict[str, EnvInfo] = {}
+    for task in config.tasks:
+        try:
+            simulator = Simulator(config, task)
+        except InputError as error:
+            raise InputError(f"suite: in the task {task}, {error}") from None
+        tasks[task] = simulator.env_info()
+        simulator.close()
+        name, first = next(iter(tasks.items()))
+        for key, words in _MUST_AGREE.items():
+            if (ours := vars(first)[key]) != (theirs := vars(tasks[task])[key]):
+                raise InputError(
+                    f"suite: the tasks {name} and {task} differ in their {words} ({ours} and "
+                    f"{theirs}), and one policy must serve both; probe them in separate runs."
+                )
+    return tasks
+
+
+def with_tasks(first: EnvInfo, tasks: dict[str, EnvInfo]) -> EnvInfo:
+    """The first task's description, with the whole suite's beside it."""
+    files = {name: digest for each in tasks.values() for name, digest in each.files.items()}
+    return replace(first, suite=tasks, files=files | first.files)

@@ -1,0 +1,25 @@
+"""What a policy is shown of an episode, beyond the env's own observation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from grpo_probe.arrays import INSTRUCTION_KEY, Observation
+
+
+@dataclass(frozen=True)
+class View:
+    has_instruction: bool = False
+
+
+PLAIN_VIEW = View()
+
+
+def with_instruction(observation: Observation, instruction: str) -> Observation:
+    """The observation as a dict with one more leaf. One that is a bare array goes under `state`."""
+    if isinstance(observation, tuple):
+        observation = {str(index): each for index, each in enumerate(observation)}
+    elif not isinstance(observation, Mapping):
+        observation = {"state": observation}
+    return {**observation, INSTRUCTION_KEY: np.array(instruction)}

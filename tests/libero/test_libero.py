@@ -1,0 +1,127 @@
+"""Real LIBERO under a small SmolVLA. `make test-libero` sets it up; elsewhere it is skipped."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+
+import grpo_probe
+from grpo_probe.probe.implied import LIBERO_TASK_COUNTS
+from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.sim.rendering import require_backend
+from grpo_probe.sim.start import Start
+from tests.helpers import TESTS, stored_rows, toy
+
+if importlib.util.find_spec("libero") is None:
+    pytest.skip("needs LIBERO; run make test-libero", allow_module_level=True)
+
+SUITE = "libero_spatial"
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    from tests.lerobot import tiny
+
+    require_backend()
+    return tiny.build_for_libero(tmp_path_factory.mktemp("smolvla"))
+
+
+@pytest.fixture
+def settings(checkpoint):
+    return {
+        "policy": checkpoint,
+        "env": "lerobot:libero",
+        "env_kwargs": {"task": SUITE},
+        "cells": "flow-sde0.5",
+        "ticks_per_replan": 10,
+        "max_ticks": 20,
+        "batch_width": 4,
+        "draws": 2,
+    }
+
+
+def test_verify_passes_on_two_tasks(settings):
+    verification = grpo_probe.verify(**settings, suite="task_id=0,7", seeds="0-1")
+    statuses = {each.name: each.status for each in verification.oracles}
+    assert statuses.pop("cold-tokens") == "skipped"
+    assert set(statuses.values()) == {"passed"}, verification.oracles
+
+
+def test_a_probe_of_three_tasks_decides_each_and_its_rows_ignore_max_envs(settings, tmp_path):
+    settings |= {"suite": "task_id=0-2", "reward": "success"}
+    reads = grpo_probe.run(**settings, seeds="0-2", out=tmp_path / "a")
+    assert {name: task.decision for name, task in reads.tasks.items()} == dict.fromkeys(
+        "012", "never-solved"
+    )
+    assert all(each.status != "failed" for each in (*reads.guards, *reads.oracles))
+    rows = stored_rows(tmp_path / "a")
+    assert len({row["start_digest"] for row in rows.values()}) == 9
+    quick = {"skip_oracles": True, "learnability": "off"}
+    grpo_probe.run(**settings, **quick, seeds="1", max_envs=1, out=tmp_path / "b")
+    assert stored_rows(tmp_path / "b") == {key: row for key, row in rows.items() if key[1] == 1}
+
+
+def test_a_seed_that_would_repeat_a_stored_start_is_refused(settings, tmp_path):
+    with pytest.raises(grpo_probe.InputError, match="stores 50 starts, so seed 50 would repeat"):
+        grpo_probe.run(**settings, seeds="0-50", out=tmp_path)
+
+
+def test_the_task_counts_are_liberos_own():
+    from libero.libero import benchmark
+
+    suites = benchmark.get_benchmark_dict()
+    assert {name: len(suites[name]().tasks) for name in LIBERO_TASK_COUNTS} == LIBERO_TASK_COUNTS
+
+
+def test_every_input_of_the_policy_equals_lerobot_evals(settings, checkpoint):
+    """lerobot-eval is given the probe's actions, so that the two see the same episodes."""
+    import torch
+    from lerobot.envs.factory import make_env, make_env_config, make_env_pre_post_processors
+    from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+    from lerobot.scripts.lerobot_eval import rollout
+
+    plan, execution = load_settings(
+        None, settings | {"env_kwargs": {"task": SUITE, "task_id": 3}, "max_ticks": 30}
+    )
+    with open_stack(plan, execution) as stack:
+        assert stack.frozen.header().endswith("10 ticks a replan.")
+        jobs = [Job(stack.frozen.cells[-1], Start(seed), 0) for seed in (0, 1)]
+        episodes = sorted(stack.runner.run(jobs, keep_traces=True), key=lambda e: e.job.start)
+        processing = stack.policies[plan.policy[0]].processing
+
+    size = {"observation_height": 256, "observation_width": 256}
+    assert size.items() <= plan.env_kwargs.items()
+    config = make_env_config("libero", task=SUITE, task_ids=[3], episode_length=30, **size)
+    policy = get_policy_class("smolvla").from_pretrained(checkpoint)
+    env_steps = make_env_pre_post_processors(config, policy.config)
+    before, after = make_pre_post_processors(policy.config, checkpoint)
+    after.steps, env = [], make_env(config)[SUITE][3]
+    for episode in episodes:
+        actions, seen = np.concatenate([chunk.actions for chunk in episode.chunks]), []
+
+        def select_action(batch, actions=actions, seen=seen):
+            seen.append(batch)
+            return torch.from_numpy(actions[len(seen) - 1 : len(seen)])
+
+        policy.select_action = select_action
+        rollout(env, policy, *env_steps, before, after, seeds=[episode.job.start.seed])
+        assert len(seen) == 30
+        for timestep, theirs in zip(episode.timesteps[:-1], seen[::10], strict=True):
+            ours = processing.batch({n: x[None] for n, x in timestep.observation.items()})
+            names = [name for name in theirs if name.startswith("observation.")]
+            assert len(names) == 5  # two cameras, the state, the tokens and their mask
+            assert ours["task"] == theirs["task"]
+            assert [name for name in names if not torch.equal(ours[name], theirs[name])] == []
+    env.close()
+
+
+@pytest.mark.parametrize(("factory", "status"), [("make", "passed"), ("make_unmended", "failed")])
+def test_robosuites_own_contexts_are_kept_apart_and_an_oracle_would_notice(
+    factory, status, tmp_path
+):
+    settings = toy(env=f"{TESTS}/libero/bare.py:{factory}", policy=f"{TESTS}/libero/bare.py:Noise")
+    settings |= {"seeds": "0", "draws": 2, "max_ticks": 3, "max_envs": 2, "learnability": "off"}
+    reads = grpo_probe.run(**settings, env_kwargs={"render": True}, out=tmp_path)
+    assert {each.name: each.status for each in reads.oracles}["env-closing"] == status

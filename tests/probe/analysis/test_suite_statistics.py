@@ -1,0 +1,73 @@
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+
+from grpo_probe.arrays import to_bfloat16
+from grpo_probe.probe.analysis import statistics
+from grpo_probe.probe.analysis.agreement import Group, agreement
+from grpo_probe.probe.analysis.strata import Strata
+from tests.helpers import read_rows, rows_of
+
+TASKS, SEEDS = 10, 12
+CROSSED = Strata.of(
+    pl.DataFrame(
+        list(itertools.product(range(TASKS), range(SEEDS))), ["task", "seed"], orient="row"
+    )
+)
+
+
+def test_with_every_seed_in_every_task_the_observations_are_the_seeds_means():
+    values = np.random.default_rng(0).normal(size=(TASKS, SEEDS))
+    assert CROSSED.by_seed(values.ravel()) == pytest.approx(values.mean(axis=0))
+
+
+def test_with_seeds_of_their_own_the_error_is_the_stratified_one():
+    values = np.random.default_rng(0).normal(size=(TASKS, SEEDS)) + 100 * np.arange(TASKS)[:, None]
+    by_seed = Strata(CROSSED.task, np.arange(values.size)).by_seed(values.ravel())
+    assert by_seed.mean() == pytest.approx(values.mean())
+    assert by_seed.var(ddof=1) == pytest.approx(values.var(axis=1, ddof=1).mean())
+
+
+def test_intervals_hold_when_a_seed_is_alike_in_every_task_where_plain_ones_do_not():
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(100):
+        values = (rng.normal(size=SEEDS) + 0.3 * rng.normal(size=(TASKS, SEEDS))).ravel()
+        signs = np.sign(values) * (np.abs(values) > 1)
+        intervals = [
+            CROSSED.mean_interval(values, None),
+            CROSSED.mean_interval(signs, 1.0),
+            CROSSED.median_interval(values),
+            statistics.median_interval(values),
+        ]
+        hits.append([low <= 0 <= high for low, high in intervals])
+    *ours, plain = np.mean(hits, axis=0)
+    assert min(ours) >= 0.9 and plain < 0.7
+
+
+def test_differences_between_tasks_do_not_widen_the_interval():
+    noise = np.random.default_rng(0).normal(size=(TASKS, SEEDS))
+    apart = noise + 50 * (np.arange(TASKS)[:, None] - 4.5)
+    assert CROSSED.mean_interval(apart.ravel(), None) == pytest.approx(
+        CROSSED.mean_interval(noise.ravel(), None)
+    )
+
+
+def test_tasks_that_share_a_start_do_not_vouch_for_each_other():
+    """Each start has a direction of its own, the same in every task, and none carries over."""
+    rng, groups = np.random.default_rng(0), []
+    directions = np.linalg.qr(rng.normal(size=(16, SEEDS)))[0].T
+    for _, seed in itertools.product(range(TASKS), range(SEEDS)):
+        vectors = rng.normal(size=(8, 16))
+        rewards = vectors @ directions[seed]
+        groups.append(Group(rewards - rewards.mean(), list(to_bfloat16(vectors)), start=seed))
+    assert agreement(groups, 0.01).p > 0.05
+    assert agreement([each._replace(start=None) for each in groups], 0.01).p < 0.01
+
+
+def test_a_tables_tasks_come_in_the_order_of_their_numbers():
+    mixed, solved = [[0.0, 1.0]] * 6, [[1.0, 1.0]] * 6
+    rows = [row for n in (10, 9, 2) for row in rows_of(solved if n == 9 else mixed, task=f"t{n}")]
+    reads = read_rows(rows, effect=None)
+    assert (list(reads.tasks), reads.tasks_to_train) == (["t2", "t9", "t10"], ["t2", "t10"])
