@@ -23,6 +23,10 @@ _NONE = "-"
 SAMPLING_CAPTION = (
     f"Under a filter: the groups that it keeps (and the episodes for a batch of {BATCH_GROUPS})."
 )
+COMPARISON_CAPTION = (
+    "How far one policy lies above another on the same starts, with success in percentage points. "
+    "Each interval stands alone. This says which is better now; the advice says which can learn."
+)
 TASK_CAPTION = "Each task is shown in the cell where its draws differ most."
 
 
@@ -100,6 +104,17 @@ def task_table(reads: Reads) -> list[list[str]]:
 
 def _signal(cell: TaskCell) -> tuple[float, float]:
     return cell.median_std, cell.mixed_fraction or 0
+
+
+def comparison_table(reads: Reads) -> list[list[str]]:
+    rows = []
+    for each in reads.comparisons:
+        reward = f"{number(each.reward.mean, '+')} {_interval(each.reward.ci95, '+')}"
+        rows.append({"cell": each.cell, "less": each.baseline, "reward [95%]": reward})
+        if each.success is not None and reads.reward != "success":
+            mean, low, high = (f"{100 * n:+.0f}" for n in (each.success.mean, *each.success.ci95))
+            rows[-1]["success [95%]"] = f"{mean} [{low}, {high}]"
+    return _table(rows)
 
 
 def learnability_table(reads: Reads) -> list[list[str]]:

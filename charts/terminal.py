@@ -10,9 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from grpo_probe.charts.summary import (
+    COMPARISON_CAPTION,
     SAMPLING_CAPTION,
     TASK_CAPTION,
     cell_table,
+    comparison_table,
     learnability_caption,
     learnability_table,
     next_command,
@@ -106,6 +108,7 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     )
     print_table(console, tasks[: 1 + _MOST_TASKS], caption)
     print_table(console, learnability_table(reads), learnability_caption(reads))
+    print_table(console, comparison_table(reads), COMPARISON_CAPTION)
     print_table(console, cell_table(reads), table_caption(reads))
     print_table(console, sampling_table(reads), SAMPLING_CAPTION)
     for warning in (each for each in reads.warnings if each not in first):

@@ -14,6 +14,8 @@ class Domain(IntEnum):
     TOKENS = 3
     PLAIN = 4
     FLOW_MATCHING = 5
+    GAUSSIAN = 6
+    ACTION_NOISE = 7
 
 
 class NoiseKey(NamedTuple):

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 NoisySolver: TypeAlias = Literal["sde", "onestep", "cps"]
-Method: TypeAlias = Literal["greedy", "temperature", "euler", "heun", "plain"] | NoisySolver
+Method: TypeAlias = (
+    Literal["greedy", "temperature", "euler", "heun", "gaussian", "plain"] | NoisySolver
+)
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,11 @@ class Decoder:
     method: Method
     temperature: float = 0.0
     steps: int = 0
-    noise_level: float = 0.0
+    noise_level: float = 0.0  # for a Gaussian head, the multiple of its own std
     ticks: int | None = None  # how much of each chunk runs; by default, all of it
+    # The std of the noise that is added to a plain policy's actions, as a share of half the range.
+    action_noise: float = 0.0
+    action_range: tuple[tuple[float, ...], ...] = ()  # with such noise, the env's lows and highs
 
     @property
     def has_log_prob(self) -> bool:
@@ -30,5 +35,7 @@ class Decoder:
         if self.method in ("greedy", "temperature"):
             return {"temperature": self.temperature}
         if self.method == "plain":
-            return {}
+            return {"action_noise": self.action_noise} if self.action_noise else {}
+        if self.method == "gaussian":
+            return {"std_scale": self.noise_level}
         return {"solver": self.method, "steps": self.steps, "noise_level": self.noise_level}

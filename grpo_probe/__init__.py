@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from grpo_probe.api import audit, read, run, train, verify
     from grpo_probe.errors import InputError, ProbeError, StoppedError
-    from grpo_probe.policies.protocols import FlowHead, PlainPolicy, TokenHead
+    from grpo_probe.policies.protocols import FlowHead, GaussianHead, PlainPolicy, TokenHead
     from grpo_probe.probe.analysis.results import Reads
     from grpo_probe.probe.run_folder.files import Verification
 
 __all__ = [
     "FlowHead",
+    "GaussianHead",
     "InputError",
     "PlainPolicy",
     "ProbeError",
@@ -31,7 +32,7 @@ __all__ = [
     "verify",
 ]
 _ERRORS = ("InputError", "ProbeError", "StoppedError")
-_PROTOCOLS = ("FlowHead", "PlainPolicy", "TokenHead")
+_PROTOCOLS = ("FlowHead", "GaussianHead", "PlainPolicy", "TokenHead")
 
 
 def __getattr__(name: str) -> Any:

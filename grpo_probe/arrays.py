@@ -41,6 +41,11 @@ def is_image(array: Array) -> bool:
     return array.ndim == 3 and min(array.shape[0], array.shape[2]) <= 4 < array.shape[1]
 
 
+def holds_pixels(array: Array) -> bool:
+    """Whether a leaf is an image, or a history of them."""
+    return is_image(array) or (array.ndim == 4 and len(array) > 0 and is_image(array[0]))
+
+
 class Digest:
     """A running hash of arrays' exact bits."""
 

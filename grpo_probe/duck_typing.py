@@ -16,5 +16,9 @@ def missing_members(value: object, protocol: type) -> list[str]:
     return sorted(name for name in members if getattr(value, name, _ABSENT) is _ABSENT)
 
 
+def member(value: object, name: str) -> object:
+    return getattr(value, name)
+
+
 def follows(value: object, protocol: type[Followed]) -> TypeIs[Followed]:
     return not missing_members(value, protocol)

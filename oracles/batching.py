@@ -14,6 +14,7 @@ _KEEPS_STATE = "the policy keeps state between calls, such as a cached plan or a
 
 
 def policy_repeats(subject: Subject) -> str:
+    subject.keyed_cells()
     calls = subject.calls()
     for call in calls:
         size = gap(call.chunk.actions, subject.call_again(call)[subject.slot(call)].actions)
@@ -48,6 +49,7 @@ def _repeat_between_other_calls(subject: Subject, call: Call) -> None:
 
 
 def neighbours(subject: Subject) -> str:
+    subject.keyed_cells()
     width = subject.plan.batch_width
     if width == 1:
         raise NotApplicableError("At a batch-width of 1 a row has no neighbours.")

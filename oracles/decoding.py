@@ -14,7 +14,7 @@ from grpo_probe.oracles.divergence import gap
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
-from grpo_probe.policies import sampling
+from grpo_probe.policies import outputs, sampling
 from grpo_probe.policies.protocols import FlowHead, HasOwnSampler, TokenHead
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.episode import Job, jobs_of
@@ -60,7 +60,7 @@ def cold_tokens(subject: Subject) -> str:
         head, width = cast(TokenHead, subject.policy(call.cell)), subject.plan.batch_width
         context = head.encode(repeated(call.observation, width))
         tokens = torch.from_numpy(np.tile(greedy, (width, 1)))
-        logits = [sampling.next_logits(head, context, tokens[:, :n]) for n in range(position + 1)][
+        logits = [outputs.next_logits(head, context, tokens[:, :n]) for n in range(position + 1)][
             -1
         ]
         margin = abs(float(logits[slot, greedy[position]] - logits[slot, cold[position]]))
@@ -94,7 +94,7 @@ def own_sampler(subject: Subject) -> str:
             )
         own_actions = cast(HasOwnSampler, head).own_actions
         theirs = own_actions(repeated(call.observation, width), start, call.cell.decoder.steps)
-        theirs = sampling.as_actions(theirs, width, call.cell.decoder.ticks)
+        theirs = outputs.as_actions(theirs, width, call.cell.decoder.ticks)
         size = gap(np.stack([chunk.actions for chunk in ours]), theirs)
         if size is not None:
             suspect = (
@@ -113,6 +113,7 @@ def own_sampler(subject: Subject) -> str:
 
 
 def noise_streams(subject: Subject) -> str:
+    subject.keyed_cells()
     seen: dict[bytes, tuple[NoiseKey, Domain]] = {}
     for start in subject.starts:
         for replan, draw in np.ndindex(4, min(subject.plan.draws + 1, 64)):
@@ -138,11 +139,11 @@ def noise_streams(subject: Subject) -> str:
 
 
 def draw_zero(subject: Subject) -> str:
-    cells = [cell for cell in subject.cells if cell.is_stochastic]
-    start = subject.starts[0]
+    cells = [cell for cell in subject.keyed_cells() if cell.is_stochastic]
+    start = subject.starts[-1]
     groups = subject.drive(jobs_of(cells, [start]))
     for cell in cells:
-        single = subject.run_alone(Job(replace(cell, draws=1), start, 0))
+        single = subject.single_evaluations[Job(cell, start, 0)]
         for among in groups, subject.driven:
             draws = sum(job.cell == cell and job.start == start for job in among)
             subject.require_same(

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from grpo_probe.arrays import Array, is_image, leaves
+from grpo_probe.arrays import Array, holds_pixels, leaves
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.sim.messages import TimeStep
 
@@ -56,13 +56,12 @@ def timestep_divergence(first: TimeStep, second: TimeStep, replan: int = 0) -> D
     )
     if (size := gap(first.state, second.state)) is not None:
         # Where the simulator's own state is known and agrees, the fault is in observing it.
-        seen = sum(a.size for a in ours.values() if a.dtype.kind in "biuf" and not is_image(a))
-        hidden, other = first.state[seen:], second.state[seen:]
+        hidden, other = first.state[first.observed_size :], second.state[first.observed_size :]
         only_seen = hidden.size > 0 and gap(hidden, other) is None
         return Divergence(replan, "observation" if only_seen else "state", size)
     for path, array in ours.items():
         if (size := gap(array, theirs.get(path))) is not None:
-            return Divergence(replan, "pixels" if is_image(array) else "observation", size)
+            return Divergence(replan, "pixels" if holds_pixels(array) else "observation", size)
     rewards = [
         np.array([timestep.reward, (timestep.outcome or {}).get("reward")], dtype=float)
         for timestep in (first, second)

@@ -8,9 +8,9 @@ import tempfile
 from contextlib import ExitStack
 
 from grpo_probe.oracles.outcomes import FailedError
-from grpo_probe.oracles.reference import run_alone
+from grpo_probe.oracles.reference import replay_actions, run_alone
 from grpo_probe.policies.devices import torch_settings
-from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.probe.rollout.stack import Stack, load_policies, open_pool
 from grpo_probe.processes import die_with_parent
 from grpo_probe.sim.remote_simulator import RemoteSimulator
@@ -19,12 +19,14 @@ from grpo_probe.sim.remote_simulator import RemoteSimulator
 class FreshProcess:
     """It starts at once, and works until its result is asked for or `exits` closes."""
 
-    def __init__(self, stack: Stack, jobs: list[Job], exits: ExitStack) -> None:
+    def __init__(self, stack: Stack, episodes: list[Episode], exits: ExitStack) -> None:
         request, self._answer, self._errors = (
             exits.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             for _ in range(3)
         )
-        pickle.dump((sys.path, stack.frozen.plan, stack.settings, jobs), request)
+        # An episode that cannot be run again from its key is replayed from its actions.
+        recorded = [Episode(each.job, each.policy_seed, chunks=each.chunks) for each in episodes]
+        pickle.dump((sys.path, stack.frozen.plan, stack.settings, recorded), request)
         request.seek(0)
         command = [sys.executable, "-P", "-m", "grpo_probe.oracles.fresh_process"]
         self._child = exits.enter_context(
@@ -47,13 +49,15 @@ def main() -> None:
     die_with_parent()
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever the user's code prints must stay out of the answer
-        sys.path[:], plan, settings, jobs = pickle.load(sys.stdin.buffer)
+        sys.path[:], plan, settings, recorded = pickle.load(sys.stdin.buffer)
         with open_pool(plan, 1, settings) as pool, torch_settings(plan.threads):
             loaded, simulator = load_policies(plan, pool), RemoteSimulator(pool)
             # In reverse order, to show any state that one episode leaves behind for the next.
             episodes = [
-                run_alone(plan, loaded[job.cell.policy].policy, simulator, job)
-                for job in jobs[::-1]
+                replay_actions(simulator, each)
+                if each.job.cell.owns_noise
+                else run_alone(plan, loaded[each.job.cell.policy].policy, simulator, each.job)
+                for each in recorded[::-1]
             ]
         pickle.dump(([each.digest for each in loaded.values()], episodes[::-1]), answer)
 

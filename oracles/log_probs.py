@@ -11,8 +11,15 @@ from grpo_probe.decoders.flow import grid_time
 from grpo_probe.duck_typing import follows
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
-from grpo_probe.policies import sampling
-from grpo_probe.policies.protocols import FlowHead, ScoresWholeSequences, TokenHead, device_of
+from grpo_probe.policies import outputs
+from grpo_probe.policies.protocols import (
+    FlowHead,
+    GaussianHead,
+    Head,
+    ScoresWholeSequences,
+    TokenHead,
+    device_of,
+)
 from grpo_probe.probe.checks import NotApplicableError
 
 _CLIP_RANGE = (0.8, 1.28)  # SimpleVLA-RL's
@@ -60,13 +67,26 @@ def _rescore(
     subject: Subject, call: Call, width: int, slot: int, as_trainer: bool = False
 ) -> tuple[Array, Array]:
     """The log-prob of each sampled token or step, and the error that rounding may explain."""
-    head = cast(TokenHead | FlowHead, subject.policy(call.cell))
+    head = cast(Head, subject.policy(call.cell))
     context = head.encode(repeated(call.observation, width))
     sample = torch.from_numpy(repeated(call.chunk.sample, width)).to(device_of(head))
     if call.cell.family == "ar":
         scores = _rescore_tokens(cast(TokenHead, head), context, sample, call, slot, as_trainer)
         return scores, 1e-6 * (1 + np.abs(scores))
+    if call.cell.family == "gaussian":
+        return _rescore_gaussian(cast(GaussianHead, head), context, call, width, slot)
     return _rescore_path(cast(FlowHead, head), context, sample, call, slot)
+
+
+def _rescore_gaussian(
+    head: GaussianHead, context: object, call: Call, width: int, slot: int
+) -> tuple[Array, Array]:
+    assert call.chunk.drawn is not None and call.chunk.sample is not None
+    mean, std = (each[slot].double().cpu() for each in outputs.mean_and_std(head, context, width))
+    normal = torch.distributions.Normal(mean, call.cell.decoder.noise_level * std, False)
+    densities = torch.Tensor.where(normal.log_prob(torch.tensor(call.chunk.sample)), std > 0, 0.0)  # type: ignore[no-untyped-call]
+    per_tick = densities[: len(call.chunk.drawn)].numpy()
+    return per_tick.sum(axis=1), 1e-5 * (1 + np.abs(per_tick)).sum(axis=1)
 
 
 def _rescore_tokens(
@@ -78,8 +98,7 @@ def _rescore_tokens(
         logits = iter(head.all_logits(context, tokens)[slot, positions])  # one pass, with no cache
     else:
         logits = (
-            sampling.next_logits(head, context, tokens[:, :position])[slot]
-            for position in positions
+            outputs.next_logits(head, context, tokens[:, :position])[slot] for position in positions
         )
     scores = []
     for position, row in zip(positions, logits, strict=True):
@@ -92,7 +111,7 @@ def _rescore_path(
     head: FlowHead, context: object, path: torch.Tensor, call: Call, slot: int
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
-    decoder, velocity = call.cell.decoder, sampling.velocity_field(head, context)
+    decoder, velocity = call.cell.decoder, outputs.velocity_field(head, context)
     h, a = 1 / decoder.steps, decoder.noise_level
     scores, tolerances = [], []
     for step in np.flatnonzero(call.chunk.drawn).tolist():

@@ -22,6 +22,8 @@ def run_alone(
     episode = Episode(job, plan.policy_seed, keep_trace=True)
     episode.see(simulator.reset(job.start, str(job), job.cell.view))
     width, slot = plan.batch_width, job.slot(plan.batch_width)
+    if job.cell.owns_noise:
+        width, slot = 1, 0
     while episode.now.outcome is None and episode.replans != most_replans:
         # Spelled out again, so that a mistake in the runner's keys shows up as a difference.
         seed, task_number = job.start.seed, job.start.task_number

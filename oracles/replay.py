@@ -38,5 +38,7 @@ def replay_group(folder: Path, name: str, start: Start) -> tuple[FrozenPlan, lis
     finding = f"{name}, {start}: the digests of draw {first_few(wrong)} do not match their rows"
     if plan.accept_noise_floor:
         return frozen, episodes, f"{finding}. The run is paired-only, so these are new attempts."
+    if cells[name].owns_noise:
+        return frozen, episodes, "The policy draws its own noise, so these are new attempts."
     cause = "; ".join(changed) or "the policy, env or rows have changed, or are not deterministic"
     raise ProbeError(f"{finding}, so no video was made. Likely cause: {cause}.")

@@ -1,6 +1,7 @@
 """Oracles on whole runs: where and beside what an episode runs makes no difference."""
 
 from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.reference import replay_actions
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.policies.live import is_live
 from grpo_probe.probe.analysis.guards import check_guards
@@ -9,6 +10,7 @@ from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import open_pool
 from grpo_probe.probe.table import Table
 from grpo_probe.sim.memory import PoolSize
+from grpo_probe.sim.remote_simulator import remote_simulator
 
 
 def worker_count(subject: Subject) -> str:
@@ -18,12 +20,20 @@ def worker_count(subject: Subject) -> str:
     with open_pool(subject.plan, 1, subject.stack.settings, surveys=False) as pool:
         pool.grow(others)
         runner = Runner(subject.plan, subject.stack.policies, pool)
-        again = {each.job: each for each in runner.run(expected, keep_traces=True)}
+        keyed = [job for job in expected if not job.cell.owns_noise]
+        again = {each.job: each for each in runner.run(keyed, keep_traces=True)}
+        with remote_simulator(pool) as simulator:
+            unkeyed = [job for job in expected if job.cell.owns_noise]
+            again |= {job: replay_actions(simulator, expected[job]) for job in unkeyed}
     counts = f"{size.workers} and {others.workers} workers"
     suspect = "a row depends on its batch neighbours, or on when it runs"
     for job, episode in expected.items():
         subject.require_same(episode, again[job], counts, suspect)
-    return f"{len(again)} episodes are the same at {counts}."
+    for job, alone in subject.single_evaluations.items():
+        subject.require_same(expected[job], alone, "the driver and a one-episode loop", suspect)
+    looped = len(subject.single_evaluations)
+    also = f", and {looped} of them in a one-episode loop" * bool(looped)
+    return f"{len(again)} episodes are the same at {counts}{also}.{_replayed(subject)}"
 
 
 def fresh_process(subject: Subject) -> str:
@@ -41,7 +51,15 @@ def fresh_process(subject: Subject) -> str:
     )
     for ours, theirs in zip(subject.episodes, episodes, strict=True):
         subject.require_same(ours, theirs, "this process and a fresh one", suspect)
-    return f"{len(episodes)} whole episodes replayed identically, one by one, in a fresh process."
+    return (
+        f"{len(episodes)} whole episodes replayed identically, one by one, in a fresh process."
+        + _replayed(subject)
+    )
+
+
+def _replayed(subject: Subject) -> str:
+    is_unkeyed = any(cell.owns_noise for cell in subject.cells)
+    return " A policy that draws its own noise had its recorded actions replayed." * is_unkeyed
 
 
 def guards(subject: Subject) -> str:

@@ -4,6 +4,7 @@ import pickle
 import random
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.errors import first_few
 from grpo_probe.oracles.divergence import Divergence, first_divergence, gap
 from grpo_probe.oracles.fresh_process import FreshProcess
 from grpo_probe.oracles.outcomes import FailedError
@@ -20,6 +22,7 @@ from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk, sample_chunks
 from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.remote_simulator import RemoteSimulator, remote_simulator
@@ -37,6 +40,7 @@ CAUSES = {
     "reward": "the reward uses randomness, a clock or a counter that the seed does not fix",
     "ending": "the episode's end depends on a clock, or on a counter that reset does not clear",
 }
+_OR_OWNS_NOISE = ". If it samples with noise that cannot be keyed, set its owns_noise = True"
 START_CAUSE = "reset depends on more than its seed, such as a counter or a global generator"
 
 
@@ -83,6 +87,20 @@ class Subject:
     def fresh_simulator(self) -> AbstractContextManager[RemoteSimulator]:
         return remote_simulator(self.stack.pool)
 
+    def keyed_cells(self) -> list[Cell]:
+        """The cells whose noise is the probe's. An oracle that needs one is skipped without."""
+        if cells := [cell for cell in self.cells if not cell.owns_noise]:
+            return cells
+        raise NotApplicableError(
+            "The policy draws its own noise, so no call of it can be repeated."
+        )
+
+    def inputs_in_words(self) -> str:
+        shapes = self.stack.pool.env_info().observation_shapes
+        dtypes = self.stack.pool.env_info().observation_dtypes
+        parts = [f"{path} {dtypes[path]} {shape}".strip() for path, shape in shapes.items()]
+        return f"A policy gets NumPy arrays, with a batch axis before: {first_few(parts, 12)}."
+
     def policy(self, cell: Cell) -> Policy:
         return self.stack.policies[cell.policy]
 
@@ -125,7 +143,18 @@ class Subject:
 
     @cached_property
     def fresh_process(self) -> FreshProcess:
-        return FreshProcess(self.stack, [episode.job for episode in self.episodes], self.exits)
+        return FreshProcess(self.stack, self.episodes, self.exits)
+
+    @cached_property
+    def single_evaluations(self) -> dict[Job, Episode]:
+        """Draw 0 of each stochastic cell at the last start, run alone as if K were 1."""
+        return {
+            Job(cell, self.starts[-1], 0): self.run_alone(
+                Job(replace(cell, draws=1), self.starts[-1], 0)
+            )
+            for cell in self.cells
+            if cell.is_stochastic and not cell.owns_noise
+        }
 
     def calls(self, *methods: str) -> list[Call]:
         """The last call of each episode, and in a full check its middle and first too."""
@@ -133,6 +162,7 @@ class Subject:
             Call(episode, replan)
             for episode in self.episodes
             if not methods or episode.job.cell.decoder.method in methods
+            if not episode.job.cell.owns_noise
             for replan in sorted(
                 {episode.replans - 1} | (set() if self.quick else {0, episode.replans // 2})
             )
@@ -186,11 +216,13 @@ class Subject:
             return (
                 f"the policy draws from the global generator of {' and '.join(used)}; take all "
                 "randomness from the noise or rngs that it is given, and call its eval()"
+                + _OR_OWNS_NOISE
+                * (call.cell.family is None)
             )
         if gap(first.actions, second.actions) is not None:
             return (
                 "the policy keeps state between calls, has a generator of its own, or uses kernels "
-                "that are not deterministic"
+                "that are not deterministic" + _OR_OWNS_NOISE * (call.cell.family is None)
             )
         return None
 

@@ -91,12 +91,16 @@ def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
             raise subject.plan.out_of_memory() from None
         raise ProbeError(
             f"the policy raised during the oracle {name}{subject.running_now}:\n"
-            + traceback.format_exc().rstrip()
+            + f"{traceback.format_exc().rstrip()}\n{subject.inputs_in_words()}"
         ) from None
 
 
 def _measure_noise_floor(subject: Subject) -> dict[str, float]:
-    cells = [repeats_cell(cell, subject.plan.draws) for cell in subject.cells if cell.is_stochastic]
+    cells = [
+        repeats_cell(cell, subject.plan.draws)
+        for cell in subject.cells
+        if cell.is_stochastic and not cell.owns_noise
+    ]
     jobs = jobs_of(cells, subject.plan.starts[:_NOISE_FLOOR_STARTS])
     rewards: dict[str, dict[Start, list[float]]] = defaultdict(lambda: defaultdict(list))
     for episode in subject.stack.runner.run(jobs):

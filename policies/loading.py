@@ -17,10 +17,12 @@ from grpo_probe.factories import is_factory, load_callable, users_code
 from grpo_probe.loaded_files import file_digests
 from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
 from grpo_probe.policies.devices import check_device
+from grpo_probe.policies.kinds import check_members, kind_of
 from grpo_probe.policies.lerobot.checkpoints import CONFIG_FILE, is_checkpoint
 from grpo_probe.policies.live import is_live, live_policy
 from grpo_probe.policies.parameters import overlay, parts_of
-from grpo_probe.policies.protocols import Kind, Policy, device_of, kind_of
+from grpo_probe.policies.protocols import Kind, Policy, device_of
+from grpo_probe.policies.server import is_server
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.trained import HEAD_FILE, Base, base_of, first_base
 
@@ -39,7 +41,7 @@ class LoadedPolicy:
 
 
 def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPolicy:
-    """Load a bundled head, a file of one's weights, a factory's policy or a LeRobot checkpoint."""
+    """Load a bundled head, a file of its weights, a factory's policy, a checkpoint or a server."""
     digest = Digest()
     if settings.device is not None:
         check_device(settings.device)
@@ -47,6 +49,8 @@ def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPol
         policy = _bundled(WEIGHTS_FOLDER / f"{reference}.safetensors", settings)
     elif is_live(reference):
         policy = live_policy(reference)
+    elif is_server(reference):
+        policy = _from_server(reference, settings, digest)
     elif base := base_of(reference):
         policy = _trained(Path(reference), base, settings, digest)
     elif is_checkpoint(reference):
@@ -61,10 +65,10 @@ def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPol
         )
     else:
         raise InputError(
-            f"policy: {reference!r} is not a folder, hub id, file.py:factory or bundled head; "
-            + suggest(reference, HEADS)
+            f"policy: {reference!r} is not a folder, hub id, file.py:factory, ws:// address or "
+            "bundled head; " + suggest(reference, HEADS)
         )
-    kind = kind_of(policy)
+    check_members(policy, kind := kind_of(policy))
     tensors = [
         tensor
         for module in parts_of(policy).values()
@@ -131,6 +135,14 @@ def _from_checkpoint(reference: str, settings: LoadSettings, digest: Digest) -> 
     for path in sorted([folder / CONFIG_FILE, *folder.glob("policy_p*")]):  # and its processors
         digest.add(np.fromfile(path, dtype=np.uint8))
     return cast(Policy, adapter)
+
+
+def _from_server(address: str, settings: LoadSettings, digest: Digest) -> Policy:
+    from grpo_probe.policies.server.policy import ServerPolicy
+
+    policy = ServerPolicy(address, settings)
+    digest.add(np.frombuffer(policy.metadata, np.uint8))  # it shows nothing else of its weights
+    return policy
 
 
 def _trained(folder: Path, base: Base, settings: LoadSettings, digest: Digest) -> Policy:

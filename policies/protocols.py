@@ -1,4 +1,4 @@
-"""The three kinds of policy that the probe can drive.
+"""The four kinds of policy that the probe can drive.
 
 `observations` is a batch of the env's observation space: a NumPy array, or a dict of them.
 Actions are (batch, ticks, action_dim) in the env's units, as an array or a tensor. A policy keeps
@@ -7,11 +7,11 @@ no state between calls, and a row's result must not depend on the other rows.
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from grpo_probe.duck_typing import follows, missing_members
-from grpo_probe.errors import InputError
+from grpo_probe.duck_typing import follows
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -62,6 +62,19 @@ class TokenHead(Protocol):
         """The actions for (batch, max_tokens) tokens, and for each row whether it decoded."""
 
 
+class GaussianHead(Protocol):
+    """Gives a diagonal Gaussian over an action chunk. No method may change the context."""
+
+    def encode(self, observations: Observation) -> Any:
+        """Prepare the observations, and return the context."""
+
+    def mean_and_std(self, context: Any) -> tuple[Tensor | Array, Tensor | Array]:
+        """Each is (batch, ticks, action_dim), before any squashing or clipping."""
+
+    def to_actions(self, context: Any, x: Tensor) -> Tensor | Array:
+        """The actions that a sample stands for."""
+
+
 class PlainPolicy(Protocol):
     """Any other policy. It does its own sampling."""
 
@@ -69,8 +82,9 @@ class PlainPolicy(Protocol):
         """Actions, with all of row i's randomness taken from `rngs[i]`."""
 
 
-Policy: TypeAlias = FlowHead | TokenHead | PlainPolicy
-Kind: TypeAlias = Literal["token", "flow", "student", "plain"]
+Head: TypeAlias = FlowHead | TokenHead | GaussianHead
+Policy: TypeAlias = Head | PlainPolicy
+Kind: TypeAlias = Literal["token", "flow", "student", "gaussian", "plain"]
 
 
 # A policy may follow any of the protocols below as well. Nothing else of it is ever called.
@@ -78,6 +92,14 @@ Kind: TypeAlias = Literal["token", "flow", "student", "plain"]
 
 class OnDevice(Protocol):
     device: Any  # where noise and tokens are sent; without it, the CPU
+
+
+class HasHistory(Protocol):
+    history: int  # each leaf is then (batch, history, ...): the last ticks, oldest first
+
+
+class OwnsNoise(Protocol):
+    owns_noise: bool  # if true, a plain policy draws noise that does not come from its `rngs`
 
 
 class OneStepFlow(Protocol):
@@ -128,26 +150,14 @@ class ChoosesParameters(Protocol):
         """What training changes. Without this method, every parameter that requires a gradient."""
 
 
-_KINDS: dict[Kind, tuple[type, str]] = {  # with the member that tells each from the others
-    "flow": (FlowHead, "velocity"),
-    "token": (TokenHead, "next_logits"),
-    "plain": (PlainPolicy, "act"),
-}
+def history_of(policy: object) -> int | None:
+    """A policy may keep something else under that name, such as a log. That is no history."""
+    ticks: object = policy.history if follows(policy, HasHistory) else None
+    return int(ticks) if isinstance(ticks, numbers.Integral) and ticks else None
 
 
-def kind_of(policy: object) -> Kind:
-    name = type(policy).__name__
-    for kind, (protocol, telling_member) in _KINDS.items():
-        missing = missing_members(policy, protocol)
-        if not missing:
-            is_student = kind == "flow" and follows(policy, OneStepFlow) and policy.one_step
-            return "student" if is_student else kind
-        if telling_member not in missing:
-            raise InputError(f"policy: the {kind} head {name} lacks {', '.join(missing)}.")
-    raise InputError(
-        f"policy: a {name} is not a policy; give it `velocity` (a flow head), "
-        "`next_logits` (a token head) or `act`."
-    )
+def owns_noise(policy: object) -> bool:
+    return follows(policy, OwnsNoise) and bool(policy.owns_noise)
 
 
 def reuses_context(policy: object) -> bool:

@@ -3,19 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe.arrays import Array, Observation, combine
-from grpo_probe.decoders import flow, noise, tokens
+from grpo_probe.arrays import Array, Observation, combine, leaves
+from grpo_probe.decoders import flow, gaussian, noise, tokens
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.errors import InputError
+from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.policies.outputs import (
+    as_actions,
+    mean_and_std,
+    next_logits,
+    to_numpy,
+    velocity_field,
+)
 from grpo_probe.policies.protocols import (
     FlowHead,
+    GaussianHead,
     PlainPolicy,
     Policy,
     TokenHead,
@@ -48,20 +56,16 @@ class Chunk:
         return np.asarray(self.sample[-1])
 
 
+Sampler: TypeAlias = Callable[[Sequence[NoiseKey]], list[Chunk]]
+
+
 @watched
 def sample_chunks(
     policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
     """Call the policy once on a batch."""
     with torch.no_grad():
-        if decoder.method == "plain":
-            rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
-            actions = cast(PlainPolicy, policy).act(observations, rngs)
-            return [Chunk(row) for row in as_actions(actions, len(keys), decoder.ticks)]
-        if decoder.method in ("greedy", "temperature"):
-            return _sample_token_head(cast(TokenHead, policy), decoder, observations, keys)
-        head = cast(FlowHead, policy)
-        return _sample_flow_head(head, decoder, head.encode(observations), keys)
+        return _sampler(policy, decoder, observations)(keys)
 
 
 @watched
@@ -69,54 +73,85 @@ def sample_chunks_twice(
     policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
     """The chunks of `sample_chunks`, each with a second sample under other noise."""
-    # A copy is taken first, in case the policy changes its input.
-    copy = combine(lambda leaf: leaf[0].copy(), [observations])
-    sample: Callable[[Sequence[NoiseKey]], list[Chunk]]
+    sample: Sampler
     with torch.no_grad():
-        if decoder.steps and reuses_context(policy):
-            head = cast(FlowHead, policy)
-            sample = partial(_sample_flow_head, head, decoder, head.encode(observations))
+        if decoder.method == "gaussian" or (decoder.method != "plain" and reuses_context(policy)):
+            sample = _sampler(policy, decoder, observations)
             chunks = sample(keys)
         else:
+            # A copy is taken first, in case the policy changes its input.
+            copy = combine(lambda leaf: leaf[0].copy(), [observations])
             sample = partial(sample_chunks, policy, decoder, copy)
             chunks = sample_chunks(policy, decoder, observations, keys)
         try:
             seconds = sample([key._replace(is_second=True) for key in keys])
+        except ProbeError:
+            raise
         except Exception:  # a sample that is never acted on must not cost an episode its row
             return chunks
     return [replace(chunk, second=second) for chunk, second in zip(chunks, seconds, strict=True)]
+
+
+def _sampler(policy: Policy, decoder: Decoder, observations: Observation) -> Sampler:
+    """Do the part of a call that needs no noise, and return the rest."""
+    if decoder.method == "plain":
+        return partial(_sample_plain, cast(PlainPolicy, policy), decoder, observations)
+    context = cast(FlowHead, policy).encode(observations)
+    if decoder.method in ("greedy", "temperature"):
+        return partial(_sample_token_head, cast(TokenHead, policy), decoder, context)
+    if decoder.method == "gaussian":
+        head, batch = cast(GaussianHead, policy), len(next(leaves(observations))[1])
+        mean, std = mean_and_std(head, context, batch)
+        return partial(_sample_gaussian_head, head, decoder, context, mean, std)
+    return partial(_sample_flow_head, cast(FlowHead, policy), decoder, context)
+
+
+def _sample_plain(
+    policy: PlainPolicy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+) -> list[Chunk]:
+    rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
+    actions = as_actions(policy.act(observations, rngs), len(keys), decoder.ticks)
+    # Actions of the wrong size are left as they are, for the caller to report.
+    if not decoder.action_noise or actions.shape[2] != len(decoder.action_range[0]):
+        return [Chunk(row) for row in actions]
+    low, high = np.array(decoder.action_range)
+    streams = [noise.stream(key, Domain.ACTION_NOISE) for key in keys]
+    normal = _normal(streams, actions.shape[1:]).numpy()
+    noisy = (actions + decoder.action_noise * (high - low) / 2 * normal).clip(low, high)
+    rows = zip(np.where(np.isfinite(actions), noisy, actions), normal, strict=True)
+    return [Chunk(row, noise=_first_noise(each)) for row, each in rows]
+
+
+def _sample_gaussian_head(
+    head: GaussianHead,
+    decoder: Decoder,
+    context: Any,
+    mean: Tensor,
+    std: Tensor,
+    keys: Sequence[NoiseKey],
+) -> list[Chunk]:
+    if not decoder.has_log_prob:
+        actions = as_actions(head.to_actions(context, mean.clone()), len(keys), decoder.ticks)
+        return [Chunk(row) for row in actions]
+    normal = _normal([noise.stream(key, Domain.GAUSSIAN) for key in keys], tuple(mean.shape[1:]))
+    std = decoder.noise_level * std
+    x = mean + std * normal.to(mean.device)
+    actions = as_actions(head.to_actions(context, x.clone()), len(keys), decoder.ticks)
+    # A tick that never runs has no effect, so it earns no credit.
+    log_probs = to_numpy(gaussian.tick_log_probs(x, mean, std))[:, : decoder.ticks]
+    drawn = np.ones(log_probs.shape[1], bool)
+    return [
+        Chunk(row, sample=sample, drawn=drawn, log_prob=log_prob, noise=_first_noise(each))
+        for row, sample, log_prob, each in zip(
+            actions, to_numpy(x), log_probs, normal.numpy(), strict=True
+        )
+    ]
 
 
 def initial_noise(head: FlowHead, keys: Sequence[NoiseKey]) -> Tensor:
     """(batch, *noise_shape), made on the CPU and moved to the head's `device`, if it has one."""
     streams = [noise.stream(key, Domain.FLOW_START) for key in keys]
     return _normal(streams, tuple(head.noise_shape)).to(device_of(head))
-
-
-def velocity_field(head: FlowHead, context: Any) -> flow.Velocity:
-    """The head's velocity for one context, in float32 whatever the head computes in."""
-
-    def velocity(x: Tensor, t: float) -> Tensor:
-        v = torch.as_tensor(head.velocity(context, x, t), device=x.device).float()
-        if v.shape != x.shape:
-            raise InputError(
-                f"policy: velocity gave the shape {tuple(v.shape)}; "
-                f"it must match that of x, {tuple(x.shape)}."
-            )
-        return v
-
-    return velocity
-
-
-def next_logits(head: TokenHead, context: Any, so_far: Tensor) -> Tensor:
-    """The head's (batch, vocabulary) logits after the (batch, n) tokens so far."""
-    logits = torch.as_tensor(head.next_logits(context, so_far.to(device_of(head))))
-    if logits.ndim != 2 or len(logits) != len(so_far):
-        raise InputError(
-            f"policy: next_logits gave the shape {tuple(logits.shape)}; "
-            f"it must be ({len(so_far)}, vocabulary)."
-        )
-    return logits
 
 
 class _Uniforms:
@@ -138,9 +173,8 @@ class _Uniforms:
 
 
 def _sample_token_head(
-    head: TokenHead, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
+    head: TokenHead, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
-    context = head.encode(observations)
     uniforms = _Uniforms(keys)
     sample = tokens.sample_tokens(
         lambda so_far: next_logits(head, context, so_far),
@@ -151,14 +185,14 @@ def _sample_token_head(
         temperature=decoder.temperature,
     )
     result = head.to_actions(context, sample.tokens.to(device_of(head), copy=True))
-    if not isinstance(result, tuple) or _to_numpy(result[-1]).shape != (len(keys),):
+    if not isinstance(result, tuple) or to_numpy(result[-1]).shape != (len(keys),):
         raise InputError(
             "policy: a token head's to_actions must return (actions, decoded), "
             "where decoded holds one bool for each row."
         )
     actions, decoded = (
         as_actions(result[0], len(keys), decoder.ticks),
-        _to_numpy(result[1]).astype(bool),
+        to_numpy(result[1]).astype(bool),
     )
     sequences, drawn, log_prob, entropy = (field.numpy() for field in sample)
     # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
@@ -174,11 +208,11 @@ def _sample_flow_head(
     head: FlowHead, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
     velocity, start = velocity_field(head, context), initial_noise(head, keys)
-    starts = _to_numpy(start).copy()
+    starts = to_numpy(start).copy()
     if decoder.method in ("euler", "heun"):
         solve = flow.euler if decoder.method == "euler" else flow.heun
         end = solve(velocity, start, decoder.steps)
-        ends = np.stack([starts, _to_numpy(end)], axis=1)
+        ends = np.stack([starts, to_numpy(end)], axis=1)
         rows = zip(
             as_actions(head.to_actions(context, end), len(keys), decoder.ticks), ends, strict=True
         )
@@ -195,7 +229,7 @@ def _sample_flow_head(
     )
     end = sample.path[:, -1].clone(memory_format=torch.contiguous_format)
     actions = as_actions(head.to_actions(context, end), len(keys), decoder.ticks)
-    paths, drawn, log_prob = map(_to_numpy, sample)
+    paths, drawn, log_prob = map(to_numpy, sample)
     chunks = [
         Chunk(actions[row], sample=paths[row], noise=_first_noise(starts[row]))
         for row in range(len(keys))
@@ -214,25 +248,3 @@ def _first_noise(start: Array) -> Array:
 def _normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
     rows = [stream.standard_normal(shape, dtype=np.float32) for stream in streams]
     return torch.from_numpy(np.stack(rows))
-
-
-def _to_numpy(values: Any) -> Array:
-    if isinstance(values, Tensor):
-        values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu()
-    return np.asarray(values)
-
-
-def as_actions(actions: Any, batch: int, ticks: int | None = None) -> Array:
-    """The part of a policy's chunks that runs, as a (batch, ticks, action_dim) array of its own."""
-    array = _to_numpy(actions)
-    if array.ndim != 3 or len(array) != batch or array.shape[1] == 0:
-        raise InputError(
-            f"policy: its actions have the shape {array.shape}; "
-            f"they must be ({batch}, ticks, action_dim). For one tick, use actions[:, None]."
-        )
-    if ticks is not None and ticks > array.shape[1]:
-        raise InputError(
-            f"ticks-per-replan: the policy's chunks have {array.shape[1]} ticks, fewer than "
-            f"{ticks}; give {array.shape[1]} or less."
-        )
-    return array[:, :ticks].astype(np.result_type(array, np.float32))

@@ -29,7 +29,8 @@ class LoadSettings(Settings):
     )
     task: str | None = setting(
         None,
-        "The instruction that a checkpoint reads. By default, the env's task_description.",
+        "The instruction that a checkpoint or a server reads. By default, the env's "
+        "task_description.",
         example="Pick up the boat.",
     )
     rename_cameras: Annotated[dict[str, str], BeforeValidator(as_table)] = setting(
@@ -43,6 +44,14 @@ class LoadSettings(Settings):
         "Cameras that are in the checkpoint's config, but that it was trained without.",
         metavar="NAME",
         example=["camera3"],
+    )
+    server_inputs: Annotated[dict[str, str], BeforeValidator(as_table)] = setting(
+        {},
+        "What a server is sent: each of its keys, with the part of the env's observation that goes "
+        "there. @SIDE resizes an image. By default, LIBERO goes as openpi's own client sends it, "
+        "and any other env as it is.",
+        metavar="KEY=PART[@SIDE]",
+        example={"observation/image": "pixels.top@224", "observation/state": "agent_pos"},
     )
     trust_remote_code: bool = setting(
         False, "Let a checkpoint run the code of its tokenizer, as pi0_fast must.", example=True

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -20,6 +21,7 @@ _LOOK_EVERY_SECONDS = 0.25
 _GRACE_SECONDS = 10  # for a call in native code, which a signal cannot interrupt
 _SIGNAL = signal.SIGVTALRM  # neither Slurm nor test runners use this one
 _calls_under_way: dict[int, object] = {}  # by thread
+_patience_s = ContextVar("patience_s", default=1800.0)
 
 
 class _Hung(BaseException):
@@ -40,6 +42,17 @@ def watched(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retu
             _calls_under_way.pop(threading.get_ident(), None)
 
     return call
+
+
+def patience_s() -> float:
+    """How long a policy call of this thread may take."""
+    return _patience_s.get()
+
+
+def restart_clock() -> None:
+    """A call that is made of many requests gets the whole timeout for each."""
+    if threading.get_ident() in _calls_under_way:
+        _calls_under_way[threading.get_ident()] = object()
 
 
 @contextmanager
@@ -75,6 +88,8 @@ def watching(
         if is_interruptible:
             exits.callback(signal.signal, _SIGNAL, signal.signal(_SIGNAL, _raise_hung))
         exits.callback(is_over.set)
+        exits.callback(_patience_s.set, _patience_s.get())
+        _patience_s.set(timeout_seconds)
         threading.Thread(target=watch, daemon=True).start()
         try:
             yield

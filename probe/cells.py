@@ -1,9 +1,10 @@
 """Cells: the pairs of a policy head and a decoder that a plan compares."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError, suggest
@@ -11,7 +12,7 @@ from grpo_probe.policies.protocols import Kind
 from grpo_probe.probe.plan import Plan
 from grpo_probe.sim.view import PLAIN_VIEW, View
 
-Family: TypeAlias = Literal["ar", "flow"]
+Family: TypeAlias = Literal["ar", "flow", "gaussian"]
 _HEUN_STEPS = 30
 
 
@@ -26,6 +27,7 @@ class Cell:
     hedge_for: str | None = None  # it runs only if that cell costs too much
     repeats_of: str | None = None  # it repeats one key of that cell, to measure the noise floor
     shares_slot: bool = False  # the draws of a group all take the slot of draw 0
+    owns_noise: bool = False  # its policy's noise cannot be keyed, so no row can be recomputed
     view: View = field(default=PLAIN_VIEW, compare=False)  # it follows from the policy
 
     @property
@@ -33,20 +35,35 @@ class Cell:
         return self.draws > 1 and self.repeats_of is None
 
 
-def plan_cells(plan: Plan, kinds: Mapping[str, Kind]) -> list[Cell]:
-    """The cells of a plan whose policies are of these kinds, in running order: anchors first."""
-    prefixes = _prefixes(plan.policy) if len(plan.policy) > 1 else dict.fromkeys(kinds, "")
+class Traits(NamedTuple):
+    """What the cells of a policy depend on."""
+
+    kind: Kind
+    view: View = PLAIN_VIEW
+    owns_noise: bool = False
+
+
+def plan_cells(
+    plan: Plan, policies: Mapping[str, Traits], action_range: tuple[tuple[float, ...], ...] = ()
+) -> list[Cell]:
+    """The cells of a plan, in running order: anchors first."""
+    prefixes = _prefixes(plan.policy) if len(plan.policy) > 1 else dict.fromkeys(policies, "")
+    if plan.action_noise:
+        _check_action_noise(plan, policies, action_range)
     cells = {
-        cell.name: replace(cell, decoder=replace(cell.decoder, ticks=plan.ticks_per_replan))
-        for policy, kind in kinds.items()
-        for cell in _cells_of_head(plan, policy, kind, prefixes[policy])
+        cell.name: replace(
+            cell,
+            decoder=replace(cell.decoder, ticks=plan.ticks_per_replan),
+            view=traits.view,
+            owns_noise=traits.owns_noise,
+        )
+        for policy, traits in policies.items()
+        for cell in _cells_of_head(plan, policy, traits.kind, prefixes[policy], action_range)
     }
-    for name in plan.cells:
-        if name not in cells:
-            raise InputError(f"cells: the plan has no cell {name!r}; {suggest(name, cells)}")
     chosen = list(cells.values())
     if plan.cells:
-        wanted = {*plan.cells, *(cells[name].anchor for name in plan.cells)}
+        named = [cell for name in plan.cells for cell in _named(name, cells)]
+        wanted = {each for cell in named for each in (cell.name, cell.anchor)}
         # A hedge that is asked for by name always runs.
         chosen = [replace(cell, hedge_for=None) for cell in chosen if cell.name in wanted]
     if not any(cell.is_stochastic for cell in chosen):
@@ -55,9 +72,39 @@ def plan_cells(plan: Plan, kinds: Mapping[str, Kind]) -> list[Cell]:
     ordered = []
     for cell in sorted(chosen, key=_running_order):
         ordered.append(cell)
-        if plan.accept_noise_floor and cell.is_stochastic:
+        if plan.accept_noise_floor and cell.is_stochastic and not cell.owns_noise:
             ordered.append(repeats_cell(cell, plan.draws))
     return ordered
+
+
+def _named(name: str, cells: Mapping[str, Cell]) -> list[Cell]:
+    """A cell by its name, all of a policy's cells by its name, or each policy's by a sampler's."""
+    if name in cells:
+        return [cells[name]]
+    parts = {cell: cell.name.split("/") for cell in cells.values()}
+    found = [cell for cell, part in parts.items() if part[-1] == name]
+    found = found or [
+        c for c, part in parts.items() if part[0] == name.rstrip("/") and not c.hedge_for
+    ]
+    if not found:
+        known = dict.fromkeys([*cells, *(each for part in parts.values() for each in part)])
+        raise InputError(f"cells: the plan has no cell {name!r}; {suggest(name, known)}")
+    return found
+
+
+def _check_action_noise(
+    plan: Plan, policies: Mapping[str, Traits], action_range: tuple[tuple[float, ...], ...]
+) -> None:
+    if all(traits.kind != "plain" for traits in policies.values()):
+        raise InputError(
+            "action-noise: it is for a policy that has only `act`, and these heads have samplers "
+            "of their own; use --temperatures, --noise-levels or --std-scales."
+        )
+    if not all(math.isfinite(limit) for side in action_range for limit in side):
+        raise InputError(
+            f"action-noise: it is a share of the action range, and that of {plan.env} has no end; "
+            "give the env's action space finite limits."
+        )
 
 
 def repeats_cell(cell: Cell, draws: int) -> Cell:
@@ -71,12 +118,28 @@ def _running_order(cell: Cell) -> tuple[bool, bool, bool]:
     return cell.is_stochastic, cell.hedge_for is not None, is_noisy_flow
 
 
-def _cells_of_head(plan: Plan, policy: str, kind: Kind, prefix: str) -> Iterator[Cell]:
+def _cells_of_head(
+    plan: Plan, policy: str, kind: Kind, prefix: str, action_range: tuple[tuple[float, ...], ...]
+) -> Iterator[Cell]:
     def own_anchor(name: str, decoder: Decoder) -> Cell:
         return Cell(prefix + name, policy, decoder, "flow", plan.draws + 1, anchor=prefix + name)
 
     if kind == "plain":
         yield Cell(f"{prefix}sampled", policy, Decoder("plain"), None, plan.draws)
+        anchor = f"{prefix}no-noise"
+        if plan.action_noise:
+            yield Cell(anchor, policy, Decoder("plain"), None, 1)
+        for std in plan.action_noise:
+            decoder = Decoder("plain", action_noise=std, action_range=action_range)
+            yield Cell(f"{prefix}noise{std}", policy, decoder, None, plan.draws, anchor)
+    elif kind == "gaussian":
+        anchor = f"{prefix}gaussian-mean"
+        yield Cell(anchor, policy, Decoder("gaussian"), "gaussian", 1)
+        for scale in plan.std_scales:
+            decoder = Decoder("gaussian", noise_level=scale)
+            yield Cell(
+                f"{prefix}gaussian-std{scale}", policy, decoder, "gaussian", plan.draws, anchor
+            )
     elif kind == "student":
         yield own_anchor("student-euler1", Decoder("euler", steps=1))
     elif kind == "token":

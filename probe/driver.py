@@ -97,7 +97,7 @@ class Driver:
             working = [each for each in of_cell if each not in collection.errors.get(cell, {})]
             stored = [self._run.keys_with_vectors(cell, method) for method in working]
             # A cell that ran without any vectors is not run all over again unless the user asks.
-            if (is_asked_for or all(stored)) and not self._plan.accept_noise_floor:
+            if (is_asked_for or all(stored)) and self._run.frozen.can_recompute(cell):
                 self._needs_vectors |= {
                     key
                     for key in self._run.done
@@ -157,14 +157,12 @@ class Driver:
 
     def _recompute_stored_rows(self) -> None:
         """Check one row of each policy, since no hash can cover all that a user's code loads."""
-        if self._plan.accept_noise_floor:
-            return
         # Each policy's last cell is its noisiest, and so the likeliest to show a change.
         by_policy = {
             cell.policy: Job(cell, start, draw)
             for cell in self._run.frozen.cells
             for name, start, draw in self._run.quickest
-            if name == cell.name
+            if name == cell.name and self._run.frozen.can_recompute(name)
         }
         for job, outcome, _ in self._engine.results(list(by_policy.values()), {}):
             if not isinstance(outcome, Crash):

@@ -51,6 +51,11 @@ class FrozenPlan(BaseModel):
         """How many seeds give different starts in every task, if that is known."""
         return min(self.stored_starts.values(), default=None)
 
+    def can_recompute(self, name: str) -> bool:
+        """Whether an episode of this cell gives the same row when it runs again."""
+        is_unkeyed = any(cell.owns_noise for cell in self.cells if cell.name == name)
+        return not (is_unkeyed or self.plan.accept_noise_floor)
+
     def header(self) -> str:
         plan, ticks = self.plan, sorted(set(self.ticks_per_replan.values()))
         parts = [f"{len(plan.tasks)} tasks"] * bool(plan.suite)

@@ -4,6 +4,7 @@ from typing import Any
 
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.lerobot.checkpoints import camera_sizes, is_checkpoint
+from grpo_probe.policies.server import is_server
 from grpo_probe.policies.trained import first_base
 from grpo_probe.probe.plan import Plan
 from grpo_probe.sim.bundled import BUNDLED_TASK
@@ -20,6 +21,7 @@ LIBERO_TASK_COUNTS = {
 }
 _LIBERO_DEFAULT_SUITE = "libero_10"
 _LIBERO_DATASET_SIZE = [256, 256]
+_OPENPI_LIBERO_TICKS = 5  # as its own client runs
 _HEIGHT_AND_WIDTH = ("observation_height", "observation_width")
 # The fields of LeRobot's env configs that set the size of their images.
 IMAGE_SIZE_FIELDS = {
@@ -34,7 +36,11 @@ IMAGE_SIZE_FIELDS = {
 def with_implied_settings(plan: Plan) -> Plan:
     """What the user gave always stands."""
     env_kwargs = _cameras(plan) | plan.env_kwargs
-    return plan.model_copy(update={"env_kwargs": env_kwargs, "suite": _suite(plan)})
+    ticks = plan.ticks_per_replan
+    if plan.env.startswith(LIBERO_ENV) and all(map(is_server, plan.policies)):
+        ticks = ticks or _OPENPI_LIBERO_TICKS
+    implied = {"env_kwargs": env_kwargs, "suite": _suite(plan), "ticks_per_replan": ticks}
+    return plan.model_copy(update=implied)
 
 
 def _suite(plan: Plan) -> dict[str, Any]:
@@ -61,7 +67,8 @@ def _cameras(plan: Plan) -> dict[str, Any]:
         names = {sources.get(name, name) for name in sizes.keys() - set(plan.missing_cameras)}
         cameras = sorted(names) if names <= set(BUNDLED_TASK.cameras) else True
         return {"cameras": cameras} | ({"image_size": size} if size else {})
-    if sizes and plan.env.startswith(LIBERO_ENV):  # a fine-tune's config does not hold its size
+    # Neither a server nor a fine-tune's config states a size.
+    if (sizes or any(map(is_server, plan.policy))) and plan.env.startswith(LIBERO_ENV):
         size = size or _LIBERO_DATASET_SIZE
     kind = plan.env.removeprefix(LEROBOT_PREFIX) if plan.env.startswith(LEROBOT_PREFIX) else ""
     if size is None or (fields := IMAGE_SIZE_FIELDS.get(kind)) is None:

@@ -15,6 +15,7 @@ from grpo_probe.decoders.settings import NoisySolver
 from grpo_probe.errors import ProbeError
 from grpo_probe.moved_files import differ_only_in_folder
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
+from grpo_probe.policies.server import check_addresses
 from grpo_probe.policies.settings import Distinct, LoadSettings
 from grpo_probe.probe.env_kwargs import EnvKwargs, Suite, task_name
 from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
@@ -53,10 +54,11 @@ def _at_least_two(draws: int) -> int:
 class _Episodes(Settings):
     """What to run"""
 
-    policy: _Names = setting(
+    policy: Annotated[_Names, AfterValidator(check_addresses)] = setting(
         (),
-        "A LeRobot checkpoint, file.py:factory, or a bundled head: ar, flow or student. Give "
-        "several to compare them. By default, all three bundled heads run.",
+        "A LeRobot checkpoint, file.py:factory, an openpi server as ws://HOST:PORT, or a bundled "
+        "head: ar, flow or student. Give several to compare them. By default, all three bundled "
+        "heads run.",
         "repeated",
         "code",
         metavar="REF",
@@ -98,7 +100,8 @@ class _Episodes(Settings):
     cells: _Names = setting(
         (),
         "Run only these cells and their anchors. A cell is a policy head with one sampler, and "
-        "its anchor is the evaluation that it is compared with.",
+        "its anchor is the evaluation that it is compared with. Among several policies, a policy's "
+        "name stands for all of its cells, and a sampler's for that cell of each.",
         "may change",
         metavar="NAME",
         example=["ar-t1.0"],
@@ -118,6 +121,17 @@ class _Samplers(Settings):
     )
     hedge_noise_level: Annotated[float, Field(ge=0)] = setting(
         0.3, "A gentler level, which runs only if the lowest one costs too much. 0 turns it off."
+    )
+    std_scales: _Levels = setting(
+        (1.0, 2.0), "A Gaussian head gets a cell for each multiple of its own std.", "may change"
+    )
+    action_noise: Annotated[tuple[Positive, ...], OneOrSeveral, Distinct] = setting(
+        (),
+        "A deterministic policy gets a cell for each: Gaussian noise on its actions, whose std is "
+        "this share of half the action range.",
+        "may change",
+        metavar="STD",
+        example=[0.05, 0.1],
     )
 
 

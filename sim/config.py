@@ -36,9 +36,11 @@ class EnvInfo:
     """What a runner needs to know about an env that lives in another process."""
 
     action_dim: int
+    action_range: tuple[tuple[float, ...], ...]  # the lows, then the highs
     ticks_per_second: float | None
     max_ticks: int | None
     observation_shapes: dict[str, tuple[int, ...]]
+    observation_dtypes: dict[str, str]
     task_description: str | None
     diagnostics: Any  # as the env's metadata gives them, not yet validated
     stored_starts: int | None  # if it has N, seed n takes the stored start n mod N

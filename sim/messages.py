@@ -44,6 +44,7 @@ class TimeStep(NamedTuple):
     state: Array  # flat: the observation without its pixels, then MuJoCo's qpos and qvel, if any
     reward: float  # earned by the last chunk
     outcome: dict[str, Any] | None  # the simulator's part of the row, once the episode has ended
+    observed_size: int = 0  # how much of the state is from the observation
 
 
 def start_digest(observation: Observation, state: Array) -> str:

@@ -2,14 +2,15 @@
 
 import contextlib
 import math
+from collections import deque
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 import mujoco
 import numpy as np
 
-from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
+from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves, stack
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.loaded_files import file_digests
@@ -31,6 +32,16 @@ from grpo_probe.sim.scoring import Scoring, finite, measures_in
 from grpo_probe.sim.view import PLAIN_VIEW, View, with_instruction
 
 MAX_TICKS = 1_000_000
+
+
+class _Ran(NamedTuple):
+    """How some ticks ended."""
+
+    observation: Observation
+    ticks: int
+    reward: float
+    terminated: bool
+    truncated: bool
 
 
 class Simulator:
@@ -67,9 +78,11 @@ class Simulator:
         max_ticks = int(limit) if limit < math.inf else None
         return EnvInfo(
             self._space.shape[0],
+            (tuple(self._space.low.tolist()), tuple(self._space.high.tolist())),
             self._rate,
             max_ticks,
             shapes,
+            {path: array.dtype.name for path, array in example.items()},
             self._instruction(),
             self._diagnostics,
             self._stored_starts(),
@@ -94,6 +107,7 @@ class Simulator:
     def reset(self, seed: int, view: View = PLAIN_VIEW) -> TimeStep:
         observation, info = self.env.reset(seed=seed)
         observation, self._view = self._with_pictures(observation), view
+        self._recent = deque([_copy(observation)] * (view.history or 0), view.history or 0)
         self._ticks = 0
         self._actions: list[Array] = []
         self._return = 0.0
@@ -110,7 +124,7 @@ class Simulator:
         }
         if self._scoring.is_solved_at_reset(info):
             self._starts["solved_at_reset"] = True
-        return TimeStep(self._shown(observation), state, 0.0, None)
+        return TimeStep(self._shown(observation), state, 0.0, None, self._observed_size)
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
         """Run (ticks, action_dim) actions, or hold still as long, unless the episode ends first."""
@@ -120,9 +134,9 @@ class Simulator:
             actions = actions[: int(min(len(actions), self._max_ticks - self._ticks))].astype(
                 self._space.dtype
             )
-        run = self._run_ticks if self._chunked is None else self._run_chunk
+        run = self._run if self._view.history is None else self._run_keeping_history
         observation, ticks, reward, terminated, truncated = run(actions)
-        self._account_for(actions[:ticks], reward)
+        self._action_digest.add(actions[:ticks])
         # Some envs reset themselves on termination, and then show another episode's state.
         may_have_reset = terminated and self._chunked is None
         state = np.empty(0) if may_have_reset else self._state(observation)
@@ -131,14 +145,41 @@ class Simulator:
             sends = self._config.sends_last_observation and observation is not None
             if sends or self._scoring.reward_reads_observation:
                 observation = self._with_pictures(observation)
-            last = self._shown(observation) if sends else None
-            return TimeStep(last, state, reward, self._outcome(observation))
+            last = self._shown(self._remembered(observation)) if sends else None
+            return TimeStep(last, state, reward, self._outcome(observation), self._observed_size)
         if self._ticks > MAX_TICKS and self._max_ticks == math.inf:
             raise InputError(
                 f"env: {self._config.env} ran {MAX_TICKS:,} ticks without ending an episode; "
                 "give --max-ticks."
             )
-        return TimeStep(self._shown(self._with_pictures(observation)), state, reward, None)
+        shown = self._shown(self._remembered(self._with_pictures(observation)))
+        return TimeStep(shown, state, reward, None, self._observed_size)
+
+    def _run(self, actions: Array) -> _Ran:
+        ran = (self._run_ticks if self._chunked is None else self._run_chunk)(actions)
+        self._account_for(actions[: ran.ticks], ran.reward)
+        return ran
+
+    def _run_keeping_history(self, actions: Array) -> _Ran:
+        """Stop to look at each of the last ticks but the very last, which the caller looks at."""
+        first_seen = max(1, len(actions) - len(self._recent) + 1)
+        ticks, reward = 0, 0.0
+        for end in range(first_seen, len(actions) + 1):
+            ran = self._run(actions[ticks:end])
+            ticks, reward = ticks + ran.ticks, reward + ran.reward
+            if ran.terminated or ran.truncated or end == len(actions):
+                break
+            if (
+                self._ticks + len(actions) - end < self._max_ticks
+                or self._config.sends_last_observation
+            ):
+                self._remembered(self._with_pictures(ran.observation))
+        return ran._replace(ticks=ticks, reward=reward)
+
+    def _remembered(self, observation: Observation) -> Observation:
+        if self._view.history:
+            self._recent.append(_copy(observation))
+        return observation
 
     def _with_pictures(self, observation: Observation) -> Observation:
         if self._on_demand is None or observation is None:
@@ -147,11 +188,13 @@ class Simulator:
 
     def _shown(self, observation: Observation) -> Observation:
         """The observation as the policy asked to see it."""
+        if self._view.history:
+            observation = stack(list(self._recent))
         if self._view.has_instruction:
             observation = with_instruction(observation, self._instruction() or "")
         return _copy(observation)
 
-    def _run_chunk(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
+    def _run_chunk(self, actions: Array) -> _Ran:
         assert self._chunked is not None
         ticks, reward, terminated = self._chunked.step_chunk(actions)
         ends = terminated or self._ticks + ticks >= self._max_ticks
@@ -161,14 +204,14 @@ class Simulator:
             else self._chunked.observe()
         )
         self._take_info(self._chunked.info(), observation, reward)
-        return observation, ticks, reward, terminated, False
+        return _Ran(observation, ticks, reward, terminated, False)
 
-    def _run_ticks(self, actions: Array) -> tuple[Observation, int, float, bool, bool]:
+    def _run_ticks(self, actions: Array) -> _Ran:
         observation, total = None, 0.0
         for ticks, action in enumerate(actions, start=1):
             if not np.isfinite(action).all():
                 self._failure = NON_FINITE_ACTION
-                return None, ticks, total, True, False
+                return _Ran(None, ticks, total, True, False)
             # A copy, since some envs clip or rescale the action in place.
             observation, reward, terminated, truncated, info = self.env.step(action.copy())
             total += float(reward)
@@ -180,8 +223,8 @@ class Simulator:
             if self._failure is None and (data := self._mujoco_data()) is not None:
                 self._failure = physics_failure(data)
             if terminated or truncated or self._failure:
-                return observation, ticks, total, bool(terminated or self._failure), True
-        return observation, len(actions), total, False, False
+                return _Ran(observation, ticks, total, bool(terminated or self._failure), True)
+        return _Ran(observation, len(actions), total, False, False)
 
     def _take_info(self, info: dict[str, Any], observation: Observation, reward: float) -> None:
         self._info = info
@@ -196,7 +239,6 @@ class Simulator:
     def _account_for(self, actions: Array, reward: float) -> None:
         self._ticks += len(actions)
         self._return += reward
-        self._action_digest.add(actions)
         self._actions.append(actions)
         if not _is_centred(self._space):
             self._hold = actions[-1]
@@ -218,6 +260,7 @@ class Simulator:
             for _, array in leaves(observation)
             if array.dtype.kind in "biuf" and not is_image(array)
         ]
+        self._observed_size = sum(part.size for part in parts)
         if (data := self._mujoco_data()) is not None:
             parts += [data.qpos, data.qvel]
         return np.concatenate([np.empty(0), *parts])

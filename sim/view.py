@@ -11,6 +11,7 @@ from grpo_probe.arrays import INSTRUCTION_KEY, Observation
 @dataclass(frozen=True)
 class View:
     has_instruction: bool = False
+    history: int | None = None  # if set, each leaf holds so many ticks, oldest first
 
 
 PLAIN_VIEW = View()

@@ -103,3 +103,8 @@ class SpellsItsInstruction:
         assert observations["state"].shape == (len(rngs), 2)
         lengths = np.char.str_len(observations["task_description"]) / 100
         return np.array([[[n, rng.uniform()]] for n, rng in zip(lengths, rngs, strict=True)])
+
+
+class DiffersByProcess(Reach):
+    def step(self, action):
+        return super().step(action + 1e-9 * os.getpid())

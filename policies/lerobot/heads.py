@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe.arrays import Observation, combine
+from grpo_probe.arrays import Observation, combine, leaves
 from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.lerobot.processing import Processing
 
@@ -101,6 +101,34 @@ class PlainAdapter(Adapter):
     def _act_alone(self, observations: Observation, row: int, rng: np.random.Generator) -> Tensor:
         torch.manual_seed(int(rng.integers(2**63)))
         return self._predict(combine(lambda leaf: leaf[0][row : row + 1], [observations]))
+
+
+class DiffusionAdapter(Adapter):
+    """Diffusion Policy with history. Each row denoises with a generator of its own."""
+
+    def __init__(self, policy: Any, processing: Processing) -> None:
+        super().__init__(policy, processing)
+        self.history: int = policy.config.n_obs_steps
+
+    def inputs(self, observations: Observation) -> dict[str, Tensor]:
+        """(batch, history, ...) features. As in lerobot-eval, each tick is processed alone."""
+        ticks = [
+            self.processing.batch(
+                {n: x if x.ndim == 1 else x[:, tick] for n, x in leaves(observations)}
+            )
+            for tick in range(self.history)
+        ]
+        names = [name for name in self.policy.config.input_features if name in ticks[0]]
+        return {name: torch.stack([each[name] for each in ticks], dim=1) for name in names}
+
+    def act(self, observations: Observation, rngs: Sequence[np.random.Generator]) -> Tensor:
+        generators = [torch.Generator().manual_seed(int(rng.integers(2**63))) for rng in rngs]
+        shape = self.policy.config.horizon, self._action_dim
+        noise = torch.stack([torch.randn(shape, generator=each) for each in generators])
+        self.policy.reset()
+        with internals.denoising_with(self.policy, generators):
+            chunk = self.policy.predict_action_chunk(self.inputs(observations), noise=noise)
+        return self.processing.actions(chunk)
 
 
 class QueueAdapter(PlainAdapter):

@@ -3,9 +3,12 @@
 The tests call each of these on a real policy, so a release of LeRobot that moves one fails them.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch import Generator, Tensor
 
 
 class _FirstStepReachedError(Exception):
@@ -26,6 +29,17 @@ def first_denoising_arguments(policy: Any, batch: dict[str, Any], noise: Tensor)
     finally:
         del policy.model.denoise_step
     raise RuntimeError("LeRobot's sampler did not call denoise_step")
+
+
+@contextmanager
+def denoising_with(diffusion_policy: Any, generators: list[Generator]) -> Iterator[None]:
+    """Its scheduler can take a generator for each row, but the policy does not pass one on."""
+    model = diffusion_policy.diffusion
+    model.conditional_sample = partial(model.conditional_sample, generator=generators)
+    try:
+        yield
+    finally:
+        del model.conditional_sample
 
 
 def to_aloha_actions(smolvla: Any, chunk: Tensor) -> Tensor:

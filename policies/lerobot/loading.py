@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import shlex
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,13 @@ from grpo_probe.factories import users_code
 from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.lerobot.checkpoints import checkpoint_folder
 from grpo_probe.policies.lerobot.fast import FastHead
-from grpo_probe.policies.lerobot.heads import Adapter, FlowAdapter, PlainAdapter, QueueAdapter
+from grpo_probe.policies.lerobot.heads import (
+    Adapter,
+    DiffusionAdapter,
+    FlowAdapter,
+    PlainAdapter,
+    QueueAdapter,
+)
 from grpo_probe.policies.lerobot.processing import Processing
 from grpo_probe.policies.settings import LoadSettings
 
@@ -26,6 +33,7 @@ _ADAPTERS: dict[str, type[Adapter]] = {
     "pi05": FlowAdapter,
     "pi0_fast": FastHead,
 }
+_MIGRATION = "lerobot.processor.migrate_policy_normalization"
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _OVERRIDES = {
     "compile_model": False,
@@ -37,12 +45,16 @@ _OVERRIDES = {
 
 def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
     folder = checkpoint_folder(reference)
+    _check_has_processors(reference, folder)
     # LeRobot prints as it loads, and nothing that it prints calls for action here.
     with users_code("policy", reference), contextlib.redirect_stdout(io.StringIO()):
         config = _config(folder, settings)
         policy = _with_weights(folder, config).eval()
         _cast(policy, settings.dtype)
         adapter = _ADAPTERS.get(config.type, PlainAdapter)
+        if config.type == "diffusion" and config.n_obs_steps > 1:
+            processing = Processing(folder, config, settings, config.n_action_steps)
+            return DiffusionAdapter(policy, processing)
         try:
             ticks = policy.chunk_inference_spec().execution_steps
         except ValueError as reason:
@@ -53,6 +65,19 @@ def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
                 ) from None
             adapter, ticks = QueueAdapter, config.n_action_steps
         return adapter(policy, Processing(folder, config, settings, ticks))
+
+
+def _check_has_processors(reference: str, folder: Path) -> None:
+    if not any(folder.glob("policy_p*processor.json")):
+        source = str(folder) if Path(reference).is_dir() else reference.partition("@")[0]
+        revision = "" if Path(reference).is_dir() else reference.partition("@")[2]
+        command = ["python", "-m", _MIGRATION, "--pretrained-path", source]
+        command += ["--revision", revision] * bool(revision) + ["--output-dir", "migrated"]
+        raise InputError(
+            f"policy: {reference} has no processor files, so an older LeRobot saved it with its "
+            "normalisation inside the weights. Convert it with LeRobot's own command, then give "
+            f"--policy migrated:\n  {shlex.join(command)}"
+        )
 
 
 def _config(folder: Path, settings: LoadSettings) -> Any:

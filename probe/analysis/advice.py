@@ -20,6 +20,7 @@ from grpo_probe.probe.analysis.results import (
 from grpo_probe.probe.analysis.spread_advice import advise_from_spread
 from grpo_probe.probe.analysis.verdict import HARNESS_AT_FAULT, why_flat
 from grpo_probe.probe.env_kwargs import format_suite, task_name
+from grpo_probe.probe.frozen_plan import plan_hash
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS
 from grpo_probe.probe.table import Table
@@ -132,6 +133,8 @@ def _train(
             "No gradient was read, so this does not say whether GRPO or FPO can use that signal. "
             "Those reads need --learnability all, and a head with torch parameters."
         )
+    if any(c.name == first.cell and c.decoder and c.decoder.action_noise for c in table.cells):
+        reasons.append("To train it by GRPO, make it a Gaussian head whose mean is its action.")
     if unsure:
         reasons.append(f"Some reads of {first_few(unsure)} are unsure, so the order may change.")
         reasons += _how_to_settle(learnability, unsure)
@@ -195,6 +198,23 @@ def _train_command(table: Table, choice: Choice) -> str | None:
         return None
     flags = f"--cell {shlex.quote(choice.cell)} --method {choice.method}{_other_reward(table)}"
     return f"grpo-probe train {RUN_PLACEHOLDER} {flags}"
+
+
+def action_noise_command(
+    advice: Advice, table: Table, cells: Mapping[str, CellReads]
+) -> str | None:
+    """The way forward for a plain policy whose draws are all the same."""
+    if (
+        advice.decision in ("train", "invalid")
+        or not table.frozen
+        or table.frozen.plan.action_noise
+    ):
+        return None
+    if not any(cell.identical_actions and cell.family is None for cell in cells.values()):
+        return None
+    out = f"runs/{plan_hash(table.frozen.plan)}-noise"
+    every_cell = " --cells noise0.05 noise0.1" * bool(table.frozen.plan.cells)
+    return f"grpo-probe run {RUN_PLACEHOLDER} --action-noise 0.05 0.1{every_cell} --out {out}"
 
 
 def for_tasks(advice: Advice, table: Table, to_train: Sequence[str]) -> str | None:

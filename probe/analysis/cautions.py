@@ -266,6 +266,19 @@ def warnings_about_rewards(rows: pl.DataFrame) -> list[str]:
     return [f"{missing.height} non-finite rewards were left out: {first_few(named)}{more}."]
 
 
+def warnings_about_own_noise(table: Table) -> list[str]:
+    cells = table.frozen.cells if table.frozen else []
+    if not (unkeyed := [cell.name for cell in cells if cell.owns_noise]):
+        return []
+    env = "The env is not bit-exact either, and its noise counts as spread too. "
+    return [
+        f"In {first_few(unkeyed)}, the policy draws its own noise, and all of its spread is taken "
+        f"for signal. {env * table.is_paired_only}These guarantees do not hold: that a row can be "
+        "recomputed or is the same at another worker count; that the policy keeps no state between "
+        "calls; and that a resumed run has the same weights."
+    ]
+
+
 def warnings_about_diagnostics(table: Table) -> list[str]:
     """A misspelt column would otherwise turn its event or guard off in silence."""
     if table.frozen is None or table.frozen.diagnostics is None or table.rows.is_empty():

@@ -7,14 +7,16 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis import cautions
-from grpo_probe.probe.analysis.advice import advise, for_tasks
+from grpo_probe.probe.analysis.advice import action_noise_command, advise, for_tasks
 from grpo_probe.probe.analysis.cell_reads import read_cell
+from grpo_probe.probe.analysis.comparisons import compare_policies
 from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
 from grpo_probe.probe.analysis.learnability import level_of, read_learnability
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
 from grpo_probe.probe.analysis.tasks import read_tasks, tasks_in_words, under_advice
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
+from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.table import Table
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
@@ -34,6 +36,7 @@ class Analysis:
 def analyse(table: Table, effect: float | None = None, knock_away: float | None = None) -> Analysis:
     """Read every complete cell. `effect` and `knock_away` replace the plan's."""
     warnings = [*table.warnings, *cautions.warnings_about_diagnostics(table)]
+    warnings += cautions.warnings_about_own_noise(table)
     guards, unit = check_guards(table), table.diagnostics.unit_of(table.reward)
     table = replace(table, rows=with_groups(table.rows, warnings))  # this frees the unsorted rows
     rows, gap = _with_usable_rewards(table, unit, effect, warnings)
@@ -92,7 +95,8 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     advice = advice.model_copy(
         update={
             "reasons": [*premises, lead, *tasks_in_words(tasks, advice), *rest],
-            "command": for_tasks(advice, table, to_train),
+            "command": for_tasks(advice, table, to_train)
+            or action_noise_command(advice, table, cells),
             "settings": settings_of(choice.cell for choice in advice.order),
         }
     )
@@ -114,6 +118,8 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
         },
         tasks=tasks,
         tasks_to_train=to_train,
+        comparisons=compare_policies(_cells_by_policy(table), by_cell, gap),
+        unkeyed_cells=[cell.name for cell in _cells_by_policy(table) if cell.owns_noise],
         not_run=not_run,
         lost=table.lost,
         amendments=amendments,
@@ -124,6 +130,13 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
         verdict=decided,
     )
     return Analysis(reads, table, groups)
+
+
+def _cells_by_policy(table: Table) -> list[Cell]:
+    if table.frozen is None:
+        return []
+    policies = table.frozen.plan.policies
+    return [cell for policy in policies for cell in table.frozen.cells if cell.policy == policy]
 
 
 def _with_usable_rewards(

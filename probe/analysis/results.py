@@ -183,6 +183,21 @@ class TaskReads(_Result):
     cells: dict[str, TaskCell]
 
 
+class Difference(_Result):
+    """The mean over shared starts of a cell's result less its baseline's."""
+
+    mean: float
+    ci95: Interval
+
+
+class Comparison(_Result):
+    cell: str
+    baseline: str  # a cell of a policy that was named earlier
+    starts: int
+    reward: Difference
+    success: Difference | None
+
+
 class Advice(_Result):
     decision: AdviceDecision
     basis: Basis
@@ -208,6 +223,8 @@ class Reads(_Result):
     anchors: dict[str, AnchorReads]
     tasks: dict[str, TaskReads] = {}  # if the rows have several
     tasks_to_train: list[str] = []
+    comparisons: list[Comparison] = []  # if the run has several policies
+    unkeyed_cells: list[str] = []  # their policy draws its own noise, so no row can be recomputed
     not_run: list[str]  # the cells that are due but not complete
     unfinished_stages: list[str] = []  # the cells for which --until-sure has more seeds to run
     lost: list[LostEpisode] = []  # the episodes that failed every try

@@ -34,7 +34,9 @@ def advise_from_spread(
     else:
         source = "this run lacks the vectors that learnability is read from"
         command = f"grpo-probe run {RUN_PLACEHOLDER} --learnability all"
-        if table.is_paired_only:  # its episodes would not come out the same again
+        if not all(
+            map(table.frozen.can_recompute, cells)
+        ):  # its episodes would not come out the same again
             command += " --out runs/with-vectors"
     reasons.append(f"This rests on the spread alone, since {source}.")
     reasons.append(_SPREAD_IS_WEAK)

@@ -139,7 +139,7 @@ def decide(
     if not cells or (not has_scale and any(cell.varies for cell in cells)):
         return "undecided", []
     order = []
-    for family in ("ar", "flow", None):
+    for family in ("ar", "flow", "gaussian", None):
         rivals = [cell for cell in cells if cell.family == family and qualifies(cell, thresholds)]
         if rivals:
             order.append(max(rivals, key=_rank).name)
@@ -232,7 +232,10 @@ def why_flat(cells: Mapping[str, CellReads]) -> str:
             f"{outcome}The policy is deterministic as far as this reward can tell: all draws from "
             "a start earn the same, so every advantage would be 0."
         )
-    hint = " If it is meant to sample, it must take its noise from the rngs that act is given."
+    hint = (
+        " If it is meant to sample, it must take its noise from the rngs that act is given. If it "
+        "is not, --action-noise 0.05 0.1 gives it noise to learn from."
+    )
     return (
         f"{outcome}The policy is deterministic: the draws from each start took identical actions, "
         "so every advantage would be 0." + hint * any(cell.family is None for cell in read)

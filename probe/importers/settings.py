@@ -43,7 +43,7 @@ class ColumnSettings(Settings):
     )
     family: _Names = setting(
         (),
-        "The kind of head of one cell, or of all: ar or flow.",
+        "The kind of head of one cell, or of all: ar, flow or gaussian.",
         "repeated",
         metavar="[CELL=]FAMILY",
     )

@@ -4,7 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
 import polars as pl
 
@@ -183,8 +183,10 @@ def _cells(
     cells = []
     for name, has_groups in repeats.items():
         family, anchor = families.get(name), anchors.get(name) if has_groups else None
-        if family not in (None, "ar", "flow"):
-            raise InputError(f"{source}: {name} has the family {family!r}; write ar or flow.")
+        if family not in (None, *get_args(Family)):
+            raise InputError(
+                f"{source}: {name} has the family {family!r}; write ar, flow or gaussian."
+            )
         if anchor is not None and anchor not in repeats:
             raise InputError(
                 f"{source}: {name} has the anchor {anchor!r}, which is no cell; "

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from grpo_probe.arrays import Array, Observation, is_image, leaves
+from grpo_probe.arrays import Array, Observation, holds_pixels, is_image, leaves
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.protocols import kind_of
+from grpo_probe.policies.kinds import kind_of
 from grpo_probe.policies.sampling import Chunk
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.rollout.episode import Call, jobs_of
@@ -28,15 +28,19 @@ def flat_state(observation: Observation) -> Array:
     """An observation's numbers. An image counts as its brightness on a coarse grid."""
     parts = [np.empty(0)]
     for _, array in leaves(observation):
-        if is_image(array):
-            grey = array.mean(axis=0 if array.shape[0] < array.shape[2] else 2)
-            for axis in 0, 1:
-                edges = np.linspace(0, grey.shape[axis], _IMAGE_GRID, endpoint=False).astype(int)
-                grey = np.add.reduceat(grey, edges, axis=axis)
-            parts.append(grey.ravel())
+        if holds_pixels(array):
+            parts += map(_coarse_brightness, [array] if is_image(array) else array)
         elif array.dtype.kind in "biuf":
             parts.append(array.ravel())
     return np.nan_to_num(np.concatenate(parts), posinf=0, neginf=0)
+
+
+def _coarse_brightness(image: Array) -> Array:
+    grey = image.mean(axis=0 if image.shape[0] < image.shape[2] else 2)
+    for axis in 0, 1:
+        edges = np.linspace(0, grey.shape[axis], _IMAGE_GRID, endpoint=False).astype(int)
+        grey = np.add.reduceat(grey, edges, axis=axis)
+    return np.asarray(grey.ravel())
 
 
 def slow_part(actions: Array) -> Array:
@@ -114,7 +118,9 @@ class Pilots:
         plan, decoder = self._stack.frozen.plan, cell.decoder
         if cell.family == "ar":
             decoder = Decoder("greedy")
-        elif cell.family == "flow":
+        elif cell.family != "flow":
+            decoder = Decoder(decoder.method)
+        else:
             is_student = kind_of(self._stack.policies[cell.policy]) == "student"
             decoder = Decoder("euler", steps=1 if is_student else plan.flow_steps)
         decoder = replace(decoder, ticks=cell.decoder.ticks)

@@ -182,10 +182,14 @@ class Runner:
     ) -> Mapping[int, Chunk | Crash]:
         """One policy call. If it raises, each row is tried alone to find those at fault."""
         width, timing, started = self._plan.batch_width, self._pool.timing, time.perf_counter()
+        in_slots = requests
+        if cell.owns_noise:  # its rows cannot repeat anyway, and a server would answer every pad
+            in_slots, width = dict(enumerate(requests.values())), len(requests)
         try:
-            chunks = call_in_slots(
-                self._policies[cell.policy], cell.decoder, requests, width, twice
+            answers = call_in_slots(
+                self._policies[cell.policy], cell.decoder, in_slots, width, twice
             )
+            chunks = dict(zip(requests, answers.values(), strict=True))
         except ProbeError:
             raise
         except Exception as error:

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from grpo_probe.duck_typing import follows
@@ -15,9 +15,11 @@ from grpo_probe.policies.protocols import (
     ReadsInstruction,
     TakesEnvProcessors,
     TokenisesActions,
+    history_of,
+    owns_noise,
 )
 from grpo_probe.policies.watchdog import watching
-from grpo_probe.probe.cells import Cell, plan_cells
+from grpo_probe.probe.cells import Cell, Traits, plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.rollout.trial import size_pool, try_cells
@@ -107,8 +109,8 @@ def open_stack(
         with torch_settings(plan.threads), watching(*patience, warn):
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
-            cells = plan_cells(plan, {reference: each.kind for reference, each in loaded.items()})
-            cells = [replace(cell, view=_view_of(policies[cell.policy])) for cell in cells]
+            traits = {reference: _traits_of(each) for reference, each in loaded.items()}
+            cells = plan_cells(plan, traits, pool.env_info().action_range)
             _check_cells(plan, cells, policies)
             check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
             if remark := size_pool(plan, settings, pool, share_of_machine):
@@ -127,8 +129,10 @@ def open_stack(
             yield Stack(frozen, policies, pool, Runner(plan, policies, pool), settings)
 
 
-def _view_of(policy: Policy) -> View:
-    return View(follows(policy, ReadsInstruction) and bool(policy.reads_instruction))
+def _traits_of(loaded: "LoadedPolicy") -> Traits:
+    policy = loaded.policy
+    has_instruction = follows(policy, ReadsInstruction) and bool(policy.reads_instruction)
+    return Traits(loaded.kind, View(has_instruction, history_of(policy)), owns_noise(policy))
 
 
 def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> None:

@@ -60,7 +60,14 @@ def try_cells(
         length, is_noise_free = _try_cell(plan, cell, policies[cell.policy], pool)
         ticks |= {cell.name: length} if length else {}
         sharing |= {cell.name} if is_noise_free else set()
-    return [replace(c, shares_slot=(c.repeats_of or c.name) in sharing) for c in cells], ticks
+    cells = [replace(c, shares_slot=(c.repeats_of or c.name) in sharing) for c in cells]
+    # Beside its cells of action noise, a deterministic policy's own would only repeat their anchor.
+    noisy = {cell.policy for cell in cells if cell.decoder.action_noise and not plan.cells}
+    return [
+        cell
+        for cell in cells
+        if not (cell.shares_slot and cell.policy in noisy and not cell.decoder.action_noise)
+    ], ticks
 
 
 def _try_cell(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> tuple[int | None, bool]:
@@ -80,7 +87,7 @@ def _try_cell(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> tuple[int |
     for _ in range(_TRIAL_REPLANS):
         try:
             chunk, is_noise_free = lanes.trial_chunk(
-                policy, cell.decoder, reply.observation, plan.batch_width
+                policy, cell.decoder, reply.observation, 1 if cell.owns_noise else plan.batch_width
             )
         except ProbeError:
             raise

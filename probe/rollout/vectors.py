@@ -20,7 +20,7 @@ from grpo_probe.policies import scores
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.gradients import GradientSample
 from grpo_probe.policies.parameters import is_large, trainable_parameters
-from grpo_probe.policies.protocols import FlowHead, Policy, TokenHead, reuses_context
+from grpo_probe.policies.protocols import FlowHead, Head, Policy, reuses_context
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.rollout.action_features import ActionFeatures, Pilots
@@ -51,7 +51,7 @@ class Collector:
         self, stack: Stack, cell: Cell, methods: list[Method], features: ActionFeatures | None
     ) -> None:
         self._decoder, self._methods, self._features = cell.decoder, methods, features
-        self._head = cast(TokenHead | FlowHead, stack.policies[cell.policy])
+        self._head = cast(Head, stack.policies[cell.policy])
         self._is_large = methods != ["actions"] and is_large(trainable_parameters(self._head))
         # This many calls wait for one backward pass, which bounds the memory of long episodes.
         width, has_cameras = stack.frozen.plan.batch_width, stack.pool.env_info().has_cameras

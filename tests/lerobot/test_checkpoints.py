@@ -93,7 +93,8 @@ def refusal(folder, **settings):
 
 
 def test_what_cannot_be_driven_is_refused_with_the_reason(checkpoint):
-    assert "history" in refusal(checkpoint("diffusion", cameras=(), n_obs_steps=2))
+    ensembles = checkpoint("act", cameras=(), temporal_ensemble_coeff=0.01, n_action_steps=1)
+    assert "temporal ensembling" in refusal(ensembles)
     assert "--trust-remote-code" in refusal(checkpoint("pi0_fast"))
     assert "torch has no cuda:99" in refusal(checkpoint("smolvla"), device="cuda:99")
 

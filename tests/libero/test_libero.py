@@ -125,3 +125,25 @@ def test_robosuites_own_contexts_are_kept_apart_and_an_oracle_would_notice(
     settings |= {"seeds": "0", "draws": 2, "max_ticks": 3, "max_envs": 2, "learnability": "off"}
     reads = grpo_probe.run(**settings, env_kwargs={"render": True}, out=tmp_path)
     assert {each.name: each.status for each in reads.oracles}["env-closing"] == status
+
+
+def test_an_openpi_server_gets_liberos_images_state_and_prompt(tmp_path):
+    from tests.policies.serving import serving
+
+    class Served:
+        def infer(self, observation):
+            seen.append(observation)
+            return {"actions": np.random.default_rng(len(seen)).uniform(-1, 1, (10, 7))}
+
+    seen, settings = [], {"env": "lerobot:libero", "env_kwargs": {"task": SUITE, "task_id": 0}}
+    settings |= {"seeds": "0-1", "draws": 2, "max_ticks": 10, "workers": 1}
+    with serving(Served()) as address:
+        reads = grpo_probe.run(**settings, policy=address, out=tmp_path)
+    assert reads.advice.decision != "invalid" and seen[0]["prompt"].startswith("pick up the black")
+    assert {row["replans"] for row in stored_rows(tmp_path).values()} == {2}
+    assert {name: np.shape(each) for name, each in seen[0].items()} == {
+        "observation/image": (224, 224, 3),
+        "observation/wrist_image": (224, 224, 3),
+        "observation/state": (8,),
+        "prompt": (),
+    }

@@ -5,7 +5,7 @@ import torch
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
-from grpo_probe.policies.protocols import kind_of
+from grpo_probe.policies.kinds import kind_of
 from grpo_probe.policies.sampling import sample_chunks
 from tests.toy_policies import Flow, Plain, Tokens
 

@@ -1,13 +1,13 @@
 import pytest
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.cells import plan_cells
+from grpo_probe.probe.cells import Traits, plan_cells
 from grpo_probe.probe.frozen_plan import plan_hash
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.plan_file import load_settings, plan_template
 from grpo_probe.probe.seeds import format_seeds, parse_seeds
 
-BUNDLED = {"ar": "token", "flow": "flow", "student": "student"}
+BUNDLED = {"ar": Traits("token"), "flow": Traits("flow"), "student": Traits("student")}
 
 
 def names(kinds=BUNDLED, **settings):
@@ -53,12 +53,12 @@ def test_named_cells_bring_their_anchors():
 
 def test_a_sweep_takes_one_line():
     assert names({"ar": "token"}, temperatures=[0.5, 2])[1:] == ["ar-t0.5", "ar-t2.0"]
-    swept = names({"flow": "flow"}, noise_levels=[0.2, 0.7], solver="cps", flow_steps=4)
+    swept = names({"flow": Traits("flow")}, noise_levels=[0.2, 0.7], solver="cps", flow_steps=4)
     assert swept == ["flow-euler4", "flow-heun30", "flow-cps0.2", "flow-cps0.7"]
 
 
 def test_several_policies_prefix_their_cells():
-    kinds = {"/a/old.py:build": "plain", "/a/new.py:build": "plain"}
+    kinds = {"/a/old.py:build": Traits("plain"), "/a/new.py:build": Traits("plain")}
     assert names(kinds, policy=list(kinds)) == ["old/sampled", "new/sampled"]
 
 

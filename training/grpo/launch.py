@@ -124,7 +124,9 @@ def _trainable_cell(stack: Stack, settings: TrainSettings) -> Cell:
         return trainable[0]
     if settings.method == "fpo":
         raise InputError(f"method: fpo trains flow heads, and {cells[-1].name} is not one.")
-    fix = "choose a temperature cell of a token head, or an SDE cell of a flow head"
+    fix = "choose a sampled cell of a token or Gaussian head, or an SDE cell of a flow head"
+    if cells[-1].decoder.action_noise:
+        fix = "make the policy a Gaussian head whose mean is its action"
     fix = "give --method fpo, which needs none" if cells[-1].family == "flow" else fix
     raise InputError(f"cell: {cells[-1].name} has no log-prob for GRPO to train through; {fix}.")
 

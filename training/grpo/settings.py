@@ -9,7 +9,11 @@ from grpo_probe.settings import Settings, setting
 
 Normaliser: TypeAlias = Literal["token-mean", "episode-mean", "episode-sum"]
 PresetName: TypeAlias = Literal["verl", "trl", "simplevla", "rlinf", "flow-grpo"]
-DEFAULT_LEARNING_RATES = {"ar": 2e-4, "flow": 2e-5}  # for heads as small as the bundled ones
+DEFAULT_LEARNING_RATES = {
+    "ar": 2e-4,
+    "flow": 2e-5,
+    "gaussian": 2e-4,
+}  # for heads as small as the bundled ones
 LARGE_HEAD_LEARNING_RATE = 5e-6
 _Count = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -30,9 +34,9 @@ class TrainSettings(Settings):
     groups: _Count = setting(16, "Groups in a batch.")
     learning_rate: Annotated[float, Field(ge=0)] | None = setting(
         None,
-        f"Adam's learning rate. By default, {DEFAULT_LEARNING_RATES['ar']:g} for tokens and "
-        f"{DEFAULT_LEARNING_RATES['flow']:g} for flow, or {LARGE_HEAD_LEARNING_RATE:g} above "
-        f"{LARGE_ABOVE_PARAMETERS:,} parameters.",
+        f"Adam's learning rate. By default, {DEFAULT_LEARNING_RATES['ar']:g} for a token or "
+        f"Gaussian head and {DEFAULT_LEARNING_RATES['flow']:g} for flow, or "
+        f"{LARGE_HEAD_LEARNING_RATE:g} above {LARGE_ABOVE_PARAMETERS:,} parameters.",
     )
     epochs: _Count = setting(1, "Passes over each batch.")
     minibatches: _Count = setting(4, "Optimiser steps in a pass.")

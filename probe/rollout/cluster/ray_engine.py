@@ -25,6 +25,7 @@ from grpo_probe.timing import Timing
 _BATCHES_PER_SHARD = 16
 _NO_ACTOR_SECONDS = 1800
 _CLOSING_SECONDS = 10
+_MOST_UNANSWERED = 20
 _ACTOR_DIED = (
     ray.exceptions.RayActorError,
     ray.exceptions.WorkerCrashedError,
@@ -55,6 +56,7 @@ class RayEngine:
         self._idle: deque[Any] = deque()
         self._loading = {_ask_for_plan(actor): actor for actor in self.actors}
         self._first_plan: FrozenPlan | None = None
+        self._unanswered = 0
 
     @property
     def frozen(self) -> FrozenPlan:
@@ -146,10 +148,17 @@ class RayEngine:
         actor = self._loading.pop(answer)
         try:
             self._compare(_get(answer))
-        except _ACTOR_DIED:
+        except _ACTOR_DIED as error:
+            # On a busy cluster, Ray takes a while to learn that a node is gone.
+            self._unanswered += 1
+            is_unreachable = isinstance(error, ray.exceptions.ActorUnavailableError)
+            if is_unreachable and self._unanswered <= _MOST_UNANSWERED:
+                self._loading[_ask_for_plan(actor)] = actor
+                return
             raise StoppedError(
                 "a Ray actor keeps dying as it loads; if memory is short, use fewer --ray-actors."
             ) from None
+        self._unanswered = 0
         self._idle.append(actor)
 
     def _compare(self, frozen: FrozenPlan) -> None:

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.probe.cells import plan_cells
+from grpo_probe.probe.cells import Traits, plan_cells
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.rollout import runner
 from grpo_probe.probe.rollout.episode import Job
@@ -39,7 +39,7 @@ def test_anchors_and_groups_spread_over_the_slots(width):
     def slot_of(seed, draw, width):
         return Job(cell, Start(seed), draw).slot(width)
 
-    (cell,) = plan_cells(Plan(), {"policy": "plain"})
+    (cell,) = plan_cells(Plan(), {"policy": Traits("plain")})
     assert {slot_of(seed, 0, width) for seed in range(width)} == set(range(width))
     loads = Counter(slot_of(seed, draw, width) for seed in range(60) for draw in range(8))
     assert max(loads.values()) <= 1.1 * 480 / width
