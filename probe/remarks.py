@@ -12,11 +12,11 @@ def remarks_on(stack: Stack) -> list[str]:
     """The header, then whatever looks like a mistake."""
     plan, env = stack.frozen.plan, stack.pool.env_info()
     remarks = [stack.frozen.header()]
-    remarks += [
-        f"{name} is set up for {policy.own_steps} steps, and flow-steps is {plan.flow_steps}."
-        for name, policy in stack.policies.items()
-        if follows(policy, HasOwnSteps) and policy.own_steps != plan.flow_steps
-    ]
+    for name, policy in stack.policies.items():
+        if follows(policy, HasOwnSteps) and (steps := policy.own_steps) != plan.flow_steps:
+            remarks.append(
+                f"{name} is set up for {steps} steps, and flow-steps is {plan.flow_steps}."
+            )
     if plan.episode_seconds is not None and env.ticks_per_second is None:
         remarks.append(f"{plan.env} does not state its rate, so episode-seconds has no effect.")
     if plan.task is not None and env.suite and env.instruction is None and env.task_description:

@@ -7,6 +7,7 @@ if it is asked for.
 """
 
 import gc
+from collections import deque
 from typing import Any
 from unittest import mock
 from weakref import WeakValueDictionary
@@ -20,6 +21,7 @@ from grpo_probe.sim.rendering import Renderer
 _MOST_GEOMS = 1000  # as in robosuite
 # A renderer holds half a gigabyte of textures, so the envs of one task share it.
 _renderers: WeakValueDictionary[tuple[str, int, int], Renderer] = WeakValueDictionary()
+_latest: deque[Renderer] = deque(maxlen=1)  # the next env is likely to be of the same task
 
 
 class _SceneRecorder:
@@ -66,6 +68,7 @@ class LiberoCameras:
         key = task.model.get_xml(), *size
         self._renderer = _renderers.get(key) or Renderer(task.sim.model._model, *size)
         _renderers[key] = self._renderer
+        _latest.append(self._renderer)
 
     def pictures(self) -> dict[str, Array]:
         """What the env would have put under `pixels`: (height, width, 3) for each camera."""

@@ -162,6 +162,9 @@ class Simulator:
 
     def _run_keeping_history(self, actions: Array) -> _Ran:
         """Stop to look at each of the last ticks but the very last, which the caller looks at."""
+        is_last_chunk = self._ticks + len(actions) >= self._max_ticks
+        if is_last_chunk and not self._config.sends_last_observation:
+            return self._run(actions)
         first_seen = max(1, len(actions) - len(self._recent) + 1)
         ticks, reward = 0, 0.0
         for end in range(first_seen, len(actions) + 1):
@@ -169,11 +172,7 @@ class Simulator:
             ticks, reward = ticks + ran.ticks, reward + ran.reward
             if ran.terminated or ran.truncated or end == len(actions):
                 break
-            if (
-                self._ticks + len(actions) - end < self._max_ticks
-                or self._config.sends_last_observation
-            ):
-                self._remembered(self._with_pictures(ran.observation))
+            self._remembered(self._with_pictures(ran.observation))
         return ran._replace(ticks=ticks, reward=reward)
 
     def _remembered(self, observation: Observation) -> Observation:

@@ -1,6 +1,7 @@
 """One WebSocket to an openpi server: a map of metadata, then one reply to each observation."""
 
 import os
+from contextlib import ExitStack
 from typing import Any
 
 import msgpack
@@ -23,6 +24,7 @@ class Connection:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{API_KEY_VARIABLE} must be one line of ASCII; set it again.")
         self._socket: ClientConnection | None = None
+        self._exits = ExitStack()
         try:
             self.metadata = self._open()
         except (OSError, ValueError, WebSocketException) as error:
@@ -40,15 +42,16 @@ class Connection:
         """Connect, and return the server's metadata as it was sent."""
         headers = {"Authorization": f"Api-Key {self._key}"} if self._key else None
         # A server answers no ping while it infers, so none is sent.
-        self._socket = connect(
+        opening = connect(
             self._address,
             additional_headers=headers,
             compression=None,
             max_size=_MOST_REPLY_BYTES,
             open_timeout=_patience_s(),
-            close_timeout=1,
+            close_timeout=0.1,
             ping_interval=None,
         )
+        self._socket = self._exits.enter_context(opening)
         return self._receive(self._socket)
 
     def infer(self, observation: dict[str, Any]) -> Any:
@@ -108,8 +111,8 @@ class Connection:
         return text.replace(self._key, "[the API key]") if self._key else text
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
+        watchdog.restart_clock()  # a server that hangs is slow to say goodbye too
+        self._exits.close()
         self._socket = None
 
 

@@ -24,7 +24,11 @@ SHORT = {"seeds": "0-1", "draws": 2, "max_ticks": 15, "batch_width": 2, "workers
 
 @pytest.fixture
 def diffusion(checkpoint):
-    vision = {"pretrained_backbone_weights": None, "spatial_softmax_num_keypoints": 4}
+    vision = {
+        "pretrained_backbone_weights": None,
+        "spatial_softmax_num_keypoints": 4,
+        "use_group_norm": True,
+    }
     return checkpoint("diffusion", cameras=("top",), n_obs_steps=2, **vision)
 
 
@@ -81,7 +85,7 @@ def test_act_gets_cells_from_action_noise(checkpoint, tmp_path):
 
 def test_an_old_checkpoint_is_shown_a_migration_that_works(checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    old = shutil.copytree(checkpoint("act", cameras=()), tmp_path / "old one")
+    old = shutil.copytree(checkpoint("act", cameras=("top",)), tmp_path / "old one")
     for path in old.glob("policy_p*"):
         path.unlink()
     buffers = {
@@ -90,6 +94,10 @@ def test_an_old_checkpoint_is_shown_a_migration_that_works(checkpoint, tmp_path,
             ("normalize_inputs", "observation_state"),
             ("unnormalize_outputs", "action"),
         ]
+        for name in ("mean", "std")
+    }
+    buffers |= {
+        f"normalize_inputs.buffer_observation_images_top.{name}": torch.ones(3, 1, 1)
         for name in ("mean", "std")
     }
     save_file(load_file(old / "model.safetensors") | buffers, old / "model.safetensors")

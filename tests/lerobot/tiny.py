@@ -133,6 +133,9 @@ def build(kind, folder, cameras=("top", "wrist"), image_size=32, joints=6, stats
     home = HOME.repeat(3)[:joints]
     is_relative = getattr(config, "use_relative_actions", False)
     stats = stats or {STATE: _stats(home), "action": _stats(0 * home if is_relative else home)}
+    if kind == "diffusion":  # it normalises its images too
+        colours = {"mean": torch.full((3, 1, 1), 0.4), "std": torch.full((3, 1, 1), 0.2)}
+        stats |= {f"observation.images.{name}": colours for name in cameras}
     policy = get_policy_class(kind)(config)
     before, after = make_pre_post_processors(config, dataset_stats=stats)
     if kind == "pi0_fast":

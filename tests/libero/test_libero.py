@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import grpo_probe
+from grpo_probe.oracles.simulation import env_closing
+from grpo_probe.oracles.subject import Subject
+from grpo_probe.oracles.suite import consult
 from grpo_probe.probe.implied import LIBERO_TASK_COUNTS
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
@@ -118,13 +121,11 @@ def test_every_input_of_the_policy_equals_lerobot_evals(settings, checkpoint):
 
 
 @pytest.mark.parametrize(("factory", "status"), [("make", "passed"), ("make_unmended", "failed")])
-def test_robosuites_own_contexts_are_kept_apart_and_an_oracle_would_notice(
-    factory, status, tmp_path
-):
+def test_robosuites_contexts_are_kept_apart_and_an_oracle_would_notice_if_not(factory, status):
     settings = toy(env=f"{TESTS}/libero/bare.py:{factory}", policy=f"{TESTS}/libero/bare.py:Noise")
-    settings |= {"seeds": "0", "draws": 2, "max_ticks": 3, "max_envs": 2, "learnability": "off"}
-    reads = grpo_probe.run(**settings, env_kwargs={"render": True}, out=tmp_path)
-    assert {each.name: each.status for each in reads.oracles}["env-closing"] == status
+    settings |= {"env_kwargs": {"render": True}, "max_ticks": 3, "max_envs": 2}
+    with open_stack(*load_settings(None, settings)) as stack:
+        assert consult(env_closing, Subject(stack, quick=True))[0].status == status
 
 
 def test_an_openpi_server_gets_liberos_images_state_and_prompt(tmp_path):

@@ -52,7 +52,7 @@ def test_named_cells_bring_their_anchors():
 
 
 def test_a_sweep_takes_one_line():
-    assert names({"ar": "token"}, temperatures=[0.5, 2])[1:] == ["ar-t0.5", "ar-t2.0"]
+    assert names({"ar": Traits("token")}, temperatures=[0.5, 2])[1:] == ["ar-t0.5", "ar-t2.0"]
     swept = names({"flow": Traits("flow")}, noise_levels=[0.2, 0.7], solver="cps", flow_steps=4)
     assert swept == ["flow-euler4", "flow-heun30", "flow-cps0.2", "flow-cps0.7"]
 
