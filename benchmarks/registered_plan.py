@@ -1,4 +1,4 @@
-"""The registered plan on two cores and on one, beside its bare physics."""
+"""The registered plan on two cores and on one, beside its bare physics and `verify`."""
 
 import os
 import statistics
@@ -62,13 +62,16 @@ def main(repeats: int) -> None:
         recorded = record_controls(stack)
         print(stack.pool.timing.summary(workers=2, cores=2))
     print(f"{len(recorded)} episodes, {sum(len(each[1]) for each in recorded)} ticks")
-    two, one, bare = [], [], []
+    two, one, bare, verify = [], [], [], []
     with pinned(2), ProcessPoolExecutor(2, get_context("spawn")) as pool:
         for _ in range(repeats):  # in turn, so that a drift in the machine's speed hits all alike
             two.append(run_plan(2, *ROWS_ONLY))
             bare.append(sum(pool.map(bare_physics_s, [recorded[::2], recorded[1::2]])))
             one.append(run_plan(1, *ROWS_ONLY))
+            verify.append(measure(*GRPO_PROBE, "verify"))
     on_two, on_one, bare_s = median_usage(two), median_usage(one), statistics.median(bare)
     print(f"two of {os.cpu_count()} cores: {on_two}, of {[round(u.wall_s, 1) for u in two]}")
     print(f"bare mj_step: {bare_s:.1f} CPU s; the run takes {on_two.cpu_s / bare_s:.2f} times that")
     print(f"one core: {on_one}; two are {on_one.wall_s / on_two.wall_s:.2f} times as fast")
+    verified = median_usage(verify)
+    print(f"verify: {verified}; that is {verified.wall_s / on_two.wall_s:.2f} of the plan's time")

@@ -1,6 +1,7 @@
 """One policy call: a head, a decoder and a key for each row give a batch of action chunks."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias, cast
@@ -14,6 +15,8 @@ from grpo_probe.decoders import flow, gaussian, noise, tokens
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.policies.bundled.flow_head import BundledFlowHead
+from grpo_probe.policies.bundled.token_head import BundledTokenHead
 from grpo_probe.policies.outputs import (
     as_actions,
     mean_and_std,
@@ -64,7 +67,7 @@ def sample_chunks(
     policy: Policy, decoder: Decoder, observations: Observation, keys: Sequence[NoiseKey]
 ) -> list[Chunk]:
     """Call the policy once on a batch."""
-    with torch.no_grad():
+    with _without_gradients(policy):
         return _sampler(policy, decoder, observations)(keys)
 
 
@@ -74,7 +77,7 @@ def sample_chunks_twice(
 ) -> list[Chunk]:
     """The chunks of `sample_chunks`, each with a second sample under other noise."""
     sample: Sampler
-    with torch.no_grad():
+    with _without_gradients(policy):
         if decoder.method == "gaussian" or (decoder.method != "plain" and reuses_context(policy)):
             sample = _sampler(policy, decoder, observations)
             chunks = sample(keys)
@@ -90,6 +93,12 @@ def sample_chunks_twice(
         except Exception:  # a sample that is never acted on must not cost an episode its row
             return chunks
     return [replace(chunk, second=second) for chunk, second in zip(chunks, seconds, strict=True)]
+
+
+def _without_gradients(policy: Policy) -> AbstractContextManager[object]:
+    """Inference mode is quicker, but a tensor that a user's head cached in it could not train."""
+    is_ours = isinstance(policy, BundledTokenHead | BundledFlowHead)
+    return torch.inference_mode() if is_ours else torch.no_grad()
 
 
 def _sampler(policy: Policy, decoder: Decoder, observations: Observation) -> Sampler:

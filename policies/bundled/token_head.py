@@ -1,7 +1,9 @@
 """The bundled token head: a causal transformer over quantised DCT coefficients."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ _WIDTH, _HEADS, _LAYERS = 64, 4, 2
 # Bins are even below this size and grow beyond it, since small moves need the most precision.
 _FINE_BELOW = 0.15
 _BIN_WIDTH = 0.085
+_LayerFunction: TypeAlias = Callable[[Tensor, int, Tensor | None, int], Tensor]
 
 
 def _cosines() -> Tensor:
@@ -43,6 +46,8 @@ class TokenContext:
     origin: Tensor  # (batch, 1, 6)
     cache: Tensor | None = None  # (layers, keys and values, batch, heads, positions, head width)
     cached_positions: int = 0
+    layers: Sequence[_LayerFunction] = ()
+    ends: Sequence[Callable[[Tensor], Tensor]] = ()  # what comes before the layers and after
 
 
 class _Layer(nn.Module):
@@ -53,21 +58,39 @@ class _Layer(nn.Module):
         self.attention_out = nn.Linear(_WIDTH, _WIDTH)
         self.mlp_in, self.mlp_out = nn.Linear(_WIDTH, 3 * _WIDTH), nn.Linear(3 * _WIDTH, _WIDTH)
 
-    def forward(self, x: Tensor, cache: Tensor | None, first_position: int) -> Tensor:
-        """Take a whole (batch, n, width) sequence, or one more position after the cached ones."""
-        batch, length, _ = x.shape
-        projected = self.attention_in(self.attention_norm(x)).view(batch, length, 3, _HEADS, -1)
-        projected = projected.permute(2, 0, 3, 1, 4)
-        keys_values = projected[1:]
-        if cache is not None:
-            cache.narrow(3, first_position, length).copy_(keys_values)
-            keys_values = cache.narrow(3, 0, first_position + length)
-        attended = nn.functional.scaled_dot_product_attention(
-            projected[0], keys_values[0], keys_values[1], is_causal=first_position == 0
-        )
-        x = x + self.attention_out(attended.transpose(1, 2).flatten(2))
-        result: Tensor = x + self.mlp_out(self.mlp_in(self.mlp_norm(x)).relu())
-        return result
+    def as_function(self) -> _LayerFunction:
+        """It takes whole sequences, or one more position after the cached ones.
+
+        `x` is (batch * n, width), and `cache` is (keys and values, batch, heads, positions, ...).
+        """
+        attention_norm, mlp_norm = map(_as_function, (self.attention_norm, self.mlp_norm))
+        attention_in, attention_out = map(_as_function, (self.attention_in, self.attention_out))
+        mlp_in, mlp_out = map(_as_function, (self.mlp_in, self.mlp_out))
+
+        def layer(x: Tensor, batch: int, cache: Tensor | None, first_position: int) -> Tensor:
+            length = len(x) // batch
+            projected = attention_in(attention_norm(x)).view(batch, length, 3, _HEADS, -1)
+            projected = projected.permute(2, 0, 3, 1, 4)
+            keys_values = projected[1:]
+            if cache is not None:
+                cache.narrow(3, first_position, length).copy_(keys_values)
+                keys_values = cache.narrow(3, 0, first_position + length)
+            attended = nn.functional.scaled_dot_product_attention(
+                projected[0], keys_values[0], keys_values[1], is_causal=first_position == 0
+            )
+            x = x + attention_out(attended.transpose(1, 2).reshape(-1, _WIDTH))
+            return x + mlp_out(mlp_in(mlp_norm(x)).relu())
+
+        return layer
+
+
+def _as_function(module: nn.Linear | nn.LayerNorm) -> Callable[[Tensor], Tensor]:
+    """The module on (rows, features). At this size, calling a module costs as much as its work."""
+    weight, bias = module.weight, module.bias
+    if isinstance(module, nn.LayerNorm):
+        return lambda x: torch.layer_norm(x, (_WIDTH,), weight, bias)
+    transposed = weight.T
+    return lambda x: torch.addmm(bias, x, transposed)
 
 
 class BundledTokenHead(nn.Module):
@@ -132,13 +155,19 @@ class BundledTokenHead(nn.Module):
         return tokenise(features.normalise(actions[:, -_TICKS:], origin))
 
     def _logits(self, context: TokenContext, previous: Tensor, first_position: int) -> Tensor:
-        x = self.token_in(self.waves[previous])
+        if first_position == 0:
+            context.layers = [cast(_Layer, each).as_function() for each in self.layers]
+            ends = self.token_in, self.norm, self.waves_out, self.bins_out
+            context.ends = [_as_function(each) for each in ends]
+        (token_in, norm, waves_out, bins_out), batch = context.ends, len(previous)
+        x = token_in(self.waves[previous.flatten()]).view(*previous.shape, _WIDTH)
         if first_position == 0:
             x = nn.functional.pad(x, (0, 0, 1, 0))  # nothing comes before the first token
         positions = slice(first_position, first_position + x.shape[1])
-        x = x + self.places[positions] + context.embedding[:, None]
-        for index, layer in enumerate(self.layers):
-            x = layer(x, None if context.cache is None else context.cache[index], first_position)
-        x = self.norm(x)
-        logits: Tensor = 4 * self.waves_out(x) @ self.waves.T + self.bins_out(x)
+        x = (x + self.places[positions] + context.embedding[:, None]).flatten(0, 1)
+        for index, layer in enumerate(context.layers):
+            cache = None if context.cache is None else context.cache[index]
+            x = layer(x, batch, cache, first_position)
+        x = norm(x)
+        logits = (4 * waves_out(x) @ self.waves.T + bins_out(x)).view(batch, -1, _BINS)
         return logits.masked_fill(self.illegal[positions], -torch.inf)
