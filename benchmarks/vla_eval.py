@@ -14,7 +14,7 @@ from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim.start import Start
 
-EPISODES, SECONDS = 8, 4
+EPISODES, SECONDS = 16, 4
 
 
 def lerobot_rates(checkpoint: Path, repeats: int) -> tuple[tuple[int, bool], float]:
@@ -48,6 +48,18 @@ def lerobot_rates(checkpoint: Path, repeats: int) -> tuple[tuple[int, bool], flo
     return best, statistics.median(rates[best])
 
 
+def probe_rate(checkpoint: Path, width: int, threads: int, repeats: int) -> float:
+    settings = {"policy": checkpoint, "episode_seconds": SECONDS, "batch_width": width}
+    plan, rates = load_settings(None, settings | {"threads": threads})[0], []
+    with open_stack(plan, WorkerSettings(workers=2)) as stack:
+        jobs = [Job(stack.frozen.cells[0], Start(seed), 0) for seed in range(EPISODES)]
+        for _ in range(1 + repeats):  # the first round builds the envs, which no side is timed on
+            started = time.perf_counter()
+            rates.append(len(list(stack.runner.run(jobs))) / (time.perf_counter() - started))
+        print(stack.pool.timing.summary(workers=2, cores=2))
+    return statistics.median(rates[1:])
+
+
 def main(repeats: int) -> None:
     started = time.perf_counter()
     from tests.lerobot import tiny
@@ -57,17 +69,10 @@ def main(repeats: int) -> None:
         sizes = {"resize_imgs_with_padding": (224, 224), "chunk_size": 30, "n_action_steps": 30}
         backbone = tiny.save_backbone(Path(name, "vlm"), image_size=224)
         folder = tiny.build("smolvla", Path(name), image_size=224, vlm_model_name=backbone, **sizes)
-        settings = {"policy": folder, "episode_seconds": SECONDS, "batch_width": 4}
-        started, rates = time.perf_counter(), []
-        with open_stack(load_settings(None, settings)[0], WorkerSettings(workers=2)) as stack:
-            print(f"the probe's start-up after that: {time.perf_counter() - started:.1f} s")
-            jobs = [Job(stack.frozen.cells[0], Start(seed), 0) for seed in range(EPISODES)]
-            for _ in range(repeats):
-                started = time.perf_counter()
-                rates.append(len(list(stack.runner.run(jobs))) / (time.perf_counter() - started))
-            print(stack.pool.timing.summary(workers=2, cores=2))
+        rates = {each: probe_rate(folder, *each, repeats) for each in [(4, 1), (8, 1), (8, 2)]}
         (batch, is_async), theirs = lerobot_rates(folder, repeats)
-    ours = statistics.median(rates)
+    ours = max(rates.values())
+    print("probe by width and threads:", {each: round(rate, 1) for each, rate in rates.items()})
     print(
         f"probe {ours:.2f} episodes/s, lerobot-eval {theirs:.2f} (batch {batch}, async "
         f"{is_async}): {ours / theirs:.1f} times"

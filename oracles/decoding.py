@@ -17,7 +17,6 @@ from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import outputs, sampling
 from grpo_probe.policies.protocols import FlowHead, HasOwnSampler, TokenHead
 from grpo_probe.probe.checks import NotApplicableError
-from grpo_probe.probe.rollout.episode import Job, jobs_of
 
 _COLD = 1e-12
 
@@ -139,19 +138,14 @@ def noise_streams(subject: Subject) -> str:
 
 
 def draw_zero(subject: Subject) -> str:
-    cells = [cell for cell in subject.keyed_cells() if cell.is_stochastic]
-    start = subject.starts[-1]
-    groups = subject.drive(jobs_of(cells, [start]))
-    for cell in cells:
-        single = subject.single_evaluations[Job(cell, start, 0)]
-        for among in groups, subject.driven:
-            draws = sum(job.cell == cell and job.start == start for job in among)
-            subject.require_same(
-                single,
-                among[Job(cell, start, 0)],
-                f"a single evaluation and K = {draws}",
-                "a row depends on the other draws in its batch",
-            )
+    subject.keyed_cells()
+    for job, single in subject.single_evaluations.items():
+        subject.require_same(
+            single,
+            subject.driven[job],
+            f"a single evaluation and K = {job.cell.draws}",
+            "a row depends on the other draws in its batch",
+        )
     return (
-        f"In {len(cells)} cells, draw 0 equals a single evaluation, in a small and a whole group."
+        f"In {len(subject.single_evaluations)} cells, draw 0 of a group equals a single evaluation."
     )

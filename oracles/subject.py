@@ -23,7 +23,7 @@ from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import Chunk, sample_chunks
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.checks import NotApplicableError
-from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.episode import Episode, Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.remote_simulator import RemoteSimulator, remote_simulator
 
@@ -116,13 +116,17 @@ class Subject:
         return episode
 
     @cached_property
+    def small_groups(self) -> list[Job]:
+        """A few draws at each start, in every cell."""
+        return [job for job in jobs_of(self.cells, self.starts) if job.draw < _DRAWS]
+
+    @cached_property
     def driven(self) -> dict[Job, Episode]:
-        """A few draws of a few seeds in every cell, from the runner."""
+        """The small groups from the runner. Those at the last start are whole."""
         jobs = [
-            Job(cell, start, draw)
-            for cell in self.cells
-            for start in self.starts
-            for draw in range(min(cell.draws, _DRAWS))
+            job
+            for job in jobs_of(self.cells, self.starts)
+            if job.draw < _DRAWS or job.start == self.starts[-1]
         ]
         episodes = self.drive(jobs)
         return {job: episodes[job] for job in jobs}
