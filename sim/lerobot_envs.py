@@ -1,6 +1,9 @@
 """LeRobot's env configs, named as `lerobot:TYPE`."""
 
+import contextlib
 import importlib
+import io
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -93,8 +96,11 @@ def make_lerobot_env(kind: str, task_id: int | None = None, **settings: Any) -> 
     from lerobot.sim.config import SimConfig, SimSettings
 
     sim = SimSettings(**config.sim_settings())
+    # LIBERO and robosuite would greet the user in every worker, and at every env that is built.
+    logging.getLogger("robosuite_logs").addFilter(_is_not_about_macros)
     integration = importlib.import_module(f"lerobot.sim.integrations.{sim.type}")
-    suites = integration.env_fns(task=sim.task, n_envs=1, **sim.kwargs)
+    with contextlib.redirect_stdout(io.StringIO()):
+        suites = integration.env_fns(task=sim.task, n_envs=1, **sim.kwargs)
     tasks = [(suite, number) for suite in suites for number in suites[suite]]
     chosen = [(suite, number) for suite, number in tasks if task_id in (None, number)]
     if len(chosen) != 1:
@@ -112,6 +118,10 @@ def make_lerobot_env(kind: str, task_id: int | None = None, **settings: Any) -> 
     is_on_demand = follows(inner, _Libero) and not inner.is_libero_plus
     wrapper = _LiberoOnDemand if is_on_demand else _Canonical
     return wrapper(env, integration.canonical_observation, SimConfig.resolve(sim, suite).fps)
+
+
+def _is_not_about_macros(record: logging.LogRecord) -> bool:
+    return "macro" not in record.getMessage()
 
 
 def step_limit(env: gym.Env[Any, Any]) -> int | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
+from grpo_probe.factories import users_code
 from grpo_probe.loaded_files import forget_users_code
 from grpo_probe.policies.protocols import (
     ChecksItsEnv,
@@ -60,10 +61,11 @@ def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
 
     loaded = {}
     for reference in plan.policies:
-        loaded[reference], env = load_policy(reference, plan), pool.env_info()
+        loaded[reference] = load_policy(reference, plan)
         policy = loaded[reference].policy
         if plan.env.startswith(LEROBOT_PREFIX):
             _give_env_processors(plan, policy)
+        env = pool.env_info()
         if follows(policy, ChecksItsEnv):
             policy.fit_env(env.observation_shapes, env.action_dim, env.instruction)
     return loaded
@@ -73,7 +75,8 @@ def _give_env_processors(plan: Plan, policy: Policy) -> None:
     from grpo_probe.sim.lerobot_envs import lerobot_config
 
     first_task = plan.env_config.for_task(plan.tasks[0])
-    config = lerobot_config(plan.env.removeprefix(LEROBOT_PREFIX), first_task.env_kwargs)
+    with users_code("env", plan.env):
+        config = lerobot_config(plan.env.removeprefix(LEROBOT_PREFIX), first_task.env_kwargs)
     if follows(policy, TakesEnvProcessors):
         policy.use_processors_of(config)
     elif any(pipeline.steps for pipeline in config.get_env_processors()):

@@ -40,9 +40,9 @@ def size_pool(
 
 
 def _footprint(plan: Plan, pool: WorkerPool) -> Footprint:
-    """What a second env adds to a worker. Envs of one task may share, so it is of another."""
+    """What a second env adds to a worker. Like tasks may share memory, so it is of the last."""
     sizes, episode_ids = [], [pool.new_episode_id() for _ in range(2)]
-    for episode_id, task in zip(episode_ids, plan.tasks * 2, strict=False):
+    for episode_id, task in zip(episode_ids, (plan.tasks[0], plan.tasks[-1]), strict=True):
         ask(pool, Reset(episode_id, Start(plan.seeds[0], task), own_env=True))
         sizes.append(pool.first_worker_bytes())
     for episode_id in episode_ids:

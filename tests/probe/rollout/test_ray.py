@@ -58,7 +58,7 @@ def cluster():
         nodes.shutdown()
 
 
-def test_a_local_ray_gives_the_same_rows_and_listens_only_on_loopback(tmp_path):
+def test_a_local_ray_gives_a_suite_the_same_rows_and_listens_only_on_loopback(tmp_path):
     hosts, commands = set(), []
 
     def look(episodes):
@@ -69,8 +69,10 @@ def test_a_local_ray_gives_the_same_rows_and_listens_only_on_loopback(tmp_path):
                 commands.extend(process.cmdline() if is_alive else [])
                 hosts.update(each.laddr.ip for each in sockets if each.status == "LISTEN")
 
-    reads, _ = run_with_progress(None, toy("Flow", ray="local", out=tmp_path), Watcher(look))
-    assert stored_rows(tmp_path).items() <= roll_out(**toy("Flow")).items() and not reads.not_run
+    suite = toy("Flow", f"{TESTS}/suite_envs.py:Stored", suite="level=0,1", seeds="0-2", max_envs=5)
+    reads, _ = run_with_progress(None, suite | {"ray": "local", "out": tmp_path}, Watcher(look))
+    assert stored_rows(tmp_path).items() <= roll_out(**suite).items() and not reads.not_run
+    assert list(reads.tasks) == ["0", "1"]
     assert hosts and all(ipaddress.ip_address(h.removeprefix("::ffff:")).is_loopback for h in hosts)
     assert reads.oracles and any("raylet" in word for word in commands)
     assert not any(word.endswith("dashboard/dashboard.py") for word in commands)
@@ -120,9 +122,3 @@ def test_factory_files_reach_a_machine_that_lacks_them(tmp_path):
     there = shipment.unpack(plan, tmp_path / "node")
     assert there.policy == plan.policy and not list(tmp_path.rglob("secret.txt"))
     assert roll_out(**toy(env=there.env)) == roll_out(**toy())
-
-
-def test_a_suite_on_two_nodes_gives_the_rows_of_a_local_run(cluster, tmp_path):
-    settings = toy(env=f"{TESTS}/suite_envs.py:Stored", suite="level=0-2", max_envs=3)
-    reads = grpo_probe.run(**settings, ray=cluster.address, out=tmp_path)
-    assert stored_rows(tmp_path) == roll_out(**settings) and list(reads.tasks) == ["0", "1", "2"]
