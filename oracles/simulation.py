@@ -23,7 +23,7 @@ _SHARED_CONTEXT = (
 
 def reset_again(subject: Subject) -> str:
     seeds = (*subject.plan.seeds, subject.plan.seeds[0] + 1)
-    tasks = subject.plan.tasks[: 1 if subject.quick else None]
+    tasks = subject.plan.tasks
     orders = [_reset_again(subject, Start(seeds[0], t), Start(seeds[1], t)) for t in tasks]
     others = f" So it did in the {len(tasks) - 1} other tasks." * (len(tasks) > 1)
     return f"Resetting to {orders[0]} gave the first start again.{others}"

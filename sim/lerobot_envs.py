@@ -24,6 +24,9 @@ class _Libero(Protocol):
     init_state_id: int | None
     is_libero_plus: bool
     _init_states: Array | None
+    _env: Any
+
+    def _ensure_env(self) -> None: ...
 
 
 class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
@@ -32,6 +35,7 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any], convert: Callable[[Any], Any], fps: float) -> None:
         super().__init__(env)
         self._convert = convert
+        self._sampler_count: int | None = None
         self.metadata = env.metadata | {"render_fps": fps}
         self.observation_space = gym.spaces.Dict(
             {
@@ -48,9 +52,22 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
         return self._convert(observation)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if follows(inner := self.unwrapped, _Libero):  # it would choose by counting its resets
-            inner.init_state_id = seed
+        if follows(inner := self.unwrapped, _Libero):
+            inner.init_state_id = seed  # it would choose by counting its resets
+            self._forget_earlier_resets(inner)
         return super().reset(seed=seed, options=options)
+
+    def _forget_earlier_resets(self, libero: _Libero) -> None:
+        """Make every reset the same as a new env's first.
+
+        In a task that begins with a drawer open or a stove on, LIBERO adds one more sampler for it
+        at each reset. Each takes random numbers, so the furniture would move with their count.
+        """
+        libero._ensure_env()
+        samplers = libero._env.env.object_property_initializers
+        if self._sampler_count is None:
+            self._sampler_count = len(samplers)
+        del samplers[self._sampler_count :]
 
 
 class _LiberoOnDemand(_Canonical):

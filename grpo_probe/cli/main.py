@@ -1,7 +1,6 @@
 """The entry point."""
 
 import errno
-import gc
 import os
 import signal
 import sys
@@ -65,8 +64,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _report(KeyboardInterrupt() if interrupts.happened else error)
     finally:
         interrupts.end(is_exiting=arguments is None)
-        if arguments is None:
-            gc.freeze()  # or Python would spend most of a second collecting torch as it exits
     return status
 
 

@@ -1,6 +1,7 @@
 """Guards: faults of the harness that show in the rows themselves."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -46,6 +47,8 @@ def check_guards(table: Table) -> list[Check]:
             checks.append(Check(name=name, status="skipped", detail=str(reason)))
         else:
             status = "failed" if fault else "passed"
+            if fault and table.rows["task"].count():  # a start is then written as in 4/0
+                fault = re.sub(r"\bseed (?=[^,.:]*/)", "task/seed ", fault)
             checks.append(Check(name=name, status=status, detail=fault or promise))
     return checks
 
@@ -71,7 +74,8 @@ def _group_start(table: Table) -> str | None:
         return None
     cell, seed, starts, states, known = split.row(0)
     cause = (
-        "only their pixels differ, so suspect the renderer"
+        "only their pixels differ, so suspect the renderer, or a part of the scene that the seed "
+        "does not fix"
         if known and states == 1
         else "reset depends on more than its seed, such as a counter or a global generator"
     )

@@ -46,7 +46,8 @@ def settings(checkpoint):
 
 
 def test_verify_passes_on_two_tasks(settings):
-    verification = grpo_probe.verify(**settings, suite="task_id=0,7", seeds="0-1")
+    """Task 4 begins with a drawer open, where LIBERO's own reset depends on the earlier ones."""
+    verification = grpo_probe.verify(**settings, suite="task_id=0,4", seeds="0-1")
     statuses = {each.name: each.status for each in verification.oracles}
     assert statuses.pop("cold-tokens") == "skipped"
     assert set(statuses.values()) == {"passed"}, verification.oracles
