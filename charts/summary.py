@@ -13,7 +13,6 @@ from grpo_probe.probe.analysis.results import (
     Interval,
     KeptGroups,
     Reads,
-    TaskCell,
 )
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
 from grpo_probe.settings import as_toml
@@ -27,7 +26,6 @@ COMPARISON_CAPTION = (
     "How far one policy lies above another on the same starts, with success in percentage points. "
     "Each interval stands alone. This says which is better now; the advice says which can learn."
 )
-TASK_CAPTION = "Each task is shown in the cell where its draws differ most."
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -86,13 +84,10 @@ def tasks_by_decision(reads: Reads) -> list[str]:
 
 
 def task_table(reads: Reads) -> list[list[str]]:
-    """A row for each task, with the figures of the cell in which its draws differ most."""
-    rows = []
+    rows, cell = [], _cell_of_tasks(reads)
     for name in tasks_by_decision(reads):
-        task = reads.tasks[name]
-        rows.append({"task": name, "decision": TASK_DECISIONS[task.decision]})
-        for cell, figures in sorted(task.cells.items(), key=lambda each: _signal(each[1]))[-1:]:
-            rows[-1] |= {"cell": cell} if len(reads.cells) > 1 else {}
+        rows.append({"task": name, "decision": TASK_DECISIONS[reads.tasks[name].decision]})
+        if figures := reads.tasks[name].cells.get(cell):
             rows[-1] |= {
                 "groups": str(figures.groups),
                 "success": share(figures.success_rate),
@@ -102,8 +97,12 @@ def task_table(reads: Reads) -> list[list[str]]:
     return _table(rows)
 
 
-def _signal(cell: TaskCell) -> tuple[float, float]:
-    return cell.median_std, cell.mixed_fraction or 0
+def task_caption(reads: Reads) -> str:
+    return f"The tasks in the cell {_cell_of_tasks(reads)}."
+
+
+def _cell_of_tasks(reads: Reads) -> str:
+    return reads.tasks_judged_in or next(iter(reads.cells), "")
 
 
 def comparison_table(reads: Reads) -> list[list[str]]:

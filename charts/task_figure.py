@@ -22,6 +22,8 @@ def height_inches(reads: Reads) -> float:
 def caption(reads: Reads) -> str:
     figure = "success rate" if _knows_success(reads) else "mean reward"
     text = f"Each task's {figure} in each cell. The darker it is, the more the draws differ."
+    if reads.tasks_judged_in and len(reads.cells) > 1:
+        text += f" Whether it is worth training is judged in {reads.tasks_judged_in}."
     if len(reads.tasks) > MOST_TASKS:
         text += f" These are the first {MOST_TASKS} of {len(reads.tasks)}; reads.json has all."
     return text
@@ -52,8 +54,10 @@ def tasks_against_cells(figure: FigureBase, reads: Reads, cells: list[str]) -> N
     for decision in dict.fromkeys(decisions):
         first, count = decisions.index(decision), decisions.count(decision)
         axes.axhline(first, color="black", lw=0.8, clip_on=False)
-        text = f"  {TASK_DECISIONS[decision]} ({count})"
-        axes.text(len(cells), first + 0.55, text, va="center", fontweight="bold", size=8)
+        text, place = f"{TASK_DECISIONS[decision]} ({count})", (len(cells), first + 0.55)
+        axes.annotate(
+            text, place, (6, 0), textcoords="offset points", va="center", weight="bold", size=8
+        )
     bar = MIXED_BAR if reads.thresholds.two_valued else reads.thresholds.bar
     name = "share of groups with mixed rewards" if reads.thresholds.two_valued else "spread"
     key = figure.colorbar(mesh, location="bottom", fraction=0.2 / height_inches(reads), pad=0.01)

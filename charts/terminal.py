@@ -12,7 +12,6 @@ from rich.text import Text
 from grpo_probe.charts.summary import (
     COMPARISON_CAPTION,
     SAMPLING_CAPTION,
-    TASK_CAPTION,
     cell_table,
     comparison_table,
     learnability_caption,
@@ -21,6 +20,7 @@ from grpo_probe.charts.summary import (
     sampling_table,
     settings_lines,
     table_caption,
+    task_caption,
     task_table,
 )
 from grpo_probe.errors import first_few
@@ -104,7 +104,8 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     tasks = task_table(reads)
     more = len(reads.tasks) > _MOST_TASKS
     caption = (
-        TASK_CAPTION + f" These are {_MOST_TASKS} of {len(reads.tasks)}; --json gives all." * more
+        task_caption(reads)
+        + f" These are {_MOST_TASKS} of {len(reads.tasks)}; --json gives all." * more
     )
     print_table(console, tasks[: 1 + _MOST_TASKS], caption)
     print_table(console, learnability_table(reads), learnability_caption(reads))

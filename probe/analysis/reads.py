@@ -14,7 +14,7 @@ from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
 from grpo_probe.probe.analysis.learnability import level_of, read_learnability
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
-from grpo_probe.probe.analysis.tasks import read_tasks, tasks_in_words, under_advice
+from grpo_probe.probe.analysis.tasks import cell_to_judge_in, judged_in, read_tasks, tasks_in_words
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.table import Table
@@ -86,7 +86,7 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     planned = list(table.frozen.plan.env_config.tasks) if table.frozen else []
     tasks = read_tasks(cells, all_groups, thresholds, planned)
     advice = advise(table, decided, cells, learnability, failed or failed_later, not_run, tasks)
-    tasks = under_advice(tasks, advice)
+    tasks = judged_in(tasks, deciding_cell := cell_to_judge_in(tasks, advice), advice)
     to_train = [name for name, task in tasks.items() if task.decision == "train"]
     # These could undo the advice, so they go before it.
     premises = list(filter(None, [table.premise, cautions.warning_about_solved_starts(rows)]))
@@ -118,6 +118,7 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
         },
         tasks=tasks,
         tasks_to_train=to_train,
+        tasks_judged_in=deciding_cell,
         comparisons=compare_policies(_cells_by_policy(table), by_cell, gap),
         unkeyed_cells=[cell.name for cell in _cells_by_policy(table) if cell.owns_noise],
         not_run=not_run,

@@ -223,6 +223,7 @@ class Reads(_Result):
     anchors: dict[str, AnchorReads]
     tasks: dict[str, TaskReads] = {}  # if the rows have several
     tasks_to_train: list[str] = []
+    tasks_judged_in: str | None = None  # the cell in which those are worth training
     comparisons: list[Comparison] = []  # if the run has several policies
     unkeyed_cells: list[str] = []  # their policy draws its own noise, so no row can be recomputed
     not_run: list[str]  # the cells that are due but not complete

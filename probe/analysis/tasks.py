@@ -105,15 +105,34 @@ def _has_spread(cell: TaskCell) -> bool:
     return cell.clears
 
 
-def under_advice(tasks: Mapping[str, TaskReads], advice: Advice) -> dict[str, TaskReads]:
-    """Spread makes a task worth training only in a cell that the suite's advice leaves open."""
-    if advice.decision == "invalid":
-        return {n: task.model_copy(update={"decision": "unsure"}) for n, task in tasks.items()}
-    if advice.basis != "learnability" or advice.decision == "unsure":
-        return dict(tasks)
-    advised = {choice.cell for choice in advice.order}
+def cell_to_judge_in(tasks: Mapping[str, TaskReads], advice: Advice) -> str | None:
+    """The cell to train first, or else the one that has the most tasks to offer.
+
+    One cell decides, since among many cells some would clear in a solved task by chance.
+    """
+    if not tasks or advice.decision == "invalid":
+        return None
+    if advice.order:
+        return advice.order[0].cell
+    if advice.decision == "park" and advice.basis == "learnability":
+        return None
+    open_tasks = [task for task in tasks.values() if task.decision == "train"]
+    names = [name for task in open_tasks for name, cell in task.cells.items() if _has_spread(cell)]
+    return max(names, key=names.count, default=None)
+
+
+def judged_in(
+    tasks: Mapping[str, TaskReads], cell: str | None, advice: Advice
+) -> dict[str, TaskReads]:
+    """Without a cell, no task is worth training. In an invalid run, none is judged."""
     return {
-        name: task.model_copy(update={"decision": _decide(task.cells, advised)})
+        name: task.model_copy(
+            update={
+                "decision": "unsure"
+                if advice.decision == "invalid"
+                else _decide(task.cells, {str(cell)})
+            }
+        )
         for name, task in tasks.items()
     }
 
@@ -126,7 +145,7 @@ def tasks_in_words(tasks: Mapping[str, TaskReads], advice: Advice) -> list[str]:
         if names := [shorten(name) for name, task in tasks.items() if task.decision == decision]:
             if decision == "train":
                 words = "spread enough to try" if advice.decision == "unsure" else words
-                words += f" ({first_few(names, most=12)})"
+                words += f" ({first_few(names, most=min(12, 130 // max(map(len, names))))})"
             parts.append(f"{len(names)} {'is' if len(names) == 1 else 'are'} {words}")
     said = [f"Of {len(tasks)} task{'s' * (len(tasks) > 1)}, {', '.join(parts)}."]
     if any(task.decision == "unsure" for task in tasks.values()):

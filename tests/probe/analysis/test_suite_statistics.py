@@ -8,6 +8,7 @@ from grpo_probe.arrays import to_bfloat16
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.agreement import Group, agreement
 from grpo_probe.probe.analysis.strata import Strata
+from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
 TASKS, SEEDS = 10, 12
@@ -71,3 +72,12 @@ def test_a_tables_tasks_come_in_the_order_of_their_numbers():
     rows = [row for n in (10, 9, 2) for row in rows_of(solved if n == 9 else mixed, task=f"t{n}")]
     reads = read_rows(rows, effect=None)
     assert (list(reads.tasks), reads.tasks_to_train) == (["t2", "t9", "t10"], ["t2", "t10"])
+
+
+def test_a_task_is_not_worth_training_for_clearing_in_a_cell_that_is_not_advised():
+    mixed, solved, slips = [[0.0, 1.0]] * 8, [[1.0, 1.0]] * 8, [[1.0, 1.0]] * 6 + [[0.0, 1.0]] * 2
+    rows = rows_of(mixed, "good", task="a") + rows_of(solved, "good", task="b")
+    rows += rows_of([[0.0, 0.0]] * 8, "poor", task="a") + rows_of(slips, "poor", task="b")
+    reads = read_rows(rows, [CellInfo("good"), CellInfo("poor")], effect=None)
+    assert (reads.tasks_judged_in, reads.tasks_to_train) == ("good", ["a"])
+    assert reads.tasks["b"].decision == "solved" and reads.tasks["b"].cells["poor"].clears
