@@ -100,6 +100,11 @@ def _check_action_noise(
             "action-noise: it is for a policy that has only `act`, and these heads have samplers "
             "of their own; use --temperatures, --noise-levels or --std-scales."
         )
+    if not action_range:
+        raise InputError(
+            "action-noise: it is a share of the action range, and the suite's tasks have different "
+            "ones; probe them in separate runs."
+        )
     if not all(math.isfinite(limit) for side in action_range for limit in side):
         raise InputError(
             f"action-noise: it is a share of the action range, and that of {plan.env} has no end; "

@@ -56,6 +56,11 @@ class EnvInfo:
         return self.task_description if len(texts) == 1 else None
 
     @property
+    def common_action_range(self) -> tuple[tuple[float, ...], ...] | None:
+        ranges = {each.action_range for each in (self, *self.suite.values())}
+        return self.action_range if len(ranges) == 1 else None
+
+    @property
     def longest_episode_ticks(self) -> int | None:
         limits = [each.max_ticks for each in (self, *self.suite.values())]
         return max(filter(None, limits)) if all(limits) else None

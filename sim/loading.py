@@ -9,14 +9,12 @@ from grpo_probe.factories import is_factory, load_callable, users_code
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import LEROBOT_PREFIX, EnvConfig
 from grpo_probe.sim.lerobot_envs import make_lerobot_env
-from grpo_probe.sim.robosuite_contexts import keep_contexts_apart
 
 
 def make_env(config: EnvConfig) -> gym.Env[Any, Any]:
     """Build the env from a Gymnasium id or a factory, and check that it can be driven."""
     with users_code("env", config.env):
         env = _build(config)
-    keep_contexts_apart()
     if not isinstance(env, gym.Env):
         raise InputError(
             f"env: {config.env} gave a {type(env).__name__}; return one gymnasium.Env instead."

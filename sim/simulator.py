@@ -28,6 +28,7 @@ from grpo_probe.sim.protocols import (
     RunsChunks,
 )
 from grpo_probe.sim.rendering import working_backend
+from grpo_probe.sim.robosuite_contexts import keep_contexts_apart
 from grpo_probe.sim.scoring import Scoring, finite, measures_in
 from grpo_probe.sim.view import PLAIN_VIEW, View, with_instruction
 
@@ -106,6 +107,7 @@ class Simulator:
 
     def reset(self, seed: int, view: View = PLAIN_VIEW) -> TimeStep:
         observation, info = self.env.reset(seed=seed)
+        keep_contexts_apart()  # only now, since some envs load robosuite at their first reset
         observation, self._view = self._with_pictures(observation), view
         self._recent = deque([_copy(observation)] * (view.history or 0), view.history or 0)
         self._ticks = 0

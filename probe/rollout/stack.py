@@ -113,7 +113,7 @@ def open_stack(
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
             traits = {reference: _traits_of(each) for reference, each in loaded.items()}
-            cells = plan_cells(plan, traits, pool.env_info().action_range)
+            cells = plan_cells(plan, traits, pool.env_info().common_action_range or ())
             _check_cells(plan, cells, policies)
             check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
             if remark := size_pool(plan, settings, pool, share_of_machine):

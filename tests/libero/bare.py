@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from grpo_probe.sim import loading
+from grpo_probe.sim import simulator
 
 
 def make(render):
@@ -18,7 +18,7 @@ def make(render):
 
 
 def make_unmended(render):
-    loading.keep_contexts_apart = lambda: None
+    simulator.keep_contexts_apart = lambda: None
     return make(render)
 
 
