@@ -84,7 +84,7 @@ def tasks_by_decision(reads: Reads) -> list[str]:
 
 
 def task_table(reads: Reads) -> list[list[str]]:
-    rows, cell = [], _cell_of_tasks(reads)
+    rows, cell = [], reads.tasks_judged_in or ""
     for name in tasks_by_decision(reads):
         rows.append({"task": name, "decision": TASK_DECISIONS[reads.tasks[name].decision]})
         if figures := reads.tasks[name].cells.get(cell):
@@ -94,22 +94,31 @@ def task_table(reads: Reads) -> list[list[str]]:
                 "spread": number(figures.median_std),
                 "mixed": share(figures.mixed_fraction),
             }
+        own = [
+            r.task_z[name] for r in reads.learnability.get(cell, {}).values() if name in r.task_z
+        ]
+        rows[-1]["z"] = f"{max(own):.1f}" if own else _NONE
     return _table(rows)
 
 
 def task_caption(reads: Reads) -> str:
-    return f"The tasks in the cell {_cell_of_tasks(reads)}."
-
-
-def _cell_of_tasks(reads: Reads) -> str:
-    return reads.tasks_judged_in or next(iter(reads.cells), "")
+    has_z = any(r.task_z for r in reads.learnability.get(reads.tasks_judged_in or "", {}).values())
+    z = " z is the strongest learnability read within the task alone." * has_z
+    return f"The tasks in the cell {reads.tasks_judged_in}.{z}"
 
 
 def comparison_table(reads: Reads) -> list[list[str]]:
     rows = []
     for each in reads.comparisons:
         reward = f"{number(each.reward.mean, '+')} {_interval(each.reward.ci95, '+')}"
-        rows.append({"cell": each.cell, "less": each.baseline, "reward [95%]": reward})
+        rows.append(
+            {
+                "cell": each.cell,
+                "minus": each.baseline,
+                "starts": str(each.starts),
+                "reward [95%]": reward,
+            }
+        )
         if each.success is not None and reads.reward != "success":
             mean, low, high = (f"{100 * n:+.0f}" for n in (each.success.mean, *each.success.ci95))
             rows[-1]["success [95%]"] = f"{mean} [{low}, {high}]"

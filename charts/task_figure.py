@@ -23,7 +23,7 @@ def caption(reads: Reads) -> str:
     figure = "success rate" if _knows_success(reads) else "mean reward"
     text = f"Each task's {figure} in each cell. The darker it is, the more the draws differ."
     if reads.tasks_judged_in and len(reads.cells) > 1:
-        text += f" Whether it is worth training is judged in {reads.tasks_judged_in}."
+        text += f" The decisions are made in {reads.tasks_judged_in}."
     if len(reads.tasks) > MOST_TASKS:
         text += f" These are the first {MOST_TASKS} of {len(reads.tasks)}; reads.json has all."
     return text
@@ -61,7 +61,10 @@ def tasks_against_cells(figure: FigureBase, reads: Reads, cells: list[str]) -> N
     bar = MIXED_BAR if reads.thresholds.two_valued else reads.thresholds.bar
     name = "share of groups with mixed rewards" if reads.thresholds.two_valued else "spread"
     key = figure.colorbar(mesh, location="bottom", fraction=0.2 / height_inches(reads), pad=0.01)
-    key.set_label(name + (f" (the bar is {bar:.3g})" if bar else ""))
+    numbers = "success rate" if _knows_success(reads) else "mean reward"
+    key.set_label(
+        f"numbers: {numbers}; colour: {name}" + (f" (the bar is {bar:.3g})" if bar else "")
+    )
     if bar:
         key.ax.axvline(bar, color="black", lw=1.5)
 

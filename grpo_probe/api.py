@@ -56,6 +56,7 @@ def run_with_progress(
     with open_engine(plan, execution, progress) as engine, open_run(folder, engine.frozen) as run:
         verification = Verification.load(folder)
         if verification is None and not execution.skip_oracles:
+            progress.note("Checking that the policy and the env repeat themselves.")
             run.save_verification(verification := engine.apply(_quick_oracles))
         if verification is None or verification.passed:
             analysis = Driver(engine, run, execution, progress, budget).drive()

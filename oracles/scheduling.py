@@ -16,7 +16,9 @@ from grpo_probe.sim.remote_simulator import remote_simulator
 def worker_count(subject: Subject) -> str:
     size = subject.stack.pool.size
     expected = {job: subject.driven[job] for job in subject.small_groups}
-    others = PoolSize(1 if size.workers > 1 else min(3, size.max_envs), size.max_envs)
+    others = PoolSize(
+        1 if size.workers > 1 else min(3, max(2, size.max_envs)), max(2, size.max_envs)
+    )
     subject.stack.pool.close_idle_envs()  # the second pool needs their memory
     with open_pool(subject.plan, 1, subject.stack.settings, surveys=False) as pool:
         pool.grow(others)

@@ -24,15 +24,17 @@ _SHARED_CONTEXT = (
 def reset_again(subject: Subject) -> str:
     seeds = (*subject.plan.seeds, subject.plan.seeds[0] + 1)
     tasks = subject.plan.tasks
-    orders = [_reset_again(subject, Start(seeds[0], t), Start(seeds[1], t)) for t in tasks]
-    others = f" So it did in the {len(tasks) - 1} other tasks." * (len(tasks) > 1)
-    return f"Resetting to {orders[0]} gave the first start again.{others}"
+    order = _reset_again(subject, [Start(seeds[n], tasks[0]) for n in (0, 1, 0)])
+    for task in tasks[1:]:
+        _reset_again(subject, [Start(seeds[0], task)] * 2)
+    others = f" So did two resets in each of {len(tasks) - 1} other tasks." * (len(tasks) > 1)
+    return f"Resetting to {order} gave the first start again.{others}"
 
 
-def _reset_again(subject: Subject, first: Start, second: Start) -> str:
+def _reset_again(subject: Subject, starts: list[Start]) -> str:
     with subject.fresh_simulator() as simulator:
-        before, _, after = [simulator.reset(start) for start in (first, second, first)]
-    order = f"{first}, then {second}, then {first}"
+        before, *_, after = map(simulator.reset, starts)
+    order = ", then ".join(map(str, starts))
     if found := timestep_divergence(before, after):
         is_state = found.quantity == "state"
         raise FailedError(

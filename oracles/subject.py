@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from grpo_probe.arrays import Observation, stack
+from grpo_probe.arrays import INSTRUCTION_KEY, Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import first_few
@@ -96,10 +96,18 @@ class Subject:
         )
 
     def inputs_in_words(self) -> str:
-        shapes = self.stack.pool.env_info().observation_shapes
-        dtypes = self.stack.pool.env_info().observation_dtypes
-        parts = [f"{path} {dtypes[path]} {shape}".strip() for path, shape in shapes.items()]
-        return f"A policy gets NumPy arrays, with a batch axis before: {first_few(parts, 12)}."
+        env, views = self.stack.pool.env_info(), {cell.view for cell in self.cells}
+        said = []
+        for view in sorted(views, key=str):
+            axes = "batch, " + f"{view.history}, " * bool(view.history)
+            parts = [
+                f"{path or 'state' * view.has_instruction} {env.observation_dtypes[path]} "
+                f"({axes}{', '.join(map(str, shape))})".strip()
+                for path, shape in env.observation_shapes.items()
+            ]
+            parts += [f"{INSTRUCTION_KEY} str (batch,)"] * view.has_instruction
+            said.append(first_few(parts, 12))
+        return f"The policy is given NumPy arrays: {'; or '.join(said)}."
 
     def policy(self, cell: Cell) -> Policy:
         return self.stack.policies[cell.policy]

@@ -1,8 +1,11 @@
 """Tell which kind of policy an object is, and check the members of that kind."""
 
 import inspect
+import math
 import numbers
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable
+from typing import Any
 
 from typing_extensions import get_protocol_members
 
@@ -59,13 +62,15 @@ def check_members(policy: object, kind: Kind) -> None:
             _check_arguments(protocol, name, member(policy, name))
     if kind == "token" and follows(policy, TokenHead):
         _require(_is_count(policy.max_tokens), "max_tokens", policy.max_tokens, "a count")
+        is_token = policy.stop_token is None or _is_count(policy.stop_token, least=-math.inf)
+        _require(is_token, "stop_token", policy.stop_token, "a token's number, or None")
     if kind in ("flow", "student") and follows(policy, FlowHead):
         shape: object = policy.noise_shape
-        is_shape = isinstance(shape, Sequence) and all(map(_is_count, shape))
+        is_shape = isinstance(shape, Iterable) and all(map(_is_count, shape))
         _require(is_shape, "noise_shape", shape, "a tuple of counts, such as (50, 7)")
     if (
         follows(policy, HasHistory)
-        and isinstance(policy.history, numbers.Number)
+        and isinstance(policy.history, numbers.Number | str)
         and policy.history
     ):
         is_fit = _is_count(policy.history) and policy.history <= _MOST_HISTORY
@@ -101,8 +106,11 @@ def _as_written(protocol: type, name: str) -> str:
     return f"{name}({', '.join(_arguments(protocol, name))})" if is_method else name
 
 
-def _is_count(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and int(value) >= 1
+def _is_count(value: Any, least: float = 1) -> bool:
+    try:
+        return operator.index(value) >= least
+    except TypeError:
+        return False
 
 
 def _require(holds: bool, name: str, value: object, expected: str) -> None:

@@ -44,6 +44,7 @@ class FrozenPlan(BaseModel):
     diagnostics: Diagnostics | None = None  # None if the env declares none
     files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
     stored_starts: dict[str, int] = {}  # by task, if the env has only so many
+    has_finite_actions: bool = True  # whether the env's action range has limits
     ticks_per_replan: dict[str, int] = {}  # by stochastic cell, as its first trial call showed
 
     @property
@@ -58,9 +59,11 @@ class FrozenPlan(BaseModel):
 
     def header(self) -> str:
         plan, ticks = self.plan, sorted(set(self.ticks_per_replan.values()))
-        parts = [f"{len(plan.tasks)} tasks"] * bool(plan.suite)
+        parts = [f"{len(plan.tasks)} task{'s' * (len(plan.tasks) > 1)}"] * bool(plan.suite)
         parts += [f"seeds {shorten(format_seeds(plan.seeds))}", f"{plan.draws} draws"]
-        parts += [f"{' or '.join(map(str, ticks))} ticks a replan"] * bool(ticks)
+        parts += [f"{' or '.join(map(str, ticks))} tick{'s' * (ticks != [1])} a replan"] * bool(
+            ticks
+        )
         return f"{Path(plan.env).name if ':' in plan.env else plan.env}: {', '.join(parts)}."
 
     def renamed(self, names: Mapping[str, str]) -> "FrozenPlan":

@@ -96,11 +96,12 @@ class CellInfo:
     hedge_for: str | None = None
     repeats_of: str | None = None
     is_complete: bool = True
+    owns_noise: bool = False
 
     @classmethod
     def of(cls, cell: Cell, is_complete: bool = True) -> Self:
         shared = cell.family, cell.anchor, cell.decoder, cell.hedge_for, cell.repeats_of
-        return cls(cell.name, cell.is_stochastic, *shared, is_complete)
+        return cls(cell.name, cell.is_stochastic, *shared, is_complete, cell.owns_noise)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Build each task of a suite once before any episode, so that one that does not fit shows early."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from grpo_probe.errors import InputError
@@ -13,10 +14,11 @@ _MUST_AGREE = {
 }
 
 
-def survey(config: EnvConfig) -> dict[str, EnvInfo]:
+def survey(config: EnvConfig, show_life: Callable[[], object]) -> dict[str, EnvInfo]:
     """By task. Only one env is alive at a time."""
     tasks: dict[str, EnvInfo] = {}
     for task in config.tasks:
+        show_life()
         try:
             simulator = Simulator(config, task)
         except InputError as error:

@@ -94,7 +94,7 @@ def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     inbox: queue.SimpleQueue[list[Command] | None] = queue.SimpleQueue()
     sys.path[:], config, surveys = connection.recv()
     try:
-        tasks = survey(config) if surveys else {}
+        tasks = survey(config, lambda: heartbeat.beat(NO_EPISODE)) if surveys else {}
         envs = _Envs(config)
         connection.send(with_tasks(envs.idle[0].env_info(), tasks))
     except Exception as error:

@@ -1,6 +1,7 @@
 """Envs that have tasks, stored starts or a real size. They import no torch."""
 
 import os
+import zlib
 from pathlib import Path
 
 import gymnasium as gym
@@ -24,6 +25,20 @@ class Levels(Reach):
 
     def step(self, action):
         success = bool(np.linalg.norm(action + 0.5) < self.within)
+        return self.position.astype(np.float32), float(success), True, False, {"success": success}
+
+
+class OneInTen(Reach):
+    """Task 0 pays for a positive first action. The others toss a coin that the actions decide."""
+
+    stored_starts = 50
+
+    def __init__(self, level):
+        self.level = level
+
+    def step(self, action):
+        coin = zlib.crc32(action.tobytes() + self.position.tobytes()) % 2
+        success = bool(action[0] > 0 if self.level == 0 else coin)
         return self.position.astype(np.float32), float(success), True, False, {"success": success}
 
 
@@ -108,3 +123,7 @@ class SpellsItsInstruction:
 class DiffersByProcess(Reach):
     def step(self, action):
         return super().step(action + 1e-9 * os.getpid())
+
+
+def coin(ending):
+    return zlib.crc32(ending["observation"].tobytes()) % 2

@@ -102,8 +102,8 @@ class Connection:
             self.close()
             ending = "\n".join(self._safe(message).rstrip().splitlines()[-_TRACEBACK_LINES:])
             raise ProbeError(
-                f"the server at {self._address} raised:\n{ending[-2000:]}\n{_KEPT}. If it lacks an "
-                "input, name each one with --server-inputs."
+                f"the server at {self._address} raised:\n{ending[-2000:]}\n{_KEPT}; mend that, "
+                "then run the same command again. --server-inputs sets what the server is sent."
             )
         return message
 

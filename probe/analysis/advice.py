@@ -148,7 +148,10 @@ def _unsure(table: Table, learnability: Reads, unsure: list[str], is_partial: bo
     reasons = ["No finished cell shows a learnable signal."]
     if unsure:
         candidates = [
-            (n, m, read) for n, reads in learnability.items() for m, read in reads.items()
+            (n, m, read)
+            for n, reads in learnability.items()
+            for m, read in reads.items()
+            if read.finding == "unsure"
         ]
         name, method, read = max(candidates, key=lambda each: each[2].z)
         reasons = [
@@ -200,21 +203,27 @@ def _train_command(table: Table, choice: Choice) -> str | None:
     return f"grpo-probe train {RUN_PLACEHOLDER} {flags}"
 
 
-def action_noise_command(
-    advice: Advice, table: Table, cells: Mapping[str, CellReads]
-) -> str | None:
-    """The way forward for a plain policy whose draws are all the same."""
-    if (
-        advice.decision in ("train", "invalid")
-        or not table.frozen
-        or table.frozen.plan.action_noise
-    ):
-        return None
-    if not any(cell.identical_actions and cell.family is None for cell in cells.values()):
-        return None
-    out = f"runs/{plan_hash(table.frozen.plan)}-noise"
-    every_cell = " --cells noise0.05 noise0.1" * bool(table.frozen.plan.cells)
-    return f"grpo-probe run {RUN_PLACEHOLDER} --action-noise 0.05 0.1{every_cell} --out {out}"
+def with_action_noise(advice: Advice, table: Table, cells: Mapping[str, CellReads]) -> Advice:
+    """Show the way forward for a plain policy whose draws are all the same, and not all solved."""
+    still = [
+        name
+        for name, cell in cells.items()
+        if cell.identical_actions and cell.family is None and cell.success_rate != 1
+    ]
+    frozen = table.frozen
+    if not still or not frozen or frozen.plan.action_noise or advice.decision == "invalid":
+        return advice
+    flag = "--action-noise 0.05 0.1"
+    reason = f"The draws of {first_few(still)} took identical actions; {flag} gives them noise."
+    command = advice.command
+    if not frozen.has_finite_actions:
+        reason += " It is a share of the action range, so give the env finite limits first."
+    if len(still) == len(cells):
+        every_cell = " --cells noise0.05 noise0.1" * bool(frozen.plan.cells)
+        out = f"runs/{plan_hash(frozen.plan)}-noise"
+        command = f"grpo-probe run {RUN_PLACEHOLDER} {flag}{every_cell} --out {out}"
+        command = command if frozen.has_finite_actions else None
+    return advice.model_copy(update={"reasons": [*advice.reasons, reason], "command": command})
 
 
 def for_tasks(advice: Advice, table: Table, to_train: Sequence[str]) -> str | None:

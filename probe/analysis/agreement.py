@@ -7,7 +7,7 @@ same state would agree on that state alone, so such pairs are left out.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,36 @@ def agreement(groups: Sequence[Group], level: float) -> Agreement:
         null = np.append(null, test.statistics(rng, _FIRST_SHUFFLES))
     z = (observed - null.mean()) / null.std() if null.std() > 1e-4 * len(groups) ** 0.5 else 0.0
     return Agreement(round(float(z), 2), float(1 + (null >= reached).sum()) / (1 + len(null)))
+
+
+def agreement_within_tasks(
+    tasks: Mapping[str, Sequence[Group]], level: float
+) -> tuple[Agreement, dict[str, Agreement]]:
+    """Compare groups only within each task, where one task's signal is not drowned by the rest.
+
+    The statistic is the largest z among the tasks and their sum. Each task's p is judged against
+    the shuffles' largest z too, so it allows for there being many (Westfall and Young's method).
+    """
+    tests = {task: _Test(groups) for task, groups in tasks.items() if len(groups) >= 2}
+    if not tests:
+        return Agreement(0.0, 1.0), {}
+    rng = np.random.default_rng(1)
+
+    def statistics(rng: np.random.Generator | None, count: int) -> Array:
+        of_tasks = np.array([test.statistics(rng, count) for test in tests.values()])
+        return np.vstack([of_tasks, of_tasks.sum(axis=0)])
+
+    raw = np.hstack([statistics(None, 1), statistics(rng, _FIRST_SHUFFLES)])
+    while True:
+        # The real rewards are standardised with the shuffles, so that all are treated alike.
+        std = raw.std(axis=1, keepdims=True)
+        z = (raw - raw.mean(axis=1, keepdims=True)) / np.where(std > 1e-3, std, np.inf)
+        p = (z.max(axis=0) >= z[:, :1] - 1e-3).mean(axis=1)
+        if raw.shape[1] > _SHUFFLES_PER_LEVEL / level or p.min() * raw.shape[1] > _CLEARLY_CHANCE:
+            break
+        raw = np.hstack([raw, statistics(rng, _FIRST_SHUFFLES)])
+    found = [Agreement(round(float(n), 2), float(q)) for n, q in zip(z[:, 0], p, strict=True)]
+    return max(found, key=lambda each: each.z), dict(zip(tests, found, strict=False))
 
 
 class _Test:

@@ -32,6 +32,7 @@ def read_cell(
         family=cell.family,
         anchor=cell.anchor,
         has_log_prob=None if cell.decoder is None else cell.decoder.has_log_prob,
+        owns_noise=cell.owns_noise,
         groups=len(groups),
         groups_left_out=groups.left_out,
         episodes=groups.rows.height,

@@ -36,7 +36,12 @@ def _alike(baseline: dict[str, str], other: dict[str, str]) -> Iterator[tuple[st
     shared = [sampler for sampler in baseline if sampler in other]
     yield from ((other[sampler], baseline[sampler]) for sampler in shared)
     if not shared:
-        yield next(iter(other.values())), next(iter(baseline.values()))
+        yield _first(other), _first(baseline)
+
+
+def _first(cells: dict[str, str]) -> str:
+    """A policy that samples by itself has a `no-noise` cell too, but that is only one draw."""
+    return cells.get("sampled") or next(iter(cells.values()))
 
 
 def _compare(

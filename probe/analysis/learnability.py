@@ -7,7 +7,7 @@ import polars as pl
 
 from grpo_probe.arrays import Array, from_bfloat16
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.agreement import Group, agreement
+from grpo_probe.probe.analysis.agreement import Agreement, Group, agreement, agreement_within_tasks
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.results import Finding, Learnability
 from grpo_probe.probe.methods import Method
@@ -19,6 +19,7 @@ from grpo_probe.sim.start import Start
 ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
 _FEWEST_SEEDS_FOR_A_MISS = 60
 _FEWEST_GROUPS_FOR_A_MISS = 15
+FEWEST_STORED_STARTS_FOR_A_MISS = 45  # so that all 50 of a LIBERO task will do
 
 
 def level_of(table: Table) -> float:
@@ -95,7 +96,16 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
         )
         if std > 0
     ]
-    z, p = agreement(varied, level := level_of(table))
+    level, by_task = level_of(table), dict[str, list[Group]]()
+    for group, task in zip(varied, groups.starts["task"].filter(groups.stds > 0), strict=True):
+        by_task.setdefault(task, []).append(group)
+    if table.frozen is None or len(table.frozen.plan.tasks) == 1:
+        (z, p), of_tasks = agreement(varied, level), dict[str, Agreement]()
+    else:
+        # Tasks may share a direction, or each have its own. The two tests share the error rate.
+        within, of_tasks = agreement_within_tasks(by_task, level / 2)
+        z, p = min(agreement(varied, level / 2), within, key=lambda each: (each.p, -each.z))
+        p = min(1.0, 2 * p)
     seeds = groups.rows["seed"].n_unique()
     finding: Finding = "learnable" if p <= level else "unsure"
     if p > level and _rules_out(table, groups, is_flat=not varied):
@@ -109,17 +119,20 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
         z=z,
         p=p,
         finding=finding,
+        task_z={task: each.z for task, each in of_tasks.items()},
+        learnable_tasks=[task for task, each in of_tasks.items() if 2 * each.p <= level],
     )
 
 
 def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
     """Whether enough was looked at for a miss to mean something."""
-    has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS
+    # Each task may need a direction of its own, so more tasks do not stand in for more seeds.
+    tasks = groups.rows["task"].n_unique()
+    has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS * tasks
     if is_flat:  # every advantage is zero
         return has_starts or groups.have_identical_actions
     wanted = max(_FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
-    # Each task may need a direction of its own, so more tasks do not stand in for more seeds.
-    wanted = min(wanted, (table.frozen and table.frozen.most_seeds) or wanted)
-    seeds, starts = groups.every_row.select(pl.col("seed", "start").n_unique()).row(0)
+    if stored := table.frozen and table.frozen.most_seeds:
+        wanted = min(wanted, max(stored, FEWEST_STORED_STARTS_FOR_A_MISS))
     # A few seeds may have dropped out, since their episodes broke.
-    return has_starts and bool(seeds >= 0.9 * wanted and starts >= 0.9 * _FEWEST_SEEDS_FOR_A_MISS)
+    return has_starts and groups.every_row["seed"].n_unique() >= 0.9 * wanted

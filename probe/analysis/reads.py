@@ -7,7 +7,7 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis import cautions
-from grpo_probe.probe.analysis.advice import action_noise_command, advise, for_tasks
+from grpo_probe.probe.analysis.advice import advise, for_tasks, with_action_noise
 from grpo_probe.probe.analysis.cell_reads import read_cell
 from grpo_probe.probe.analysis.comparisons import compare_policies
 from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
@@ -86,7 +86,11 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     planned = list(table.frozen.plan.env_config.tasks) if table.frozen else []
     tasks = read_tasks(cells, all_groups, thresholds, planned)
     advice = advise(table, decided, cells, learnability, failed or failed_later, not_run, tasks)
-    tasks = judged_in(tasks, deciding_cell := cell_to_judge_in(tasks, advice), advice)
+    advice = with_action_noise(advice, table, cells)
+    if deciding_cell := cell_to_judge_in(tasks, advice):
+        tasks = judged_in(
+            tasks, deciding_cell, advice, learnability.get(deciding_cell, {}).values()
+        )
     to_train = [name for name, task in tasks.items() if task.decision == "train"]
     # These could undo the advice, so they go before it.
     premises = list(filter(None, [table.premise, cautions.warning_about_solved_starts(rows)]))
@@ -95,8 +99,7 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     advice = advice.model_copy(
         update={
             "reasons": [*premises, lead, *tasks_in_words(tasks, advice), *rest],
-            "command": for_tasks(advice, table, to_train)
-            or action_noise_command(advice, table, cells),
+            "command": for_tasks(advice, table, to_train),
             "settings": settings_of(choice.cell for choice in advice.order),
         }
     )
@@ -120,7 +123,6 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
         tasks_to_train=to_train,
         tasks_judged_in=deciding_cell,
         comparisons=compare_policies(_cells_by_policy(table), by_cell, gap),
-        unkeyed_cells=[cell.name for cell in _cells_by_policy(table) if cell.owns_noise],
         not_run=not_run,
         lost=table.lost,
         amendments=amendments,

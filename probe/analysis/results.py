@@ -88,6 +88,7 @@ class CellReads(_Result):
     family: Family | None = None
     anchor: str | None = None
     has_log_prob: bool | None = None
+    owns_noise: bool = False  # its policy draws its own noise, so no row can be recomputed
     groups: int
     groups_left_out: int = 0
     episodes: int = 0
@@ -155,6 +156,10 @@ class Learnability(_Result):
     most_seeds: int | None = None  # if the env stores its starts, so that more would repeat them
     episodes: int
     varied_groups: int  # those whose rewards differ; the others say nothing
+    task_z: dict[
+        str, float
+    ] = {}  # in a suite: the same read within each task that has varied groups
+    learnable_tasks: list[str] = []  # those that are learnable on their own evidence
 
 
 class Choice(_Result):
@@ -223,9 +228,8 @@ class Reads(_Result):
     anchors: dict[str, AnchorReads]
     tasks: dict[str, TaskReads] = {}  # if the rows have several
     tasks_to_train: list[str] = []
-    tasks_judged_in: str | None = None  # the cell in which those are worth training
+    tasks_judged_in: str | None = None  # the cell whose figures decide each task
     comparisons: list[Comparison] = []  # if the run has several policies
-    unkeyed_cells: list[str] = []  # their policy draws its own noise, so no row can be recomputed
     not_run: list[str]  # the cells that are due but not complete
     unfinished_stages: list[str] = []  # the cells for which --until-sure has more seeds to run
     lost: list[LostEpisode] = []  # the episodes that failed every try

@@ -12,6 +12,7 @@ from grpo_probe.probe.analysis.results import (
     Verdict,
     order_in_words,
 )
+from grpo_probe.probe.analysis.tasks import cell_with_most_tasks
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.table import Table
@@ -29,6 +30,8 @@ def advise_from_spread(
     decision, order, reasons = _decide(verdict, cells, tasks)
     if table.frozen is None:
         source, command = "a table holds no samples to read learnability from", None
+    elif not cells:
+        return Advice(decision=decision, basis="spread", reasons=reasons)
     elif any(table.vectors.values()) and all(cell.groups < 2 for cell in cells.values()):
         source, command = "learnability needs groups from two different starts", None
     else:
@@ -52,9 +55,8 @@ def _decide(
         too_few = f"There are too few seeds to advise on: {starts} with a group of draws"
         return "unsure", [], [f"{too_few}, where the spread needs {_FEWEST_GROUPS} starts or more."]
     names = [_flow_by_spread(name, cells) for name in verdict.order]
-    if not names and (to_train := [each for each in tasks.values() if each.decision == "train"]):
-        clearing = [name for each in to_train for name, cell in each.cells.items() if cell.clears]
-        names = [max(clearing, key=clearing.count)] if clearing else []
+    if not names and (best := cell_with_most_tasks(tasks)) and cells[best].clears is not None:
+        names = [best]
     if order := [Choice(cell=name, method=_possible_method(cells[name])) for name in names]:
         return "train", order, [order_in_words(order)]
     for name, cell in cells.items():

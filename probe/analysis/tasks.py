@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.groups import Groups
+from grpo_probe.probe.analysis.learnability import FEWEST_STORED_STARTS_FOR_A_MISS
 from grpo_probe.probe.analysis.results import (
     TASK_DECISIONS,
     Advice,
     CellReads,
+    Learnability,
     TaskCell,
     TaskDecision,
     TaskReads,
@@ -29,6 +31,7 @@ from grpo_probe.probe.env_kwargs import MAX_TASKS
 from grpo_probe.text import shorten
 
 FEWEST_GROUPS = 3
+_LUCK_BELOW_Z = 2.0
 
 
 def read_tasks(
@@ -56,10 +59,13 @@ def read_tasks(
             found[figures.pop("task")][name] = TaskCell(**figures, clears=clears(own, thresholds))
     names = planned if found and planned else sorted(found, key=_numbers_in_order)
     trainable = cells.keys() - too_costly
-    return {
-        name: TaskReads(decision=_decide(found[name], trainable), cells=found[name])
-        for name in names
-    }
+    return {name: _in_any_cell(found[name], trainable) for name in names}
+
+
+def _in_any_cell(cells: dict[str, TaskCell], trainable: set[str]) -> TaskReads:
+    """A first decision, for the advice to choose its cell by. `judged_in` makes the last."""
+    is_open = any(_decide(cell) == "train" for name, cell in cells.items() if name in trainable)
+    return TaskReads(decision="train" if is_open else "park", cells=cells)
 
 
 def _numbers_in_order(name: str) -> str:
@@ -85,17 +91,17 @@ def _by_task(groups: Groups) -> pl.DataFrame:
     )
 
 
-def _decide(cells: Mapping[str, TaskCell], trainable: set[str]) -> TaskDecision:
-    read = {name: cell for name, cell in cells.items() if cell.groups >= FEWEST_GROUPS}
-    rates = [cell.success_rate for cell in read.values() if cell.success_rate is not None]
-    if any(_has_spread(cell) for name, cell in read.items() if name in trainable):
-        return "train"
-    if rates and max(rates) > CEILING_ABOVE:
+def _decide(cell: TaskCell | None, may_train: bool = True) -> TaskDecision:
+    if cell is None or cell.groups < FEWEST_GROUPS:
+        return "unsure"
+    # This goes first, since among many solved tasks a few would clear by chance.
+    if (cell.success_rate or 0) > CEILING_ABOVE:
         return "solved"
-    if rates and max(rates) < RARELY_SUCCEEDS_BELOW:
+    if may_train and _has_spread(cell):
+        return "train"
+    if cell.success_rate is not None and cell.success_rate < RARELY_SUCCEEDS_BELOW:
         return "never-solved"
-    is_judged = any(cell.clears is not None or not cell.median_std for cell in read.values())
-    return "park" if is_judged else "unsure"
+    return "unsure" if may_train and cell.clears is None and cell.median_std else "park"
 
 
 def _has_spread(cell: TaskCell) -> bool:
@@ -105,34 +111,42 @@ def _has_spread(cell: TaskCell) -> bool:
     return cell.clears
 
 
-def cell_to_judge_in(tasks: Mapping[str, TaskReads], advice: Advice) -> str | None:
-    """The cell to train first, or else the one that has the most tasks to offer.
-
-    One cell decides, since among many cells some would clear in a solved task by chance.
-    """
-    if not tasks or advice.decision == "invalid":
-        return None
-    if advice.order:
-        return advice.order[0].cell
-    if advice.decision == "park" and advice.basis == "learnability":
-        return None
+def cell_with_most_tasks(tasks: Mapping[str, TaskReads]) -> str | None:
+    """The one in which the most tasks are worth training, if any task is."""
     open_tasks = [task for task in tasks.values() if task.decision == "train"]
-    names = [name for task in open_tasks for name, cell in task.cells.items() if _has_spread(cell)]
+    names = [n for task in open_tasks for n, cell in task.cells.items() if _decide(cell) == "train"]
     return max(names, key=names.count, default=None)
 
 
+def cell_to_judge_in(tasks: Mapping[str, TaskReads], advice: Advice) -> str | None:
+    """One cell decides, since among many cells some would clear in any task by chance."""
+    read = [name for task in tasks.values() for name in task.cells]
+    if read and advice.order:
+        return advice.order[0].cell
+    return cell_with_most_tasks(tasks) or next(iter(read), None)
+
+
 def judged_in(
-    tasks: Mapping[str, TaskReads], cell: str | None, advice: Advice
+    tasks: Mapping[str, TaskReads], cell: str, advice: Advice, reads: Iterable[Learnability]
 ) -> dict[str, TaskReads]:
-    """Without a cell, no task is worth training. In an invalid run, none is judged."""
-    return {
-        name: task.model_copy(
-            update={
-                "decision": "unsure"
-                if advice.decision == "invalid"
-                else _decide(task.cells, {str(cell)})
-            }
+    """`reads` are that cell's. Where they speak of a task, they count for more than its spread."""
+    reads = list(reads)
+    learnable = {task for read in reads for task in read.learnable_tasks}
+
+    def decision(name: str, figures: TaskCell | None) -> TaskDecision:
+        if advice.decision == "invalid":
+            return "unsure"
+        if name in learnable and advice.decision == "train":
+            return "train"
+        # Where another task has shown its signal, one with many starts and none has only luck.
+        has_starts = figures is not None and figures.groups >= FEWEST_STORED_STARTS_FOR_A_MISS
+        is_luck = (
+            learnable and has_starts and all(r.task_z.get(name, 0) < _LUCK_BELOW_Z for r in reads)
         )
+        return _decide(figures, may_train=advice.decision != "park" and not is_luck)
+
+    return {
+        name: task.model_copy(update={"decision": decision(name, task.cells.get(cell))})
         for name, task in tasks.items()
     }
 

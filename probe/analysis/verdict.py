@@ -232,13 +232,14 @@ def why_flat(cells: Mapping[str, CellReads]) -> str:
             f"{outcome}The policy is deterministic as far as this reward can tell: all draws from "
             "a start earn the same, so every advantage would be 0."
         )
-    hint = (
-        " If it is meant to sample, it must take its noise from the rngs that act is given. If it "
-        "is not, --action-noise 0.05 0.1 gives it noise to learn from."
-    )
+    hint = ""
+    if any(cell.family is None and not cell.owns_noise for cell in read):
+        hint = " If it is meant to sample, it must take its noise from the rngs that act is given."
+    elif any(cell.family == "gaussian" for cell in read):
+        hint = " Check that mean_and_std gives a std above 0, and that to_actions uses the sample."
     return (
         f"{outcome}The policy is deterministic: the draws from each start took identical actions, "
-        "so every advantage would be 0." + hint * any(cell.family is None for cell in read)
+        "so every advantage would be 0." + hint
     )
 
 

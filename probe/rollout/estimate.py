@@ -20,9 +20,11 @@ from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.rollout.vectors import MOST_COORDINATES, Collector
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
 from grpo_probe.sim.pool import ask
+from grpo_probe.sim.remote_simulator import remote_simulator
 
 _SECONDS_IN_ALL = 40
 _ORACLE_CALLS = 10  # about what the quick oracles make for each cell
+_ORACLE_ENVS = 10  # and about how many envs they build, besides one for each task
 _CALLS_TO_DIFFERENTIATE = 32
 _REPORT_SECONDS = 3.0
 
@@ -46,9 +48,18 @@ def estimate_plan(stack: Stack, start_up_s: float, learnability: str) -> Estimat
     """The stages of --until-sure are not counted, since they depend on what is found."""
     methods = methods_by_cell(stack, learnability)
     planned, deadline = stack.frozen.cells, time.monotonic() + _SECONDS_IN_ALL
+    reset_s, build_s = _time_an_env(stack)
+    # The quick oracles build each task's env and reset it twice, one after another.
+    start_up_s += len(stack.frozen.plan.tasks) * (build_s + 2 * reset_s)
+    start_up_s += _ORACLE_ENVS * (build_s + 2 * reset_s)
     cells = {
         cell.name: _estimate(
-            stack, cell, methods.get(cell.name, []), (deadline - time.monotonic()) / cells_left
+            stack,
+            cell,
+            methods.get(cell.name, []),
+            (deadline - time.monotonic()) / cells_left,
+            reset_s,
+            build_s,
         )
         for cell, cells_left in zip(planned, range(len(planned), 0, -1), strict=True)
     }
@@ -57,9 +68,27 @@ def estimate_plan(stack: Stack, start_up_s: float, learnability: str) -> Estimat
     return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
 
 
-def _estimate(stack: Stack, cell: Cell, methods: list[Method], allowed_s: float) -> CellEstimate:
+def _time_an_env(stack: Stack) -> tuple[float, float]:
+    """The seconds of a reset, and those that a new env takes besides."""
+    start, times = stack.frozen.plan.starts[0], []
+    with remote_simulator(stack.pool) as simulator:
+        for _ in range(2):
+            started = time.perf_counter()
+            simulator.reset(start)
+            times.append(time.perf_counter() - started)
+    return times[1], max(0.0, times[0] - times[1])
+
+
+def _estimate(
+    stack: Stack,
+    cell: Cell,
+    methods: list[Method],
+    allowed_s: float,
+    reset_s: float,
+    build_s: float,
+) -> CellEstimate:
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
-    episodes, reset_s = _time_a_batch(stack, cell, bool(methods), allowed_s)
+    episodes, starting_s = _time_a_batch(stack, cell, bool(methods), allowed_s)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
     longest = stack.pool.env_info().longest_episode_ticks
     replans = [
@@ -76,8 +105,11 @@ def _estimate(stack: Stack, cell: Cell, methods: list[Method], allowed_s: float)
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
     if methods:
         inference_s += count * mean_replans * _vector_s_per_call(stack, episodes[0], methods)
-    chunk_s = (timing.physics_s + timing.rendering_s - reset_s) / timed
-    simulation_s = count * (mean_replans * chunk_s + reset_s / len(episodes))
+    chunk_s = (timing.physics_s + timing.rendering_s - starting_s) / timed
+    # In a suite, each cell builds the envs of each task anew.
+    envs = min(stack.pool.size.max_envs, 2 * plan.batch_width)
+    builds = min(count, len(plan.tasks) * envs) if plan.suite else 0
+    simulation_s = count * (mean_replans * chunk_s + reset_s) + builds * build_s
     on_cpu = stack.frozen.provenance["device"] == ["cpu"]
     cpu_s = simulation_s + on_cpu * plan.threads * inference_s
     has_ended = all(each.now.outcome is not None for each in episodes)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.factories import users_code
@@ -127,6 +129,7 @@ def open_stack(
                 provenance=provenance(here, loaded, env),
                 files=dict(ChainMap(env.files, *(each.files for each in loaded.values()))),
                 stored_starts=env.stored_starts_by_task,
+                has_finite_actions=bool(np.isfinite(env.action_range).all()),
                 ticks_per_replan=ticks_per_replan,
             )
             yield Stack(frozen, policies, pool, Runner(plan, policies, pool), settings)

@@ -62,11 +62,12 @@ def try_cells(
         sharing |= {cell.name} if is_noise_free else set()
     cells = [replace(c, shares_slot=(c.repeats_of or c.name) in sharing) for c in cells]
     # Beside its cells of action noise, a deterministic policy's own would only repeat their anchor.
-    noisy = {cell.policy for cell in cells if cell.decoder.action_noise and not plan.cells}
+    noisy = {cell.policy for cell in cells if cell.decoder.action_noise}
     return [
         cell
         for cell in cells
         if not (cell.shares_slot and cell.policy in noisy and not cell.decoder.action_noise)
+        or (cell.repeats_of or cell.name) in plan.cells
     ], ticks
 
 

@@ -96,6 +96,11 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
             f"{len(lost)} episodes were lost, and their cells wait for a resume: "
             f"{first_few(lost, most=3)}."
         )
+        if 0 < len(broken := {each.task for each in lost}) < len(frozen.plan.tasks):
+            warnings.append(
+                f"If the task {first_few(sorted(map(str, broken)))} cannot be mended, leave it out "
+                "of --suite, and give another --out."
+            )
     vectors = {
         cell: {method: _pooled_vectors(folders, cell, method) for method in methods}
         for cell, methods in collection.methods.items()

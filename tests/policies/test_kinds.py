@@ -89,7 +89,9 @@ def test_a_deterministic_policy_is_shown_a_command_that_gives_it_noise(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    reads = grpo_probe.run(**toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8), out="RUN")
+    reads = grpo_probe.run(
+        **toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8), out="RUN", learnability="off"
+    )
     assert reads.advice.decision == "park" and "--action-noise" in " ".join(reads.advice.reasons)
     assert main([*shlex.split(reads.advice.command)[1:], "--json", "--workers", "1"]) == 0
     noisy = json.loads(capsys.readouterr().out)
@@ -98,6 +100,12 @@ def test_a_deterministic_policy_is_shown_a_command_that_gives_it_noise(
         ["noise0.05", "noise0.1"],
     )
     assert noisy["advice"]["decision"] == "train"
+
+
+def test_a_policy_that_raises_is_told_the_shapes_that_it_was_given(tmp_path):
+    policy = altered(Still, history=2, act=lambda self, seen, rngs: seen @ np.ones((3, 2)))
+    with pytest.raises(grpo_probe.ProbeError, match=r"NumPy arrays: float32 \(batch, 2, 2\)"):
+        grpo_probe.run(**toy() | {"policy": policy}, out=tmp_path)
 
 
 def test_action_noise_is_a_share_of_half_of_each_actions_range():
@@ -181,6 +189,11 @@ def test_checkpoints_are_compared_in_pairs_under_names_that_cells_accepts(tmp_pa
     assert (anchors.cell, anchors.baseline) == ("better/gaussian-mean", "Gaussian/gaussian-mean")
     assert sampled.starts == 10 and sampled.reward.mean == pytest.approx(np.mean(changes))
     assert 0 < sampled.reward.ci95[0] < sampled.reward.mean < sampled.reward.ci95[1]
+    training = {"steps": 1, "groups": 2, "held_out_seeds": 10, "workers": 1, "skip_oracles": True}
+    trained = grpo_probe.train(
+        tmp_path, cell="better", std_scales=1, **training, out=tmp_path / "t"
+    )
+    assert trained.cell == "better/gaussian-std1.0"
     one = roll_out(**settings | {"policy": policies[1::2], "cells": "better", "seeds": 0})
     assert {key[0] for key in one} == {f"better/gaussian-{n}" for n in ("mean", "std1.0", "std2.0")}
 
@@ -199,6 +212,8 @@ def altered(kind, **members):
         (altered(Still, act=lambda *_: np.zeros((4, 1, 3))), "3 values a tick, but .* takes 2"),
         (altered(Still, act=lambda self, obs: 0), r"\(obs\); it must be act\(observations, rngs\)"),
         (altered(Still, history=2.5), "history is 2.5; it must be a count"),
+        (altered(Still, history="3"), "history is '3'; it must be a count"),
+        (altered(Tokens, stop_token="|"), "stop_token is '.'; it must be a token's number"),
         (altered(Flow, noise_shape=8), "noise_shape is 8; it must be a tuple"),
         (altered(Flow, owns_noise=True), "cannot set owns_noise"),
         (altered(Tokens, next_logits=lambda *_: {"logits": 0}), "next_logits gave a dict"),

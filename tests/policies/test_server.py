@@ -46,7 +46,7 @@ def test_a_server_gets_the_oracles_the_advice_and_the_report(tmp_path):
         reads = grpo_probe.run(**settings, out=tmp_path)
         assert len(served.seen) < 2 * 160 + 100  # two samples an episode, and no padding
         oracles = {each.name: each.status for each in grpo_probe.verify(**settings).oracles}
-    assert (reads.advice.decision, reads.unkeyed_cells) == ("train", ["sampled"])
+    assert reads.advice.decision == "train" and reads.cells["sampled"].owns_noise
     assert "These guarantees do not hold" in (tmp_path / "report.html").read_text()
     assert "failed" not in oracles.values() and oracles["policy-repeats"] == "skipped"
     assert oracles["fresh-process"] == oracles["worker-count"] == oracles["env-reuse"] == "passed"

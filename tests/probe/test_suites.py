@@ -91,6 +91,19 @@ def test_each_task_gets_a_decision_and_the_run_reads_and_resumes_as_a_suite(tmp_
         grpo_probe.run(tmp_path, suite="level=easy,fair")
 
 
+def test_one_learnable_task_is_found_among_nine_of_luck_and_only_it_is_trained(tmp_path):
+    settings = suite("OneInTen", suite="level=0-9", seeds="0-49", batch_width=64)
+    reads = grpo_probe.run(**settings, out=tmp_path)
+    assert (reads.advice.decision, reads.tasks_to_train) == ("train", ["0"])
+    assert reads.learnability["sampled"]["actions"].learnable_tasks == ["0"]
+
+
+def test_many_tasks_of_few_stored_starts_rule_nothing_out(tmp_path):
+    settings = suite("Stored", suite="level=0-23", env_kwargs={"stored_starts": 5}, draws=2)
+    reads = grpo_probe.run(**settings, reward=f"{HERE}:coin", max_ticks=1, out=tmp_path)
+    assert reads.advice.decision == "unsure" and reads.advice.command is None
+
+
 def test_until_sure_adds_seeds_to_every_task_and_stops_at_the_stored_starts(tmp_path):
     settings = suite("Stored", suite="level=0,1", seeds="2,8", draws=2, reward="ticks")
     reads = grpo_probe.run(**settings, until_sure=True, out=tmp_path)
@@ -140,13 +153,16 @@ def test_training_covers_the_tasks_and_holds_out_stored_starts_that_it_never_see
     log = tmp_path / "resets"
     settings = toy("Flow", f"{HERE}:Stored", suite="level=0,1", env_kwargs={"log": str(log)})
     settings |= {"policy": f"{TESTS}/learnable.py:LearnsFlow", "skip_oracles": True}
-    result = grpo_probe.train(**settings, cell="flow-sde0.5", steps=3, groups=8, out=tmp_path / "t")
+    result = grpo_probe.train(
+        **settings, cell="flow-sde0.5", steps=2, groups=16, out=tmp_path / "t"
+    )
     resets = np.loadtxt(log, int)
     trained = resets[resets[:, 1] >= 2_000_000]
     held_out = resets[(resets[:, 1] >= 1_000_000) & (resets[:, 1] < 2_000_000)]
     assert {(t, s % 10) for t, s in trained} == {(t, s) for t in (0, 1) for s in range(8)}
     assert {(t, s % 10) for t, s in held_out} == {(t, s) for t in (0, 1) for s in (8, 9)}
     assert all(check.status != "failed" for check in result.checks)
+    assert load_settings(tmp_path / "t/probe.toml", {})[0].seeds == (8, 9)
     assert any("rests on 4 held-out starts" in each for each in result.findings)
 
 

@@ -63,7 +63,9 @@ def train(
             if not execution.skip_oracles:
                 _require_quick_oracles(stack)
             write_atomically(folder / TRAINING_FILE, frozen.model_dump_json(indent=2))
-            to_probe_it = frozen.plan.model_copy(update={"policy": (".",)})
+            to_probe_it = frozen.plan.model_copy(
+                update={"policy": (".",), "seeds": starts.seeds_to_probe(plan.seeds)}
+            )
             write_atomically(folder / PROBE_FILE, plan_as_toml(to_probe_it))
             return Trainer(stack, settings, starts, folder, progress).train(), folder
 
@@ -144,8 +146,10 @@ def _completed(settings: TrainSettings, stack: Stack, cell: Cell) -> TrainSettin
         micro_batch = stack.frozen.plan.batch_width
     if is_large(parameters):
         learning_rate = LARGE_HEAD_LEARNING_RATE
-    defaults = {"cell": cell.name, "learning_rate": learning_rate, "micro_batch": micro_batch}
-    return settings.model_copy(update=defaults | settings.model_dump(exclude_none=True))
+    defaults = {"learning_rate": learning_rate, "micro_batch": micro_batch}
+    return settings.model_copy(
+        update=defaults | settings.model_dump(exclude_none=True) | {"cell": cell.name}
+    )
 
 
 def _frozen(stack: Stack, settings: TrainSettings, cell: Cell) -> FrozenTraining:

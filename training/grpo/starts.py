@@ -26,6 +26,17 @@ class TrainingStarts:
         if 1 in self._stored.values():
             raise InputError("env: a task stores a single start, so none can be held out.")
 
+    @property
+    def are_all_stored(self) -> bool:
+        return all(self._stored.values())
+
+    def seeds_to_probe(self, planned: tuple[int, ...]) -> tuple[int, ...]:
+        """Seeds that were not trained on. Those of a plan are, if the env stores its starts."""
+        stored, *others = set(self._stored.values())
+        if stored is None or others:
+            return planned
+        return tuple(range(stored - _kept_back(stored), stored))
+
     def held_out(self, count: int) -> list[Start]:
         """Fewer than `count`, if the tasks do not keep so many."""
         starts = []
@@ -97,8 +108,12 @@ def check_starts(
             f"Data seeds {settings.data_seed} and {settings.data_seed + 1} give the same first "
             f"batch of starts, so such trainings differ only in their noise. {remedy}"
         )
+    of_arms = Check(name="data-seed", status="failed" if is_ignored else "passed", detail=arms)
+    if is_ignored and starts.are_all_stored:
+        arms = "A batch holds every stored start, so another data seed changes only the noise."
+        of_arms = Check(name="data-seed", status="skipped", detail=arms)
     return [
-        Check(name="data-seed", status="failed" if is_ignored else "passed", detail=arms),
+        of_arms,
         Check(name="held-out", status="failed" if shared else "passed", detail=held),
     ]
 

@@ -182,6 +182,12 @@ class Trainer:
                 f"The gain rests on {len(self._held_out)} held-out starts: the env stores its "
                 "starts, and a fifth of each task's were kept out of the training."
             )
+        reached = min(settings.steps * settings.groups, settings.held_out_seeds)
+        if reached < len(plan.tasks):
+            findings.append(
+                f"Only the first {reached} of the {len(plan.tasks)} tasks were both trained on and "
+                "evaluated; raise --steps, --groups or --held-out-seeds."
+            )
         if idle := sum(line["actor/pg_loss"] is None for line in self._learner.log):
             why = " or was filtered out" * (PRESETS[settings.preset].success_band)
             findings.append(f"{idle} steps made no update: every group had equal rewards{why}.")

@@ -6,7 +6,7 @@ import pytest
 
 from grpo_probe.arrays import to_bfloat16
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.agreement import Group, agreement
+from grpo_probe.probe.analysis.agreement import Group, agreement, agreement_within_tasks
 from grpo_probe.probe.analysis.strata import Strata
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
@@ -65,6 +65,27 @@ def test_tasks_that_share_a_start_do_not_vouch_for_each_other():
         groups.append(Group(rewards - rewards.mean(), list(to_bfloat16(vectors)), start=seed))
     assert agreement(groups, 0.01).p > 0.05
     assert agreement([each._replace(start=None) for each in groups], 0.01).p < 0.01
+
+
+def test_the_read_within_tasks_keeps_its_error_rate_on_luck():
+    rng, p_values = np.random.default_rng(0), []
+
+    def lucky_group():
+        rewards = rng.permutation([-1.0, -1.0, -1.0, 3.0])
+        return Group(rewards, list(to_bfloat16(rng.exponential(size=(4, 6)))))
+
+    for _ in range(60):
+        tasks = {task: [lucky_group() for _ in range(size)] for task, size in zip("abc", (2, 4, 8))}  # noqa: B905
+        p_values.append(agreement_within_tasks(tasks, 0.1)[0].p)
+    assert np.mean(np.array(p_values) <= 0.1) <= 0.2 and 0.4 < np.mean(p_values) < 0.6
+
+
+def test_a_suite_at_the_ceiling_is_parked_though_one_task_slips_a_few_times():
+    solved, slips = [[1.0] * 8] * 15, [[1.0] * 8] * 11 + [[0.0] + [1.0] * 7] * 4
+    rows = [row for n in range(5) for row in rows_of(solved if n else slips, task=str(n))]
+    reads = read_rows(rows, effect=None)
+    assert reads.advice.decision == "park" and reads.tasks["0"].cells["c"].clears
+    assert {task.decision for task in reads.tasks.values()} == {"solved"}
 
 
 def test_a_tables_tasks_come_in_the_order_of_their_numbers():
