@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -10,6 +11,19 @@ class Result(NamedTuple):
     status: int
     out: str
     err: str
+
+
+@pytest.fixture(autouse=True)
+def unrendered_figures(request, monkeypatch):
+    """Rendering figures takes longer than a toy run. They are still built, but saved empty."""
+    if request.node.get_closest_marker("real_figures") or "charts" in request.path.parts:
+        return
+
+    def save_empty(figure, target, **_):
+        if isinstance(target, Path):
+            target.touch()
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save_empty)
 
 
 @pytest.fixture

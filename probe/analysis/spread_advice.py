@@ -37,9 +37,7 @@ def advise_from_spread(
     else:
         source = "this run lacks the vectors that learnability is read from"
         command = f"grpo-probe run {RUN_PLACEHOLDER} --learnability all"
-        if not all(
-            map(table.frozen.can_recompute, cells)
-        ):  # its episodes would not come out the same again
+        if not all(map(table.frozen.can_recompute, cells)):  # its rows would come out otherwise
             command += " --out runs/with-vectors"
     reasons.append(f"This rests on the spread alone, since {source}.")
     reasons.append(_SPREAD_IS_WEAK)

@@ -40,7 +40,7 @@ def size_pool(
 
 
 def _footprint(plan: Plan, pool: WorkerPool) -> Footprint:
-    """What a second env adds to a worker. Like tasks may share memory, so it is of the last."""
+    """What a second env adds to a worker. It is of the last task, since close ones share more."""
     sizes, episode_ids = [], [pool.new_episode_id() for _ in range(2)]
     for episode_id, task in zip(episode_ids, (plan.tasks[0], plan.tasks[-1]), strict=True):
         ask(pool, Reset(episode_id, Start(plan.seeds[0], task), own_env=True))
@@ -61,14 +61,14 @@ def try_cells(
         ticks |= {cell.name: length} if length else {}
         sharing |= {cell.name} if is_noise_free else set()
     cells = [replace(c, shares_slot=(c.repeats_of or c.name) in sharing) for c in cells]
-    # Beside its cells of action noise, a deterministic policy's own would only repeat their anchor.
-    noisy = {cell.policy for cell in cells if cell.decoder.action_noise}
-    return [
-        cell
-        for cell in cells
-        if not (cell.shares_slot and cell.policy in noisy and not cell.decoder.action_noise)
-        or (cell.repeats_of or cell.name) in plan.cells
-    ], ticks
+    return [cell for cell in cells if not _is_redundant(plan, cell, cells)], ticks
+
+
+def _is_redundant(plan: Plan, cell: Cell, cells: list[Cell]) -> bool:
+    """Beside cells of action noise, a deterministic policy's own would only repeat their anchor."""
+    has_noise = any(each.decoder.action_noise for each in cells if each.policy == cell.policy)
+    is_asked_for = (cell.repeats_of or cell.name) in plan.cells
+    return cell.shares_slot and has_noise and not (cell.decoder.action_noise or is_asked_for)
 
 
 def _try_cell(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> tuple[int | None, bool]:

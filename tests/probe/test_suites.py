@@ -70,6 +70,7 @@ def test_a_libero_suite_without_a_task_means_all_of_its_tasks():
     assert tasks(task="libero_goal", task_id=2) == [None]
 
 
+@pytest.mark.real_figures
 def test_each_task_gets_a_decision_and_the_run_reads_and_resumes_as_a_suite(tmp_path, capsys):
     settings = suite(seeds="0-11", draws=8, out=tmp_path)
     assert main(["run", *flags(settings), "--until-sure"]) == 0
@@ -80,7 +81,7 @@ def test_each_task_gets_a_decision_and_the_run_reads_and_resumes_as_a_suite(tmp_
     decisions = {name: task.decision for name, task in reads.tasks.items()}
     assert decisions == {"easy": "solved", "fair": "train", "hard": "never-solved"}
     assert (reads.advice.decision, reads.tasks_to_train) == ("train", ["fair"])
-    assert (tmp_path / "figures/tasks-against-cells.png").exists()
+    assert (tmp_path / "figures/tasks-against-cells.png").stat().st_size
 
     rows, vectors = stored_rows(tmp_path), stored_vectors(tmp_path)
     lines = (tmp_path / "rows.jsonl").read_text().splitlines(keepends=True)
