@@ -46,7 +46,7 @@ constraints: | $(UV)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python $(UV)
-	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e ".[dev,lerobot,ray]"
+	$(UV) pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev,lerobot,ray]"
 	$(UV) pip install -q -p $(BIN)/python --no-deps $(OPENPI)
 	@touch $@ .venv/.core
 

@@ -6,6 +6,7 @@ import pytest
 from tests.helpers import flags, toy
 
 
+@pytest.mark.real_figures
 def test_run_shows_progress_a_table_the_verdict_and_a_figure(cli, tmp_path):
     status, out, err = cli("run", *flags(toy("Tokens", effect=0.5)))
     (folder,) = (tmp_path / "runs").iterdir()

@@ -14,6 +14,7 @@ SPILLS = f"{TESTS}/toy_envs.py:Spills"
 TRACE = {"name": "a", "column": "spilt", "ticks_per_second": 1, "label": "a"}
 
 
+@pytest.mark.real_figures
 def test_an_envs_own_units_events_cautions_and_trace_are_reported(cli, tmp_path):
     status, out, _ = cli("run", *flags(toy(env=SPILLS, reward="gain_ml", seeds="0-9", out="run")))
     rows = list(stored_rows(tmp_path / "run").values())

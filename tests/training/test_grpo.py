@@ -61,6 +61,7 @@ def test_a_run_is_reproducible_and_resumes(train, tmp_path, settings):
         train(steps=6, data_seed=1, **settings)
 
 
+@pytest.mark.real_figures
 def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
     plan = toy(f"{TESTS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0])
     before = json.loads(cli("run", *flags(plan), "--out", "probe", "--json").out)
