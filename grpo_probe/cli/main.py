@@ -1,6 +1,7 @@
 """The entry point."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 when done, 1 if a check failed, 2 on bad input, and 3 if stopped but resumable."""
     # Otherwise polars holds on to freed memory, which raises the peak of a large read.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:50,muzzy_decay_ms:0")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a task's name need not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     interrupts = _Interrupts()
     try:
         status = _execute(*(sys.argv[1:] if arguments is None else arguments))

@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -76,3 +79,13 @@ def test_another_plans_folder_is_left_as_it_is(cli, bundled_run):
     status, _, err = cli("run", "--out", bundled_run)
     assert status == 2 and "draws is 3 there and 8 here" in err
     assert contents() == before
+
+
+def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path):
+    rows = [f"{task},{seed},{draw}" for task in "éa" for seed in range(6) for draw in (0, 1)]
+    (tmp_path / "t.csv").write_text("\n".join(["task,seed,reward", *rows]), "utf-8")
+    command = [sys.executable, "-m", "grpo_probe", "read", tmp_path / "t.csv"]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True
+    )
+    assert done.returncode == 0 and rb"\xe9" in done.stdout
