@@ -7,9 +7,6 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 # Asked from /, since pyenv refuses to start here if it lacks the version in .python-version.
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
 
-# The tests' packages are compiled as they are imported, which is quicker than compiling them all.
-unexport PYTHONDONTWRITEBYTECODE
-
 .SILENT: .uv/bin/uv $(BIN)/python
 .PHONY: probe test test-old-mujoco test-libero heads bench constraints
 
@@ -19,9 +16,9 @@ probe: .venv/.core
 test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p grpo_probe
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/mypy -p grpo_probe & OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS); \
-		tests=$$?; wait $$! && exit $$tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 # LIBERO and Meta-World need an older MuJoCo than the one that is pinned.
 test-old-mujoco: | $(UV)
@@ -49,7 +46,7 @@ constraints: | $(UV)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python $(UV)
-	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e ".[dev,lerobot,ray]"
+	$(UV) pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev,lerobot,ray]"
 	$(UV) pip install -q -p $(BIN)/python --no-deps $(OPENPI)
 	@touch $@ .venv/.core
 
