@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
-from grpo_probe.errors import InputError, StoppedError
+from grpo_probe.errors import InputError, StoppedError, first_few
 from grpo_probe.probe.plan import Execution, FolderSettings, Plan, WorkerSettings
 from grpo_probe.probe.read_settings import ReadSettings
 from grpo_probe.settings import Settings, setting
@@ -171,7 +171,8 @@ def train(source: Path | None = None, as_json: bool = False, **settings: Any) ->
 class _Logs(Settings):
     logs: tuple[Path, ...] = setting(
         ...,
-        "JSONL, trainer_state.json or W&B CSV files. Give one for each data seed.",
+        "Console logs, JSONL, CSV exports, or training or checkpoint folders. Give one for each "
+        "run, with its data seed in its name, as in grpo-seed1.log.",
         "positional",
         metavar="LOG",
     )
@@ -181,10 +182,13 @@ class _Logs(Settings):
 def audit(logs: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Look for four faults of the harness in a trainer's logs."""
     from grpo_probe import api
-    from grpo_probe.charts.terminal import print_audit
+    from grpo_probe.charts.terminal import new_console, print_audit, say
 
     result = api.audit(*logs, **settings)
     _show(result, print_audit, as_json)
+    for remark in () if as_json else result.remarks:
+        text = f"{remark.name}, {first_few(remark.arms)}: {remark.detail}"
+        say(new_console(), text, f"{'remark':12}", "cyan")
     return int(not result.passed)
 
 

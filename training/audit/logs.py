@@ -1,90 +1,116 @@
-"""Read trainers' logs into arms: for each run, each known metric by step."""
+"""Open trainers' logs, and gather what they hold into runs."""
 
+import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
-from grpo_probe.errors import InputError, first_few
-from grpo_probe.tabular import values
-from grpo_probe.tabular.files import (
-    open_file,
-    sheet_of_object,
-    sheet_of_records,
-)
+from grpo_probe.errors import InputError, describe, first_few
+from grpo_probe.policies.trained import TRAINING_FILE
+from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_records
 from grpo_probe.tabular.limits import check_sizes
 from grpo_probe.tabular.sheet import Sheet
+from grpo_probe.text import decode_text
+from grpo_probe.training.audit import console, exports
+from grpo_probe.training.audit.runs import Run, dotted
 
-# verl's names, then TRL's. Where one is wanted, the first that a log holds is used.
-CLIP = ("actor/pg_clipfrac", "clip_ratio/region_mean", "clip_ratio")
-SAMPLER_KL = (
-    "rollout_corr/k3_kl",
-    "rollout_corr/kl",
-    "training/rollout_probs_diff_mean",
-    "sampling/sampling_logp_difference/mean",
-)
-DATA = ("data/fingerprint", "prompt_length/mean")
-REWARDS = ("critic/score/mean", "critic/rewards/mean", "reward", "reward_std")
-LENGTHS = ("response_length/mean", "completions/mean_length", "completion_length")
-LOSS = ("actor/pg_loss",)
-ADVANTAGE = ("critic/advantages/mean",)
-SEED = ("data/seed", "data_seed", "seed")
-_METRICS = (*CLIP, *SAMPLER_KL, *DATA, *REWARDS, *LENGTHS, *LOSS, *ADVANTAGE, *SEED)
-_STEPS = ("step", "global_step", "training/global_step", "train/global_step", "_step")
-_WRAPPERS = r"(?:data\.|metrics\.)?(?:train/|actor/)?"
-_COLUMN = re.compile(rf"(?:(.*?)_)??{_WRAPPERS}({'|'.join(_METRICS)})")
-_SEED_IN_NAME = re.compile(r"seed[-_= ]?(\d+)", re.IGNORECASE)
+_LOGS_IN_FOLDERS = ("log.jsonl", "trainer_state.json", "metrics.log")  # ours, TRL's and RLinf's
+_HEAD_BYTES = 1 << 22
 
 
-@dataclass
-class Arm:
-    name: str
-    metrics: dict[str, dict[int, float]] = field(default_factory=dict)
-
-    def first_of(self, names: Sequence[str]) -> tuple[str, dict[int, float]]:
-        """The first of these metrics that it has, or the first name and nothing."""
-        name = next((each for each in names if each in self.metrics), names[0])
-        return name, self.metrics.get(name, {})
-
-    @property
-    def seed(self) -> float | None:
-        """Its data seed, if it logs that or its name gives it."""
-        named = [float(each) for each in _SEED_IN_NAME.findall(self.name)[-1:]]
-        return next(iter([*self.first_of(SEED)[1].values(), *named]), None)
-
-
-def read_arms(paths: Sequence[Path], warnings: list[str]) -> list[Arm]:
-    """Each file is one arm, except that the runs in W&B exports are joined by their names."""
-    paths = [path / "log.jsonl" if path.is_dir() else path for path in paths]
+def read_runs(paths: Sequence[Path], warnings: list[str]) -> list[Run]:
+    """Each file is one run, except that exports name their runs and are joined by those names."""
+    paths = list(dict.fromkeys(_log_in(path) if path.is_dir() else path for path in paths))
     check_sizes(paths)
-    arms: dict[str, Arm] = {}
+    runs: dict[str, Run] = {}
     for path in paths:
-        sheet = _open(path, warnings)
-        steps, found = _steps(sheet, warnings), False
-        for column, match in _metric_columns(sheet).items():
-            run = match[1]
-            pairs = pl.DataFrame({"step": steps, "value": values.numbers(sheet, column)})
-            series = dict(pairs.drop_nulls().drop_nans().iter_rows())  # a resume repeats steps
-            if series:
-                name, found = run or str(path), True
-                arms.setdefault(name, Arm(name)).metrics[match[2]] = dict(sorted(series.items()))
-        if not found:
+        in_file = _read_file(path, warnings)
+        if not in_file:
             warnings.append(f"{path} holds no metric that the checks know.")
-    return list(arms.values()) or [Arm(first_few(paths))]
+        for run in in_file:
+            known = runs.get(run.name, run).metrics
+            if any(known.get(name, series) != series for name, series in run.metrics.items()):
+                run.name = f"{path}: {run.name}"  # another run that has the same name
+            runs.setdefault(run.name, run).metrics.update(run.metrics)
+    return list(runs.values()) or [Run(first_few(paths))]
 
 
-def _metric_columns(sheet: Sheet) -> dict[str, re.Match[str]]:
-    """A prefix on a metric's name is a run's name in a W&B export. Elsewhere it is not ours."""
-    matches = {name: match for name in sheet.frame.columns if (match := _COLUMN.fullmatch(name))}
-    runs = {each[1] for each in matches.values() if "/" in each[2] or "/" not in (each[1] or "")}
-    runs = {run for run in runs if run and sheet.lines is not None and not run.endswith("eval")}
-    return {name: match for name, match in matches.items() if match[1] in (None, *runs)}
+def _log_in(folder: Path) -> Path:
+    """A later checkpoint holds the whole history, so the last one serves for an output folder."""
+    states = {
+        int(number[1]): path
+        for path in folder.glob("checkpoint-*/trainer_state.json")
+        if (number := re.fullmatch(r"checkpoint-(\d+)", path.parent.name))
+    }
+    newest_first = (states[step] for step in sorted(states, reverse=True))
+    for path in *(folder / name for name in _LOGS_IN_FOLDERS), *newest_first:
+        if path.is_file():
+            return path
+    raise InputError(
+        f"{folder} holds no {', '.join(_LOGS_IN_FOLDERS)} or checkpoint with a "
+        "trainer_state.json; name the log itself."
+    )
 
 
-def _open(path: Path, warnings: list[str]) -> Sheet:
-    opened = open_file(path, lambda name: name in _STEPS or bool(_COLUMN.fullmatch(name)), warnings)
+def _read_file(path: Path, warnings: list[str]) -> list[Run]:
+    if "tfevents" in path.name:
+        raise InputError(f"{path} is a TensorBoard event file; export its scalars as CSV.")
+    head = _text(path, _HEAD_BYTES)
+    if console.has_steps(head):
+        text = _text(path)
+        sheet, config = _console_sheet(path, text), console.read_config(text)
+        found = [] if sheet is None else list(exports.read_series(sheet, warnings))
+    else:
+        config = _config_of_our_trainer(path)
+        try:
+            found = list(exports.read_series(_table(path, warnings), warnings))
+        except InputError as error:
+            raise _as_console_error(path, head) or error from None
+    if config is None:
+        warnings.append(f"{path}: the run's config is damaged, and was left out.")
+    runs: dict[str, Run] = {}
+    for run, metric, series in found:
+        if series:
+            name = run or str(path)
+            runs.setdefault(name, Run(name, config=config or {})).metrics[metric] = series
+    return list(runs.values())
+
+
+def _config_of_our_trainer(log: Path) -> dict[str, object] | None:
+    """Its log does not show whether TIS is on. The result is None if the file is damaged."""
+    path = log.with_name(TRAINING_FILE)
+    if log.name != _LOGS_IN_FOLDERS[0] or not path.is_file():
+        return {}
+    try:
+        stored = json.loads(_text(path, _HEAD_BYTES))
+        return dict(dotted(stored["plan"] | stored["settings"]))
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return None
+
+
+def _text(path: Path, most_bytes: int = -1) -> str:
+    try:
+        with path.open("rb") as file:
+            return console.without_colours(decode_text(file.read(most_bytes)))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or describe(error)}; check the file.") from None
+
+
+def _console_sheet(path: Path, text: str) -> Sheet | None:
+    try:
+        rows = [(step, name, str(value)) for step, name, value in console.read_metrics(text)]
+        schema = {"step": pl.Int64, "tag": pl.String, "value": pl.String}
+        return Sheet(path, pl.DataFrame(rows, schema, orient="row")) if rows else None
+    except (ValueError, RecursionError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise InputError(
+            f"{path}: a step's line is damaged ({describe(error)}); mend or delete it."
+        ) from None
+
+
+def _table(path: Path, warnings: list[str]) -> Sheet:
+    opened = open_file(path, exports.is_heading, warnings)
     if isinstance(opened, Sheet):
         return opened
     if "log_history" in opened:
@@ -92,13 +118,16 @@ def _open(path: Path, warnings: list[str]) -> Sheet:
     return sheet_of_records(path, [opened]) if "step" in opened else sheet_of_object(path, opened)
 
 
-def _steps(sheet: Sheet, warnings: list[str]) -> pl.Series:
-    if name := next((each for each in _STEPS if sheet.has(each)), None):
-        return values.numbers(sheet, name).cast(pl.Int64, strict=False)
-    if not any(map(_COLUMN.fullmatch, sheet.frame.columns)):
-        raise InputError(
-            f"{sheet.path} has no step and no known metric among its columns "
-            f"({first_few(sheet.frame.columns)}); give a trainer's log."
+def _as_console_error(path: Path, head: str) -> InputError | None:
+    """Advice about columns would not help someone who gave a console's output."""
+    if console.is_from_trl(head):
+        return InputError(
+            f"{path} is TRL's console output, whose metrics have no steps; give the run's "
+            "trainer_state.json, or the checkpoint or output folder that holds it."
         )
-    warnings.append(f"{sheet.path} has no step column, so its rows were numbered from 1.")
-    return pl.int_range(1, sheet.frame.height + 1, eager=True)
+    if path.suffix in (".log", ".out") and not head.lstrip().startswith('{"'):
+        return InputError(
+            f"{path} has no line such as 'step:1 - name:value' and no RLinf metric table; give "
+            "the output of a run that has finished some steps, or export its metrics as CSV."
+        )
+    return None

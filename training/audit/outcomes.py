@@ -1,11 +1,19 @@
-"""The outcome of looking for one fault in a log."""
+"""What a look at a log can yield: a check's outcome, or a remark that fails nothing."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+from pydantic import BaseModel
+
 Status: TypeAlias = Literal["found", "clear", "cannot tell"]
 Outcome: TypeAlias = tuple[Status, str, list[int]]  # with a sentence, and the first and last step
 FEWEST_STEPS = 5
+
+
+class AuditRemark(BaseModel):
+    name: str
+    arms: list[str]
+    detail: str
 
 
 def log_these(*choices: Sequence[str]) -> Outcome:

@@ -7,20 +7,22 @@ from typing import TypeAlias
 
 import numpy as np
 
-from grpo_probe.training.audit import logs
+from grpo_probe.training.audit import metrics
 from grpo_probe.training.audit.outcomes import FEWEST_STEPS, Outcome, log_these
+from grpo_probe.training.audit.runs import Run
 
 Batch: TypeAlias = tuple[float, ...]
-_BY_CHANCE = 1e-3
+_BY_CHANCE, _COPY = 1e-3, 0.9999
 _LONGEST_CYCLE, _FEWEST_RETURNS = 64, 16
 
 
-def batch_reuse(arm: logs.Arm, epochs: int) -> Outcome:
-    names = _telling_metrics(arm)
-    steps = sorted(set.intersection(*(set(arm.metrics[name]) for name in names))) if names else []
+def batch_reuse(log: Run, epochs: int) -> Outcome:
+    names = _logged_metrics(log)
+    steps = sorted(set.intersection(*(set(log.metrics[name]) for name in names))) if names else []
     if len(steps) < FEWEST_STEPS:
-        return log_these(logs.REWARDS[:3], logs.LENGTHS[:2])
-    batches = {step: tuple(arm.metrics[name][step] for name in names) for step in steps}
+        return log_these(metrics.REWARD[:3], metrics.LENGTH[:2])
+    names = _independent({name: [log.metrics[name][step] for step in steps] for name in names})
+    batches = {step: tuple(log.metrics[name][step] for name in names) for step in steps}
     runs = [(batch, list(run)) for batch, run in itertools.groupby(steps, batches.__getitem__)]
     chances = _chances_of_a_repeat([batch for batch, _ in runs])
     long = [(batch, run) for batch, run in runs if len(run) > epochs]
@@ -31,31 +33,49 @@ def batch_reuse(arm: logs.Arm, epochs: int) -> Outcome:
         or (len(run) - epochs) * math.log(chances[batch]) < math.log(_BY_CHANCE / len(steps))
     ]
     # Round numbers also repeat when every episode succeeds, or fails, at the same length.
-    if reused := [each for each in unlikely if logs.DATA[0] in names or not _is_round(each[0])]:
+    if reused := [each for each in unlikely if not _is_round(names, each[0])]:
         batch, run = max(reused, key=lambda each: len(each[1]))
         shown = ", ".join(f"{name} {value:.6g}" for name, value in zip(names, batch, strict=True))
         text = (
             f"Steps {run[0]}-{run[-1]} report one batch {len(run)} times ({shown}), and --epochs "
-            f"is {epochs}. Stretches like it: {len(reused)}."
-        )
+            f"is {epochs}."
+        ) + f" There are {len(reused)} such stretches." * (len(reused) > 1)
         return "found", text, [run[0], run[-1]]
     if cycle := _cycle(batches, epochs):
         return cycle
+    if metrics.FINGERPRINT in names and (returns := _returns(batches, names, epochs)):
+        return returns
     if unlikely:
-        return "cannot tell", f"Only round numbers repeat; log {logs.DATA[1]} too.", []
+        return "cannot tell", f"Only round numbers repeat; log {metrics.FINGERPRINT} too.", []
     return "clear", f"No batch repeats beyond chance in {', '.join(names)}.", []
 
 
-def _telling_metrics(arm: logs.Arm) -> list[str]:
-    known = [name for name in (*logs.REWARDS, *logs.LENGTHS, *logs.DATA) if name in arm.metrics]
+def _logged_metrics(log: Run) -> list[str]:
+    telling = *metrics.REWARD, *metrics.REWARD_DETAILS, *metrics.LENGTH, *metrics.DATA
+    known = [name for name in telling if name in log.metrics]
     if {"critic/score/mean", "critic/rewards/mean"} <= set(known):
         known.remove("critic/rewards/mean")  # its KL penalty changes even on a reused batch
-    most = max((len(arm.metrics[name]) for name in known), default=0)
-    return [name for name in known if 2 * len(arm.metrics[name]) > most]
+    most = max((len(log.metrics[name]) for name in known), default=0)
+    return [name for name in known if 2 * len(log.metrics[name]) > most]
 
 
-def _is_round(batch: Batch) -> bool:
-    return all(math.isclose(value, round(value, 1), abs_tol=1e-7) for value in batch)
+def _independent(columns: dict[str, list[float]]) -> list[str]:
+    """Leave out constants and copies, such as a return that is the success rate over again."""
+    kept: list[str] = []
+    for name, column in columns.items():
+        copies = (abs(np.corrcoef(column, columns[each])[0, 1]) > _COPY for each in kept)
+        kinds = len(set(column))
+        if kinds == 2 or (kinds > 2 and not any(copies)):  # any two points lie on a line
+            kept.append(name)
+    return kept or list(columns)
+
+
+def _is_round(names: list[str], batch: Batch) -> bool:
+    return metrics.FINGERPRINT not in names and all(
+        math.isclose(value, round(value, 1), abs_tol=1e-7)
+        for name, value in zip(names, batch, strict=True)
+        if name != metrics.REWARD_PER_TICK  # a round return over a round length is not round
+    )
 
 
 def _chances_of_a_repeat(batches: list[Batch]) -> dict[Batch, float]:
@@ -83,3 +103,22 @@ def _cycle(batches: dict[int, Batch], epochs: int) -> Outcome | None:
                 return "found", text, span
             first += count
     return None
+
+
+def _returns(batches: dict[int, Batch], names: list[str], epochs: int) -> Outcome | None:
+    """Find fingerprints that come back in no order, as from a replay buffer."""
+    counts, at = Counter(batches.values()), names.index(metrics.FINGERPRINT)
+    fingerprints = {batch[at] for batch in counts}
+    statistics = {batch[:at] + batch[at + 1 :] for batch in counts}
+    # New episodes from the same starts have the same fingerprint too, but other statistics.
+    is_identity = len(fingerprints) == len(counts) and (
+        len(names) == 1 or len(statistics) == len(counts)
+    )
+    steps = [step for step, batch in batches.items() if counts[batch] > epochs]
+    if not steps or not is_identity or len(counts) < FEWEST_STEPS:
+        return None
+    text = (
+        f"{len(batches)} steps used only {len(counts)} distinct batches. One was used "
+        f"{max(counts.values())} times, and --epochs is {epochs}."
+    )
+    return "found", text, [steps[0], steps[-1]]

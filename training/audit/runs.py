@@ -1,0 +1,68 @@
+"""One training run, as its log shows it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from grpo_probe.training.audit import metrics
+
+Series: TypeAlias = dict[int, float]  # a metric by step, in the order of the steps
+_SEED_IN_NAME = re.compile(r"seed[-_= ]?(\d+)", re.IGNORECASE)
+
+
+@dataclass
+class Run:
+    name: str
+    metrics: dict[str, Series] = field(default_factory=dict)
+    config: dict[str, object] = field(default_factory=dict)  # by dotted key, where it is known
+
+    def first_of(self, names: Sequence[str]) -> tuple[str, Series]:
+        """The first of these metrics that it has, or the first name and nothing."""
+        name = next((each for each in names if each in self.metrics), names[0])
+        return name, self.metrics.get(name, {})
+
+    @property
+    def evaluations(self) -> list[str]:
+        return sorted(name for name in self.metrics if re.fullmatch(metrics.EVALUATION, name))
+
+    @property
+    def named_seed(self) -> int | None:
+        """The seed that its name promises."""
+        return next(map(int, reversed(_SEED_IN_NAME.findall(self.name))), None)
+
+    @property
+    def logged_seed(self) -> int | None:
+        """The data seed that the trainer says it was given."""
+        logged = [*self.first_of(metrics.SEED)[1].values(), self.config.get("data.seed")]
+        return int(logged[0]) if isinstance(logged[0], int | float) else None
+
+    @property
+    def seed(self) -> int | None:
+        return self.logged_seed if self.named_seed is None else self.named_seed
+
+    @property
+    def arm(self) -> str:
+        """Its name without the seed, which the runs of one method share."""
+        name = re.sub(r"checkpoint-\d+/|(?<=/)(?:trainer_state|log|metrics)\.\w+$", "", self.name)
+        name = _SEED_IN_NAME.sub("seed*", name.rstrip("/"))
+        if self.named_seed is None and self.seed is not None:  # as in grpo-43.log
+            return re.sub(rf"(?<!\d){self.seed}(?=\D*$)", "*", name)
+        return name
+
+
+def rounding(series: Series) -> float:
+    """How far its values may be from the truth. Some consoles print only three decimals."""
+    values = np.array(list(series.values()))
+    return 5e-4 if np.array_equal(values, values.round(3)) else 0.0
+
+
+def dotted(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """A nested config's values, by keys such as data.seed."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
