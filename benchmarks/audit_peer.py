@@ -184,6 +184,8 @@ def healthy_robot_log(rng: np.random.Generator, start: float, episodes: int) -> 
     rate = np.linspace(start, start + rng.uniform(0, 0.6), steps).clip(0, rng.choice([0.98, 1]))
     success = rng.binomial(episodes, rate) / episodes
     columns = {"env/success_once": success, "env/return": success, "env/reward": success / 240}
+    if rng.random() < 0.5:  # as its console rounds them
+        columns = {name: each.round(3 + (name == "env/reward")) for name, each in columns.items()}
     return pl.DataFrame(columns | {"env/episode_len": 240.0}).with_row_index("step")
 
 

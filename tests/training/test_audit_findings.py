@@ -196,3 +196,19 @@ def test_arms_are_paired_by_seed():
         "The mean is +0.015. The sign changes with the seed."
     )
     assert said["unpaired-seeds"].endswith(": 3.")
+
+
+def test_a_few_coarse_repeats_are_not_a_routine_of_reuse():
+    coarse = np.repeat([0.75, 0.875, 1.0, 0.875, 0.9375, 1.0], [2, 2, 2, 1, 2, 21])
+    assert check("batch-reuse", write("a.json", {"env/success_once": coarse})).status != "found"
+    twice = write("a.json", {"env/success_once": np.repeat(np.arange(17, 32) / 32, 2)})
+    assert check("batch-reuse", twice).status == "found"
+    assert check("batch-reuse", twice, epochs=2).status == "clear"
+
+
+def test_a_value_that_is_common_nearby_may_repeat():
+    climb = np.random.default_rng(0).permutation(np.arange(8, 60).repeat(2))
+    counts = [*climb, *[63, 63, 64, 63, 62] * 2, *[63] * 6, *[64, 63, 63, 62, 63] * 2]
+    log = [{"step": step, "env/success_once": n / 64} for step, n in enumerate(counts)]
+    Path("a.json").write_text(json.dumps(log, default=float))
+    assert check("batch-reuse", "a.json").status == "clear"

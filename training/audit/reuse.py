@@ -12,7 +12,7 @@ from grpo_probe.training.audit.outcomes import FEWEST_STEPS, Outcome, log_these
 from grpo_probe.training.audit.runs import Run
 
 Batch: TypeAlias = tuple[float, ...]
-_BY_CHANCE, _COPY = 1e-3, 0.9999
+_BY_CHANCE, _NEARBY = 1e-3, 10
 _LONGEST_CYCLE, _FEWEST_RETURNS = 64, 16
 
 
@@ -26,11 +26,15 @@ def batch_reuse(log: Run, epochs: int) -> Outcome:
     runs = [(batch, list(run)) for batch, run in itertools.groupby(steps, batches.__getitem__)]
     chances = _chances_of_a_repeat([batch for batch, _ in runs])
     long = [(batch, run) for batch, run in runs if len(run) > epochs]
+    # Every batch is served again, and many of them equally often.
+    alike = max(Counter(len(run) for _, run in long).values(), default=0)
+    is_routine = len(long) >= len(runs) - 1 and alike >= max(FEWEST_STEPS, len(long) / 2)
     unlikely = [
         (batch, run)
         for batch, run in long
-        if len(long) >= max(FEWEST_STEPS, len(runs) - 1)  # every batch is served again
-        or (len(run) - epochs) * math.log(chances[batch]) < math.log(_BY_CHANCE / len(steps))
+        if is_routine
+        or max(chances[batch], _share_nearby(batches, run)) ** (len(run) - epochs)
+        < _BY_CHANCE / len(steps)
     ]
     # Round numbers also repeat when every episode succeeds, or fails, at the same length.
     if reused := [each for each in unlikely if not _is_round(names, each[0])]:
@@ -63,11 +67,17 @@ def _independent(columns: dict[str, list[float]]) -> list[str]:
     """Leave out constants and copies, such as a return that is the success rate over again."""
     kept: list[str] = []
     for name, column in columns.items():
-        copies = (abs(np.corrcoef(column, columns[each])[0, 1]) > _COPY for each in kept)
-        kinds = len(set(column))
-        if kinds == 2 or (kinds > 2 and not any(copies)):  # any two points lie on a line
+        if len(set(column)) > 1 and not any(_is_copy(column, columns[each]) for each in kept):
             kept.append(name)
     return kept or list(columns)
+
+
+def _is_copy(column: list[float], original: list[float]) -> bool:
+    """Whether it rises or falls with the original without exception, as a rounded multiple does."""
+    pairs = np.array(sorted(set(zip(original, column, strict=True))))
+    moves = np.diff(pairs[:, 1])
+    is_monotone = bool((moves >= 0).all() or (moves <= 0).all())
+    return is_monotone and len(pairs) == len(set(original)) > 2  # any two points lie on a line
 
 
 def _is_round(names: list[str], batch: Batch) -> bool:
@@ -87,6 +97,14 @@ def _chances_of_a_repeat(batches: list[Batch]) -> dict[Batch, float]:
     collisions = sum(count * (count - 1) for count in counts.values()) / total**2
     least = max(collisions, min(coarseness, 1) / 2, (total + 1) ** -2)
     return {batch: max((count - 1) / total, least) for batch, count in counts.items()}
+
+
+def _share_nearby(batches: dict[int, Batch], stretch: list[int]) -> float:
+    """How common a stretch's values are on either side of it. Near a ceiling, they are common."""
+    steps = list(batches)
+    first = steps.index(stretch[0])
+    nearby = steps[max(first - _NEARBY, 0) : first] + steps[first + len(stretch) :][:_NEARBY]
+    return sum(batches[step] == batches[stretch[0]] for step in nearby) / (2 * _NEARBY)
 
 
 def _cycle(batches: dict[int, Batch], epochs: int) -> Outcome | None:
