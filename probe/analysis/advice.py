@@ -82,7 +82,7 @@ def advise(
 
 
 def _order(learnability: Reads) -> list[Choice]:
-    """Each learnable cell with its best method, the strongest evidence first."""
+    """Each learnable cell with its best method, the highest score first."""
     best = {name: method for name, reads in learnability.items() if (method := _best_method(reads))}
     names = sorted(best, key=lambda name: _rank(best[name], learnability[name]), reverse=True)
     return [Choice(cell=name, method=best[name]) for name in names]
@@ -96,10 +96,9 @@ def _best_method(reads: Mapping[Method, Learnability]) -> Method | None:
     return max(supported, key=lambda method: _rank(method, reads))
 
 
-def _rank(method: Method, reads: Mapping[Method, Learnability]) -> tuple[bool, float]:
-    # A gradient read speaks for a trainer, and `actions` only for the signal. z grows in step with
-    # the groups, so dividing by them compares cells that stopped at different stages.
-    return method != "actions", reads[method].z / reads[method].groups
+def _rank(method: Method, reads: Mapping[Method, Learnability]) -> tuple[bool, float, float]:
+    # A gradient read speaks for a trainer, and `actions` only for the signal.
+    return method != "actions", reads[method].score, reads[method].z
 
 
 def _train(

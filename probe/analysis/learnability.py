@@ -17,6 +17,7 @@ from grpo_probe.probe.table import Table, VectorKey, Vectors, vector_key
 from grpo_probe.sim.start import Start
 
 ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
+_Z_OF_CHANCE = 2
 _FEWEST_SEEDS_FOR_A_MISS = 60
 _FEWEST_GROUPS_FOR_A_MISS = 15
 FEWEST_STORED_STARTS_FOR_A_MISS = 45  # so that all 50 of a LIBERO task will do
@@ -36,6 +37,15 @@ def level_of(table: Table) -> float:
     looks = 1 + len(stage_sizes(seeds, max(FULL_LOOK_SEEDS, collection.max_seeds or 0)))
     looks += len(added)
     return ERROR_RATE / (looks * sum(map(len, collection.methods.values())))
+
+
+def score(z: float, stds: Array) -> float:
+    """How far the rewards spread, times how well the groups' updates line up.
+
+    z grows in step with the groups, so z per group compares reads that stopped at different stages.
+    It goes as the square of an update's cosine with the shared direction, hence the root.
+    """
+    return float(stds.mean() * np.sqrt(max(z - _Z_OF_CHANCE, 0) / len(stds)))
 
 
 def read_learnability(
@@ -119,6 +129,7 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
         z=z,
         p=p,
         finding=finding,
+        score=score(z, groups.stds),
         task_z={task: each.z for task, each in of_tasks.items()},
         learnable_tasks=[task for task, each in of_tasks.items() if 2 * each.p <= level],
     )

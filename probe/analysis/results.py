@@ -156,6 +156,7 @@ class Learnability(_Result):
     most_seeds: int | None = None  # if the env stores its starts, so that more would repeat them
     episodes: int
     varied_groups: int  # those whose rewards differ; the others say nothing
+    score: float = 0.0  # in the reward's unit; it ranks cells and methods, and forecasts no gain
     task_z: dict[
         str, float
     ] = {}  # in a suite: the same read within each task that has varied groups

@@ -1,14 +1,16 @@
+import numpy as np
 import polars as pl
 import pytest
 
 from grpo_probe.probe.analysis.advice import advise
+from grpo_probe.probe.analysis.learnability import score
 from grpo_probe.probe.analysis.results import CellReads, Learnability, Verdict
 from grpo_probe.probe.table import Table
 
 SURE, LEANS, NOTHING = 1e-4, 0.02, 0.5
 
 
-def read(z, p, groups=120):
+def read(z, p, groups=120, std=1.0):
     finding = "learnable" if p == SURE else "not-detected" if groups == 120 else "unsure"
     return Learnability(
         groups=groups,
@@ -18,6 +20,7 @@ def read(z, p, groups=120):
         z=z,
         p=p,
         finding=finding,
+        score=score(z, np.full(groups, std)),
     )
 
 
@@ -52,6 +55,14 @@ def test_the_order_follows_the_evidence_for_each_group_and_not_the_mean_reward()
     advice = advice_on({name: {"fpo": each} for name, each in reads.items()})
     assert [choice.cell for choice in advice.order] == ["b", "a"]
     assert "differs from the registered verdict (train a first)" in advice.reasons[-1]
+
+
+def test_a_wider_spread_makes_up_for_a_weaker_agreement():
+    reads = {"gentle": read(32, SURE, std=1), "noisy": read(9.5, SURE, std=3)}
+    assert [each.score for each in reads.values()] == pytest.approx([0.5, 0.75])
+    advice = advice_on({name: {"grpo": each} for name, each in reads.items()})
+    assert [choice.cell for choice in advice.order] == ["noisy", "gentle"]
+    assert read(1.9, NOTHING, std=100).score == 0
 
 
 def test_it_parks_only_when_every_read_of_every_cell_is_settled():
