@@ -8,7 +8,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
 
 .SILENT: .uv/bin/uv $(BIN)/python
-.PHONY: probe test test-old-mujoco test-libero heads bench constraints
+.PHONY: probe test test-old-mujoco test-libero heads bench study constraints
 
 probe: .venv/.core
 	$(BIN)/grpo-probe run $(ARGS)
@@ -36,6 +36,10 @@ heads: .venv/.core
 bench: .venv/.dev .venv-libero/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(LIBERO)/python -m benchmarks.libero
+
+study: .venv/.core
+	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e ".[study]"
+	$(BIN)/python -m benchmarks.study $(ARGS)
 
 constraints: | $(UV)
 	$(UV) pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \

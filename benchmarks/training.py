@@ -13,8 +13,7 @@ import tyro
 from scipy import stats
 
 import grpo_probe
-from benchmarks.study import heads
-from benchmarks.study.cases import Case
+from benchmarks.study.design.cases import design_case
 from grpo_probe.probe.analysis.statistics import mean_interval
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.pick_place.expert import Expert
@@ -65,10 +64,7 @@ def fpo(data_seeds: tuple[int, ...] = (0,)) -> None:
 def lag() -> None:
     """A half-trained token head on Reacher, with fresh samples and with stale ones."""
     with tempfile.TemporaryDirectory() as name:
-        heads.clone_reacher_heads(Path(name))
-        case = Case("reacher", "ar", "half-trained")
-        base = case.plan(heads.factory_file(case, Path(name)))
-        base = {key: value for key, value in base.items() if key != "workers"}
+        base = design_case("reacher", "ar", "half-trained").subject.plan(Path(name))
         arms = {"fresh": {}, "lag 8": {"lag": 8}, "lag 8, TIS": {"lag": 8, "tis_cap": 2.0}}
         _compare(base | {"steps": 16, "groups": 8, "learning_rate": 1e-3}, arms)
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.study.tasks import reacher
+from benchmarks.study.design.envs import reacher
 
 TICKS, BINS, WIDTH = 5, 41, 64
 UNIT = 0.2  # the torque that the heads call 1
