@@ -137,7 +137,7 @@ def read(*paths: AnyPath, **settings: Any) -> Reads:
     """Compute the reads and the verdict from run folders or tables. Keywords are `read`'s flags."""
     asked = ReadSettings.checked(given(settings))
     sources = [_as_path(each, "read") for each in paths]
-    analysis = analyse(load_paths(sources, asked), asked.effect, asked.knock_away)
+    analysis = analyse(load_paths(sources, asked), asked.effect, asked.knock_away, asked.trainer)
     if asked.report is not None:
         from grpo_probe.charts.report import save_report
 

@@ -25,11 +25,11 @@ def sde_without_noise(subject: Subject) -> str:
     calls = subject.calls("euler", "heun", "sde", "onestep", "cps")
     if not calls:
         raise NotApplicableError("The plan has no flow head.")
-    euler = Decoder("euler", steps=subject.plan.flow_steps, ticks=subject.plan.ticks_per_replan)
-    still = replace(euler, method="sde", noise_level=0.0)
     suspect = "the SDE's time grid or drift is not Euler's"
     heads = {call.cell.policy: call for call in calls}
     for call in heads.values():
+        euler = Decoder("euler", steps=subject.plan.flow_steps, ticks=call.cell.decoder.ticks)
+        still = replace(euler, method="sde", noise_level=0.0)
         ode, sde = (subject.call_again(call, each)[subject.slot(call)] for each in (euler, still))
         if (size := gap(ode.actions, sde.actions)) is not None:
             finding = f"the action differs by up to {size:.3g} between Euler and the SDE at a = 0"

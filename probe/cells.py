@@ -10,6 +10,7 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.policies.protocols import Kind
 from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.sim.view import PLAIN_VIEW, View
 
 Family: TypeAlias = Literal["ar", "flow", "gaussian"]
@@ -41,6 +42,7 @@ class Traits(NamedTuple):
     kind: Kind
     view: View = PLAIN_VIEW
     owns_noise: bool = False
+    checkpoint: str | None = None  # a LeRobot policy's type
 
 
 def plan_cells(
@@ -48,6 +50,7 @@ def plan_cells(
 ) -> list[Cell]:
     """The cells of a plan, in running order: anchors first."""
     prefixes = _prefixes(plan.policy) if len(plan.policy) > 1 else dict.fromkeys(policies, "")
+    policies = _trainable(plan, policies)
     if plan.action_noise:
         _check_action_noise(plan, policies, action_range)
     cells = {
@@ -75,6 +78,36 @@ def plan_cells(
         if plan.accept_noise_floor and cell.is_stochastic and not cell.owns_noise:
             ordered.append(repeats_cell(cell, plan.draws))
     return ordered
+
+
+def heads_left_out(plan: Plan, policies: Mapping[str, Traits]) -> dict[str, str]:
+    """The reason for each head that the plan's trainer cannot train, under its short name."""
+    names = _prefixes(tuple(policies))
+    return {
+        names[policy].rstrip("/"): why
+        for policy, traits in policies.items()
+        if (why := _why_left_out(plan, traits))
+    }
+
+
+def _why_left_out(plan: Plan, traits: Traits) -> str | None:
+    return plan.trainer and TRAINERS[plan.trainer].why_not(traits.kind, traits.checkpoint)
+
+
+def _trainable(plan: Plan, policies: Mapping[str, Traits]) -> dict[str, Traits]:
+    kept = {policy: each for policy, each in policies.items() if not _why_left_out(plan, each)}
+    left_out = heads_left_out(plan, policies)
+    # A cell's name begins with that of its policy, or of its bundled head.
+    named = {cell.split("/" if plan.policy else "-")[0] for cell in plan.cells}
+    refused = {name: why for name, why in left_out.items() if not kept or name in named}
+    if refused:
+        reasons = " ".join(
+            f"{name} cannot be probed for it: {why}." for name, why in refused.items()
+        )
+        raise InputError(f"trainer: {reasons} Choose another head, or leave out --trainer.")
+    if plan.trainer and plan.action_noise:
+        raise InputError("action-noise: no trainer samples that way; drop it, or drop --trainer.")
+    return kept
 
 
 def _named(name: str, cells: Mapping[str, Cell]) -> list[Cell]:
@@ -156,7 +189,8 @@ def _cells_of_head(
     else:
         anchor = f"{prefix}flow-euler{plan.flow_steps}"
         yield Cell(anchor, policy, Decoder("euler", steps=plan.flow_steps), "flow", 1)
-        yield own_anchor(f"flow-heun{_HEUN_STEPS}", Decoder("heun", steps=_HEUN_STEPS))
+        if plan.trainer is None:  # no trainer has this solver
+            yield own_anchor(f"flow-heun{_HEUN_STEPS}", Decoder("heun", steps=_HEUN_STEPS))
         stem, gentlest = f"{prefix}flow-{plan.solver}", min(plan.noise_levels)
         hedges: dict[float, str | None] = dict.fromkeys(plan.noise_levels)
         if 0 < plan.hedge_noise_level < gentlest:

@@ -46,6 +46,7 @@ class FrozenPlan(BaseModel):
     stored_starts: dict[str, int] = {}  # by task, if the env has only so many
     has_finite_actions: bool = True  # whether the env's action range has limits
     ticks_per_replan: dict[str, int] = {}  # by stochastic cell, as its first trial call showed
+    left_out: dict[str, str] = {}  # the heads that the plan's trainer cannot train, with the reason
 
     @property
     def most_seeds(self) -> int | None:

@@ -20,6 +20,7 @@ from grpo_probe.policies.settings import Distinct, LoadSettings
 from grpo_probe.probe.env_kwargs import EnvKwargs, Suite, task_name
 from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
 from grpo_probe.probe.stages import FULL_LOOK_SEEDS
+from grpo_probe.probe.trainers import TrainerName, plan_defaults
 from grpo_probe.settings import OneOrSeveral, Settings, as_tuple, setting
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import EnvConfig
@@ -111,6 +112,13 @@ class _Episodes(Settings):
 class _Samplers(Settings):
     """Which samplers to compare"""
 
+    trainer: TrainerName | None = setting(
+        None,
+        "Sample as this trainer usually does, and give overrides in its own keys. It changes the "
+        "defaults of the samplers and of ticks-per-replan, and leaves out heads that it cannot "
+        "train.",
+        example="rlinf",
+    )
     temperatures: _Levels = setting((1.0, 1.6), "A token head gets a cell for each.", "may change")
     solver: NoisySolver = setting("sde", "The sampler of a flow head's stochastic cells.")
     flow_steps: Annotated[int, Field(ge=1, le=10_000)] = setting(
@@ -225,6 +233,11 @@ class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
         if all(each in BUNDLED_POLICIES for each in as_tuple(given.get("policy") or ())):
             given = {"batch_width": _BUNDLED_WIDTH} | given
         return BUNDLED_TASK.plan_defaults(given.get("reward")) | given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trainer_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return plan_defaults(given.get("trainer")) | given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -17,6 +17,7 @@ from grpo_probe.policies.trained import base_of
 from grpo_probe.probe.env_kwargs import format_suite
 from grpo_probe.probe.implied import with_implied_settings
 from grpo_probe.probe.plan import EXECUTION_SECTIONS, PLAN_SECTIONS, Execution, Plan
+from grpo_probe.probe.trainers import TRAINER_KEYS
 from grpo_probe.settings import as_toml, declaration, flag_spelling, given, unknown_key
 from grpo_probe.tabular.limits import check_nesting, nested_too_deeply, read_at_most
 from grpo_probe.text import decode_text
@@ -45,6 +46,10 @@ def load_settings(
 def settings_over(stored: Plan, overrides: Mapping[str, Any]) -> tuple[Plan, Execution]:
     """A run's own plan, with the overrides that are not None on top."""
     values = stored.model_dump(mode="json", exclude_none=True)
+    if given(overrides).get("trainer", stored.trainer) != stored.trainer:
+        # A stored plan spells out its defaults, which must not hide those of the new trainer.
+        usual = Plan(trainer=stored.trainer).model_dump(mode="json", include=set(TRAINER_KEYS))
+        values = {key: value for key, value in values.items() if usual.get(key) != value}
     plan, execution = load_settings(None, values | given(overrides))
     if not given(overrides).keys() & {"policy", "env", "env_kwargs"}:
         # The run may be from a release that implied less, and its env must stay as it was.
@@ -65,7 +70,8 @@ def plan_template() -> str:
         for key, field in section.model_fields.items():
             lines += ["", *(f"# {line}" for line in textwrap.wrap(str(field.description), 96))]
             if (example := declaration(field)["example"]) is None:
-                lines.append(f"{flag_spelling(key)} = {as_toml(section.shown_default(key))}")
+                mark = "# " * (key in TRAINER_KEYS)  # a key that is set would win over the trainer
+                lines.append(f"{mark}{flag_spelling(key)} = {as_toml(section.shown_default(key))}")
             else:
                 lines.append(f"# {flag_spelling(key)} = {as_toml(example)}")
     return "\n".join(lines) + "\n"

@@ -6,10 +6,14 @@ from pydantic import ConfigDict
 
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.plan import Scale
+from grpo_probe.probe.trainers import TrainerName
 from grpo_probe.settings import setting
 
 
 class ReadSettings(ColumnSettings, Scale):
     model_config = ConfigDict(strict=False)  # so that NumPy's numbers are taken too
 
+    trainer: TrainerName | None = setting(
+        None, "Give overrides in this trainer's own keys. By default, the run's own trainer."
+    )
     report: Path | None = setting(None, "Write a self-contained page too.", metavar="FILE.html")

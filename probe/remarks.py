@@ -12,7 +12,10 @@ def remarks_on(stack: Stack) -> list[str]:
     """The header, then whatever looks like a mistake."""
     plan, env = stack.frozen.plan, stack.pool.env_info()
     remarks = [stack.frozen.header()]
+    remarks += [f"{name} is left out: {why}." for name, why in stack.frozen.left_out.items()]
     for name, policy in stack.policies.items():
+        if plan.trainer and all(cell.policy != name for cell in stack.frozen.cells):
+            continue
         if follows(policy, HasOwnSteps) and (steps := policy.own_steps) != plan.flow_steps:
             remarks.append(
                 f"{name} is set up for {steps} steps, and flow-steps is {plan.flow_steps}."

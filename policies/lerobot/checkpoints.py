@@ -63,6 +63,12 @@ def is_fine_tune(folder: Path) -> bool:
     return bool(_read_json(folder / _TRAINING_FILE).get("policy", {}).get("pretrained_path"))
 
 
+def policy_type(reference: str) -> str | None:
+    """LeRobot's name for a checkpoint's model, such as smolvla."""
+    config = _read_json(checkpoint_folder(reference, with_weights=False) / CONFIG_FILE)
+    return config.get("type")
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(decode_text(path.read_bytes())))

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.learnability import is_worth_more_seeds
@@ -38,8 +38,12 @@ def advise(
     failed_checks: Sequence[str],
     not_run: Sequence[str],
     tasks: Mapping[str, TaskReads] = {},
+    runnable: Set[str] = frozenset(),
 ) -> Advice:
-    """`failed_checks` cover the seeds that stages added, as well as the plan's own."""
+    """`failed_checks` cover the seeds that stages added, as well as the plan's own.
+
+    `runnable` are the cells that the user's trainer can train by GRPO.
+    """
     if failed_checks:
         basis: Basis = "learnability" if table.collection.methods else "spread"
         return Advice(decision="invalid", basis=basis, reasons=[HARNESS_AT_FAULT, *failed_checks])
@@ -56,7 +60,7 @@ def advise(
         if any(read.finding == "unsure" for read in reads.values())
     ]
     failed = [name for name in learnability if table.collection.errors.get(name)]
-    if order := _order(learnability):
+    if order := _runnable_first(_order(learnability), learnability, runnable):
         advice = _train(table, order, cells, learnability, unsure)
     elif unsure or unread or failed:
         advice = _unsure(table, learnability, unsure, bool(unread))
@@ -86,6 +90,19 @@ def _order(learnability: Reads) -> list[Choice]:
     best = {name: method for name, reads in learnability.items() if (method := _best_method(reads))}
     names = sorted(best, key=lambda name: _rank(best[name], learnability[name]), reverse=True)
     return [Choice(cell=name, method=best[name]) for name in names]
+
+
+def _runnable_first(order: list[Choice], learnability: Reads, runnable: Set[str]) -> list[Choice]:
+    """Where the evidence supports GRPO in the user's trainer, that goes before a better method."""
+    first = [
+        Choice(cell=each.cell, method="grpo")
+        for each in order
+        if each.cell in runnable
+        and (read := learnability[each.cell].get("grpo"))
+        and read.p <= _SUPPORTED_AT_P
+    ]
+    first.sort(key=lambda each: _rank("grpo", learnability[each.cell]), reverse=True)
+    return first + [each for each in order if all(each.cell != one.cell for one in first)]
 
 
 def _best_method(reads: Mapping[Method, Learnability]) -> Method | None:

@@ -49,6 +49,12 @@ def kept_groups(groups: Groups) -> dict[str, list[KeptGroups]]:
     return found
 
 
+def share_in_band(groups: Groups, values: Array) -> float:
+    """The share of groups of K draws whose mean of these (rows,) values lies in the band."""
+    means = [values[rows].mean(axis=-1) for rows in _subsets(groups, groups.draws)]
+    return round(float(np.concatenate([in_success_band(m).mean(axis=1) for m in means]).mean()), 12)
+
+
 def _subsets(groups: Groups, draws: int) -> Iterator[Array]:
     """Yield (groups, subsets, draws) row numbers for each size of group. A small one is whole."""
     first_rows = np.cumsum(groups.sizes) - groups.sizes

@@ -12,12 +12,14 @@ from grpo_probe.probe.analysis.cell_reads import read_cell
 from grpo_probe.probe.analysis.comparisons import compare_policies
 from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
+from grpo_probe.probe.analysis.hand_off import why_not, with_hand_off
 from grpo_probe.probe.analysis.learnability import level_of, read_learnability
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
 from grpo_probe.probe.analysis.tasks import cell_to_judge_in, judged_in, read_tasks, tasks_in_words
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.table import Table
+from grpo_probe.probe.trainers import TrainerName
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
 _LEAST_RELATIVE_GAP = 0.01
@@ -33,8 +35,14 @@ class Analysis:
     groups: dict[str, Groups]
 
 
-def analyse(table: Table, effect: float | None = None, knock_away: float | None = None) -> Analysis:
-    """Read every complete cell. `effect` and `knock_away` replace the plan's."""
+def analyse(
+    table: Table,
+    effect: float | None = None,
+    knock_away: float | None = None,
+    trainer: TrainerName | None = None,
+) -> Analysis:
+    """Read every complete cell. `effect`, `knock_away` and `trainer` replace the plan's."""
+    trainer = trainer or (table.frozen.plan.trainer if table.frozen else None)
     warnings = [*table.warnings, *cautions.warnings_about_diagnostics(table)]
     warnings += cautions.warnings_about_own_noise(table)
     guards, unit = check_guards(table), table.diagnostics.unit_of(table.reward)
@@ -85,7 +93,10 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
     learnability = read_learnability(table, all_groups, warnings)
     planned = list(table.frozen.plan.env_config.tasks) if table.frozen else []
     tasks = read_tasks(cells, all_groups, thresholds, planned)
-    advice = advise(table, decided, cells, learnability, failed or failed_later, not_run, tasks)
+    runnable = {name for name, cell in sampled.items() if trainer and not why_not(cell, trainer)}
+    advice = advise(
+        table, decided, cells, learnability, failed or failed_later, not_run, tasks, runnable
+    )
     advice = with_action_noise(advice, table, cells)
     if deciding_cell := cell_to_judge_in(tasks, advice):
         tasks = judged_in(
@@ -132,6 +143,8 @@ def analyse(table: Table, effect: float | None = None, knock_away: float | None 
         warnings=warnings,
         verdict=decided,
     )
+    if trainer is not None:
+        reads = with_hand_off(reads, table, groups, trainer)
     return Analysis(reads, table, groups)
 
 

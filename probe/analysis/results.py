@@ -11,6 +11,7 @@ from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import Amendment
 from grpo_probe.probe.methods import Method
 from grpo_probe.probe.table import LostEpisode
+from grpo_probe.probe.trainers import TrainerName
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
@@ -213,6 +214,28 @@ class Advice(_Result):
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
 
 
+class TrainerBatch(_Result):
+    """What a trainer would make of one cell. A full batch is 64 groups that pass its filter."""
+
+    draws: int
+    ticks_per_replan: int | None  # null if the rows do not say
+    groups: int  # that were read; under a task filter, those of its tasks
+    kept: float | None  # the share that its usual filter keeps; null without a success signal
+    rollouts_per_batch: int | None  # under the overrides; null if no group is kept
+    rollouts_in_rounds: int | None  # with the surplus that a trainer which resamples drops
+    differences: list[str]  # from the sampler that the trainer usually runs
+
+
+class HandOff(_Result):
+    trainer: TrainerName
+    cells: dict[str, TrainerBatch]  # those that have overrides
+    left_out: dict[str, str]  # the heads and cells that it cannot train, with the reason
+    reward_is_success: bool  # the reward is one payment for a success, and otherwise 0
+    is_filtered: bool  # the overrides leave the group filter on
+    task_ids: list[int]  # in the overrides' task filter
+    is_sampler_known: bool  # a table does not say how it was sampled
+
+
 class Reads(_Result):
     """Everything that the probe concludes from a set of rows."""
 
@@ -230,6 +253,8 @@ class Reads(_Result):
     tasks: dict[str, TaskReads] = {}  # if the rows have several
     tasks_to_train: list[str] = []
     tasks_judged_in: str | None = None  # the cell whose figures decide each task
+    trainer_overrides: dict[str, list[str]] = {}  # by cell, for Hydra; a shell needs them quoted
+    hand_off: HandOff | None = None  # if there is a trainer
     comparisons: list[Comparison] = []  # if the run has several policies
     not_run: list[str]  # the cells that are due but not complete
     unfinished_stages: list[str] = []  # the cells for which --until-sure has more seeds to run

@@ -12,6 +12,8 @@ from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.factories import users_code
 from grpo_probe.loaded_files import forget_users_code
+from grpo_probe.policies.bundled import BUNDLED_POLICIES
+from grpo_probe.policies.lerobot.checkpoints import is_checkpoint, policy_type
 from grpo_probe.policies.protocols import (
     ChecksItsEnv,
     Policy,
@@ -21,11 +23,12 @@ from grpo_probe.policies.protocols import (
     history_of,
     owns_noise,
 )
+from grpo_probe.policies.trained import first_base
 from grpo_probe.policies.watchdog import watching
-from grpo_probe.probe.cells import Cell, Traits, plan_cells
+from grpo_probe.probe.cells import Cell, Traits, heads_left_out, plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
-from grpo_probe.probe.rollout.trial import size_pool, try_cells
+from grpo_probe.probe.rollout.trial import size_pool, try_cells, with_trainers_ticks
 from grpo_probe.probe.seeds import MAX_EPISODES
 from grpo_probe.probe.stored_starts import check_seeds
 from grpo_probe.sim.config import LEROBOT_PREFIX
@@ -114,12 +117,16 @@ def open_stack(
         with torch_settings(plan.threads), watching(*patience, warn):
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
-            traits = {reference: _traits_of(each) for reference, each in loaded.items()}
+            traits = {
+                reference: _traits_of(each, _checkpoint_type(local) if plan.trainer else None)
+                for (reference, each), local in zip(loaded.items(), here.policies, strict=True)
+            }
             cells = plan_cells(plan, traits, pool.env_info().common_action_range or ())
             _check_cells(plan, cells, policies)
             check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
             if remark := size_pool(plan, settings, pool, share_of_machine):
                 warn(remark)
+            cells = with_trainers_ticks(plan, cells, policies, traits, pool)
             cells, ticks_per_replan = try_cells(plan, cells, policies, pool)
             env = pool.env_info()
             frozen = FrozenPlan(
@@ -131,14 +138,21 @@ def open_stack(
                 stored_starts=env.stored_starts_by_task,
                 has_finite_actions=bool(np.isfinite(env.action_range).all()),
                 ticks_per_replan=ticks_per_replan,
+                left_out=heads_left_out(plan, traits),
             )
             yield Stack(frozen, policies, pool, Runner(plan, policies, pool), settings)
 
 
-def _traits_of(loaded: "LoadedPolicy") -> Traits:
+def _checkpoint_type(reference: str) -> str | None:
+    base = first_base(reference)
+    return policy_type(base) if base not in BUNDLED_POLICIES and is_checkpoint(base) else None
+
+
+def _traits_of(loaded: "LoadedPolicy", checkpoint: str | None) -> Traits:
     policy = loaded.policy
     has_instruction = follows(policy, ReadsInstruction) and bool(policy.reads_instruction)
-    return Traits(loaded.kind, View(has_instruction, history_of(policy)), owns_noise(policy))
+    view = View(has_instruction, history_of(policy))
+    return Traits(loaded.kind, view, owns_noise(policy), checkpoint)
 
 
 def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> None:

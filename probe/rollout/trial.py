@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.cells import Cell, Traits
 from grpo_probe.probe.plan import Plan, WorkerSettings
+from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.sim import memory
 from grpo_probe.sim.memory import Footprint, PoolSize
 from grpo_probe.sim.messages import Advance, Release, Reset, TimeStep
@@ -49,6 +50,24 @@ def _footprint(plan: Plan, pool: WorkerPool) -> Footprint:
         ask(pool, Release(episode_id))
     env_bytes = max(0, sizes[1] - sizes[0])
     return Footprint(max(0, sizes[0] - env_bytes), env_bytes)
+
+
+def with_trainers_ticks(
+    plan: Plan,
+    cells: list[Cell],
+    policies: Mapping[str, Policy],
+    traits: Mapping[str, Traits],
+    pool: Pool,
+) -> list[Cell]:
+    """Run as much of each chunk as the trainer would, or all of a chunk that is shorter."""
+    if plan.trainer is None or plan.ticks_per_replan is not None:
+        return cells
+    ticks = {}
+    for policy, cell in {cell.policy: cell for cell in cells if cell.is_stochastic}.items():
+        usual = TRAINERS[plan.trainer].ticks[traits[policy].kind]
+        length, _ = _try_cell(plan, cell, policies[policy], pool)
+        ticks[policy] = usual and min(usual, length or usual)
+    return [replace(c, decoder=replace(c.decoder, ticks=ticks[c.policy])) for c in cells]
 
 
 def try_cells(

@@ -48,10 +48,17 @@ def train(
     if source is not None and source.is_dir():
         settings = _as_advised(settings, source)
     plan, execution = _load_plan(source, overrides, settings.cell)
+    if plan.trainer and "preset" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"preset": plan.trainer})
     with open_stack(plan, execution, progress.note) as stack:
         cell = _trainable_cell(stack, settings)
         starts = TrainingStarts(plan.tasks, stack.frozen.stored_starts)
         progress.note(stack.frozen.header())
+        if settings.preset == "rlinf" and plan.reward != "success":
+            progress.note(
+                "The rlinf preset keeps groups by their success rate. RLinf itself goes by their "
+                "mean return, which is the same only if the reward is 1 for a success and else 0."
+            )
         settings = _completed(settings, stack, cell)
         frozen = _frozen(stack, settings, cell)
         # GRPO is left out of the name, so that its folders keep the names that they had.

@@ -43,7 +43,12 @@ class TrainSettings(Settings):
     micro_batch: _Count | None = setting(
         None, "Policy calls scored at once. Lower it if memory runs out."
     )
-    preset: PresetName = setting("verl", "The trainer whose advantages and group filter to use.")
+    preset: PresetName = setting(
+        "verl",
+        "The trainer whose advantages and group filter to use. By default, the plan's trainer if "
+        "it has one, and otherwise verl.",
+        example="trl",
+    )
     rlpr_filter: bool = setting(False, "Drop groups whose std is under half of the running mean.")
     normaliser: Normaliser = setting("token-mean", "How the terms add up to the loss.")
     clip_low: Annotated[float, Field(gt=0, lt=1)] = setting(

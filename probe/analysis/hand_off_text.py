@@ -1,0 +1,118 @@
+"""The hand-off to a trainer in plain sentences, for the terminal and the report."""
+
+import shlex
+from typing import NamedTuple
+
+from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
+from grpo_probe.probe.analysis.results import HandOff, Reads, TrainerBatch
+from grpo_probe.probe.trainers import TRAINERS
+
+_WHERE_TO_PASTE = {
+    "rlinf": "Add a cell's overrides to RLinf's train_embodied_agent.py, with one of its GRPO "
+    "configs. A flow head's keys are those of its pi0 and pi0.5 models.",
+    "simplevla": "Add a cell's overrides to the end of the command in SimpleVLA-RL's "
+    "run_openvla_oft_rl_libero.sh. It trains OpenVLA and OpenVLA-OFT models.",
+}
+
+
+class CellText(NamedTuple):
+    cell: str
+    sentences: list[str]
+    overrides: list[str]  # each is quoted for a shell, so spaces may join them
+
+
+class HandOffText(NamedTuple):
+    trainer: str  # as its makers spell it
+    sentences: list[str]  # what holds for every cell
+    cells: list[CellText]  # those that the advice names come first, in its order
+
+
+def hand_off_in_words(reads: Reads) -> HandOffText | None:
+    """None if the reads are for no trainer."""
+    if (hand_off := reads.hand_off) is None or reads.advice is None:
+        return None
+    title = TRAINERS[hand_off.trainer].title
+    advised = [each.cell for each in reads.advice.order if each.cell in hand_off.cells]
+    said = [f"{name} is left out: {why}." for name, why in hand_off.left_out.items()]
+    if reads.advice.decision == "invalid":
+        said.insert(0, f"There are no overrides for {title}, since the run is invalid.")
+    elif not hand_off.cells:
+        said.insert(0, f"No finished cell is one that {title} can train.")
+    else:
+        lead = [] if advised else [f"The advice names no cell to train with {title}."]
+        said = [*lead, _WHERE_TO_PASTE[hand_off.trainer], *_tasks(reads, hand_off), *said]
+    cells = [
+        CellText(
+            name,
+            [*_batch(hand_off.cells[name], hand_off), *_conditions(name, reads, hand_off)],
+            list(map(shlex.quote, reads.trainer_overrides[name])),
+        )
+        for name in dict.fromkeys([*advised, *hand_off.cells])
+    ]
+    return HandOffText(title, said, cells)
+
+
+def _tasks(reads: Reads, hand_off: HandOff) -> list[str]:
+    if hand_off.task_ids:
+        return [
+            "The task filter takes the tasks' numbers within the config's own suite. Only RLinf's "
+            "LIBERO env reads it, and any other env trains on all of its tasks."
+        ]
+    if not reads.tasks:
+        return []
+    lack = "SimpleVLA-RL has no task filter, so it trains on the whole suite."
+    if hand_off.trainer == "rlinf":
+        if not reads.tasks_to_train:
+            return ["No task was judged worth training, so the overrides have no task filter."]
+        lack = "RLinf filters tasks only by LIBERO's task_id, so the overrides have no task filter."
+    worth = f"The tasks worth training are {first_few(reads.tasks_to_train, 12)}."
+    return [lack, worth] if reads.tasks_to_train else [lack]
+
+
+def _batch(batch: TrainerBatch, hand_off: HandOff) -> list[str]:
+    if batch.kept is None:
+        return ["Its filter goes by success, which these rows lack, so its cost is not known."]
+    share = f"{100 * batch.kept:.3g}% of the {batch.groups} groups"
+    share += " of the tasks to train" * bool(hand_off.task_ids)
+    full = f"{BATCH_GROUPS} groups of {batch.draws}"
+    if not hand_off.is_filtered:
+        return [
+            f"RLinf's usual filter wants a mean return of 0.1 to 0.9, and would keep {share}.",
+            "Those bounds are meant for a reward of 0 or 1, so the overrides turn the filter off, "
+            f"and a batch of {full} takes {batch.rollouts_per_batch:,} rollouts.",
+        ]
+    kept = f"The group filter would keep {share}."
+    if hand_off.trainer == "rlinf":
+        masks = "RLinf masks the other groups and does not replace them"
+        if batch.rollouts_per_batch is None:
+            return [kept, f"{masks}, so it would have nothing to learn from."]
+        cost = f"about {batch.rollouts_per_batch:,} rollouts"
+        return [kept, f"{masks}, so it takes {cost} to learn from {full}."]
+    if batch.rollouts_in_rounds is None:
+        return [kept, "SimpleVLA-RL samples until its batch is full, so it would never update."]
+    return [
+        kept,
+        f"A batch of {full} so needs about {batch.rollouts_per_batch:,} rollouts.",
+        f"SimpleVLA-RL samples {BATCH_GROUPS} groups at a time and drops the surplus, so it "
+        f"would run about {batch.rollouts_in_rounds:,} for each batch.",
+    ]
+
+
+def _conditions(name: str, reads: Reads, hand_off: HandOff) -> list[str]:
+    """What must hold in the user's config for the overrides to work."""
+    batch, said = hand_off.cells[name], []
+    if batch.differences:
+        differences = "; ".join(batch.differences)
+        said.append(f"The overrides follow the rows, and not the usual config: {differences}.")
+    if batch.ticks_per_replan and reads.cells[name].family == "ar":
+        said.append(
+            "The trainer runs a token head's whole chunk, so the model's chunk must have "
+            f"{batch.ticks_per_replan} ticks; if not, give its length as --ticks-per-replan."
+        )
+    if batch.differences and hand_off.trainer == "rlinf":
+        said.append(
+            "RLinf needs the group size to divide each worker's envs, and the chunk to divide "
+            "max_steps_per_rollout_epoch."
+        )
+    return said
