@@ -6,6 +6,7 @@ from typing import NamedTuple
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.results import HandOff, Reads, TrainerBatch
+from grpo_probe.probe.analysis.verdict import RARELY_SUCCEEDS_BELOW
 from grpo_probe.probe.trainers import TRAINERS
 
 _WHERE_TO_PASTE = {
@@ -109,6 +110,17 @@ def _conditions(name: str, reads: Reads, hand_off: HandOff) -> list[str]:
         said.append(
             "The trainer runs a token head's whole chunk, so the model's chunk must have "
             f"{batch.ticks_per_replan} ticks; if not, give its length as --ticks-per-replan."
+        )
+    success, ticks = reads.cells[name].success_rate, batch.ticks_per_replan or 0
+    if (
+        success is not None
+        and success < RARELY_SUCCEEDS_BELOW
+        and ticks > 1
+        and not batch.differences
+    ):
+        said.append(
+            f"It rarely succeeds with a replan every {ticks} ticks. If its chunks are longer, it "
+            "may need more of each to run; --ticks-per-replan tries that."
         )
     if batch.differences and hand_off.trainer == "rlinf":
         said.append(

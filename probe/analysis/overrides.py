@@ -19,7 +19,9 @@ def rlinf_overrides(
     task_ids: Sequence[int],
 ) -> list[str]:
     """For examples/embodiment/config/libero_*_grpo_*.yaml."""
-    lines = [f"algorithm.group_size={draws}", *_rlinf_sampler(decoder)]
+    # The env's key makes a group share its start, and not every config ties it to the first.
+    lines = [f"algorithm.group_size={draws}", f"env.train.group_size={draws}"]
+    lines += _rlinf_sampler(decoder)
     lines += [f"actor.model.num_action_chunks={ticks}"] * bool(ticks)
     lines.append(f"algorithm.filter_rewards={is_filtered}")
     if is_filtered:

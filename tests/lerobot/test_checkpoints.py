@@ -256,3 +256,8 @@ def test_one_context_serves_a_second_sample(checkpoint, kind):
     (chunk,) = sample_chunks_twice(head, decoder, stack([observation]), [key])
     (anew,) = sample_chunks(head, decoder, stack([observation]), [key._replace(is_second=True)])
     assert (chunk.second.actions == anew.actions).all() and (chunk.actions != anew.actions).any()
+
+
+def test_a_model_that_the_trainer_lacks_is_refused(checkpoint):
+    with pytest.raises(grpo_probe.InputError, match="RLinf has no smolvla model"):
+        roll_out(policy=checkpoint("smolvla"), trainer="rlinf", **SHORT)
