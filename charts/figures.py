@@ -54,10 +54,15 @@ def label(name: object) -> str:
     return shorten(name, _MOST_LETTERS)
 
 
+def advised_cells(reads: Reads) -> list[str]:
+    return [choice.cell for choice in reads.advice.order] if reads.advice else []
+
+
 def cells_to_draw(reads: Reads) -> list[str]:
     """The cells in the plan's order; when there are too many, those to train are kept."""
     names = [name for name, cell in reads.cells.items() if cell.groups]
-    kept = sorted(names, key=lambda name: name not in reads.verdict.order)[:MOST_CELLS]
+    first = {*reads.verdict.order, *advised_cells(reads)[: MOST_CELLS // 2]}
+    kept = sorted(names, key=lambda name: name not in first)[:MOST_CELLS]
     return [name for name in names if name in kept]
 
 
@@ -138,7 +143,7 @@ def spread_against_cost(figure: FigureBase, analysis: Analysis) -> None:
     axes.axvline(0, color="#DDDDDD", lw=1, zorder=0)
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.set_xlabel(
-        f"cost of sampling: mean reward less the anchor's{unit}\n(lines are 95% intervals)"
+        f"mean reward minus the anchor's{unit}\n(left of 0, sampling does worse than the anchor)"
     )
     axes.set_ylabel("mixed fraction" if thresholds.two_valued else f"spread{unit}")
     figure.legend(

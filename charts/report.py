@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from grpo_probe.charts import figures, summary, task_figure
+from grpo_probe.charts import evidence_figure, figures, headline, summary, task_figure
+from grpo_probe.charts.glossary import Glossary
 from grpo_probe.errors import InputError
+from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
+from grpo_probe.probe.analysis.merged_cautions import merge_warnings
 from grpo_probe.probe.analysis.reads import Analysis
 from grpo_probe.probe.run_folder.reading import group_rows
 from grpo_probe.settings import flag_spelling
@@ -44,11 +47,17 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
     page = template.render(
         reads=reads,
         summary=summary,
-        header=frozen and frozen.header(),
-        command=reads.advice and summary.next_command(reads.advice, folder),
+        headline=headline,
+        glossary=Glossary(),
+        probed=headline.what_was_probed(analysis.table, reads),
+        cost=headline.cost_of_the_probe(analysis.table),
+        warnings=merge_warnings(reads.warnings, reads.cells),
+        hand_off=hand_off_in_words(reads),
+        header=frozen.header() if frozen else "",
+        command=reads.advice and headline.next_command(reads.advice, folder),
         batch_groups=BATCH_GROUPS,
         charts=[(chart, _save(chart, figures_folder)) for chart in _charts(analysis)],
-        trainer_cells=reads.verdict.order or figures.cells_to_draw(reads),
+        trainer_cells=figures.advised_cells(reads) or figures.cells_to_draw(reads),
         plan=_pairs({flag_spelling(key): value for key, value in plan.items()}),
         provenance=_pairs(frozen.provenance if frozen else {}),
     )
@@ -67,7 +76,15 @@ def _pairs(values: dict[str, Any]) -> dict[str, str]:
 def _charts(analysis: Analysis) -> Iterator[_Chart]:
     if not (names := figures.cells_to_draw(analysis.reads)):
         return
-    if (reads := analysis.reads).tasks:
+    reads = analysis.reads
+    if tested := [name for name in names if name in reads.learnability]:
+        yield _Chart(
+            "learnability-evidence",
+            evidence_figure.CAPTION,
+            evidence_figure.height_inches(tested),
+            partial(evidence_figure.reads_against_null, analysis=analysis, cells=tested),
+        )
+    if reads.tasks:
         yield _Chart(
             "tasks-against-cells",
             task_figure.caption(reads),
@@ -82,13 +99,13 @@ def _charts(analysis: Analysis) -> Iterator[_Chart]:
     )
     yield _Chart(
         "spread-against-cost",
-        "A cell clears above the bar. Left of the cost floor, sampling costs more reward than "
-        "the plan allows.",
+        "A cell clears above the bar. Left of the cost floor, sampling loses more reward than "
+        "the plan allows. The lines are 95% intervals.",
         4.2 + 0.1 * len(names),
         partial(figures.spread_against_cost, analysis=analysis),
     )
     if (trace := analysis.table.diagnostics.trace) and analysis.table.folders:
-        name = (*analysis.reads.verdict.order, *names)[0]
+        name = (*figures.advised_cells(reads), *reads.verdict.order, *names)[0]
         start = analysis.groups[name].start_with_median_spread()
         rows = [row for folder in analysis.table.folders for row in group_rows(folder, name, start)]
         if analysis.reads.cells[name].anchor == name:
@@ -104,7 +121,7 @@ def _charts(analysis: Analysis) -> Iterator[_Chart]:
     if varied := figures.cells_with_variance(analysis.reads):
         yield _Chart(
             "variance-sources",
-            "Where the variance comes from. Success against failure is the part worth learning.",
+            "Where the reward's variance comes from. It does not say which part can be learned.",
             1.3 + 0.4 * len(varied),
             partial(figures.variance_sources, analysis=analysis),
         )

@@ -1,20 +1,20 @@
 """The reads as tables of text, for the terminal and the report alike."""
 
-import shlex
-from pathlib import Path
+from typing import get_args
 
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.learnability import ERROR_RATE
 from grpo_probe.probe.analysis.results import (
-    RUN_PLACEHOLDER,
     TASK_DECISIONS,
-    Advice,
+    AnchorReads,
     CellReads,
     Interval,
     KeptGroups,
     Reads,
+    TaskCell,
 )
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
+from grpo_probe.probe.methods import Method
 from grpo_probe.settings import as_toml
 from grpo_probe.text import amount
 
@@ -39,20 +39,57 @@ def share(value: float | None) -> str:
     return _NONE if value is None else f"{value:.0%}"
 
 
+def success_with_interval(reads: AnchorReads | CellReads | TaskCell) -> str:
+    if reads.success_rate is None or reads.success_ci95 is None:
+        return _NONE
+    return "{} [{}, {}]".format(*map(share, (reads.success_rate, *reads.success_ci95)))
+
+
 def cell_table(reads: Reads) -> list[list[str]]:
     """A header, then a row for each anchor and cell. Columns with nothing in them are left out."""
-    rows = [
-        {"cell": name, "mean": number(anchor.mean_reward), "success": share(anchor.success_rate)}
-        for name, anchor in reads.anchors.items()
-    ] + [_cell_row(name, cell) for name, cell in reads.cells.items()]
+    rows = []
+    every: dict[str, AnchorReads | CellReads] = {**reads.anchors, **reads.cells}
+    for name, each in every.items():
+        row = {"cell": name, "success [95%]": success_with_interval(each)}
+        row["reward"] = _NONE if reads.reward == "success" else number(each.mean_reward)
+        if isinstance(each, CellReads) and reads.thresholds.two_valued:
+            row["mixed"] = share(each.mixed_fraction)
+        elif isinstance(each, CellReads):
+            row["spread"] = number(each.median_std)
+        if isinstance(each, CellReads) and each.cost and not each.cost.is_control:
+            side = "better" if each.cost.mean > 0 else "worse"
+            by = f"{number(abs(each.cost.mean))} {side}"
+            by += " (unclear)" * (each.cost.ci95[0] <= 0 <= each.cost.ci95[1])
+            row["against its anchor"] = by if each.cost.mean else "the same"
+        rows.append(row)
+    return _table(rows)
+
+
+def cell_caption(reads: Reads) -> str:
+    caption = f"The reward is {reads.reward}."
+    if reads.thresholds.two_valued:
+        caption += " Mixed is the share of starts whose draws earn both of its values."
+    else:
+        caption += " The spread is its std among the draws from one start."
+    if any(cell.cost and not cell.cost.is_control for cell in reads.cells.values()):
+        caption += " A cell's anchor is its usual evaluation."
+    return caption
+
+
+def spread_table(reads: Reads) -> list[list[str]]:
+    """All that the registered verdict goes by, and the rates of the env's events that happened."""
+    happened = {event for c in reads.cells.values() for event, n in c.event_rates.items() if n}
+    rows = [_spread_row(name, cell, happened) for name, cell in reads.cells.items()]
+    if reads.thresholds.two_valued:  # the mixed groups then say it all
+        rows = [row | {"spread [95%]": _NONE, "live": _NONE} for row in rows]
     return _table(rows)
 
 
 def sampling_table(reads: Reads) -> list[list[str]]:
-    """How sure the spread is, and what a trainer would get out of each cell."""
+    """What a trainer would get out of each cell."""
     rows = []
     for name, cell in reads.cells.items():
-        row = {"cell": name, "spread [95%]": _interval(cell.median_std_ci95)}
+        row = {"cell": name}
         if cell.pass_at_k:
             row["pass@K"] = share(cell.pass_at_k[max(cell.pass_at_k)])
         row["entropy"] = number(cell.token_entropy)
@@ -90,14 +127,14 @@ def task_table(reads: Reads) -> list[list[str]]:
         if figures := reads.tasks[name].cells.get(cell):
             rows[-1] |= {
                 "groups": str(figures.groups),
-                "success": share(figures.success_rate),
+                "success [95%]": success_with_interval(figures),
                 "spread": number(figures.median_std),
                 "mixed": share(figures.mixed_fraction),
             }
         own = [
             r.task_z[name] for r in reads.learnability.get(cell, {}).values() if name in r.task_z
         ]
-        rows[-1]["z"] = f"{max(own):.1f}" if own else _NONE
+        rows[-1]["z"] = f"{max(own):z.1f}" if own else _NONE
     return _table(rows)
 
 
@@ -135,9 +172,23 @@ def learnability_table(reads: Reads) -> list[list[str]]:
                 "episodes": str(read.episodes),
                 "varied groups": str(read.varied_groups),
             }
-            | {"z": f"{read.z:.1f}", "p": f"{read.p:.2g}", "finding": read.finding}
+            | {"z": f"{read.z:z.1f}", "p": f"{read.p:.2g}", "finding": read.finding}
+            | {"score": number(read.score)}
             for name, of_cell in reads.learnability.items()
             for method, read in of_cell.items()
+        ]
+    )
+
+
+def findings_table(reads: Reads) -> list[list[str]]:
+    """The learnability table in short: a row for each cell, and a column for each method."""
+    words = {"learnable": "yes", "not-detected": "not seen", "unsure": "unsure"}
+    return _table(
+        [
+            {"cell": name, "episodes": str(max(read.episodes for read in of_cell.values()))}
+            | dict.fromkeys(get_args(Method), _NONE)
+            | {method: f"{words[read.finding]} ({read.z:z.1f})" for method, read in of_cell.items()}
+            for name, of_cell in reads.learnability.items()
         ]
     )
 
@@ -146,18 +197,13 @@ def learnability_caption(reads: Reads) -> str:
     return (
         "z says how far the updates from different starts agree, beyond what shuffled rewards "
         f"give. A read is learnable at p ≤ {reads.learnability_level or 0:.2g}, which keeps the "
-        f"chance of any false alarm in the run to {ERROR_RATE:.1%}."
+        f"chance of any false alarm in the run to {ERROR_RATE:.1%}. The reads grpo and fpo use "
+        "those methods' gradients, and actions uses none. A varied group is one whose rewards "
+        "differ. The score combines z with the spread; it ranks the cells, and forecasts no gain."
     )
 
 
-def next_command(advice: Advice, folder: Path | None) -> str | None:
-    if advice.command is None or folder is None:
-        return None
-    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
-    return advice.command.replace(RUN_PLACEHOLDER, shlex.quote(path), 1)
-
-
-def settings_lines(reads: Reads) -> list[str]:
+def settings_lines(reads: Reads, most_cells: int | None = None) -> list[str]:
     """The samplers of the cells to train, as TOML.
 
     While the advice is unsure, they are those of the registered verdict that GRPO can train.
@@ -166,7 +212,9 @@ def settings_lines(reads: Reads) -> list[str]:
     if reads.advice and reads.advice.decision == "unsure":
         of_verdict = reads.verdict.settings.items()
         settings = {name: each for name, each in of_verdict if reads.cells[name].has_log_prob}
-    lines = [f"{as_toml(name)} = {as_toml(each)}" for name, each in settings.items()]
+    lines = []
+    for name, each in list(settings.items())[:most_cells]:
+        lines += [f"[{as_toml(name)}]", *(f"{key} = {as_toml(n)}" for key, n in each.items())]
     return ["# Sampler settings for training", *lines] if lines else []
 
 
@@ -193,30 +241,29 @@ def table_caption(reads: Reads) -> str:
     elif thresholds.bar is not None:
         caption += f" A cell clears at a spread of {amount(thresholds.bar, unit)}."
     if thresholds.cost_floor is not None and any(cell.cost for cell in reads.cells.values()):
-        caption += f" The cost floor is {amount(thresholds.cost_floor, unit)}."
+        loss = amount(abs(thresholds.cost_floor), unit)
+        caption += f" The cost floor lets sampling lose {loss} against the anchor."
     if any(cell.cost and cell.cost.is_control for cell in reads.cells.values()):
-        caption += (
-            " A cell that is its own anchor has no cost: its anchor is one more of its draws."
-        )
+        caption += " A cell that is its own anchor is evaluated just as it samples."
     return caption
 
 
-def _cell_row(name: str, cell: CellReads) -> dict[str, str]:
-    cost = _NONE
+def _spread_row(name: str, cell: CellReads, events: set[str]) -> dict[str, str]:
+    difference = _NONE
     if cell.cost is not None and cell.cost.is_control:
-        cost = "own anchor"
+        difference = "own anchor"
     elif cell.cost is not None:
-        cost = f"{number(cell.cost.mean, '+')} {_interval(cell.cost.ci95, '+')}"
+        difference = f"{number(cell.cost.mean, '+')} {_interval(cell.cost.ci95, '+')}"
+    interval = f" {_interval(cell.median_std_ci95)}" * bool(cell.median_std_ci95)
+    rates = {event: rate for event, rate in cell.event_rates.items() if event in events}
     return {
         "cell": name,
         "groups": str(cell.groups),
-        "mean": number(cell.mean_reward),
-        "success": share(cell.success_rate),
-        "spread": number(cell.median_std),
+        "spread [95%]": number(cell.median_std) + interval,
         "noise floor": number(cell.noise_floor),
         "live": share(cell.live_fraction),
         "mixed": share(cell.mixed_fraction),
-        "cost [95%]": cost,
-        **{name.replace("_", " "): share(rate) for name, rate in cell.event_rates.items()},
+        "reward minus anchor's [95%]": difference,
+        **{event.replace("_", " "): share(rate) for event, rate in rates.items()},
         "clears": {True: "yes", False: "no", None: _NONE}[cell.clears],
     }

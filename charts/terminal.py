@@ -1,5 +1,6 @@
 """Results, as a terminal shows them."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,21 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from grpo_probe.charts.summary import (
-    COMPARISON_CAPTION,
-    SAMPLING_CAPTION,
-    cell_table,
-    comparison_table,
-    learnability_caption,
-    learnability_table,
-    next_command,
-    sampling_table,
-    settings_lines,
-    table_caption,
-    task_caption,
-    task_table,
-)
+from grpo_probe.charts import headline, summary
 from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
+from grpo_probe.probe.analysis.merged_cautions import merge_warnings
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import duration
 from grpo_probe.probe.run_folder.files import Verification
@@ -35,20 +25,32 @@ if TYPE_CHECKING:
 
 _COLOURS = {"train": "green", "park": "yellow", "unsure": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
-_WIDTH_IN_A_FILE = 200
-_MOST_TASKS = 20
+_MOST_TASKS = 10
+_FINDINGS_CAPTION = "Whether each method can learn in each cell, with its z above shuffled rewards."
+# A word of a command, with its flag if it has one.
+_SHELL_WORD = re.compile(r"""(?:--\S+ (?!--))?(?:'[^']*'|"[^"]*"|\S)+""")
 
 
 def new_console() -> Console:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_IN_A_FILE
-    return console
+    """It is as wide as the terminal, or as COLUMNS says, and otherwise has 80 columns."""
+    return Console(highlight=False)
 
 
 def say(console: Console, text: str, label: str = "", style: str = "") -> None:
-    # In a file, a sentence stays on one line, where grep can find it.
-    console.print(Text.assemble((label, style), printable(text)), soft_wrap=not console.is_terminal)
+    console.print(Text.assemble((label, style), printable(text)))
+
+
+def say_command(console: Console, command: str, label: str = "") -> None:
+    """Break it only between words, and with a backslash, so that it can be pasted."""
+    lines = [label]
+    for number, word in enumerate(_SHELL_WORD.findall(printable(command))):
+        if number and len(lines[-1]) + len(word) + 2 > console.width:
+            lines[-1] += "\\"
+            lines.append("  ")
+        lines[-1] += f"{word} "
+    text = Text("\n".join(lines).rstrip())
+    text.stylize("bold", 0, len(label))
+    console.print(text, soft_wrap=True)
 
 
 def print_verification(verification: Verification) -> None:
@@ -96,32 +98,46 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     for warning in (first := [each for each in advice.reasons if each in reads.warnings]):
         say(console, warning, "Warning: ", "yellow")
     say(console, " ".join(advice.reasons[len(first) :]), f"Advice: {advice.decision}. ", colour)
+    if advice.decision in ("train", "park"):
+        say(console, headline.how_sure(advice), "How sure: ", "bold")
+    if command := headline.next_command(advice, folder):
+        say_command(console, command, "Next: ")
+    console.print()
+    _print_tables(console, reads)
+    for warning in merge_warnings([w for w in reads.warnings if w not in first], reads.cells):
+        say(console, warning, "Warning: ", "yellow")
+    for caution in advice.cautions:
+        text = f"{caution.cause} {caution.text} ({', '.join(caution.codes)})"
+        say(console, text, "Caution: ", "yellow")
     if advice.decision != "invalid" or verdict.decision != "invalid":
         say(console, " ".join(verdict.reasons), f"Verdict: {verdict.decision}. ")
-    if command := next_command(advice, folder):  # unwrapped, so that it can be pasted
-        console.print(Text.assemble(("Next: ", "bold"), printable(command)), soft_wrap=True)
-    console.print()
-    tasks = task_table(reads)
-    more = len(reads.tasks) > _MOST_TASKS
-    caption = (
-        task_caption(reads)
-        + f" These are {_MOST_TASKS} of {len(reads.tasks)}; --json gives all." * more
-    )
-    print_table(console, tasks[: 1 + _MOST_TASKS], caption)
-    print_table(console, learnability_table(reads), learnability_caption(reads))
-    print_table(console, comparison_table(reads), COMPARISON_CAPTION)
-    print_table(console, cell_table(reads), table_caption(reads))
-    print_table(console, sampling_table(reads), SAMPLING_CAPTION)
-    for warning in (each for each in reads.warnings if each not in first):
-        say(console, warning, "Warning: ", "yellow")
-    for caution in verdict.cautions:
-        say(console, f"{caution.code}, {caution.cell}: {caution.text}", "Caution: ", "yellow")
-    if report is not None:
+    if report is None:
+        say(console, "For the detail and the figures, add --report report.html.")
+    else:
         console.print(Text(printable(f"Report: {report}")), soft_wrap=True)
-    if lines := settings_lines(reads):
+    _print_settings(console, reads)
+
+
+def _print_tables(console: Console, reads: Reads) -> None:
+    caption = summary.task_caption(reads)
+    if len(reads.tasks) > _MOST_TASKS:
+        caption += f" These are {_MOST_TASKS} of {len(reads.tasks)}; the report has all."
+    print_table(console, summary.task_table(reads)[: 1 + _MOST_TASKS], caption)
+    print_table(console, summary.findings_table(reads), _FINDINGS_CAPTION)
+    print_table(console, summary.comparison_table(reads), summary.COMPARISON_CAPTION)
+    print_table(console, summary.cell_table(reads), summary.cell_caption(reads))
+
+
+def _print_settings(console: Console, reads: Reads) -> None:
+    """Those of the first cell. The report has every cell's."""
+    if hand_off := hand_off_in_words(reads):
         console.print()
-        for line in lines:
-            console.print(Text(printable(line)), soft_wrap=True)
+        say(console, " ".join(hand_off.sentences), f"For {hand_off.trainer}: ", "bold")
+        for cell in hand_off.cells[:1]:
+            say(console, " ".join(cell.sentences), f"{printable(cell.cell)}: ", "bold")
+            say_command(console, " ".join(cell.overrides), "  ")
+    elif lines := summary.settings_lines(reads, most_cells=1):
+        console.print(Text("\n".join(["", *map(printable, lines)])), soft_wrap=True)
 
 
 def print_estimate(estimate: "Estimate") -> None:
@@ -149,3 +165,6 @@ def print_audit(audit: "Audit") -> None:
     for check in sorted(audit.checks, key=lambda check: check.status != "found"):
         text = f"{check.name}, {first_few(check.arms)}: {check.detail}"
         say(console, text, f"{check.status:12}", colours[check.status])
+    for remark in audit.remarks:
+        text = f"{remark.name}, {first_few(remark.arms)}: {remark.detail}"
+        say(console, text, f"{'remark':12}", "cyan")

@@ -26,6 +26,12 @@ def unrendered_figures(request, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", save_empty)
 
 
+@pytest.fixture(autouse=True)
+def unwrapped_output(monkeypatch):
+    """So that a test can look for a phrase."""
+    monkeypatch.setenv("COLUMNS", "10000")
+
+
 @pytest.fixture
 def cli(capfd, tmp_path, monkeypatch):
     """Run a command in this process, from an empty folder."""

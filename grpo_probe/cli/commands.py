@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
-from grpo_probe.errors import InputError, StoppedError, first_few
+from grpo_probe.errors import InputError, StoppedError
 from grpo_probe.probe.plan import Execution, FolderSettings, Plan, WorkerSettings
 from grpo_probe.probe.read_settings import ReadSettings
 from grpo_probe.settings import Settings, setting
@@ -182,13 +182,10 @@ class _Logs(Settings):
 def audit(logs: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Look for four faults of the harness in a trainer's logs."""
     from grpo_probe import api
-    from grpo_probe.charts.terminal import new_console, print_audit, say
+    from grpo_probe.charts.terminal import print_audit
 
     result = api.audit(*logs, **settings)
     _show(result, print_audit, as_json)
-    for remark in () if as_json else result.remarks:
-        text = f"{remark.name}, {first_few(remark.arms)}: {remark.detail}"
-        say(new_console(), text, f"{'remark':12}", "cyan")
     return int(not result.passed)
 
 

@@ -49,7 +49,7 @@ def join_blocks(path: Path, blocks: Iterable[Iterable[pl.Series]]) -> pl.DataFra
         names.update(frames[-1].columns)
         check_shape(path, rows := rows + frames[-1].height, len(names))
     if not rows:
-        raise InputError(f"{path} holds no rows; give a table with a row for each episode.")
+        raise InputError(f"{path} holds no rows; check that it was saved whole.")
     return pl.concat(frames, how="diagonal_relaxed", rechunk=False)
 
 

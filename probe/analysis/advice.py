@@ -203,7 +203,7 @@ def _park(cells: Mapping[str, CellReads], learnability: Reads) -> Advice:
 
 
 def _evidence(read: Learnability) -> str:
-    return f"z = {read.z:.1f}, p = {read.p:.2g}, from {read.episodes} episodes"
+    return f"z = {read.z:z.1f}, p = {read.p:.2g}, from {read.episodes} episodes"
 
 
 def _other_reward(table: Table) -> str:

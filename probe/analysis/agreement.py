@@ -33,6 +33,7 @@ class Group(NamedTuple):
 class Agreement(NamedTuple):
     z: float  # in standard deviations of the null
     p: float
+    null_z95: tuple[float, float] = (0.0, 0.0)  # the middle 95% of the shuffles
 
 
 def agreement(groups: Sequence[Group], level: float) -> Agreement:
@@ -44,8 +45,16 @@ def agreement(groups: Sequence[Group], level: float) -> Agreement:
     reached = observed - 1e-4 * len(groups)  # so that rounding cannot break a tie
     while len(null) < _SHUFFLES_PER_LEVEL / level and (null >= reached).sum() < _CLEARLY_CHANCE:
         null = np.append(null, test.statistics(rng, _FIRST_SHUFFLES))
-    z = (observed - null.mean()) / null.std() if null.std() > 1e-4 * len(groups) ** 0.5 else 0.0
-    return Agreement(round(float(z), 2), float(1 + (null >= reached).sum()) / (1 + len(null)))
+    p = float(1 + (null >= reached).sum()) / (1 + len(null))
+    if null.std() <= 1e-4 * len(groups) ** 0.5:
+        return Agreement(0.0, p)
+    z = (np.append(observed, null) - null.mean()) / null.std()
+    return Agreement(round(float(z[0]), 2), p, _middle_95(z[1:]))
+
+
+def _middle_95(values: Array) -> tuple[float, float]:
+    low, high = np.quantile(values, [0.025, 0.975]).round(2).tolist()
+    return low, high
 
 
 def agreement_within_tasks(
@@ -74,7 +83,8 @@ def agreement_within_tasks(
         if raw.shape[1] > _SHUFFLES_PER_LEVEL / level or p.min() * raw.shape[1] > _CLEARLY_CHANCE:
             break
         raw = np.hstack([raw, statistics(rng, _FIRST_SHUFFLES)])
-    found = [Agreement(round(float(n), 2), float(q)) for n, q in zip(z[:, 0], p, strict=True)]
+    null = _middle_95(z.max(axis=0)[1:])
+    found = [Agreement(round(float(n), 2), float(q), null) for n, q in zip(z[:, 0], p, strict=True)]
     return max(found, key=lambda each: each.z), dict(zip(tests, found, strict=False))
 
 

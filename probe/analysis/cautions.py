@@ -50,9 +50,10 @@ def cautions(
     evidence: Evidence,
     diagnostics: Diagnostics,
     unit: str,
+    advised: Sequence[str] = (),
 ) -> list[Caution]:
-    """The cautions for the cells to train, or for all cells if there is none to train."""
-    names = verdict.order or [cell.name for cell in evidence.candidates]
+    """The cautions for the `advised` cells, or else the verdict's, or else for all cells."""
+    names = advised or verdict.order or [cell.name for cell in evidence.candidates]
     found = []
     if verdict.stability is not None and verdict.stability.agreement < _SETTLED_AT:
         text = _fragile(verdict.stability)

@@ -10,7 +10,7 @@ from grpo_probe.probe.analysis.events import event_rates, holds
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.kept_groups import kept_groups
 from grpo_probe.probe.analysis.results import CellReads, Cost, Guards, Thresholds
-from grpo_probe.probe.analysis.strata import Strata
+from grpo_probe.probe.analysis.strata import Strata, success_interval
 from grpo_probe.probe.analysis.variance import unearned_share, variance_sources
 from grpo_probe.probe.analysis.verdict import Candidate, clears
 from grpo_probe.probe.table import CellInfo
@@ -47,6 +47,7 @@ def read_cell(
         update={
             "mean_reward": float(groups.means.mean()),
             "success_rate": groups.rows["success"].mean(),
+            "success_ci95": success_interval(groups.rows),
             "median_std": float(np.median(groups.stds)),
             "median_std_ddof1": float(
                 np.median(statistics.group_stds(groups.rewards, groups.index, ddof=1))

@@ -1,5 +1,6 @@
 """The learnability reads: for each cell and method, a finding at a shared error rate."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -18,6 +19,7 @@ from grpo_probe.sim.start import Start
 
 ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
 _Z_OF_CHANCE = 2
+_FEWEST_TO_DRAW = 4  # seeds
 _FEWEST_SEEDS_FOR_A_MISS = 60
 _FEWEST_GROUPS_FOR_A_MISS = 15
 FEWEST_STORED_STARTS_FOR_A_MISS = 45  # so that all 50 of a LIBERO task will do
@@ -55,18 +57,31 @@ def read_learnability(
     found: dict[str, dict[Method, Learnability]] = {}
     for name, of_cell in groups.items():
         for method, vectors in table.vectors.get(name, {}).items():
-            keys = _keys(of_cell)
-            usable = [key in vectors and _is_finite(vectors[key]) for key in keys]
-            read = of_cell.where(pl.lit(pl.Series(usable, dtype=pl.Boolean)))
-            if missing := usable.count(False):
+            read, missing = _with_vectors(of_cell, vectors)
+            if missing:
                 why = table.collection.errors.get(name, {}).get(method, "none was collected")
                 warnings.append(
-                    f"{name}: {missing} of {len(keys)} episodes have no {method} vector ({why}), "
-                    "and are left out of that read."
+                    f"{name}: {missing} of {of_cell.rows.height} episodes have no {method} vector "
+                    f"({why}), and are left out of that read."
                 )
             if len(read) >= 2:
-                found.setdefault(name, {})[method] = _read(table, read, vectors)
+                found.setdefault(name, {})[method] = _read(table, read, vectors, level_of(table))
     return found
+
+
+def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnability]:
+    """The same read on the first eighth, quarter and half of the seeds. It decides nothing."""
+    groups, _ = _with_vectors(groups, vectors)
+    seeds = groups.rows["seed"].unique().sort()
+    counts = sorted({math.ceil(len(seeds) / parts) for parts in (8, 4, 2)})
+    earlier = (groups.where(pl.col("seed") <= seeds[n - 1]) for n in counts if n >= _FEWEST_TO_DRAW)
+    return [_read(table, each, vectors, ERROR_RATE) for each in earlier]
+
+
+def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
+    """The groups of the episodes that have a finite vector, and the number that have none."""
+    usable = [key in vectors and _is_finite(vectors[key]) for key in _keys(groups)]
+    return groups.where(pl.lit(pl.Series(usable, dtype=pl.Boolean))), usable.count(False)
 
 
 def is_worth_more_seeds(reads: Iterable[Learnability]) -> bool:
@@ -87,7 +102,7 @@ def _is_finite(vector: Array) -> bool:
     return bool(np.isfinite(from_bfloat16(vector)).all())
 
 
-def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
+def _read(table: Table, groups: Groups, vectors: Vectors, level: float) -> Learnability:
     own = [vectors[key] for key in _keys(groups)]
     deviations, ends = statistics.deviations(groups.rewards, groups.index), groups.sizes.cumsum()
     first_alike = pl.col("index").min().over("group", "action_digest", "reward")
@@ -106,15 +121,15 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
         )
         if std > 0
     ]
-    level, by_task = level_of(table), dict[str, list[Group]]()
+    by_task = dict[str, list[Group]]()
     for group, task in zip(varied, groups.starts["task"].filter(groups.stds > 0), strict=True):
         by_task.setdefault(task, []).append(group)
     if table.frozen is None or len(table.frozen.plan.tasks) == 1:
-        (z, p), of_tasks = agreement(varied, level), dict[str, Agreement]()
+        (z, p, null), of_tasks = agreement(varied, level), dict[str, Agreement]()
     else:
         # Tasks may share a direction, or each have its own. The two tests share the error rate.
         within, of_tasks = agreement_within_tasks(by_task, level / 2)
-        z, p = min(agreement(varied, level / 2), within, key=lambda each: (each.p, -each.z))
+        z, p, null = min(agreement(varied, level / 2), within, key=lambda each: (each.p, -each.z))
         p = min(1.0, 2 * p)
     seeds = groups.rows["seed"].n_unique()
     finding: Finding = "learnable" if p <= level else "unsure"
@@ -128,6 +143,7 @@ def _read(table: Table, groups: Groups, vectors: Vectors) -> Learnability:
         episodes=groups.rows.height,
         z=z,
         p=p,
+        null_z95=null,
         finding=finding,
         score=score(z, groups.stds),
         task_z={task: each.z for task, each in of_tasks.items()},

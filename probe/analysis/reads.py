@@ -14,7 +14,9 @@ from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
 from grpo_probe.probe.analysis.hand_off import why_not, with_hand_off
 from grpo_probe.probe.analysis.learnability import level_of, read_learnability
+from grpo_probe.probe.analysis.merged_cautions import merge_cautions
 from grpo_probe.probe.analysis.results import AnchorReads, Reads
+from grpo_probe.probe.analysis.strata import success_interval
 from grpo_probe.probe.analysis.tasks import cell_to_judge_in, judged_in, read_tasks, tasks_in_words
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.cells import Cell
@@ -33,6 +35,7 @@ class Analysis:
     reads: Reads
     table: Table
     groups: dict[str, Groups]
+    all_groups: dict[str, Groups]  # with the seeds that --until-sure added
 
 
 def analyse(
@@ -107,9 +110,12 @@ def analyse(
     premises = list(filter(None, [table.premise, cautions.warning_about_solved_starts(rows)]))
     warnings = [*premises, *warnings]
     lead, *rest = advice.reasons
+    advised = [choice.cell for choice in advice.order]
+    about_advised = cautions.cautions(decided, cells, evidence, diagnostics, unit, advised)
     advice = advice.model_copy(
         update={
             "reasons": [*premises, lead, *tasks_in_words(tasks, advice), *rest],
+            "cautions": merge_cautions(about_advised if advised else decided.cautions),
             "command": for_tasks(advice, table, to_train),
             "settings": settings_of(choice.cell for choice in advice.order),
         }
@@ -145,7 +151,7 @@ def analyse(
     )
     if trainer is not None:
         reads = with_hand_off(reads, table, groups, trainer)
-    return Analysis(reads, table, groups)
+    return Analysis(reads, table, groups, all_groups)
 
 
 def _cells_by_policy(table: Table) -> list[Cell]:
@@ -206,4 +212,7 @@ def _split_by_cell(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 def _read_anchor(rows: pl.DataFrame) -> AnchorReads:
     reward, success = rows.select(pl.col("reward", "success").mean()).row(0)
-    return AnchorReads(episodes=rows.height, mean_reward=reward, success_rate=success)
+    interval = success_interval(rows)
+    return AnchorReads(
+        episodes=rows.height, mean_reward=reward, success_rate=success, success_ci95=interval
+    )

@@ -95,6 +95,7 @@ class CellReads(_Result):
     episodes: int = 0
     mean_reward: float | None = None
     success_rate: float | None = None
+    success_ci95: Interval | None = None
     median_std: float | None = None
     median_std_ddof1: float | None = None
     median_std_ci95: Interval | None = None
@@ -124,11 +125,21 @@ class AnchorReads(_Result):
     episodes: int
     mean_reward: float | None
     success_rate: float | None
+    success_ci95: Interval | None = None
 
 
 class Caution(_Result):
     code: str
     cell: str
+    text: str
+
+
+class MergedCaution(_Result):
+    """All the cautions that have one cause."""
+
+    cause: str
+    codes: list[str]
+    cells: list[str]
     text: str
 
 
@@ -152,6 +163,7 @@ class Learnability(_Result):
     groups: int
     z: float
     p: float
+    null_z95: Interval = (0.0, 0.0)  # 95% of the shuffles give a z between these
     finding: Finding
     seeds: int  # of each task
     most_seeds: int | None = None  # if the env stores its starts, so that more would repeat them
@@ -180,6 +192,7 @@ class TaskCell(_Result):
     groups: int
     mean_reward: float
     success_rate: float | None
+    success_ci95: Interval | None = None
     median_std: float
     mixed_fraction: float | None
     clears: bool | None
@@ -211,6 +224,7 @@ class Advice(_Result):
     order: list[Choice] = []  # what to train, first to last
     reasons: list[str]
     command: str | None = None  # the next step, with RUN_PLACEHOLDER for the run folder
+    cautions: list[MergedCaution] = []  # about the cells to train, the most serious first
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
 
 

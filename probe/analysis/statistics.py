@@ -113,6 +113,16 @@ def median_interval(values: Array) -> tuple[float, float] | None:
     return float(ordered[outside - 1]), float(ordered[-outside])
 
 
+def share_interval(share: float, independent: float) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval, for a share of so many independent trials."""
+    from scipy.special import betaincinv
+
+    hits, misses = share * independent, (1 - share) * independent
+    low = betaincinv(hits, misses + 1, 0.025) if hits > 0 else 0
+    high = betaincinv(hits + 1, misses, 0.975) if misses > 0 else 1
+    return float(low), float(high)
+
+
 def pass_at_k(successes: Array, draws: Array, k: int) -> float:
     """The unbiased chance that k of a group's draws hold a success, averaged over groups.
 

@@ -14,6 +14,18 @@ from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis import statistics
 
 
+def success_interval(rows: pl.DataFrame) -> tuple[float, float] | None:
+    """The 95% interval of the success rate of one cell's rows, if they say anything of success."""
+    starts = (
+        rows.drop_nulls("success")
+        .group_by("group", maintain_order=True)
+        .agg(pl.col("task", "seed").first(), pl.col("success").sum(), pl.len())
+    )
+    if starts.is_empty():
+        return None
+    return Strata.of(starts).success_interval(*starts.select("success", "len").to_numpy().T)
+
+
 @dataclass(frozen=True)
 class Strata:
     """The task and the seed of each value, both numbered from 0."""
@@ -49,6 +61,22 @@ class Strata:
             return statistics.mean_interval(values, gap)
         of_seeds = self.by_seed(values)
         return statistics.mean_interval(of_seeds, gap, len(values) / len(of_seeds))
+
+    def success_interval(self, successes: Array, draws: Array) -> tuple[float, float]:
+        """Korn and Graubard's interval, from each start's successes and its draws.
+
+        The draws of a start go together, so they count for between one trial and all of theirs.
+        """
+        share = float(successes.sum() / draws.sum())
+        deviations = (successes - share * draws) / draws.mean()
+        of_seeds = self.by_seed(deviations) if self.is_a_suite else deviations
+        independent = float(len(draws))
+        if 0 < share < 1 and len(of_seeds) > 1:
+            low, high = statistics.student_interval(of_seeds, 0.025)
+            variance = ((high - low) / 2 / statistics.NORMAL_975) ** 2
+            implied = share * (1 - share) / max(variance, 1e-300)
+            independent = float(np.clip(implied, len(of_seeds), draws.sum()))
+        return statistics.share_interval(share, independent)
 
     def median_interval(self, values: Array) -> tuple[float, float] | None:
         """The plain interval, widened by Woodruff's method if the tasks of a seed go together."""

@@ -19,6 +19,7 @@ from grpo_probe.probe.analysis.results import (
     TaskReads,
     Thresholds,
 )
+from grpo_probe.probe.analysis.strata import success_interval
 from grpo_probe.probe.analysis.verdict import (
     CEILING_ABOVE,
     MIXED_BAR,
@@ -52,7 +53,10 @@ def read_tasks(
         whole = Candidate.of(name, cells[name])
         if whole.family != "flow" and costs_too_much(whole, thresholds):
             too_costly.add(name)
+        rows = of_cell.rows.select("task", "seed", "group", "success")
+        rows_of = rows.partition_by("task", as_dict=True)
         for figures in _by_task(of_cell).iter_rows(named=True):
+            figures["success_ci95"] = success_interval(rows_of[figures["task"],])
             own = whole._replace(
                 spread=figures["median_std"], mixed_fraction=figures["mixed_fraction"]
             )

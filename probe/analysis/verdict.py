@@ -210,11 +210,15 @@ def _why_train(name: str, cell: CellReads, thresholds: Thresholds, unit: str) ->
         side = "below" if cell.cost.mean < 0 else "above"
         text += f", and rewards average {amount(abs(cell.cost.mean), unit)} {side} the anchor"
     if costs_too_much(Candidate.of(name, cell), thresholds):
-        text += f", which is clearly below the cost floor of {amount(thresholds.cost_floor, unit)}"
+        text += f", which is clearly more than {_allowed_loss(thresholds, unit)}"
         text += ", though a noisy flow sampler often ends higher after training"
     if cell.family == "flow" and cell.has_log_prob is False:
         text += "; an ODE has no log-prob, so GRPO needs an SDE on that head"
     return text + "."
+
+
+def _allowed_loss(thresholds: Thresholds, unit: str) -> str:
+    return f"the {amount(abs(thresholds.cost_floor or 0), unit)} that the cost floor allows"
 
 
 def why_flat(cells: Mapping[str, CellReads]) -> str:
@@ -264,8 +268,8 @@ def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str)
     if costly := [cell.name for cell in candidates if clears(cell, thresholds)]:
         hint = " If that is a flow head, give --family flow: its cost alone would not rule it out."
         return (
-            f"There is spread only at too high a cost: the cost of {first_few(costly)} is clearly "
-            f"below the cost floor of {amount(thresholds.cost_floor, unit)}."
+            f"There is spread only at too high a cost: sampling as in {first_few(costly)} clearly "
+            f"loses more reward against the anchor than {_allowed_loss(thresholds, unit)}."
             + hint
             * any(cells[name].has_log_prob is None and not cells[name].family for name in costly)
         )

@@ -24,6 +24,7 @@ LOST_FILE = "lost.json"
 LOST_JOURNAL = ".lost.jsonl"
 VECTORS_FOLDER = "vectors"
 COLLECTION_FILE = "learnability.json"
+TIME_FILE = "time.json"
 REPORT_FILE = "report.html"
 OVERVIEW_FILE = "probe.png"
 FIGURES_FOLDER = "figures"
@@ -34,6 +35,7 @@ RESULT_FILES = (
     LOST_FILE,
     VECTORS_FOLDER,
     COLLECTION_FILE,
+    TIME_FILE,
     REPORT_FILE,
     OVERVIEW_FILE,
     FIGURES_FOLDER,
@@ -64,6 +66,19 @@ class Verification(BaseModel):
 class LostEpisodes(BaseModel):
     format: Literal[1] = 1
     episodes: list[LostEpisode]
+
+
+class TimeSpent(BaseModel):
+    """The wall time of the oracles and episodes, over every command that added a row."""
+
+    format: Literal[1] = 1
+    seconds: float
+
+
+def load_seconds_spent(folder: Path) -> float | None:
+    """None for a run that began before its time was kept."""
+    stored = _load_if_there(TimeSpent, folder / TIME_FILE)
+    return stored.seconds if stored else None
 
 
 def load_lost(folder: Path) -> list[LostEpisode]:

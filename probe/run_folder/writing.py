@@ -29,6 +29,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.run_folder import files, vectors
 from grpo_probe.probe.run_folder.files import (
     LostEpisodes,
+    TimeSpent,
     Verification,
     load_collection,
     load_lost,
@@ -62,6 +63,8 @@ class RunWriter:
         quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY)
         self.quickest = [_key(*key) for key in quickest.iter_rows()]  # one episode of each cell
         self.collection = load_collection(folder)
+        self._seconds_before = files.load_seconds_spent(folder) if self.done else 0.0
+        self._opened, self._has_new_rows = time.monotonic(), False
         self.lost: list[LostEpisode] = []
         self._file = (folder / files.ROWS_FILE).open("ab", buffering=0)
 
@@ -104,8 +107,10 @@ class RunWriter:
         line = json.dumps(row, allow_nan=False).encode() + b"\n"
         while line:
             line = line[self._file.write(line) :]
+        self._has_new_rows = True
         if time.monotonic() > self._sync_at:  # a machine that is pre-empted loses its disk cache
             os.fsync(self._file.fileno())
+            self._save_time()
             self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
         self.done[key] = None  # only the rows of earlier invocations are ever recomputed
 
@@ -145,6 +150,12 @@ class RunWriter:
 
     def save_reads(self, reads: BaseModel) -> None:
         self._save(files.READS_FILE, reads)
+        self._save_time()
+
+    def _save_time(self) -> None:
+        if self._has_new_rows and self._seconds_before is not None:
+            seconds = self._seconds_before + time.monotonic() - self._opened
+            self._save(files.TIME_FILE, TimeSpent(seconds=round(seconds, 1)))
 
     def _save(self, name: str, content: BaseModel) -> None:
         write_atomically(self.folder / name, content.model_dump_json(indent=2))

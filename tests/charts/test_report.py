@@ -1,12 +1,23 @@
+import re
 import shutil
+import subprocess
 
 import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.helpers import rows_of
+import grpo_probe
+from grpo_probe.charts.glossary import Glossary
+from tests.helpers import rows_of, stored_rows
 
-FIGURES = ["draws-by-seed", "spread-against-cost", "distance-over-time", "variance-sources"]
+FIGURES = [
+    "learnability-evidence",
+    "draws-by-seed",
+    "spread-against-cost",
+    "distance-over-time",
+    "variance-sources",
+]
+BUNDLED = "grpo_probe/PickPlace-v0"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
@@ -26,14 +37,46 @@ def test_the_page_stands_alone_with_the_advice_first(page, bundled_run, tmp_path
     page.goto(f"file://{alone}")
     ids = "all => all.map(each => each.id)"
     sections = page.locator("section").evaluate_all(ids)
-    assert " ".join(sections[:4]) == "advice verdict learnability cautions"
-    assert " ".join(sections[4:]) == "figures reads guards oracles plan provenance"
+    assert " ".join(sections[:4]) == "advice cautions learnability trainer"
+    assert " ".join(sections[4:]) == "verdict figures reads guards oracles plan provenance"
     assert page.locator("figure").evaluate_all(ids) == FIGURES
     assert all(page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)"))
     assert "few-draws" in page.inner_text("#cautions")
     assert [url for url in requests if not url.startswith("data:")] == [f"file://{alone}"]
     saved = {path.name for path in (bundled_run / "figures").iterdir()}
     assert saved == {f"{name}.{kind}" for name in FIGURES for kind in ("png", "svg")}
+
+
+def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(f"file://{bundled_run}/report.html")
+    facts = dict(zip(*(page.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
+    reads, episodes = grpo_probe.read(bundled_run), len(stored_rows(bundled_run))
+    assert (facts["Policy"], facts["Env"]) == ("ar, flow, student (bundled)", BUNDLED)
+    assert facts["Why"] == " ".join(reads.advice.reasons)
+    assert re.match(r"\d+% \[\d+%, \d+%\] in", facts["Success now"])
+    assert re.match(rf"{episodes} simulated episodes in about [1-9]", facts["Probe's cost"])
+    assert f"grpo-probe run {bundled_run} --until-sure" in facts["Next"]
+    assert page.evaluate("document.querySelector('dl').getBoundingClientRect().bottom") < 720
+    page.set_viewport_size({"width": 360, "height": 720})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_term_is_defined_once_and_so_are_the_terms_in_its_definition():
+    glossary = Glossary()
+    first = glossary.new_terms("<p class='oracle'>The groups.</p><pre>--anchor</pre>")
+    assert [term for term, _ in first] == ["A start", "A draw, or episode,", "A group"]
+    assert [term for term, _ in glossary.new_terms("A group's anchor")] == ["An anchor"]
+
+
+def test_the_terminal_fits_80_columns_and_its_command_can_be_pasted(cli, bundled_run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shutil.copytree(bundled_run, folder := "it's a run with a long name, " * 2)
+    out = cli("read", folder).out
+    assert out.startswith("Advice: ") and max(map(len, out.splitlines())) <= 80
+    command = out.partition("Next: ")[2].partition("\n\n")[0]
+    echoed = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {command}"], text=True)
+    assert echoed.splitlines() == ["grpo-probe", "run", folder, "--until-sure"]
 
 
 def test_a_name_from_a_file_stays_text(page, cli, tmp_path):

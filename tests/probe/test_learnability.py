@@ -9,7 +9,10 @@ import pytest
 
 import grpo_probe
 from grpo_probe.api import run_with_progress
+from grpo_probe.probe.analysis.learnability import looks_at
+from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.run_folder.reading import load_runs
 from tests.helpers import TESTS, flags, stored_rows, stored_vectors, toy
 
 LUCK = f"{TESTS}/luck_envs.py:Luck"
@@ -37,7 +40,8 @@ def test_a_small_spread_that_is_learnable_is_train_and_its_command_confirms_it(c
     command = plan(effect=50, env="AimWithLuck", out="my run")
     del command["skip_oracles"]
     status, out, _ = cli("run", *flags(command))
-    advice, verdict, following, *_ = out.splitlines()
+    advice, *rest = out.splitlines()
+    verdict, following = (next(s for s in rest if s.startswith(n)) for n in ("Verdict:", "Next:"))
     assert status == 0 and advice.startswith("Advice: train. Train ar-t1.0 by GRPO.")
     assert "differs from the registered verdict (park)" in advice
     assert verdict.startswith("Verdict: park.")
@@ -60,6 +64,11 @@ def test_a_wide_spread_of_luck_is_unsure_until_its_command_parks_it(cli, tmp_pat
     assert (last.verdict, last.cells) == (first.verdict, first.cells)
     assert last.learnability_level == first.learnability_level == pytest.approx(0.025 / 4 / 2)
     assert seeds_by_cell(tmp_path / "run") == {"ar-greedy": 15, "ar-t1.0": 120}
+    analysis = analyse(load_runs(tmp_path / "run"))
+    groups, vectors = analysis.all_groups["ar-t1.0"], analysis.table.vectors["ar-t1.0"]["grpo"]
+    looks = looks_at(analysis.table, groups, vectors)
+    assert [look.seeds for look in looks] == [15, 30, 60]
+    assert looks[0].z == first.learnability["ar-t1.0"]["grpo"].z
 
 
 def test_until_sure_spends_no_more_on_a_cell_that_is_settled(tmp_path):

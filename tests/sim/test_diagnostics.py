@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import grpo_probe
-from grpo_probe.charts.summary import cell_table
+from grpo_probe.charts.summary import spread_table
 from grpo_probe.sim.diagnostics import TAKEN_NAMES
 from tests.helpers import TESTS, flags, stored_rows, toy
 
@@ -38,7 +38,7 @@ def test_an_envs_own_guard_makes_the_run_invalid(tmp_path):
 
 def test_no_declared_name_can_stand_in_for_a_built_in_guard_or_column(bundled_run):
     reads, declared = grpo_probe.read(bundled_run), {"reset_strikes", "knocked_away", "tipped"}
-    names = [guard.name for guard in reads.guards] + cell_table(reads)[0]
+    names = [guard.name for guard in reads.guards] + spread_table(reads)[0]
     names = {name.removesuffix(" [95%]").replace("-", "_").replace(" ", "_") for name in names}
     assert names - TAKEN_NAMES == declared
 

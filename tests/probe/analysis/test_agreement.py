@@ -40,7 +40,10 @@ def test_reading_in_blocks_gives_the_same_result(monkeypatch):
     groups = groups_of(rng.normal(size=(30, 4)) + 2 * vectors[..., 0], vectors)
     whole = agreement(groups, 0.01)
     monkeypatch.setattr(module, "_EPISODES_PER_BLOCK", 28)
-    assert agreement(groups, 0.01) == pytest.approx(tuple(whole), abs=0.011) and whole.z > 2
+    blocks = agreement(groups, 0.01)
+    assert blocks[:2] == pytest.approx(whole[:2], abs=0.011) and whole.z > 2
+    assert blocks.null_z95 == pytest.approx(whole.null_z95, abs=0.011)
+    assert whole.null_z95 == pytest.approx((-1.96, 1.96), abs=0.5)
 
 
 def test_agreement_within_each_group_alone_is_not_a_signal():

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from benchmarks.coverage import WORLDS
-from grpo_probe.charts.summary import cell_table
+from grpo_probe.charts.summary import spread_table
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.presets import passes_rlpr
+from grpo_probe.probe.analysis.strata import Strata
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
@@ -42,7 +44,7 @@ def test_a_cell_that_is_its_own_anchor_shows_no_cost_and_is_not_judged_by_it():
     reads = read_rows(rows_of(groups), [CellInfo("c", anchor="c")])
     assert reads.cells["c"].cost.is_control and reads.cells["c"].cost.mean < -4
     assert reads.verdict.decision == "train" and "anchor" not in " ".join(reads.verdict.reasons)
-    assert "own anchor" in cell_table(reads)[1]
+    assert "own anchor" in spread_table(reads)[1]
 
 
 def test_a_noisier_flow_cell_is_not_passed_over_for_its_cost():
@@ -55,3 +57,28 @@ def test_a_noisier_flow_cell_is_not_passed_over_for_its_cost():
 
 def test_rlprs_filter_keeps_no_group_without_spread():
     assert not passes_rlpr(np.zeros(4), running_mean_std=0.0).any()
+
+
+def one_task(starts):
+    return Strata(np.zeros(starts, int), np.arange(starts))
+
+
+def test_a_success_rate_of_independent_episodes_or_of_none_has_the_exact_interval():
+    assert one_task(15).success_interval(np.zeros(15), np.full(15, 8)) == pytest.approx(
+        (0, 1 - 0.025 ** (1 / 15))
+    )
+    exact = stats.binomtest(6, 15).proportion_ci()
+    successes = (np.arange(15) < 6).astype(int)
+    for draws in 1, 8:  # the draws of a start that all end alike are one trial
+        found = one_task(15).success_interval(draws * successes, np.full(15, draws))
+        assert found == pytest.approx(tuple(exact))
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5])
+@pytest.mark.parametrize("likeness_of_starts", [0.3, 3, 300])
+def test_a_success_rates_interval_covers_however_much_the_starts_differ(rate, likeness_of_starts):
+    rng = np.random.default_rng(0)
+    of_starts = rng.beta(rate * likeness_of_starts, (1 - rate) * likeness_of_starts, (1000, 15))
+    ends = [one_task(15).success_interval(rng.binomial(8, p), np.full(15, 8)) for p in of_starts]
+    assert np.mean([low <= rate <= high for low, high in ends]) >= 0.93
+    assert np.mean([high - low for low, high in ends]) < 0.5

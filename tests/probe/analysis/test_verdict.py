@@ -38,7 +38,11 @@ def test_the_published_verdict():
         ({"a": cell("ar", 1), "b": cell("ar", 3, COSTLY)}, ["a"], "b costs too much"),
         ({"a": cell("ar", 2), "b": cell("ar", 1)}, ["a"], "Train a."),
         ({"a": cell("ar", 2), "b": cell("ar", 1, (0, -1, 1))}, ["b"], "Train b."),
-        ({"f": cell("flow", 1, COSTLY)}, ["f"], "clearly below the cost floor"),
+        (
+            {"f": cell("flow", 1, COSTLY)},
+            ["f"],
+            "clearly more than the 1 that the cost floor allows",
+        ),
         ({"n": cell(None, 3), "f": cell("flow", 2), "a": cell("ar", 1)}, ["a", "f", "n"], "first"),
         ({"ode": cell("flow", 1, has_log_prob=False)}, ["ode"], "needs an SDE"),
         (

@@ -1,0 +1,97 @@
+"""What someone needs in order to approve or refuse a training, in plain sentences."""
+
+import shlex
+from pathlib import Path
+
+from grpo_probe.charts.summary import success_with_interval
+from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.learnability import ERROR_RATE
+from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, Reads
+from grpo_probe.probe.run_folder.files import load_seconds_spent
+from grpo_probe.probe.table import Table
+from grpo_probe.text import amount, shorten
+
+TITLES = {
+    "train": "There is a signal that training can follow.",
+    "park": "Do not spend the GPU time yet.",
+    "unsure": "Do not decide on this probe alone.",
+    "invalid": "Mend the set-up first.",
+}
+_STEPS_WITHOUT_A_COMMAND = {
+    "train": "Try a short training in your own trainer before you commit the whole budget.",
+    "park": "Change the reward, the sampler or the policy, and probe again.",
+    "unsure": "Supply what the reasons above ask for, and probe again.",
+    "invalid": "Mend the fault that is named above, and check the set-up with grpo-probe verify.",
+}
+
+
+def what_was_probed(table: Table, reads: Reads) -> list[tuple[str, str]]:
+    """Pairs of a label and the user's own names."""
+    reward = reads.reward
+    if (effect := reads.thresholds.effect) is not None:
+        reward += f"; a gain of {amount(effect, reads.unit)} would be worth training for"
+    if table.frozen is None:
+        facts = {"Policy": first_few(map(shorten, reads.cells)), "Env": "the table does not say"}
+    else:
+        plan = table.frozen.plan
+        arguments = "".join(f", {key}={shorten(value)}" for key, value in plan.env_kwargs.items())
+        in_use = dict.fromkeys(cell.policy for cell in table.frozen.cells)
+        policies = first_few(map(shorten, in_use)) + " (bundled)" * (not plan.policy)
+        facts = {"Policy": policies, "Env": shorten(plan.env) + arguments}
+    if tasks := [shorten(name, 30) for name in reads.tasks]:
+        key = next(iter(table.frozen.plan.suite), "task") if table.frozen else "task"
+        facts["Tasks"] = f"{len(tasks)}, by {key}: {first_few(tasks, most=3)}"
+    return list((facts | {"Reward": reward}).items())
+
+
+def success_now(reads: Reads) -> str | None:
+    """Of the cell to train first, or else of the one that succeeds most."""
+    assert reads.advice is not None
+    known = {name: c for name, c in reads.cells.items() if c.success_rate is not None}
+    name = next((choice.cell for choice in reads.advice.order), None)
+    name = name or max(known, key=lambda each: known[each].success_rate or 0, default=None)
+    if name not in known:
+        return None
+    cell = f"the cell {name}" if reads.advice.order or len(known) == 1 else f"the best cell, {name}"
+    return f"{success_with_interval(known[name])} in {cell}. Brackets hold 95% intervals."
+
+
+def how_sure(advice: Advice) -> str:
+    """The error rate of the test, and how often such advice came true."""
+    is_tested = (advice.decision, advice.basis) == ("train", "learnability")
+    test = f"Luck alone passes this test in at most {ERROR_RATE:.1%} of probes. " * is_tested
+    return test + "How often the advice comes true has not been measured."
+
+
+def first_cautions(advice: Advice, warnings: list[str]) -> list[str]:
+    """The two most serious, in a sentence each. Some warnings are among the reasons already."""
+    leads = [each.partition(". ")[0].rstrip(".") for each in warnings if each not in advice.reasons]
+    return [*(f"{lead}." for lead in leads), *(each.cause for each in advice.cautions)][:2]
+
+
+def cost_of_the_probe(table: Table) -> str:
+    episodes = table.rows.height + (0 if table.added_rows is None else table.added_rows.height)
+    seconds = [load_seconds_spent(folder) for folder in table.folders]
+    if table.frozen is None or None in seconds:
+        return f"{episodes:,} episodes. Their time was not recorded."
+    total = sum(filter(None, seconds))
+    time = f"{total / 3600:.1f} hours" if total > 5400 else f"{total / 60:.0f} minutes"
+    time = f"{total:.0f} seconds" if total < 120 else time
+    device = " and ".join(table.frozen.provenance.get("device", ())) or "cpu"
+    return f"{episodes:,} simulated episodes in about {time}, with the policy on {device}."
+
+
+def next_command(advice: Advice, folder: Path | None) -> str | None:
+    if advice.command is None or folder is None:
+        return None
+    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return advice.command.replace(RUN_PLACEHOLDER, shlex.quote(path), 1)
+
+
+def next_step(advice: Advice, command: str | None) -> str:
+    """What the command is for, or what to do if there is none."""
+    if command is None:
+        return _STEPS_WITHOUT_A_COMMAND[advice.decision]
+    if command.startswith("grpo-probe train"):
+        return "Confirm it with a short training, which measures the gain on new starts:"
+    return "Collect what is missing:"
