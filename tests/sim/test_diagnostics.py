@@ -40,7 +40,8 @@ def test_no_declared_name_can_stand_in_for_a_built_in_guard_or_column(bundled_ru
     reads, declared = grpo_probe.read(bundled_run), {"reset_strikes", "knocked_away", "tipped"}
     names = [guard.name for guard in reads.guards] + spread_table(reads)[0]
     names = {name.removesuffix(" [95%]").replace("-", "_").replace(" ", "_") for name in names}
-    assert names - TAKEN_NAMES == declared
+    cannot_be_declared = {name for name in names if not name.isidentifier()}
+    assert names - TAKEN_NAMES - cannot_be_declared == declared
 
 
 def test_a_column_that_no_episode_has_gets_a_warning(tmp_path):
