@@ -33,13 +33,13 @@ def write(name, columns):
     return name
 
 
-def verl(name, columns, seed=None, rate=1e-6, **correction):
+def verl(name, columns, seed=None, rate=1e-6, replaced=None, **correction):
     config = {
         "actor_rollout_ref": {"actor": {"optim": {"lr": rate}}},
         "algorithm": {"rollout_correction": {"rollout_is": None} | correction},
         "data": {"seed": seed},
         "trainer": {"experiment_name": name},
-    }
+    } | (replaced or {})
     lines = pprint.pformat(config).splitlines() + [
         " - ".join([f"step:{step}", *(f"{key}:{value}" for key, value in row.items())])
         for step, row in enumerate(rows(columns), 1)
@@ -70,6 +70,8 @@ def noise(seed, mean=90.0, spread=5.0):
         ({KL: DRIFT}, "found"),
         ({KL: 0.3}, "found"),
         ({KL: DRIFT, "rollout_corr/rollout_is_mean": 0.9}, "clear"),
+        ({"mismatch/mismatch_kl": DRIFT}, "found"),
+        ({KL: DRIFT, "mismatch/rollout_is_mean": 0.9}, "clear"),
         ({GAP: np.geomspace(0.009, 0.22, STEPS)}, "found"),
         ({GAP: np.geomspace(0.007, 0.03, STEPS)}, "clear"),
         ({GAP: np.geomspace(0.009, 0.22, STEPS), TRL_WEIGHT: 0.99}, "clear"),
@@ -92,6 +94,48 @@ def test_a_config_can_show_the_correction():
     for cap, status in (None, "found"), (2.0, "clear"):
         Path("training.json").write_text(json.dumps({"plan": {}, "settings": {"tis_cap": cap}}))
         assert check("ratio-denominator", ".").status == status
+
+
+@pytest.mark.parametrize(
+    ("config", "columns", "status"),
+    [
+        ({"actor_rollout_ref": {"actor": {"tis_imp_ratio_cap": 2.0}}}, {}, "clear"),
+        ({"actor_rollout_ref": {"actor": {"tis_imp_ratio_cap": -1}}}, {}, "found"),
+        ({"algorithm": {"rollout_is": True}}, {}, "clear"),
+        ({"algorithm": {"rollout_is": False}}, {"mismatch/rollout_is_mean": 0.9}, "found"),
+    ],
+)
+def test_earlier_spellings_of_verls_correction_count_only_if_it_is_on(config, columns, status):
+    path = verl("a.log", {CLIP: 0, KL: DRIFT} | columns, replaced=config)
+    assert check("ratio-denominator", path).status == status
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf])
+def test_a_run_that_diverged_is_not_cleared(broken):
+    steps = np.arange(1, STEPS + 1)
+    log = {CLIP: 0, KL: np.where(steps < 20, 3e-4, broken)}
+    for path in verl("a.log", log), write("a.json", log):
+        assert check("ratio-denominator", path).status == "cannot tell"
+        assert f"no finite {KL} from step 20 on" in grpo_probe.audit(path).warnings[0]
+    seldom_logged = write("b.json", {CLIP: 0, KL: np.where(steps % 5 == 1, 3e-4, np.nan)})
+    assert check("ratio-denominator", seldom_logged).status == "clear"
+
+
+def test_steps_in_which_every_episode_earns_the_same_are_not_taken_for_reuse():
+    is_flat = np.arange(STEPS) > 12
+    log = {
+        "reward": np.where(is_flat, 0.25, noise(0, 0.15, 0.03)),
+        "completions/mean_length": np.where(is_flat, 256, noise(1, 220)),
+    }
+    for std, status in (0, "cannot tell"), (0.07, "found"):
+        log["reward_std"] = np.where(is_flat, std, noise(2, 0.06, 0.01))
+        assert check("batch-reuse", write("a.json", log)).status == status
+
+
+@pytest.mark.parametrize(("end", "is_collapse"), [(-103, False), (-400, True)])
+def test_a_negative_return_collapses_only_if_it_falls_far(end, is_collapse):
+    returns = np.where(np.arange(STEPS) < 20, -100, end) + noise(0, 0, 0.3)
+    assert ("collapse" in remarks(write("a.json", {"env/return": returns}))) == is_collapse
 
 
 def test_a_damaged_config_is_left_out_with_a_warning():

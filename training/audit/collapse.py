@@ -26,10 +26,11 @@ def _fall(name: str, series: Series) -> str | None:
         return None
     means = np.convolve(scores, np.ones(width) / width, "valid")
     at = int(means.argmax())
-    best, last, floor = means[at], means[-1], min(0, means.min())
+    best, last = means[at], means[-1]
+    scale = max(abs(best), best - means.min())
     # The jumps between steps measure the noise, whatever the trend. √π/2 turns them into an SD.
     noise = np.abs(np.diff(scores)).mean() * np.sqrt(np.pi) / 2
-    if best - last <= max((best - floor) / 2, _STANDARD_ERRORS * noise / np.sqrt(width)):
+    if best - last <= max(scale / 2, _STANDARD_ERRORS * noise / np.sqrt(width)):
         return None
     return (
         f"{name} falls from a mean of {best:.3g} over steps {steps[at]}-{steps[at + width - 1]} to "

@@ -126,7 +126,7 @@ def _series(sheet: Sheet, column: str, metric: str) -> Series:
     numbers = _fingerprints(sheet, column) if metric == metrics.FINGERPRINT else None
     numbers = values.numbers(sheet, column) if numbers is None else numbers
     pairs = pl.DataFrame({"step": sheet.frame["step"], "value": numbers}).drop_nulls()
-    latest = dict(pairs.filter(pl.col("value").is_finite()).iter_rows())  # a resume repeats steps
+    latest = dict(pairs.iter_rows())  # a resume repeats steps
     return dict(sorted(latest.items()))
 
 

@@ -34,6 +34,7 @@ def read_runs(paths: Sequence[Path], warnings: list[str]) -> list[Run]:
             if any(known.get(name, series) != series for name, series in run.metrics.items()):
                 run.name = f"{path}: {run.name}"  # another run that has the same name
             runs.setdefault(run.name, run).metrics.update(run.metrics)
+            runs[run.name].not_finite_from.update(run.not_finite_from)
     return list(runs.values()) or [Run(first_few(paths))]
 
 
@@ -72,10 +73,16 @@ def _read_file(path: Path, warnings: list[str]) -> list[Run]:
         warnings.append(f"{path}: the run's config is damaged, and was left out.")
     runs: dict[str, Run] = {}
     for run, metric, series in found:
-        if series:
-            name = run or str(path)
-            runs.setdefault(name, Run(name, config=config or {})).metrics[metric] = series
-    return list(runs.values())
+        name = run or str(path)
+        runs.setdefault(name, Run(name, config=config or {})).add(metric, series)
+    for each in runs.values():
+        if stops := each.not_finite_from:
+            warnings.append(
+                f"{each.name} has no finite {first_few(list(stops))} from step "
+                f"{max(stops.values())} on. The run may have diverged, and the checks leave those "
+                "steps out."
+            )
+    return [each for each in runs.values() if each.metrics]
 
 
 def _config_of_our_trainer(log: Path) -> dict[str, object] | None:

@@ -5,12 +5,16 @@ wanted, the first that a log holds is used.
 """
 
 CLIP = ("actor/pg_clipfrac", "clip_ratio/region_mean", "clip_ratio", "actor/clip_fraction")
-SAMPLER_KL = ("rollout_corr/k3_kl", "rollout_corr/kl")
+SAMPLER_KL = ("rollout_corr/k3_kl", "rollout_corr/kl", "mismatch/mismatch_kl")
 # These are mean absolute differences between the sampler and the learner, not KLs.
 SAMPLER_GAP = ("training/rollout_probs_diff_mean", "sampling/sampling_logp_difference/mean")
 # RLinf takes this from the very ratio that it clips, so it is no witness against that ratio.
 RATIO_KL = "actor/approx_kl"
-IMPORTANCE_WEIGHT = ("rollout_corr/rollout_is_mean", "sampling/importance_sampling_ratio/mean")
+IMPORTANCE_WEIGHT = (
+    "rollout_corr/rollout_is_mean",
+    "mismatch/rollout_is_mean",  # an earlier verl's
+    "sampling/importance_sampling_ratio/mean",
+)
 REJECTED = "rollout_corr/rollout_rs_masked_fraction"
 
 FINGERPRINT, PROMPT_LENGTH = "data/fingerprint", "prompt_length/mean"
@@ -19,8 +23,8 @@ TOKENS_SO_FAR, COMPLETION_LENGTH = "num_tokens", "completions/mean_length"
 SEED = ("data/seed", "data_seed", "seed")
 
 REWARD = ("critic/score/mean", "critic/rewards/mean", "reward", "env/success_once", "env/return")
-REWARD_PER_TICK = "env/reward"
-REWARD_DETAILS = ("reward_std", REWARD_PER_TICK)
+REWARD_STD, REWARD_PER_TICK = "reward_std", "env/reward"
+REWARD_DETAILS = (REWARD_STD, REWARD_PER_TICK)
 LENGTH = ("response_length/mean", COMPLETION_LENGTH, "completion_length", "env/episode_len")
 LOSS, ADVANTAGE = "actor/pg_loss", "critic/advantages/mean"
 

@@ -15,11 +15,21 @@ _CORRECTING_SETTINGS = (
     "algorithm.rollout_correction.rollout_is",
     "algorithm.rollout_correction.rollout_rs",
     "algorithm.rollout_correction.bypass_mode",
+    "algorithm.rollout_is",  # an earlier verl's
     "tis_cap",  # our own trainer's
 )
+_FIRST_TIS_CAP = "actor_rollout_ref.actor.tis_imp_ratio_cap"  # verl's first spelling; -1 is off
 
 
 def ratio_denominator(run: Run) -> Outcome:
+    outcome = _over_the_finite_steps(run)
+    name, _ = run.first_of((*metrics.SAMPLER_KL, *metrics.SAMPLER_GAP))
+    if outcome[0] == "clear" and (step := run.not_finite_from.get(name)) is not None:
+        return "cannot tell", f"{name} is not finite from step {step} on.", []
+    return outcome
+
+
+def _over_the_finite_steps(run: Run) -> Outcome:
     clip_name, clip = run.first_of(metrics.CLIP)
     name, drift = run.first_of((*metrics.SAMPLER_KL, *metrics.SAMPLER_GAP))
     steps = np.array([step for step in drift if step in clip])
@@ -50,8 +60,13 @@ def ratio_denominator(run: Run) -> Outcome:
 
 def correction(run: Run) -> str | None:
     """The metric or setting which shows that the loss is weighted by the sampler's log-probs."""
-    logged = filter(run.metrics.get, (*metrics.IMPORTANCE_WEIGHT, metrics.REJECTED))
-    return next(iter([*logged, *filter(run.config.get, _CORRECTING_SETTINGS)]), None)
+    logged = [*filter(run.metrics.get, (*metrics.IMPORTANCE_WEIGHT, metrics.REJECTED))]
+    if run.config.get("algorithm.rollout_is") is False:  # it then logs weights that it never uses
+        logged = []
+    settings = [*filter(run.config.get, _CORRECTING_SETTINGS)]
+    if isinstance(cap := run.config.get(_FIRST_TIS_CAP), int | float) and cap > 0:
+        settings.append(_FIRST_TIS_CAP)
+    return next(iter([*logged, *settings]), None)
 
 
 def _medians_of_three(values: ArrayLike) -> NDArray[np.float64]:

@@ -37,7 +37,7 @@ def batch_reuse(log: Run, epochs: int) -> Outcome:
         < _BY_CHANCE / len(steps)
     ]
     # Round numbers also repeat when every episode succeeds, or fails, at the same length.
-    if reused := [each for each in unlikely if not _is_round(names, each[0])]:
+    if reused := [each for each in unlikely if not _may_be_saturated(log, names, *each)]:
         batch, run = max(reused, key=lambda each: len(each[1]))
         shown = ", ".join(f"{name} {value:.6g}" for name, value in zip(names, batch, strict=True))
         text = (
@@ -80,8 +80,11 @@ def _is_copy(column: list[float], original: list[float]) -> bool:
     return is_monotone and len(pairs) == len(set(original)) > 2  # any two points lie on a line
 
 
-def _is_round(names: list[str], batch: Batch) -> bool:
-    return metrics.FINGERPRINT not in names and all(
+def _may_be_saturated(log: Run, names: list[str], batch: Batch, steps: list[int]) -> bool:
+    """Whether its values are round, or all of its episodes earn the same."""
+    if metrics.FINGERPRINT in names:
+        return False
+    return log.metrics.get(metrics.REWARD_STD, {}).get(steps[0]) == 0 or all(
         math.isclose(value, round(value, 1), abs_tol=1e-7)
         for name, value in zip(names, batch, strict=True)
         if name != metrics.REWARD_PER_TICK  # a round return over a round length is not round

@@ -1,5 +1,6 @@
 """One training run, as its log shows it."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy as np
 from grpo_probe.training.audit import metrics
 
 Series: TypeAlias = dict[int, float]  # a metric by step, in the order of the steps
+_FEWEST_DIVERGED = 3
 _SEED_IN_NAME = re.compile(r"seed[-_= ]?(\d+)", re.IGNORECASE)
 
 
@@ -18,6 +20,18 @@ class Run:
     name: str
     metrics: dict[str, Series] = field(default_factory=dict)
     config: dict[str, object] = field(default_factory=dict)  # by dotted key, where it is known
+    not_finite_from: dict[str, int] = field(default_factory=dict)  # by metric, to the log's end
+
+    def add(self, metric: str, series: Series) -> None:
+        """Keep its finite values. Some exports write NaN for a step that did not log a metric."""
+        finite = {step: value for step, value in series.items() if math.isfinite(value)}
+        if not finite:
+            return
+        self.metrics[metric], last = finite, max(finite)
+        after = [step for step in series if step > last]
+        has_gaps = len(finite) + len(after) < len(series)
+        if len(after) >= _FEWEST_DIVERGED and not has_gaps and metric not in self.evaluations:
+            self.not_finite_from[metric] = after[0]
 
     def first_of(self, names: Sequence[str]) -> tuple[str, Series]:
         """The first of these metrics that it has, or the first name and nothing."""
