@@ -29,7 +29,9 @@ class Cell:
     repeats_of: str | None = None  # it repeats one key of that cell, to measure the noise floor
     shares_slot: bool = False  # the draws of a group all take the slot of draw 0
     owns_noise: bool = False  # its policy's noise cannot be keyed, so no row can be recomputed
-    view: View = field(default=PLAIN_VIEW, compare=False)  # it follows from the policy
+    # These follow from the policy. The second is a LeRobot policy's type.
+    view: View = field(default=PLAIN_VIEW, compare=False)
+    checkpoint: str | None = field(default=None, compare=False)
 
     @property
     def is_stochastic(self) -> bool:
@@ -58,6 +60,7 @@ def plan_cells(
             cell,
             decoder=replace(cell.decoder, ticks=plan.ticks_per_replan),
             view=traits.view,
+            checkpoint=traits.checkpoint,
             owns_noise=traits.owns_noise,
         )
         for policy, traits in policies.items()

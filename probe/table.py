@@ -97,11 +97,13 @@ class CellInfo:
     repeats_of: str | None = None
     is_complete: bool = True
     owns_noise: bool = False
+    checkpoint: str | None = None  # a LeRobot policy's type
 
     @classmethod
     def of(cls, cell: Cell, is_complete: bool = True) -> Self:
         shared = cell.family, cell.anchor, cell.decoder, cell.hedge_for, cell.repeats_of
-        return cls(cell.name, cell.is_stochastic, *shared, is_complete, cell.owns_noise)
+        of_policy = cell.owns_noise, cell.checkpoint
+        return cls(cell.name, cell.is_stochastic, *shared, is_complete, *of_policy)
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ class Table:
     frozen: FrozenPlan | None = None
     warnings: list[str] = field(default_factory=list)
     premise: str | None = None  # what must be true of the files, and only their owner can know
+    are_files_draws: bool = False  # each file was one evaluation, so K is their number
     oracles: list[Check] = field(default_factory=list)
     lost: list[LostEpisode] = field(default_factory=list)
     folders: tuple[Path, ...] = ()

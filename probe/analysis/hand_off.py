@@ -1,6 +1,7 @@
 """What a trainer needs from the reads: its overrides, and what its group filter would keep."""
 
 import math
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,6 +19,10 @@ from grpo_probe.probe.trainers import TRAINERS, TrainerName
 
 _KINDS: dict[str | None, Kind] = {"ar": "token", "flow": "flow", "gaussian": "gaussian"}
 _PLAN_KEYS = {"steps": "flow_steps", "noise_level": "noise_levels", "temperature": "temperatures"}
+_PAYS_SUCCESS = {
+    "rlinf": "RLinf's LIBERO env rewards success alone unless you change it",
+    "simplevla": "SimpleVLA-RL rewards success alone",
+}
 _SAMPLER_WORDS = {
     "solver": "the solver",
     "steps": "the number of flow steps",
@@ -31,7 +36,7 @@ def why_not(cell: CellInfo, trainer: TrainerName) -> str | None:
     title, decoder = TRAINERS[trainer].title, cell.decoder
     if cell.family is None and decoder is None:
         return None
-    if reason := TRAINERS[trainer].why_not(_KINDS.get(cell.family, "plain")):
+    if reason := TRAINERS[trainer].why_not(_KINDS.get(cell.family, "plain"), cell.checkpoint):
         return reason
     if decoder and not decoder.has_log_prob:
         return f"its sampler is an ODE, with no log-prob for {title} to train through"
@@ -54,12 +59,13 @@ def with_hand_off(
     for cell in cells:
         own = groups[cell.name]
         ticks = _ticks(cell, table)
+        draws = None if table.are_files_draws else own.draws
         if trainer == "rlinf":
-            lines = rlinf_overrides(cell.decoder, own.draws, ticks, is_filtered, task_ids)
+            lines = rlinf_overrides(cell.decoder, draws, ticks, is_filtered, task_ids)
         else:
-            lines = simplevla_overrides(cell.decoder, own.draws, ticks)
+            lines = simplevla_overrides(cell.decoder, draws, ticks)
         overrides[cell.name] = lines
-        differences = _differences(cell, own.draws, ticks, trainer)
+        differences = _differences(cell, draws, ticks, trainer)
         if task_ids and reads.tasks:
             own = own.where(pl.col("task").is_in(reads.tasks_to_train)) or own
         batches[cell.name] = _batch(own, trainer, is_success, ticks, differences)
@@ -103,14 +109,21 @@ def _task_ids(reads: Reads, table: Table) -> list[int]:
         names = list(map(str, one if isinstance(one, list) else [one]))
     elif plan and "task_id" not in plan.suite:
         return []
+    elif len(suites := {name.rpartition("/")[0] for name in reads.tasks}) == 1:
+        # lerobot-eval's files name a task by its suite and its id.
+        suite = suites.pop()
+        if re.fullmatch(r"libero_\w+", suite):
+            names = [name.removeprefix(f"{suite}/") for name in names]
     are_numbers = all(name.isascii() and name.isdigit() and len(name) < 10 for name in names)
     return sorted(set(map(int, names))) if are_numbers else []
 
 
-def _differences(cell: CellInfo, draws: int, ticks: int | None, name: TrainerName) -> list[str]:
+def _differences(
+    cell: CellInfo, draws: int | None, ticks: int | None, name: TrainerName
+) -> list[str]:
     """Where the cell's rows depart from what the trainer usually runs."""
     trainer = TRAINERS[name]
-    pairs: dict[str, tuple[object, object]] = {"K": (draws, trainer.plan["draws"])}
+    pairs: dict[str, tuple[object, object]] = {"K": (draws, trainer.plan["draws"])} if draws else {}
     for key, value in (cell.decoder.settings() if cell.decoder else {}).items():
         if key in _SAMPLER_WORDS:
             usual = trainer.plan[_PLAN_KEYS.get(key, key)]
@@ -189,18 +202,24 @@ def _warnings(hand_off: HandOff, table: Table) -> list[str]:
             f"This run does not record how many ticks {first_few(unknown)} ran at each replan, so "
             f"that may not be as in {title}, and the overrides leave its chunk as it is."
         )
+    if hand_off.cells and table.are_files_draws:
+        said.append(
+            "Here K is only the number of files, so the overrides leave the group size as it is. "
+            "The filter's figures hold for that K, and it keeps more of larger groups."
+        )
     if table.frozen is None or table.frozen.plan.trainer != hand_off.trainer:
         said += [
             f"{name} was not sampled as {title} usually samples: {'; '.join(cell.differences)}. "
-            f"A run with --trainer {hand_off.trainer} samples as it does."
+            f"A run with --trainer {hand_off.trainer} takes its settings, as far as the length of "
+            "the head's chunks allows."
             for name, cell in hand_off.cells.items()
             if cell.differences
         ]
         if hand_off.left_out and not hand_off.cells:
             said.append(f"{title} can train none of {first_few(list(hand_off.left_out), 12)}.")
-    if hand_off.cells and hand_off.trainer == "simplevla" and not hand_off.reward_is_success:
+    if hand_off.cells and not hand_off.reward_is_success:
         said.append(
-            f"{title} rewards success alone, and this advice is for the reward {table.reward}; "
+            f"{_PAYS_SUCCESS[hand_off.trainer]}, and this advice is for the reward {table.reward}; "
             "give --reward success to see what it would learn from."
         )
     return said

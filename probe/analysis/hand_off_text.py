@@ -41,7 +41,8 @@ def hand_off_in_words(reads: Reads) -> HandOffText | None:
     elif not hand_off.cells:
         said.insert(0, f"No finished cell is one that {title} can train.")
     else:
-        lead = [] if advised else [f"The advice names no cell to train with {title}."]
+        none = f"The advice names no cell to train with {title}, so use these only for a trial."
+        lead = [] if advised else [none]
         said = [*lead, _WHERE_TO_PASTE[hand_off.trainer], *_tasks(reads, hand_off), *said]
     cells = [
         CellText(
@@ -57,8 +58,8 @@ def hand_off_in_words(reads: Reads) -> HandOffText | None:
 def _tasks(reads: Reads, hand_off: HandOff) -> list[str]:
     if hand_off.task_ids:
         return [
-            "The task filter takes the tasks' numbers within the config's own suite. Only RLinf's "
-            "LIBERO env reads it, and any other env trains on all of its tasks."
+            "The task filter takes the tasks' numbers within the config's own suite, counted from "
+            "0. Only RLinf's LIBERO env reads it, and any other env trains on all of its tasks."
         ]
     if not reads.tasks:
         return []

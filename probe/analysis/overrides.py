@@ -13,14 +13,14 @@ _LOW, _HIGH = SUCCESS_BAND
 
 def rlinf_overrides(
     decoder: Decoder | None,
-    draws: int,
+    draws: int | None,
     ticks: int | None,
     is_filtered: bool,
     task_ids: Sequence[int],
 ) -> list[str]:
     """For examples/embodiment/config/libero_*_grpo_*.yaml."""
     # The env's key makes a group share its start, and not every config ties it to the first.
-    lines = [f"algorithm.group_size={draws}", f"env.train.group_size={draws}"]
+    lines = [f"algorithm.group_size={draws}", f"env.train.group_size={draws}"] * bool(draws)
     lines += _rlinf_sampler(decoder)
     lines += [f"actor.model.num_action_chunks={ticks}"] * bool(ticks)
     lines.append(f"algorithm.filter_rewards={is_filtered}")
@@ -54,9 +54,9 @@ def _rlinf_sampler(decoder: Decoder | None) -> list[str]:
     ]
 
 
-def simplevla_overrides(decoder: Decoder | None, draws: int, ticks: int | None) -> list[str]:
+def simplevla_overrides(decoder: Decoder | None, draws: int | None, ticks: int | None) -> list[str]:
     """For examples/run_openvla_oft_rl_libero.sh. Its loop fails if the filter is turned off."""
-    lines = [f"data.n_samples={draws}"]
+    lines = [f"data.n_samples={draws}"] * bool(draws)
     if decoder is not None:
         lines.append(f"actor_rollout_ref.rollout.temperature={decoder.temperature}")
     lines += [f"actor_rollout_ref.model.action_chunks_len={ticks}"] * bool(ticks)

@@ -34,8 +34,9 @@ def load_tables(paths: Sequence[Path], settings: ColumnSettings) -> Table:
                 f"holds {last.reward} from {last.tool or 'a table'}; read them apart."
             )
     source = first_few(paths, most=3)
-    parts = _as_draws(files, warnings) if _are_draws(files) else _as_cells(files)
-    premise = _one_policy(files) if _are_draws(files) else None
+    are_draws = _are_draws(files)
+    parts = _as_draws(files, warnings) if are_draws else _as_cells(files)
+    premise = _one_policy(files) if are_draws else None
     rows = _with_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
     _refuse_hidden_cells(rows, source)
     rows = _with_draws(rows, source)
@@ -43,7 +44,12 @@ def load_tables(paths: Sequence[Path], settings: ColumnSettings) -> Table:
     absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
     rows = rows.with_columns(absent).select(*KEY, "reward", *MEASURES)
     return Table(
-        rows, cells, files[0].reward, warnings=list(dict.fromkeys(warnings)), premise=premise
+        rows,
+        cells,
+        files[0].reward,
+        warnings=list(dict.fromkeys(warnings)),
+        premise=premise,
+        are_files_draws=are_draws,
     )
 
 

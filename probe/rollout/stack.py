@@ -118,7 +118,7 @@ def open_stack(
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
             traits = {
-                reference: _traits_of(each, _checkpoint_type(local) if plan.trainer else None)
+                reference: _traits_of(each, _checkpoint_type(local))
                 for (reference, each), local in zip(loaded.items(), here.policies, strict=True)
             }
             cells = plan_cells(plan, traits, pool.env_info().common_action_range or ())

@@ -178,7 +178,8 @@ def test_rlinf_filters_on_the_mean_return_and_simplevla_on_success():
     ]
     assert rlinf.hand_off.cells["c"].rollouts_per_batch == 512
     assert simplevla.hand_off.cells["c"].kept == 0.5
-    assert any("rewards success alone" in each for each in simplevla.warnings)
+    for reads in rlinf, simplevla:
+        assert any("rewards success alone" in each for each in reads.warnings)
     unknown = analyse(imported(shaped), 1, trainer="simplevla").reads
     assert "cost is not known" in hand_off_in_words(unknown).cells[0].sentences[0]
 
@@ -209,6 +210,27 @@ def test_cells_that_the_trainer_cannot_run_get_no_overrides():
     assert not reads.trainer_overrides and not hand_off_in_words(reads).cells
     wide = stored("gaussian-std2.0", heads={"g": Traits("gaussian")})
     assert "no key" in analyse(wide, trainer="rlinf").reads.hand_off.left_out["gaussian-std2.0"]
+
+
+def test_a_stored_run_of_a_model_that_the_trainer_lacks_gets_no_overrides():
+    table = stored("flow-sde0.5", heads={"p": Traits("flow", checkpoint="smolvla")})
+    frozen = FrozenPlan.model_validate_json(table.frozen.model_dump_json())
+    reads = analyse(Table.of(table.rows.to_dicts(), frozen), trainer="rlinf").reads
+    assert reads.hand_off.left_out == {"flow-sde0.5": "RLinf has no smolvla model"}
+    assert not reads.trainer_overrides
+
+
+def test_lerobot_evals_files_give_a_task_filter_and_no_group_size(tmp_path):
+    for draw in range(2):
+        outcomes = {0: [True] * 6, 4: [(start + draw) % 2 == 0 for start in range(6)]}
+        tasks = [
+            {"task_group": "libero_goal", "task_id": task, "metrics": {"successes": successes}}
+            for task, successes in outcomes.items()
+        ]
+        (tmp_path / f"{draw}.json").write_text(json.dumps({"per_task": tasks}))
+    reads = grpo_probe.read(*sorted(tmp_path.glob("*.json")), reward="success", trainer="rlinf")
+    (overrides,) = reads.trainer_overrides.values()
+    assert overrides == [*RLINF_FILTER, "+env.train.task_id_filter=[4]"]
 
 
 def test_a_suite_gets_a_task_filter_if_the_trainer_has_one():
@@ -273,8 +295,11 @@ def test_a_run_for_a_trainer_resumes_and_trains(tmp_path):
     rows = pl.read_ndjson(run / "rows.jsonl").select("cell", "replans").unique().rows()
     assert {("ar/ar-greedy", 2), ("flow/flow-euler4", 3), ("flow/flow-onestep0.5", 3)} <= set(rows)
     brief = {"cell": "flow/flow-onestep0.5", "steps": 1, "groups": 1, "held_out_seeds": 10}
-    grpo_probe.train(run, out=tmp_path / "t", skip_anchor=True, **brief, **quick)
-    assert json.loads((tmp_path / "t/training.json").read_text())["settings"]["preset"] == "rlinf"
+    # As in the overrides, the filter on success is off unless success is the reward.
+    for reward, preset in (None, "verl"), ("success", "rlinf"):
+        out = tmp_path / preset
+        grpo_probe.train(run, out=out, reward=reward, skip_anchor=True, **brief, **quick)
+        assert json.loads((out / "training.json").read_text())["settings"]["preset"] == preset
 
 
 def test_a_chunk_that_is_shorter_than_the_trainers_runs_whole(tmp_path):

@@ -48,7 +48,9 @@ def train(
     if source is not None and source.is_dir():
         settings = _as_advised(settings, source)
     plan, execution = _load_plan(source, overrides, settings.cell)
-    if plan.trainer and "preset" not in settings.model_fields_set:
+    # For any reward but success, the overrides for RLinf turn its filter off.
+    is_filtered = plan.trainer == "simplevla" or (plan.trainer and plan.reward == "success")
+    if is_filtered and "preset" not in settings.model_fields_set:
         settings = settings.model_copy(update={"preset": plan.trainer})
     with open_stack(plan, execution, progress.note) as stack:
         cell = _trainable_cell(stack, settings)
