@@ -7,11 +7,12 @@ from grpo_probe.charts.summary import success_with_interval
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.learnability import ERROR_RATE
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, Reads
+from grpo_probe.probe.analysis.track_record import how_often_it_came_true
 from grpo_probe.probe.run_folder.files import load_seconds_spent
 from grpo_probe.probe.table import Table
 from grpo_probe.text import amount, shorten
 
-TITLES = {
+_TITLES = {
     "train": "There is a signal that training can follow.",
     "park": "Do not spend the GPU time yet.",
     "unsure": "Do not decide on this probe alone.",
@@ -23,6 +24,15 @@ _STEPS_WITHOUT_A_COMMAND = {
     "unsure": "Supply what the reasons above ask for, and probe again.",
     "invalid": "Mend the fault that is named above, and check the set-up with grpo-probe verify.",
 }
+
+
+def title(advice: Advice) -> str:
+    """It claims no more than the evidence behind the advice can show."""
+    if (advice.decision, advice.basis) == ("train", "spread"):
+        return "The attempts differ, but we could not test whether that is only luck."
+    if advice.order and advice.order[0].method == "actions":
+        return "The better attempts act alike, but no gradient has shown that GRPO can follow them."
+    return _TITLES[advice.decision]
 
 
 def what_was_probed(table: Table, reads: Reads) -> list[tuple[str, str]]:
@@ -53,20 +63,25 @@ def success_now(reads: Reads) -> str | None:
     if name not in known:
         return None
     cell = f"the cell {name}" if reads.advice.order or len(known) == 1 else f"the best cell, {name}"
-    return f"{success_with_interval(known[name])} in {cell}. Brackets hold 95% intervals."
+    text = f"{success_with_interval(known[name])} in {cell}, over {known[name].groups} starts."
+    anchor = reads.anchors.get(known[name].anchor or "")
+    if anchor and anchor.success_rate is not None:
+        text += f" In its usual evaluation it has {success_with_interval(anchor)}."
+    return f"{text} Brackets hold 95% intervals."
 
 
-def how_sure(advice: Advice) -> str:
-    """The error rate of the test, and how often such advice came true."""
-    is_tested = (advice.decision, advice.basis) == ("train", "learnability")
-    test = f"Luck alone passes this test in at most {ERROR_RATE:.1%} of probes. " * is_tested
-    return test + "How often the advice comes true has not been measured."
+def how_sure(advice: Advice, is_exploratory: bool) -> str:
+    """How often such advice came true, and the test's error rate if it was fixed in advance."""
+    is_tested = (advice.decision, advice.basis) == ("train", "learnability") and not is_exploratory
+    test = f" Luck alone passes this test in at most {ERROR_RATE:.1%} of probes." * is_tested
+    return how_often_it_came_true(advice) + test
 
 
 def first_cautions(advice: Advice, warnings: list[str]) -> list[str]:
-    """The two most serious, in a sentence each. Some warnings are among the reasons already."""
+    """Two of them, the most serious caution first. Some warnings are among the reasons already."""
     leads = [each.partition(". ")[0].rstrip(".") for each in warnings if each not in advice.reasons]
-    return [*(f"{lead}." for lead in leads), *(each.cause for each in advice.cautions)][:2]
+    causes = [each.cause for each in advice.cautions]
+    return [*causes[:1], *(f"{lead}." for lead in leads), *causes[1:]][:2]
 
 
 def cost_of_the_probe(table: Table) -> str:

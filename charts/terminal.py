@@ -1,12 +1,13 @@
 """Results, as a terminal shows them."""
 
 import re
+import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
 _COLOURS = {"train": "green", "park": "yellow", "unsure": "yellow", "invalid": "red"}
 _COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
 _MOST_TASKS = 10
+_WIDEST_WORD = 26  # a longer name may be broken across lines
 _FINDINGS_CAPTION = "Whether each method can learn in each cell, with its z above shuffled rewards."
+_VERDICT_ASIDE = "The verdict comes from a simpler rule than the advice, so act on the advice."
 # A word of a command, with its flag if it has one.
 _SHELL_WORD = re.compile(r"""(?:--\S+ (?!--))?(?:'[^']*'|"[^"]*"|\S)+""")
 
@@ -38,6 +41,14 @@ def new_console() -> Console:
 
 def say(console: Console, text: str, label: str = "", style: str = "") -> None:
     console.print(Text.assemble((label, style), printable(text)))
+
+
+def _say_status(console: Console, status: str, text: str, indent: int, style: str) -> None:
+    """The text keeps to the right of a column of statuses."""
+    width = max(console.width - indent, _WIDEST_WORD)
+    lines = textwrap.wrap(printable(text), width, break_on_hyphens=False)
+    body = ("\n" + " " * indent).join(lines)
+    console.print(Text.assemble((status.ljust(indent), style), body), soft_wrap=True)
 
 
 def say_command(console: Console, command: str, label: str = "") -> None:
@@ -56,12 +67,8 @@ def say_command(console: Console, command: str, label: str = "") -> None:
 def print_verification(verification: Verification) -> None:
     console = new_console()
     for oracle in verification.oracles:
-        say(
-            console,
-            f"{oracle.name}: {oracle.detail}",
-            f"{oracle.status:8}",
-            _COLOURS[oracle.status],
-        )
+        text = f"{oracle.name}: {oracle.detail}"
+        _say_status(console, oracle.status, text, 8, _COLOURS[oracle.status])
     console.print()
     if verification.noise_floor:
         spreads = ", ".join(
@@ -81,7 +88,10 @@ def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
     header, *rows = cells
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for index, title in enumerate(header):
-        table.add_column(title, justify="right" if index else "left", overflow="fold")
+        # A column of short names keeps its width, and the others wrap between their words.
+        is_whole = all(" " not in row[index] and len(row[index]) <= _WIDEST_WORD for row in rows)
+        justify: JustifyMethod = "right" if index else "left"
+        table.add_column(title, justify=justify, overflow="fold", no_wrap=is_whole)
     for row in rows:
         table.add_row(*(Text(printable(value)) for value in row))
     if rows and len(header) > 1:
@@ -99,7 +109,7 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
         say(console, warning, "Warning: ", "yellow")
     say(console, " ".join(advice.reasons[len(first) :]), f"Advice: {advice.decision}. ", colour)
     if advice.decision in ("train", "park"):
-        say(console, headline.how_sure(advice), "How sure: ", "bold")
+        say(console, headline.how_sure(advice, reads.exploratory), "How sure: ", "bold")
     if command := headline.next_command(advice, folder):
         say_command(console, command, "Next: ")
     console.print()
@@ -110,7 +120,8 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
         text = f"{caution.cause} {caution.text} ({', '.join(caution.codes)})"
         say(console, text, "Caution: ", "yellow")
     if advice.decision != "invalid" or verdict.decision != "invalid":
-        say(console, " ".join(verdict.reasons), f"Verdict: {verdict.decision}. ")
+        aside = [_VERDICT_ASIDE] * (verdict.decision != advice.decision)
+        say(console, " ".join([*verdict.reasons, *aside]), f"Verdict: {verdict.decision}. ")
     if report is None:
         say(console, "For the detail and the figures, add --report report.html.")
     else:
@@ -164,7 +175,7 @@ def print_audit(audit: "Audit") -> None:
         say(console, warning, "Warning: ", "yellow")
     for check in sorted(audit.checks, key=lambda check: check.status != "found"):
         text = f"{check.name}, {first_few(check.arms)}: {check.detail}"
-        say(console, text, f"{check.status:12}", colours[check.status])
+        _say_status(console, check.status, text, 12, colours[check.status])
     for remark in audit.remarks:
         text = f"{remark.name}, {first_few(remark.arms)}: {remark.detail}"
-        say(console, text, f"{'remark':12}", "cyan")
+        _say_status(console, "remark", text, 12, "cyan")

@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import grpo_probe
+from grpo_probe.charts import headline, terminal
 from grpo_probe.charts.glossary import Glossary
+from grpo_probe.probe.analysis.results import Advice, Choice, MergedCaution
 from tests.helpers import rows_of, stored_rows
 
 FIGURES = [
@@ -54,12 +56,38 @@ def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
     reads, episodes = grpo_probe.read(bundled_run), len(stored_rows(bundled_run))
     assert (facts["Policy"], facts["Env"]) == ("ar, flow, student (bundled)", BUNDLED)
     assert facts["Why"] == " ".join(reads.advice.reasons)
-    assert re.match(r"\d+% \[\d+%, \d+%\] in", facts["Success now"])
+    assert re.search(r"right in \d+ of \d+ test cases", facts["How sure"])
+    assert re.match(r"\d+% \[\d+%, \d+%\] in .*, over \d+ starts", facts["Success now"])
     assert re.match(rf"{episodes} simulated episodes in about [1-9]", facts["Probe's cost"])
     assert f"grpo-probe run {bundled_run} --until-sure" in facts["Next"]
     assert page.evaluate("document.querySelector('dl').getBoundingClientRect().bottom") < 720
     page.set_viewport_size({"width": 360, "height": 720})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_only_a_gradient_read_earns_the_claim_that_training_can_follow():
+    def title(basis, method):
+        order = [Choice(cell="c", method=method)]
+        return headline.title(Advice(decision="train", basis=basis, order=order, reasons=[]))
+
+    assert title("learnability", "fpo") == "There is a signal that training can follow."
+    assert "no gradient" in title("learnability", "actions")
+    assert "only luck" in title("spread", "grpo")
+
+
+def test_warnings_do_not_push_the_most_serious_caution_off_the_first_screen():
+    broke = MergedCaution(cause="Some episodes broke.", codes=["failures"], cells=["c"], text="")
+    advice = Advice(decision="park", basis="spread", reasons=[], cautions=[broke])
+    assert headline.first_cautions(advice, ["One. More.", "Two."]) == [broke.cause, "One."]
+
+
+def test_a_narrow_table_wraps_between_words_and_keeps_short_names_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    names = ["token_head/ar-greedy", "flow_head/flow-euler10"]
+    rows = [["cell", "minus", "starts", "reward", "success"]]
+    rows.append([*names, "15", "+0.01 [-0.12, +0.15]", "+20 [-11, +48]"])
+    terminal.print_table(terminal.new_console(), rows, "")
+    assert set(" ".join(rows[1]).split()) <= set(capsys.readouterr().out.split())
 
 
 def test_a_term_is_defined_once_and_so_are_the_terms_in_its_definition():
