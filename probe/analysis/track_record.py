@@ -34,10 +34,12 @@ def how_often_it_came_true(advice: Advice) -> str:
         each.gained if decision == "train" else each.cases - each.gained
         for decision, each in by_decision.items()
     )
+    gainers = sum(each.gained for each in by_decision.values())
     low, high = share_interval(right / cases, cases)
     in_all = (
         f"Over all decisions, {subject} was right in {right} of {cases} test cases "
-        f"({right / cases:.0%} [{low:.0%}, {high:.0%}]), all of them small policies."
+        f"({right / cases:.0%} [{low:.0%}, {high:.0%}]), all of them small policies. "
+        f"Always training would have been right in {gainers}."
     )
     if advice.order and advice.order[0].method == "actions":
         return f"Advice that rests on the actions read alone has not been tested. {in_all}"

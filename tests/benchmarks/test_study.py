@@ -79,6 +79,7 @@ def test_the_product_and_the_readme_state_the_tables_hit_rate():
         right = ((cases[column] == "train") == cases["gains"]).sum()
         text = how_often_it_came_true(Advice(decision="train", basis=basis, reasons=[]))
         assert f"right in {right} of {cases.height}" in text
+        assert f"Always training would have been right in {cases['gains'].sum()}." in text
         told = f"Of {trained.height} test cases that were told to train"
         assert text.startswith(f"{told}, {trained['gains'].sum()} gained")
         assert f"right in {right} of {cases.height}" in readme
