@@ -63,6 +63,7 @@ def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
     assert page.evaluate("document.querySelector('dl').getBoundingClientRect().bottom") < 720
     page.set_viewport_size({"width": 360, "height": 720})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert max(image.bounding_box()["width"] for image in page.locator("figure img").all()) <= 360
 
 
 def test_only_a_gradient_read_earns_the_claim_that_training_can_follow():
