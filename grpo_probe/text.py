@@ -62,6 +62,10 @@ def shorten(value: object, most: int = 60) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def amount(value: float | None, unit: str, sign: str = "") -> str:
     """An amount of reward, with its unit if it has one."""
     return f"{value:{sign}.3g} {unit}".rstrip()

@@ -8,6 +8,7 @@ from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.sim.view import View
+from grpo_probe.text import counted
 
 _MOST_CALLS_BETWEEN = 32
 _KEEPS_STATE = "the policy keeps state between calls, such as a cached plan or a queue of actions"
@@ -29,7 +30,7 @@ def policy_repeats(subject: Subject) -> str:
             )
     for call in {call.cell.policy: call for call in calls}.values():
         _repeat_between_other_calls(subject, call)
-    return f"{len(calls)} calls gave the same actions when repeated."
+    return f"{counted(len(calls), 'call')} gave the same actions when repeated."
 
 
 def _repeat_between_other_calls(subject: Subject, call: Call) -> None:
@@ -73,7 +74,7 @@ def neighbours(subject: Subject) -> str:
             by_slot += [gap(alone[slot].actions, other.actions) or 0 for other in alone]
             (narrow,) = subject.call_again(call, batch=[call])
             by_width.append(gap(alone[slot].actions, narrow.actions) or 0)
-    detail = f"In {len(calls)} calls, a row's actions did not depend on its neighbours."
+    detail = f"In {counted(len(calls), 'call')}, a row's actions did not depend on its neighbours."
     if subject.quick:
         return detail
     return (

@@ -17,6 +17,7 @@ from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import outputs, sampling
 from grpo_probe.policies.protocols import FlowHead, HasOwnSampler, TokenHead
 from grpo_probe.probe.checks import NotApplicableError
+from grpo_probe.text import counted
 
 _COLD = 1e-12
 
@@ -70,7 +71,8 @@ def cold_tokens(subject: Subject) -> str:
                 f"their logits are {margin:.3g} apart",
                 "the temperature does not reach the sampler",
             )
-    return f"At T = {_COLD}, sampling gave the greedy tokens (or tied ones) in {len(calls)} calls."
+    tried = counted(len(calls), "call")
+    return f"At T = {_COLD}, sampling gave the greedy tokens (or tied ones) in {tried}."
 
 
 def own_sampler(subject: Subject) -> str:
@@ -108,7 +110,8 @@ def own_sampler(subject: Subject) -> str:
             raise subject.failure(
                 call, f"the action differs by up to {size:.3g} {between}", suspect
             )
-    return f"Our decoder equals the head's own sampler bit for bit, in {len(calls)} calls."
+    tried = counted(len(calls), "call")
+    return f"Our decoder equals the head's own sampler bit for bit, in {tried}."
 
 
 def noise_streams(subject: Subject) -> str:

@@ -12,6 +12,7 @@ from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.sim.remote_simulator import RemoteSimulator
 from grpo_probe.sim.start import Start
+from grpo_probe.text import counted
 
 _ISOLATION_CHUNKS, _ISOLATION_CHUNKS_WITH_CAMERAS = 20, 4
 _CLOSING_CHUNKS = 2
@@ -27,7 +28,7 @@ def reset_again(subject: Subject) -> str:
     order = _reset_again(subject, [Start(seeds[n], tasks[0]) for n in (0, 1, 0)])
     for task in tasks[1:]:
         _reset_again(subject, [Start(seeds[0], task)] * 2)
-    others = f" So did two resets in each of {len(tasks) - 1} other tasks." * (len(tasks) > 1)
+    others = f" So it did in {counted(len(tasks) - 1, 'other task')}." * (len(tasks) > 1)
     return f"Resetting to {order} gave the first start again.{others}"
 
 
@@ -58,7 +59,7 @@ def env_reuse(subject: Subject) -> str:
                     expected, replay_actions(used, episode), "a fresh env and a reused one", ""
                 )
     extent = "the first replans of " if subject.quick else ""
-    return f"A reused env equals a fresh one over {extent}{len(episodes)} episodes."
+    return f"A reused env equals a fresh one over {extent}{counted(len(episodes), 'episode')}."
 
 
 def env_isolation(subject: Subject) -> str:
@@ -75,7 +76,7 @@ def env_isolation(subject: Subject) -> str:
             f"{longer.job}: {found} when another env in the process is reset meanwhile. Likely "
             f"cause: {_SHARED_CONTEXT if found.quantity == 'pixels' else cause}."
         )
-    return f"{alone.replans} chunks gave the same states again, and beside another env."
+    return f"{counted(alone.replans, 'chunk')} gave the same states again, and beside another env."
 
 
 def env_closing(subject: Subject) -> str:

@@ -13,6 +13,7 @@ from grpo_probe.oracles.subject import Subject
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout import episode, runner
 from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.text import counted
 from tests.helpers import faulty_env, faulty_policy, flags, toy
 
 ORACLES = {
@@ -198,3 +199,7 @@ def test_a_failure_exits_1_with_the_floor_and_the_way_to_accept_it(cli):
     result = json.loads(out)
     assert status == 0 and 0.03 < result["noise_floor"]["sampled"] < 0.4
     assert {each["name"]: each["status"] for each in result["oracles"]}["env-reuse"] == "skipped"
+
+
+def test_one_call_is_counted_in_the_singular():
+    assert [counted(n, "call") for n in (0, 1, 2)] == ["0 calls", "1 call", "2 calls"]
