@@ -70,11 +70,13 @@ def success_now(reads: Reads) -> str | None:
     return f"{text} Brackets hold 95% intervals."
 
 
-def how_sure(advice: Advice, is_exploratory: bool) -> str:
+def how_sure(advice: Advice, reads: Reads) -> str:
     """How often such advice came true, and the test's error rate if it was fixed in advance."""
-    is_tested = (advice.decision, advice.basis) == ("train", "learnability") and not is_exploratory
+    is_tested = (advice.decision, advice.basis) == ("train", "learnability")
+    is_tested = is_tested and not reads.exploratory
     test = f" Luck alone passes this test in at most {ERROR_RATE:.1%} of probes." * is_tested
-    return how_often_it_came_true(advice) + test
+    methods_read = {method for by_method in reads.learnability.values() for method in by_method}
+    return how_often_it_came_true(advice, methods_read) + test
 
 
 def first_cautions(advice: Advice, warnings: list[str]) -> list[str]:

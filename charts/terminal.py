@@ -109,7 +109,7 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
         say(console, warning, "Warning: ", "yellow")
     say(console, " ".join(advice.reasons[len(first) :]), f"Advice: {advice.decision}. ", colour)
     if advice.decision in ("train", "park"):
-        say(console, headline.how_sure(advice, reads.exploratory), "How sure: ", "bold")
+        say(console, headline.how_sure(advice, reads), "How sure: ", "bold")
     if command := headline.next_command(advice, folder):
         say_command(console, command, "Next: ")
     console.print()

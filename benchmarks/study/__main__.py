@@ -15,10 +15,12 @@ from benchmarks.study.held_out import cases as held_out
 from benchmarks.study.running import run_rivals
 from grpo_probe.errors import suggest
 from grpo_probe.probe.plan import usable_cores
-from grpo_probe.text import write_atomically
+from grpo_probe.text import counted, write_atomically
 
 PLANNED = [*held_out.CASES, *design.CASES]
 BY_NAME = {case.name: case for case in itertools.chain(PLANNED, *held_out.RESERVES.values())}
+NEEDED = "case task split subject decision spread is_registered_pick advice is_first_pick score "
+NEEDED += "probe_episodes training_episodes gain gain_ci_low gain_ci_high gains gains_seed0"
 
 
 def main(
@@ -53,7 +55,9 @@ def next_reserve(lines: dict[str, dict]) -> Case | None:
 
 def _run(cases: list[Case], out: Path, table: Path) -> None:
     done = _lines(table)
-    left = (case for case in cases if case.name not in done)
+    left = [case for case in cases if case.name not in done]
+    if left:
+        print(f"Running {counted(len(left), 'case')} that {table} lacks.", flush=True)
     by_subject = [list(each) for _, each in itertools.groupby(left, lambda c: c.subject.name)]
     with ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool:
         for finished in as_completed(pool.submit(run_rivals, each, out) for each in by_subject):
@@ -66,8 +70,24 @@ def _run(cases: list[Case], out: Path, table: Path) -> None:
 
 
 def _lines(table: Path) -> dict[str, dict]:
-    rows = pl.read_csv(table, infer_schema_length=None).to_dicts() if table.exists() else []
-    return {line["case"]: line for line in rows}
+    if not table.exists():
+        return {}
+    try:
+        frame = pl.read_csv(table, infer_schema_length=None)
+        is_cut = frame.select(pl.any_horizontal(pl.col(NEEDED.split()).is_null())).to_series()
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).splitlines()[0]
+        raise SystemExit(f"{table} cannot be read ({cause}). Give --table a new file.") from None
+    faults = {
+        "has no whole line for": is_cut,
+        "has more than one line for": frame["case"].is_duplicated(),
+        "has a line, but the study has no case": ~frame["case"].is_in(list(BY_NAME)),
+    }
+    for fault, is_faulty in faults.items():
+        if is_faulty.any():
+            case = frame["case"].filter(is_faulty)[0]
+            raise SystemExit(f"{table} {fault} {case}. Delete that line, and run this again.")
+    return {line["case"]: line for line in frame.to_dicts()}
 
 
 def _record(new: list[dict], table: Path) -> None:

@@ -76,6 +76,8 @@ def report(path: Path) -> None:
         for name, rule in RULES.items():
             print(f"{name}:", *_scores(cases, *rule), sep="\n  ")
     cases = table.filter(split="held-out")
+    for each in cases.partition_by("task"):
+        print(f"Spearman within {each['task'][0]}: {spearman(each['score'], each['gain']):.2f}")
     agree = (cases["gains_seed0"] == cases["gains_seed1"]).sum()
     print(f"\nThe two data seeds agree in {_share(agree, cases.height)} held-out cases.")
     probed = cases.unique("subject")["probe_episodes"].sum()

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from grpo_probe.probe.analysis.results import Advice
 from grpo_probe.probe.analysis.statistics import share_interval
+from grpo_probe.probe.methods import Method
 
 RECORD_FILE = Path(__file__).with_name("track_record.json")
 
@@ -22,7 +23,7 @@ class TrackRecord(BaseModel):
     spread: dict[str, Outcomes]
 
 
-def how_often_it_came_true(advice: Advice) -> str:
+def how_often_it_came_true(advice: Advice, methods_read: set[Method]) -> str:
     """How the cases that got this decision ended, and the hit rate of advice on this basis."""
     record = TrackRecord.model_validate_json(RECORD_FILE.read_bytes())
     if advice.basis == "spread":
@@ -41,10 +42,11 @@ def how_often_it_came_true(advice: Advice) -> str:
         f"({right / cases:.0%} [{low:.0%}, {high:.0%}]), all of them small policies. "
         f"Always training would have been right in {gainers}."
     )
-    if advice.order and advice.order[0].method == "actions":
+    rests_on = {advice.order[0].method} if advice.order else methods_read
+    if advice.basis == "learnability" and rests_on == {"actions"}:
         return f"Advice that rests on the actions read alone has not been tested. {in_all}"
     if advice.decision in ("train", "park") and (same := by_decision.get(advice.decision)):
         gained = "gained from training" + " anyway" * (advice.decision == "park")
-        told = f"Of {same.cases} test cases that were told to {advice.decision}"
+        told = f"Of {same.cases} test cases (each a cell and a method) told to {advice.decision}"
         return f"{told}, {same.gained} {gained}. {in_all}"
     return in_all

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks.study import scoring
-from benchmarks.study.__main__ import BY_NAME, PLANNED, next_reserve
+from benchmarks.study.__main__ import BY_NAME, PLANNED, main, next_reserve
 from benchmarks.study.held_out.cases import RESERVES
 from benchmarks.study.held_out.heads import recover
 from benchmarks.study.held_out.networks import Trunk
@@ -77,10 +77,10 @@ def test_the_product_and_the_readme_state_the_tables_hit_rate():
     for basis, column in ("learnability", "advice"), ("spread", "decision"):
         trained = cases.filter(pl.col(column) == "train")
         right = ((cases[column] == "train") == cases["gains"]).sum()
-        text = how_often_it_came_true(Advice(decision="train", basis=basis, reasons=[]))
+        text = how_often_it_came_true(Advice(decision="train", basis=basis, reasons=[]), set())
         assert f"right in {right} of {cases.height}" in text
         assert f"Always training would have been right in {cases['gains'].sum()}." in text
-        told = f"Of {trained.height} test cases that were told to train"
+        told = f"Of {trained.height} test cases (each a cell and a method) told to train"
         assert text.startswith(f"{told}, {trained['gains'].sum()} gained")
         assert f"right in {right} of {cases.height}" in readme
 
@@ -88,4 +88,24 @@ def test_the_product_and_the_readme_state_the_tables_hit_rate():
 def test_advice_of_a_kind_that_the_study_did_not_test_says_so():
     order = [Choice(cell="c", method="actions")]
     advice = Advice(decision="train", basis="learnability", order=order, reasons=[])
-    assert how_often_it_came_true(advice).startswith("Advice that rests on the actions read alone")
+    untested = "Advice that rests on the actions read alone"
+    assert how_often_it_came_true(advice, {"grpo", "actions"}).startswith(untested)
+    park = Advice(decision="park", basis="learnability", reasons=[])
+    assert how_often_it_came_true(park, {"actions"}).startswith(untested)
+    assert "told to park" in how_often_it_came_true(park, {"grpo", "actions"})
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: "", "cannot be read"),
+        (lambda text: text.replace(",score,", ",other,"), "score"),
+        (lambda text: text + text.splitlines()[1], "more than one line for pusher.ar.half"),
+        (lambda text: text[:-60], "no whole line for pendulum.gaussian.full"),
+        (lambda text: text.replace("pusher.ar.half", "pushy"), "no case pushy"),
+    ],
+)
+def test_a_damaged_table_is_refused_before_anything_is_trained(damage, message, tmp_path):
+    (path := tmp_path / "table.csv").write_text(damage(scoring.TABLE.read_text()))
+    with pytest.raises(SystemExit, match=f"table.csv.*{message}"):
+        main(path, tmp_path / "out")
