@@ -132,7 +132,8 @@ class Pilots:
             for n in range(_PILOT_STARTS)
         ]
         for starts in fixed, plan.starts[:_PILOT_STARTS]:
-            for episode in self._stack.runner.tries(jobs_of([pilot], starts), keep_traces=True):
+            jobs = jobs_of([pilot], starts)
+            for episode in self._stack.runner.tries(jobs, keep_traces=True, needs_reward=False):
                 if episode.crash is None:
                     stride = math.ceil(episode.replans / _PILOT_SAMPLES)
                     seen[episode.job.start] = episode.timesteps[:-1:stride]

@@ -74,7 +74,7 @@ class Runner:
         self._action_dim = pool.env_info().action_dim
         self._in_flight: dict[int, tuple[Episode, _Lane]] = {}
         self._crashes: Counter[Job] = Counter()
-        self._keep_traces = self._may_start = False
+        self._keep_traces = self._needs_reward = self._may_start = False
         self._collectors: Mapping[str, CallCollector] = {}
         self._reference = None
         if plan.reference is not None:
@@ -93,12 +93,15 @@ class Runner:
         jobs: Iterable[Job],
         keep_traces: bool = False,
         collectors: Mapping[str, CallCollector] = {},
+        needs_reward: bool = True,
     ) -> Iterator[Episode]:
         """Yield each episode as it ends or crashes. The jobs of one cell must come together.
 
         A cell that has a collector is sampled twice at each call, and hands it those calls.
+        Without `needs_reward`, a start needs no demonstration for RLPR's reward.
         """
         self._keep_traces, self._collectors = keep_traces, collectors
+        self._needs_reward = needs_reward
         self._crashes.clear()
         upcoming = (
             _Batch(cell, cell_jobs, self._plan.batch_width)
@@ -223,7 +226,7 @@ class Runner:
                 else:
                     self._finish(episode_id)
                     self._hand_over_calls(episode, is_over=True)
-                    if self._reference is not None and reply.outcome["failure"] is None:
+                    if self._reference and self._needs_reward and reply.outcome["failure"] is None:
                         head = self._policies[episode.job.cell.policy]
                         episode.rlpr = self._reference.score(head, episode)
                     yield episode

@@ -35,3 +35,15 @@ def test_the_bundled_head_trains_on_it_and_a_flow_head_is_refused(tmp_path):
     assert result.curve[0]["critic/score/mean"] > 0 and "return" in result.held_out["ar-t1.0"]
     with pytest.raises(grpo_probe.InputError, match="needs a token head"):
         roll_out(**settings, workers=1)
+
+
+def test_only_the_plans_own_seeds_need_a_demonstration(tmp_path):
+    """The learnability reads run pilot episodes from other seeds."""
+    (tmp_path / "demo.csv").write_text("seed,x,y\n" + "".join(f"{n},1,-0.5\n" for n in range(3)))
+    settings = toy(f"{TESTS}/learnable.py:ReadsTokens", "ShowsItsPosition", seeds="0-2")
+    settings |= {"reward": "rlpr", "reference": tmp_path / "demo.csv", "learnability": "all"}
+    reads = grpo_probe.run(**settings, out=tmp_path / "run")
+    assert reads.learnability["ar-t1.0"]["actions"].episodes > 0
+    assert grpo_probe.verify(**settings).passed
+    with pytest.raises(grpo_probe.InputError, match="no demonstration for seed 3;"):
+        grpo_probe.run(**settings | {"seeds": "0-3"}, out=tmp_path / "run")
