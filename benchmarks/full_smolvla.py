@@ -20,6 +20,7 @@ tiny.build(
 )
 """
 PLAN = "--cells flow-sde0.5 --seeds 0-1 --draws 2 --episode-seconds 3 --batch-width 2 --threads 2"
+PLAN += " --learnability off"  # on a CPU, the reads would take most of the time
 
 
 def main() -> None:
