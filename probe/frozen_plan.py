@@ -16,7 +16,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.seeds import format_seeds
 from grpo_probe.settings import flag_spelling
 from grpo_probe.sim.diagnostics import Diagnostics
-from grpo_probe.text import shorten
+from grpo_probe.text import counted, shorten
 
 RUN_FORMAT = 1
 
@@ -60,7 +60,7 @@ class FrozenPlan(BaseModel):
 
     def header(self) -> str:
         plan, ticks = self.plan, sorted(set(self.ticks_per_replan.values()))
-        parts = [f"{len(plan.tasks)} task{'s' * (len(plan.tasks) > 1)}"] * bool(plan.suite)
+        parts = [counted(len(plan.tasks), "task")] * bool(plan.suite)
         parts += [f"seeds {shorten(format_seeds(plan.seeds))}", f"{plan.draws} draws"]
         parts += [f"{' or '.join(map(str, ticks))} tick{'s' * (ticks != [1])} a replan"] * bool(
             ticks

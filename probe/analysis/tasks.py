@@ -29,7 +29,7 @@ from grpo_probe.probe.analysis.verdict import (
     costs_too_much,
 )
 from grpo_probe.probe.env_kwargs import MAX_TASKS
-from grpo_probe.text import shorten
+from grpo_probe.text import counted, shorten
 
 FEWEST_GROUPS = 3
 _LUCK_BELOW_Z = 2.0
@@ -165,7 +165,7 @@ def tasks_in_words(tasks: Mapping[str, TaskReads], advice: Advice) -> list[str]:
                 words = "spread enough to try" if advice.decision == "unsure" else words
                 words += f" ({first_few(names, most=min(12, 130 // max(map(len, names))))})"
             parts.append(f"{len(names)} {'is' if len(names) == 1 else 'are'} {words}")
-    said = [f"Of {len(tasks)} task{'s' * (len(tasks) > 1)}, {', '.join(parts)}."]
+    said = [f"Of {counted(len(tasks), 'task')}, {', '.join(parts)}."]
     if any(task.decision == "unsure" for task in tasks.values()):
         said.append(
             f"To be judged, a task needs {FEWEST_GROUPS} starts, and a success signal or --effect."
