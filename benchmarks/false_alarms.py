@@ -29,8 +29,12 @@ CASES = list(itertools.product(ENVS, HEADS))
 def probe(number: int) -> dict[str, object]:
     """The whole procedure of `run`, without its oracles and its report."""
     env, head = CASES[number % len(CASES)]
-    settings = {"env": f"tests.luck_envs:{env}", "env_kwargs": {"salt": number}, "effect": 0.1}
-    settings |= {"policy": f"tests.learnable:{head}", "cells": HEADS[head], "policy_seed": number}
+    settings = {"env": f"tests.toys.luck_envs:{env}", "env_kwargs": {"salt": number}, "effect": 0.1}
+    settings |= {
+        "policy": f"tests.toys.learnable:{head}",
+        "cells": HEADS[head],
+        "policy_seed": number,
+    }
     settings |= {"flow_steps": 3, "batch_width": 64, "workers": 1, "until_sure": True}
     plan, execution = load_settings(None, settings)
     with (

@@ -12,14 +12,14 @@ from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.table import CellInfo, Table, row_schema
 
 TESTS = Path(__file__).parent
-ROOT = TESTS.parent
+ROOT, TOYS = TESTS.parent, TESTS / "toys"
 
 
 def toy(policy="Plain", env="Reach", **settings):
     """The settings of a small plan on the toy stack."""
     return {
-        "policy": policy if ":" in policy else f"{TESTS}/toy_policies.py:{policy}",
-        "env": env if ":" in env else f"{TESTS}/toy_envs.py:{env}",
+        "policy": policy if ":" in policy else f"{TOYS}/policies.py:{policy}",
+        "env": env if ":" in env else f"{TOYS}/envs.py:{env}",
         "seeds": "0-4",
         "draws": 4,
         "effect": 0.1,
@@ -91,11 +91,11 @@ def read_rows(rows, cells=None, effect=1.0):
 
 
 def faulty_env(name):
-    return f"{TESTS}/faulty_envs.py:{name}"
+    return f"{TOYS}/faulty_envs.py:{name}"
 
 
 def faulty_policy(name):
-    return f"{TESTS}/faulty_policies.py:{name}"
+    return f"{TOYS}/faulty_policies.py:{name}"
 
 
 def needs(available, what):

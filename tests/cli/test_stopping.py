@@ -17,7 +17,7 @@ from tests.helpers import flags, needs, stored_rows, toy
 COMMAND = [sys.executable, "-m", "grpo_probe"]
 STOPS = """
 import sys, time
-from tests.toy_policies import Plain
+from tests.toys.policies import Plain
 
 class Stops(Plain):
     calls = 0

@@ -21,9 +21,9 @@ from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.view import View
-from tests.helpers import ROOT, TESTS, flags, needs, roll_out, stored_rows, toy
+from tests.helpers import ROOT, TESTS, TOYS, flags, needs, roll_out, stored_rows, toy
 from tests.policies.kinds import Gaussian, Still
-from tests.toy_policies import Flow, Tokens
+from tests.toys.policies import Flow, Tokens
 
 HERE = f"{TESTS}/policies/kinds.py"
 PARALLEL = {
@@ -139,7 +139,7 @@ def test_noise_that_cannot_be_keyed_is_signal_once_the_policy_says_so(tmp_path):
 
 
 def test_under_owns_noise_the_oracles_still_catch_an_env_that_does_not_repeat():
-    settings = toy(f"{HERE}:OwnsItsNoise", f"{TESTS}/suite_envs.py:DiffersByProcess")
+    settings = toy(f"{HERE}:OwnsItsNoise", f"{TOYS}/suite_envs.py:DiffersByProcess")
     failed = [
         each.name for each in grpo_probe.verify(**settings).oracles if each.status == "failed"
     ]
@@ -147,7 +147,7 @@ def test_under_owns_noise_the_oracles_still_catch_an_env_that_does_not_repeat():
 
 
 @pytest.mark.parametrize("chunk_ticks", [1, 2, 5])
-@pytest.mark.parametrize("env", [f"{TESTS}/toy_envs.py:Reach", "grpo_probe/PickPlace-v0"])
+@pytest.mark.parametrize("env", [f"{TOYS}/envs.py:Reach", "grpo_probe/PickPlace-v0"])
 def test_history_is_the_last_ticks_oldest_first_with_the_first_repeated(env, chunk_ticks):
     def leaf(timestep):
         seen = timestep.observation

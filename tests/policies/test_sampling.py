@@ -7,7 +7,7 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
 from grpo_probe.policies.kinds import kind_of
 from grpo_probe.policies.sampling import sample_chunks
-from tests.toy_policies import Flow, Plain, Tokens
+from tests.toys.policies import Flow, Plain, Tokens
 
 
 def sample(policy, decoder, draws):

@@ -13,14 +13,14 @@ from grpo_probe.probe.analysis.learnability import looks_at
 from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.run_folder.reading import load_runs
-from tests.helpers import TESTS, flags, stored_rows, stored_vectors, toy
+from tests.helpers import TOYS, flags, stored_rows, stored_vectors, toy
 
-LUCK = f"{TESTS}/luck_envs.py:Luck"
+LUCK = f"{TOYS}/luck_envs.py:Luck"
 
 
 def plan(head="LearnsTokens", env="Aim", **settings):
     small = {"seeds": "0-14", "draws": 8, "batch_width": 32, "temperatures": 1.0, "flow_steps": 3}
-    policy = f"{TESTS}/learnable.py:{head}"
+    policy = f"{TOYS}/learnable.py:{head}"
     return toy(policy, env) | small | {"skip_oracles": True} | settings
 
 
@@ -73,7 +73,7 @@ def test_a_wide_spread_of_luck_is_unsure_until_its_command_parks_it(cli, tmp_pat
 
 def test_until_sure_spends_no_more_on_a_cell_that_is_settled(tmp_path):
     settings = plan(temperatures=[1.0], out=tmp_path / "run", until_sure=True, max_seeds=70)
-    policies = [settings["policy"], f"{TESTS}/learnable.py:LearnsElsewhere"]
+    policies = [settings["policy"], f"{TOYS}/learnable.py:LearnsElsewhere"]
     reads = grpo_probe.run(**settings | {"policy": policies})
     seeds, settled = seeds_by_cell(tmp_path / "run"), reads.learnability["LearnsTokens/ar-t1.0"]
     settled_at = settled["grpo"].seeds
@@ -222,7 +222,7 @@ def test_seeds_added_by_hand_never_loosen_the_level(tmp_path):
 
 
 def test_a_reward_that_seldom_varies_is_named_as_the_reason_to_park(tmp_path):
-    env = f"{TESTS}/luck_envs.py:RareLuck"
+    env = f"{TOYS}/luck_envs.py:RareLuck"
     advice = grpo_probe.run(
         **plan("SharpTokens", env, out=tmp_path, until_sure=True, draws=2)
     ).advice

@@ -5,11 +5,11 @@ import pytest
 import grpo_probe
 from grpo_probe.api import run_with_progress
 from grpo_probe.probe.progress import Progress
-from tests.helpers import TESTS, flags, roll_out, stored_rows, toy
+from tests.helpers import TOYS, flags, roll_out, stored_rows, toy
 
 
 def misleading(name):
-    return f"{TESTS}/misleading.py:{name}"
+    return f"{TOYS}/misleading.py:{name}"
 
 
 @pytest.fixture(scope="module")

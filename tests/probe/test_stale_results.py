@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import grpo_probe
-from tests import toy_policies
 from tests.helpers import TESTS, flags, stored_rows, toy
+from tests.toys import policies as toy_policies
 
 FILES = {
     "scale.py": "SCALE = 1\n",
@@ -30,7 +30,7 @@ def success(info):
 from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
-from tests.learnable import LearnsTokens
+from tests.toys.learnable import LearnsTokens
 
 BIAS = float(Path(__file__).with_name("bias.txt").read_text())
 

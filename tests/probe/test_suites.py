@@ -11,9 +11,9 @@ from grpo_probe.probe.plan_file import load_settings, plan_as_toml
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
-from tests.helpers import TESTS, flags, roll_out, stored_rows, stored_vectors, toy
+from tests.helpers import TOYS, flags, roll_out, stored_rows, stored_vectors, toy
 
-HERE = f"{TESTS}/suite_envs.py"
+HERE = f"{TOYS}/suite_envs.py"
 LEVELS = "level=easy,fair,hard"
 
 
@@ -153,7 +153,7 @@ def test_seeds_that_wrap_onto_one_stored_start_are_refused_in_a_run_and_across_r
 def test_training_covers_the_tasks_and_holds_out_stored_starts_that_it_never_sees(tmp_path):
     log = tmp_path / "resets"
     settings = toy("Flow", f"{HERE}:Stored", suite="level=0,1", env_kwargs={"log": str(log)})
-    settings |= {"policy": f"{TESTS}/learnable.py:LearnsFlow", "skip_oracles": True}
+    settings |= {"policy": f"{TOYS}/learnable.py:LearnsFlow", "skip_oracles": True}
     result = grpo_probe.train(
         **settings, cell="flow-sde0.5", steps=2, groups=16, out=tmp_path / "t"
     )
@@ -169,7 +169,7 @@ def test_training_covers_the_tasks_and_holds_out_stored_starts_that_it_never_see
 
 def test_the_next_command_trains_only_the_tasks_that_are_worth_it(tmp_path):
     settings = suite(suite="level=easy,fair,also fair", seeds="0-19", draws=8, cells="flow-sde0.5")
-    settings |= {"policy": f"{TESTS}/learnable.py:LearnsFlow"}
+    settings |= {"policy": f"{TOYS}/learnable.py:LearnsFlow"}
     reads = grpo_probe.run(**settings, until_sure=True, out=tmp_path)
     assert shlex.split(reads.advice.command)[-2:] == ["--suite", "level=fair,also fair"]
 

@@ -23,7 +23,7 @@ from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.plan_file import load_settings, plan_template, settings_over
 from grpo_probe.probe.table import CellInfo, Table, row_schema
-from tests.helpers import TESTS, rows_of, toy
+from tests.helpers import TOYS, rows_of, toy
 
 BUNDLED = {"ar": Traits("token"), "flow": Traits("flow"), "student": Traits("student")}
 # Of eight draws, these many succeed. Both filters keep the three in the middle.
@@ -303,7 +303,7 @@ def test_a_run_for_a_trainer_resumes_and_trains(tmp_path):
 
 
 def test_a_chunk_that_is_shorter_than_the_trainers_runs_whole(tmp_path):
-    policy = [f"{TESTS}/toy_policies.py:{name}" for name in ("Flow", "Plain")]
+    policy = [f"{TOYS}/policies.py:{name}" for name in ("Flow", "Plain")]
     settings = toy(seeds="0-1", draws=2, learnability="off") | {"policy": policy}
     reads = grpo_probe.run(trainer="rlinf", out=tmp_path, **settings)
     assert "actor.model.num_action_chunks=4" in reads.trainer_overrides["Flow/flow-onestep0.5"]

@@ -8,9 +8,9 @@ import pytest
 import grpo_probe
 from grpo_probe.charts.summary import spread_table
 from grpo_probe.sim.diagnostics import TAKEN_NAMES
-from tests.helpers import TESTS, flags, stored_rows, toy
+from tests.helpers import TOYS, flags, stored_rows, toy
 
-SPILLS = f"{TESTS}/toy_envs.py:Spills"
+SPILLS = f"{TOYS}/envs.py:Spills"
 TRACE = {"name": "a", "column": "spilt", "ticks_per_second": 1, "label": "a"}
 
 

@@ -5,7 +5,7 @@ from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim import memory
 from grpo_probe.sim.gpus import gpu_variables
 from grpo_probe.sim.memory import Footprint, PoolSize, pool_size
-from tests.helpers import TESTS, roll_out, toy
+from tests.helpers import TOYS, roll_out, toy
 
 GB = 10**9
 
@@ -13,7 +13,7 @@ GB = 10**9
 def counted(folder, megabytes=0, **settings):
     folder.mkdir()
     env_kwargs = {"folder": str(folder), "megabytes": megabytes}
-    return toy(env=f"{TESTS}/suite_envs.py:Counted", env_kwargs=env_kwargs, **settings)
+    return toy(env=f"{TOYS}/suite_envs.py:Counted", env_kwargs=env_kwargs, **settings)
 
 
 def most_alive(folder):

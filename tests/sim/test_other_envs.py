@@ -10,7 +10,7 @@ from grpo_probe.probe.plan import Plan
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.simulator import Simulator
-from tests.helpers import TESTS, needs, stored_rows
+from tests.helpers import TOYS, needs, stored_rows
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_foreign_env_runs_and_spreads(tmp_path, package, env, policy, settings
     if find_spec(package) is None or (package == "metaworld" and not working_backend()):
         pytest.skip(f"needs {package}")
     settings = {"seeds": "0-3", "draws": 3, "batch_width": 1, "workers": 1} | settings
-    policy = f"{TESTS}/toy_policies.py:wander_in_{policy}"
+    policy = f"{TOYS}/policies.py:wander_in_{policy}"
     reads = grpo_probe.run(
         policy=policy, env=env, out=tmp_path, skip_oracles=package == "metaworld", **settings
     )

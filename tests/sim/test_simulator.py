@@ -5,11 +5,11 @@ from grpo_probe.errors import InputError
 from grpo_probe.probe.plan import Plan
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
-from tests.helpers import TESTS
+from tests.helpers import TOYS
 
 
 def toy_simulator(env="Reach", seconds=None, reward="return"):
-    return Simulator(EnvConfig(f"{TESTS}/toy_envs.py:{env}", {}, seconds, reward))
+    return Simulator(EnvConfig(f"{TOYS}/envs.py:{env}", {}, seconds, reward))
 
 
 def finish(simulator, action=-1.0, **options):

@@ -14,7 +14,7 @@ from grpo_probe.training.grpo.collapse import collapse_warning
 from grpo_probe.training.grpo.evaluation import findings
 from grpo_probe.training.grpo.results import Gain
 from grpo_probe.training.grpo.settings import TrainSettings
-from tests.helpers import TESTS, flags, toy
+from tests.helpers import TOYS, flags, toy
 
 TOKENS = {"cell": "ar-t1.0", "learning_rate": 0.1}
 FLOW = {"cell": "flow-sde0.5", "learning_rate": 0.01, "flow_steps": 4}
@@ -22,7 +22,7 @@ FLOW = {"cell": "flow-sde0.5", "learning_rate": 0.01, "flow_steps": 4}
 
 def aim(head="LearnsTokens", **settings):
     small = {"draws": 8, "batch_width": 32, "groups": 4, "steps": 3, "held_out_seeds": 20}
-    return toy(f"{TESTS}/learnable.py:{head}", "Aim") | small | settings
+    return toy(f"{TOYS}/learnable.py:{head}", "Aim") | small | settings
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_run_is_reproducible_and_resumes(train, tmp_path, settings):
 
 @pytest.mark.real_figures
 def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
-    plan = toy(f"{TESTS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0])
+    plan = toy(f"{TOYS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0])
     before = json.loads(cli("run", *flags(plan), "--out", "probe", "--json").out)
     status, out, _ = cli("train", "probe", "--steps", 5, "--learning-rate", 0.1, "--out", "t")
     assert status == 0 and "Result: ar-t1.0 gained" in out and (tmp_path / "t/curve.png").exists()
@@ -180,7 +180,7 @@ def test_fpo_resumes_to_the_same_result_and_not_as_grpo(train):
 
 
 def test_train_follows_the_advice_of_a_run(tmp_path):
-    plan = toy(f"{TESTS}/learnable.py:LearnsFlow", "Aim", cells="flow-heun30", seeds="0-29")
+    plan = toy(f"{TOYS}/learnable.py:LearnsFlow", "Aim", cells="flow-heun30", seeds="0-29")
     grpo_probe.run(**plan, out=tmp_path / "run")
     result = grpo_probe.train(tmp_path / "run", steps=1, held_out_seeds=10, out=tmp_path / "t")
     assert (result.cell, result.method) == ("flow-heun30", "fpo")
@@ -229,11 +229,11 @@ def test_a_finished_result_stays_until_its_successor_is_whole(train, tmp_path, m
 
 
 def test_an_env_with_one_start_fails_the_checks_of_its_starts(cli):
-    status, out, _ = cli("train", *flags(aim(**TOKENS, env=f"{TESTS}/toy_envs.py:AimFromOneStart")))
+    status, out, _ = cli("train", *flags(aim(**TOKENS, env=f"{TOYS}/envs.py:AimFromOneStart")))
     assert status == 1 and "held-out: 20 of the 20 held-out seeds give a start that was" in out
     assert "Check failed: data-seed: Data seeds 0 and 1 give the same first batch" in out
 
 
 def test_a_success_band_is_refused_without_a_success_signal(train):
     with pytest.raises(grpo_probe.InputError, match="no episode has signalled success"):
-        train(preset="simplevla", env=f"{TESTS}/toy_envs.py:NoSuccessSignal")
+        train(preset="simplevla", env=f"{TOYS}/envs.py:NoSuccessSignal")

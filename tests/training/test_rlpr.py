@@ -3,14 +3,14 @@ import pytest
 import torch
 
 import grpo_probe
-from tests.helpers import TESTS, roll_out, toy
-from tests.learnable import ReadsTokens
-from tests.toy_envs import Reach
+from tests.helpers import TOYS, roll_out, toy
+from tests.toys.envs import Reach
+from tests.toys.learnable import ReadsTokens
 
 
 def test_the_reward_is_the_debiased_mean_probability(tmp_path):
     (tmp_path / "demo.csv").write_text("tick;x;y\n1;0;-0,5\n0;1;1\n")
-    stack = toy(f"{TESTS}/learnable.py:ReadsTokens", "ShowsItsPosition")
+    stack = toy(f"{TOYS}/learnable.py:ReadsTokens", "ShowsItsPosition")
     rows = roll_out(**stack, reward="rlpr", reference=tmp_path / "demo.csv")
 
     def mean_probability(position):
@@ -40,7 +40,7 @@ def test_the_bundled_head_trains_on_it_and_a_flow_head_is_refused(tmp_path):
 def test_only_the_plans_own_seeds_need_a_demonstration(tmp_path):
     """The learnability reads run pilot episodes from other seeds."""
     (tmp_path / "demo.csv").write_text("seed,x,y\n" + "".join(f"{n},1,-0.5\n" for n in range(3)))
-    settings = toy(f"{TESTS}/learnable.py:ReadsTokens", "ShowsItsPosition", seeds="0-2")
+    settings = toy(f"{TOYS}/learnable.py:ReadsTokens", "ShowsItsPosition", seeds="0-2")
     settings |= {"reward": "rlpr", "reference": tmp_path / "demo.csv", "learnability": "all"}
     reads = grpo_probe.run(**settings, out=tmp_path / "run")
     assert reads.learnability["ar-t1.0"]["actions"].episodes > 0

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import grpo_probe
-from tests.helpers import ROOT, TESTS, flags, roll_out, stored_rows, toy
+from tests.helpers import ROOT, TOYS, flags, roll_out, stored_rows, toy
 
-UNLUCKY = f"{TESTS}/unlucky_envs.py:Unlucky"
+UNLUCKY = f"{TOYS}/unlucky_envs.py:Unlucky"
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_out_of_memory_names_the_batch_width(cli, skip):
 
 
 def test_an_error_while_closing_is_one_line(cli, tmp_path, unbroken):
-    env = f"{TESTS}/unlucky_envs.py:FailsToClose"
+    env = f"{TOYS}/unlucky_envs.py:FailsToClose"
     status, _, err = cli("run", *flags(toy(env=env, workers=2, out="run")))
     (warning,) = [line for line in err.splitlines() if "shut" in line]
     assert status == 0 and "the window would not shut" in warning

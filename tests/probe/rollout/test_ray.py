@@ -14,10 +14,10 @@ from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.cluster import shipping
 from grpo_probe.probe.rollout.cluster.connection import loopback_only
-from tests.helpers import ROOT, TESTS, flags, roll_out, stored_rows, stored_vectors, toy
+from tests.helpers import ROOT, TOYS, flags, roll_out, stored_rows, stored_vectors, toy
 
 pytestmark = pytest.mark.xdist_group("ray")
-SLOW = toy("Tokens", f"{TESTS}/unlucky_envs.py:Unlucky", env_kwargs={"pause_s": 0.02}, seeds="0-15")
+SLOW = toy("Tokens", f"{TOYS}/unlucky_envs.py:Unlucky", env_kwargs={"pause_s": 0.02}, seeds="0-15")
 
 
 class Watcher(Progress):
@@ -69,7 +69,7 @@ def test_a_local_ray_gives_a_suite_the_same_rows_and_listens_only_on_loopback(tm
                 commands.extend(process.cmdline() if is_alive else [])
                 hosts.update(each.laddr.ip for each in sockets if each.status == "LISTEN")
 
-    suite = toy("Flow", f"{TESTS}/suite_envs.py:Stored", suite="level=0,1", seeds="0-2", max_envs=5)
+    suite = toy("Flow", f"{TOYS}/suite_envs.py:Stored", suite="level=0,1", seeds="0-2", max_envs=5)
     reads, _ = run_with_progress(None, suite | {"ray": "local", "out": tmp_path}, Watcher(look))
     assert stored_rows(tmp_path).items() <= roll_out(**suite).items() and not reads.not_run
     assert list(reads.tasks) == ["0", "1"]
@@ -90,7 +90,7 @@ def test_a_node_dies_and_the_rows_are_those_of_a_local_run(cluster, tmp_path):
 
 
 def test_vectors_and_stages_are_those_of_a_local_run(cluster, tmp_path):
-    settings = toy(f"{TESTS}/learnable.py:LopsidedFlow", f"{TESTS}/luck_envs.py:LuckEndsEarly")
+    settings = toy(f"{TOYS}/learnable.py:LopsidedFlow", f"{TOYS}/luck_envs.py:LuckEndsEarly")
     settings |= {"cells": "flow-sde0.5", "until_sure": True, "max_seeds": 10}
     on_ray = grpo_probe.run(**settings, ray=cluster.address, out=tmp_path / "ray")
     assert on_ray == grpo_probe.run(**settings, out=tmp_path / "local")
@@ -99,7 +99,7 @@ def test_vectors_and_stages_are_those_of_a_local_run(cluster, tmp_path):
 
 
 def test_nodes_that_differ_are_refused(cluster, tmp_path):
-    policy = f"{TESTS}/faulty_policies.py:WeightsByNode"
+    policy = f"{TOYS}/faulty_policies.py:WeightsByNode"
     settings = SLOW | {"policy": policy, "seeds": "0-999", "ray": cluster.address, "out": tmp_path}
     with pytest.raises(InputError, match=r"two nodes differ \(weights"):
         run_with_progress(None, settings, Progress())
@@ -113,7 +113,7 @@ def test_an_address_that_does_not_answer_is_bad_input(cli):
 def test_factory_files_reach_a_machine_that_lacks_them(tmp_path):
     project = tmp_path / "project"
     (project / "shipped_parts").mkdir(parents=True)
-    shutil.copy(TESTS / "toy_envs.py", project / "shipped_parts/__init__.py")
+    shutil.copy(TOYS / "envs.py", project / "shipped_parts/__init__.py")
     (project / "env.py").write_text("from shipped_parts import Reach")
     (project / "secret.txt").write_text("stays here")
     plan, _ = load_settings(None, toy(env=f"{project}/env.py:Reach"))

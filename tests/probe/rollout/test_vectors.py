@@ -19,7 +19,7 @@ from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
 from grpo_probe.probe.rollout.episode import Call, Episode, Job
 from grpo_probe.probe.rollout.vectors import Collector
 from grpo_probe.sim.start import Start
-from tests.learnable import LopsidedFlow, LopsidedPlain, LopsidedTokens
+from tests.toys.learnable import LopsidedFlow, LopsidedPlain, LopsidedTokens
 
 TOKENS = Decoder("temperature", temperature=1.6)
 SDE = Decoder("sde", steps=4, noise_level=0.5)

@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from tests.toy_envs import Reach
+from tests.toys.envs import Reach
 
 REACH_BY_LEVEL = {"easy": 9.0, "fair": 0.7, "also fair": 0.7, "hard": 0.0}
 

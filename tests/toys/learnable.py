@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tests.toy_policies import Flow, Tokens
+from tests.toys.policies import Flow, Tokens
 
 
 class LearnsTokens(Tokens):

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-from tests.toy_envs import Reach
+from tests.toys.envs import Reach
 
 
 class ServesAnOldPlan:

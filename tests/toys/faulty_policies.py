@@ -5,7 +5,7 @@ import os
 import numpy as np
 import torch
 
-from tests.toy_policies import Deterministic, Flow, Plain, Tokens, rounded_by_slot
+from tests.toys.policies import Deterministic, Flow, Plain, Tokens, rounded_by_slot
 
 
 class GlobalNumpy(Deterministic):

@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.toy_envs import Reach
+from tests.toys.envs import Reach
 
 
 class Unlucky(Reach):

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
-from tests.toy_envs import Reach
+from tests.toys.envs import Reach
 
 _resets = itertools.count()
 

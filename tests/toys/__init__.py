@@ -1,0 +1,1 @@
+"""The small policies and envs that tests and benchmarks share. Env modules import no torch."""
