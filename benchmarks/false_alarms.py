@@ -14,10 +14,11 @@ from pathlib import Path
 import tyro
 from scipy import stats
 
-from grpo_probe.probe.driver import Driver, open_engine
+from grpo_probe.probe.driver import Driver
 from grpo_probe.probe.plan import usable_cores
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
+from grpo_probe.probe.rollout.engine import open_engine
 from grpo_probe.probe.run_folder.writing import open_run
 
 ENVS = ("Luck", "LuckEndsEarly", "LuckLasts", "RareLuck")
@@ -39,7 +40,7 @@ def probe(number: int) -> dict[str, object]:
     plan, execution = load_settings(None, settings)
     with (
         tempfile.TemporaryDirectory() as folder,
-        open_engine(plan, execution, Progress()) as engine,
+        open_engine(plan, execution, Progress().note) as engine,
         open_run(Path(folder), engine.frozen) as run,
     ):
         reads = Driver(engine, run, execution, Progress(), None).drive().reads

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
@@ -13,7 +14,7 @@ from grpo_probe.charts.figures import BLUE, GREEN, VERMILION, label
 from grpo_probe.probe.analysis.learnability import looks_at
 from grpo_probe.probe.analysis.reads import Analysis
 from grpo_probe.probe.analysis.results import Learnability
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.methods import READS
 
 CAPTION = (
     "The evidence as seeds are added. A real signal climbs out of the grey band, which holds 95% "
@@ -21,7 +22,7 @@ CAPTION = (
     "a read that was found learnable, which takes more than leaving the band."
 )
 _COLUMNS = 3
-_STYLES = {"grpo": (BLUE, "o"), "fpo": (VERMILION, "s"), "actions": (GREEN, "^")}
+_STYLES = dict(zip(READS, cycle([(BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), ("black", "D")])))
 _NULL_COLOUR = "#DDDDDD"
 _LINEAR_UP_TO_Z = 5
 
@@ -40,6 +41,7 @@ def reads_against_null(figure: FigureBase, analysis: Analysis, cells: Sequence[s
         looks = {
             method: [*looks_at(analysis.table, groups, vectors[method]), last]
             for method, last in learnability[name].items()
+            if last.seeds
         }
         _draw_cell(axes, looks)
         axes.set_title(label(name), loc="left", fontsize=9, fontweight="bold")
@@ -54,7 +56,7 @@ def reads_against_null(figure: FigureBase, analysis: Analysis, cells: Sequence[s
     figure.legend(handles=handles, loc="outside upper right", ncols=4)
 
 
-def _draw_cell(axes: Axes, looks: Mapping[Method, list[Learnability]]) -> None:
+def _draw_cell(axes: Axes, looks: Mapping[str, list[Learnability]]) -> None:
     axes.set_xscale("log")
     axes.set_yscale("symlog", linthresh=_LINEAR_UP_TO_Z, linscale=1)
     every_count = sorted({look.seeds for each in looks.values() for look in each})

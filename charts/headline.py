@@ -5,9 +5,11 @@ from pathlib import Path
 
 from grpo_probe.charts.summary import success_with_interval
 from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.findings import deciding
 from grpo_probe.probe.analysis.learnability import ERROR_RATE
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, Reads
 from grpo_probe.probe.analysis.track_record import how_often_it_came_true
+from grpo_probe.probe.methods import ACTIONS
 from grpo_probe.probe.run_folder.files import load_seconds_spent
 from grpo_probe.probe.table import Table
 from grpo_probe.text import amount, shorten
@@ -30,7 +32,7 @@ def title(advice: Advice) -> str:
     """It claims no more than the evidence behind the advice can show."""
     if (advice.decision, advice.basis) == ("train", "spread"):
         return "The attempts differ, but we could not test whether that is only luck."
-    if advice.order and advice.order[0].method == "actions":
+    if advice.order and advice.order[0].method == ACTIONS:
         return "The better attempts act alike, but no gradient has shown that GRPO can follow them."
     return _TITLES[advice.decision]
 
@@ -75,15 +77,15 @@ def how_sure(advice: Advice, reads: Reads) -> str:
     is_tested = (advice.decision, advice.basis) == ("train", "learnability")
     is_tested = is_tested and not reads.exploratory
     test = f" Luck alone passes this test in at most {ERROR_RATE:.1%} of probes." * is_tested
-    methods_read = {method for by_method in reads.learnability.values() for method in by_method}
+    methods_read = {name for each in reads.learnability.values() for name in deciding(each)}
     return how_often_it_came_true(advice, methods_read) + test
 
 
 def first_cautions(advice: Advice, warnings: list[str]) -> list[str]:
     """Two of them, the most serious caution first. Some warnings are among the reasons already."""
-    leads = [each.partition(". ")[0].rstrip(".") for each in warnings if each not in advice.reasons]
+    others = [shorten(each, 140) for each in warnings if each not in advice.reasons]
     causes = [each.cause for each in advice.cautions]
-    return [*causes[:1], *(f"{lead}." for lead in leads), *causes[1:]][:2]
+    return [*causes[:1], *others, *causes[1:]][:2]
 
 
 def cost_of_the_probe(table: Table) -> str:
@@ -109,6 +111,6 @@ def next_step(advice: Advice, command: str | None) -> str:
     """What the command is for, or what to do if there is none."""
     if command is None:
         return _STEPS_WITHOUT_A_COMMAND[advice.decision]
-    if command.startswith("grpo-probe train"):
+    if advice.next_step == "train":
         return "Confirm it with a short training, which measures the gain on new starts:"
     return "Collect what is missing:"

@@ -15,7 +15,6 @@ from grpo_probe.charts.glossary import Glossary
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
-from grpo_probe.probe.analysis.merged_cautions import merge_warnings
 from grpo_probe.probe.analysis.reads import Analysis
 from grpo_probe.probe.run_folder.reading import group_rows
 from grpo_probe.settings import flag_spelling
@@ -51,7 +50,7 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
         glossary=Glossary(),
         probed=headline.what_was_probed(analysis.table, reads),
         cost=headline.cost_of_the_probe(analysis.table),
-        warnings=merge_warnings(reads.warnings, reads.cells),
+        warnings=reads.warnings,
         hand_off=hand_off_in_words(reads),
         header=frozen.header() if frozen else "",
         command=reads.advice and headline.next_command(reads.advice, folder),
@@ -77,7 +76,10 @@ def _charts(analysis: Analysis) -> Iterator[_Chart]:
     if not (names := figures.cells_to_draw(analysis.reads)):
         return
     reads = analysis.reads
-    if tested := [name for name in names if name in reads.learnability]:
+    read = {
+        name for name, each in reads.learnability.items() if any(r.seeds for r in each.values())
+    }
+    if tested := [name for name in names if name in read]:
         yield _Chart(
             "learnability-evidence",
             evidence_figure.CAPTION,

@@ -1,7 +1,6 @@
 """The reads as tables of text, for the terminal and the report alike."""
 
-from typing import get_args
-
+from grpo_probe.probe.analysis.findings import deciding
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.learnability import ERROR_RATE
 from grpo_probe.probe.analysis.results import (
@@ -10,11 +9,12 @@ from grpo_probe.probe.analysis.results import (
     CellReads,
     Interval,
     KeptGroups,
+    Learnability,
     Reads,
     TaskCell,
 )
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.methods import ACTIONS, READS
 from grpo_probe.settings import as_toml
 from grpo_probe.text import amount
 
@@ -131,9 +131,8 @@ def task_table(reads: Reads) -> list[list[str]]:
                 "spread": number(figures.median_std),
                 "mixed": share(figures.mixed_fraction),
             }
-        own = [
-            r.task_z[name] for r in reads.learnability.get(cell, {}).values() if name in r.task_z
-        ]
+        of_cell = deciding(reads.learnability.get(cell, {})).values()
+        own = [read.task_z[name] for read in of_cell if name in read.task_z]
         rows[-1]["z"] = f"{max(own):z.1f}" if own else _NONE
     return _table(rows)
 
@@ -172,7 +171,7 @@ def learnability_table(reads: Reads) -> list[list[str]]:
                 "episodes": str(read.episodes),
                 "varied groups": str(read.varied_groups),
             }
-            | {"z": f"{read.z:z.1f}", "p": f"{read.p:.2g}", "finding": read.finding}
+            | {"z": f"{read.z:z.1f}", "p": f"{read.p:.2g}", "finding": _finding(read)}
             | {"score": number(read.score)}
             for name, of_cell in reads.learnability.items()
             for method, read in of_cell.items()
@@ -180,14 +179,30 @@ def learnability_table(reads: Reads) -> list[list[str]]:
     )
 
 
+def _finding(read: Learnability) -> str:
+    return read.finding + (f" ({read.cause.code})" if read.cause else "") + "*" * (not read.decides)
+
+
+def few_calls_note(reads: Reads) -> str:
+    if all(read.decides for each in reads.learnability.values() for read in each.values()):
+        return ""
+    return f" * Beside a gradient read, {ACTIONS} is taken on few calls, and decides nothing."
+
+
 def findings_table(reads: Reads) -> list[list[str]]:
     """The learnability table in short: a row for each cell, and a column for each method."""
     words = {"learnable": "yes", "not-detected": "not seen", "unsure": "unsure"}
+
+    def in_short(read: Learnability) -> str:
+        if read.cause and read.cause.is_a_gap:
+            return "not read"
+        return f"{words[read.finding]} ({read.z:z.1f})" + "*" * (not read.decides)
+
     return _table(
         [
             {"cell": name, "episodes": str(max(read.episodes for read in of_cell.values()))}
-            | dict.fromkeys(get_args(Method), _NONE)
-            | {method: f"{words[read.finding]} ({read.z:z.1f})" for method, read in of_cell.items()}
+            | dict.fromkeys(READS, _NONE)
+            | {method: in_short(read) for method, read in of_cell.items()}
             for name, of_cell in reads.learnability.items()
         ]
     )
@@ -200,7 +215,7 @@ def learnability_caption(reads: Reads) -> str:
         f"chance of any false alarm in the run to {ERROR_RATE:.1%}. The reads grpo and fpo use "
         "those methods' gradients, and actions uses none. A varied group is one whose rewards "
         "differ. The score combines z with the spread; it ranks the cells, and forecasts no gain."
-    )
+    ) + few_calls_note(reads)
 
 
 def settings_lines(reads: Reads, most_cells: int | None = None) -> list[str]:

@@ -14,7 +14,6 @@ from rich.text import Text
 from grpo_probe.charts import headline, summary
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
-from grpo_probe.probe.analysis.merged_cautions import merge_warnings
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import duration
 from grpo_probe.probe.run_folder.files import Verification
@@ -105,16 +104,17 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     console, advice, verdict = new_console(), reads.advice, reads.verdict
     assert advice is not None
     colour = f"bold {_COLOURS[advice.decision]}"
-    for warning in (first := [each for each in advice.reasons if each in reads.warnings]):
+    premises = sum(each.is_a_premise for each in advice.coded_reasons)
+    for warning in advice.reasons[:premises]:
         say(console, warning, "Warning: ", "yellow")
-    say(console, " ".join(advice.reasons[len(first) :]), f"Advice: {advice.decision}. ", colour)
+    say(console, " ".join(advice.reasons[premises:]), f"Advice: {advice.decision}. ", colour)
     if advice.decision in ("train", "park"):
         say(console, headline.how_sure(advice, reads), "How sure: ", "bold")
     if command := headline.next_command(advice, folder):
         say_command(console, command, "Next: ")
     console.print()
     _print_tables(console, reads)
-    for warning in merge_warnings([w for w in reads.warnings if w not in first], reads.cells):
+    for warning in (each for each in reads.warnings if each not in advice.reasons):
         say(console, warning, "Warning: ", "yellow")
     for caution in advice.cautions:
         text = f"{caution.cause} {caution.text} ({', '.join(caution.codes)})"
@@ -134,7 +134,9 @@ def _print_tables(console: Console, reads: Reads) -> None:
     if len(reads.tasks) > _MOST_TASKS:
         caption += f" These are {_MOST_TASKS} of {len(reads.tasks)}; the report has all."
     print_table(console, summary.task_table(reads)[: 1 + _MOST_TASKS], caption)
-    print_table(console, summary.findings_table(reads), _FINDINGS_CAPTION)
+    print_table(
+        console, summary.findings_table(reads), _FINDINGS_CAPTION + summary.few_calls_note(reads)
+    )
     print_table(console, summary.comparison_table(reads), summary.COMPARISON_CAPTION)
     print_table(console, summary.cell_table(reads), summary.cell_caption(reads))
 

@@ -23,6 +23,8 @@ class FlowSample(NamedTuple):
     path: Tensor  # (batch, steps + 1, *noise_shape)
     drawn: Tensor  # (batch, steps): whether the step was stochastic
     log_prob: Tensor  # (batch, steps), and 0 where the step was not
+    means: Tensor  # (batch, steps, *noise_shape): where each stochastic step was centred
+    stds: list[float]  # of each step
 
 
 Step: TypeAlias = Callable[[Tensor, Tensor, int, int, float], Gaussian]
@@ -77,10 +79,13 @@ def cps_step(x: Tensor, v: Tensor, step: int, steps: int, noise_level: float) ->
 STEPS: dict[str, Step] = {"sde": sde_step, "onestep": sde_step, "cps": cps_step}
 
 
-def gaussian_log_prob(x: Tensor, gaussian: Gaussian) -> Tensor:
-    """Each row's log density in float64, summed over its dimensions: (batch,)."""
+def gaussian_log_prob(x: Tensor, gaussian: Gaussian, acts: Tensor | None = None) -> Tensor:
+    """(batch,) float64 log densities, summed over the values that `acts` marks, or else all."""
     z = ((x.double() - gaussian.mean.double()) / gaussian.std).flatten(1)
-    return -0.5 * z.square().sum(dim=1) - z.shape[1] * math.log(gaussian.std * math.sqrt(math.tau))
+    count: Tensor | int = z.shape[1]
+    if acts is not None:
+        z, count = z.where(acts.flatten(1), 0.0), acts.flatten(1).sum(dim=1).double()
+    return -0.5 * z.square().sum(dim=1) - count * math.log(gaussian.std * math.sqrt(math.tau))
 
 
 def sample_path(
@@ -96,7 +101,7 @@ def sample_path(
     `only_step`, (batch,), makes that one step of each row stochastic and the rest Euler's.
     """
     batch, steps = step_noise.shape[:2]
-    path = [x]
+    path, gaussians = [x], []
     drawn = torch.zeros((batch, steps), dtype=torch.bool, device=x.device)
     log_prob = torch.zeros((batch, steps), dtype=torch.float64, device=x.device)
     for step in range(steps):
@@ -111,4 +116,6 @@ def sample_path(
             x_next[others] = euler_step(x, v, steps)[others]
         x = x_next
         path.append(x)
-    return FlowSample(torch.stack(path, dim=1), drawn, log_prob.where(drawn, 0.0))
+        gaussians.append(gaussian)
+    means, stds = torch.stack([g.mean for g in gaussians], dim=1), [g.std for g in gaussians]
+    return FlowSample(torch.stack(path, dim=1), drawn, log_prob.where(drawn, 0.0), means, stds)

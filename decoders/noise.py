@@ -16,6 +16,7 @@ class Domain(IntEnum):
     FLOW_MATCHING = 5
     GAUSSIAN = 6
     ACTION_NOISE = 7
+    READ_SAMPLE = 8
 
 
 class NoiseKey(NamedTuple):

@@ -1,19 +1,19 @@
 """A decoder's settings, kept apart from the samplers so that naming one loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 NoisySolver: TypeAlias = Literal["sde", "onestep", "cps"]
-Method: TypeAlias = (
-    Literal["greedy", "temperature", "euler", "heun", "gaussian", "plain"] | NoisySolver
-)
+# For each axis of a sample, the first tick that the values at each of its indices can change.
+FirstTicks: TypeAlias = tuple[tuple[int, ...], ...]
+NEVER = 1_000_000  # the first tick of a value that changes none
 
 
 @dataclass(frozen=True)
 class Decoder:
     """How actions are drawn from a head."""
 
-    method: Method
+    method: str  # one of its family's `decoders`
     temperature: float = 0.0
     steps: int = 0
     noise_level: float = 0.0  # for a Gaussian head, the multiple of its own std
@@ -21,6 +21,8 @@ class Decoder:
     # The std of the noise that is added to a plain policy's actions, as a share of half the range.
     action_noise: float = 0.0
     action_range: tuple[tuple[float, ...], ...] = ()  # with such noise, the env's lows and highs
+    # It follows from the policy. Where it is empty, every value of a sample is taken to act.
+    first_ticks: FirstTicks = field(default=(), compare=False)
 
     @property
     def has_log_prob(self) -> bool:

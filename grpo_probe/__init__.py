@@ -39,7 +39,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = "errors" if name in _ERRORS else "policies.protocols" if name in _PROTOCOLS else "api"
-    return vars(importlib.import_module(f"{__name__}.{home}"))[name]
+    return getattr(importlib.import_module(f"{__name__}.{home}"), name)
 
 
 # lerobot-eval's worker processes look for an env id by importing the name before its slash.

@@ -45,15 +45,20 @@ def run_with_progress(
     plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
-    from grpo_probe.probe.driver import Driver, open_engine
-    from grpo_probe.probe.run_folder.writing import check_folder, default_folder, open_run
+    from grpo_probe.probe.driver import Driver
+    from grpo_probe.probe.folders import Identity, check_folder, default_folder
+    from grpo_probe.probe.rollout.engine import open_engine
+    from grpo_probe.probe.run_folder.writing import RUN_FOLDER, open_run
 
     started = time.monotonic()
     plan, execution = _settings_of(plan_file, settings)
     budget = Budget(3600 * execution.budget_hours, started) if execution.budget_hours else None
-    folder = execution.out or default_folder(plan)
-    check_folder(folder, plan)
-    with open_engine(plan, execution, progress) as engine, open_run(folder, engine.frozen) as run:
+    folder = execution.out or default_folder(RUN_FOLDER, plan)
+    check_folder(RUN_FOLDER, folder, Identity(plan))  # before anything slow is loaded
+    with (
+        open_engine(plan, execution, progress.note) as engine,
+        open_run(folder, engine.frozen) as run,
+    ):
         verification = Verification.load(folder)
         if verification is None and not execution.skip_oracles:
             progress.note("Checking that the policy and the env repeat themselves.")
@@ -113,7 +118,7 @@ def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Prog
     with open_stack(plan, execution, progress.note) as stack:
         from grpo_probe.probe.rollout.estimate import estimate_plan
 
-        return estimate_plan(stack, time.monotonic() - started, execution.learnability)
+        return estimate_plan(stack, time.monotonic() - started, execution)
 
 
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:

@@ -27,6 +27,14 @@ def stack(observations: Sequence[Observation]) -> Observation:
     return combine(np.stack, observations)
 
 
+def copied(observations: Observation) -> Observation:
+    return combine(lambda leaf: leaf[0].copy(), [observations])
+
+
+def batch_size(observations: Observation) -> int:
+    return len(next(leaves(observations))[1])
+
+
 def leaves(tree: Observation, path: str = "") -> Iterator[tuple[str, Array]]:
     """Yield each array with its dotted path, in an order that ignores how dicts were built."""
     if isinstance(tree, Mapping | tuple):

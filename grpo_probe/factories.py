@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from grpo_probe.duck_typing import HasFile, follows
 from grpo_probe.errors import InputError, ProbeError, describe, suggest
 from grpo_probe.loaded_files import make_importable, record_imports, recording_opened_files
 
@@ -34,8 +35,8 @@ def load_callable(reference: str, field: str) -> Callable[..., Any]:
         raise InputError(f"{field}: there is no file {source}; check the path.")
     with users_code(field, reference):
         module = _import_module(source) if path is None else _import_file(path.resolve())
-    if file := vars(module).get("__file__"):
-        record_imports(reference, Path(file))
+    if follows(module, HasFile) and module.__file__:
+        record_imports(reference, Path(module.__file__))
     found = getattr(module, name, None)
     if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]

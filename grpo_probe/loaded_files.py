@@ -17,6 +17,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from grpo_probe.duck_typing import HasFile, follows
+
 _NOT_THE_USERS = (
     *(sys.prefix, sys.base_prefix, site.getusersitepackages(), str(Path(__file__).parent)),
     *("/bin", "/etc", "/lib", "/proc", "/sys", "/usr/lib", "/usr/share"),
@@ -57,7 +59,7 @@ def forget_users_code() -> None:
     packages = {
         name.partition(".")[0]
         for name, module in modules.items()
-        if type(module) is ModuleType and vars(module).get("__file__") in stale
+        if type(module) is ModuleType and follows(module, HasFile) and module.__file__ in stale
     }
     for name in (each for each in modules if each.partition(".")[0] in packages):
         del sys.modules[name]

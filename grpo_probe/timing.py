@@ -8,7 +8,7 @@ class Timing:
     physics_s: float = 0.0  # summed over the workers, as is rendering
     rendering_s: float = 0.0
     inference_s: float = 0.0
-    vectors_s: float = 0.0  # for the learnability reads, besides their second samples
+    vectors_s: float = 0.0  # for the learnability reads, besides second samples in the rollout
     waiting_s: float = 0.0  # the time that the policy waited for the simulators
     slots: int = 0  # over all policy calls
     useful_slots: int = 0

@@ -14,7 +14,8 @@ from grpo_probe.oracles.divergence import gap
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
-from grpo_probe.policies import outputs, sampling
+from grpo_probe.policies import outputs
+from grpo_probe.policies.families.flow import initial_noise
 from grpo_probe.policies.protocols import FlowHead, HasOwnSampler, TokenHead
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.text import counted
@@ -87,7 +88,7 @@ def own_sampler(subject: Subject) -> str:
         head, width = subject.policy(call.cell), subject.plan.batch_width
         start = None
         if call.cell.family == "flow":
-            start = sampling.initial_noise(cast(FlowHead, head), [call.key] * width)
+            start = initial_noise(cast(FlowHead, head), [call.key] * width)
         ours = subject.call_again(call)
         if not ours[0].decoded:
             raise NotApplicableError(

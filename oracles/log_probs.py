@@ -1,6 +1,7 @@
 """Recompute recorded log-probs from the stored samples, without the decoders' formulas."""
 
 import math
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -29,6 +30,7 @@ def log_probs(subject: Subject) -> str:
     calls = [
         call
         for call in subject.calls()
+        if call.cell.family in _FORMULAS
         if call.chunk.log_prob is not None and np.isfinite(call.chunk.log_prob).all()
     ]
     if not calls:
@@ -70,30 +72,29 @@ def _rescore(
     head = cast(Head, subject.policy(call.cell))
     context = head.encode(repeated(call.observation, width))
     sample = torch.from_numpy(repeated(call.chunk.sample, width)).to(device_of(head))
-    if call.cell.family == "ar":
-        scores = _rescore_tokens(cast(TokenHead, head), context, sample, call, slot, as_trainer)
-        return scores, 1e-6 * (1 + np.abs(scores))
-    if call.cell.family == "gaussian":
-        return _rescore_gaussian(cast(GaussianHead, head), context, call, width, slot)
-    return _rescore_path(cast(FlowHead, head), context, sample, call, slot)
+    return _FORMULAS[call.cell.family](head, context, sample, call, slot, as_trainer)
+
+
+def _acts(call: Call) -> Array | bool:
+    return True if call.chunk.acts is None else call.chunk.acts
 
 
 def _rescore_gaussian(
-    head: GaussianHead, context: object, call: Call, width: int, slot: int
+    head: GaussianHead, context: object, x: torch.Tensor, call: Call, slot: int, as_trainer: bool
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None and call.chunk.sample is not None
-    mean, std = (each[slot].double().cpu() for each in outputs.mean_and_std(head, context, width))
+    mean, std = (each[slot].double().cpu() for each in outputs.mean_and_std(head, context, len(x)))
     normal = torch.distributions.Normal(mean, call.cell.decoder.noise_level * std, False)
     densities = torch.Tensor.where(normal.log_prob(torch.tensor(call.chunk.sample)), std > 0, 0.0)  # type: ignore[no-untyped-call]
-    per_tick = densities[: len(call.chunk.drawn)].numpy()
+    per_tick = (densities.numpy() * _acts(call))[np.flatnonzero(call.chunk.drawn)]
     return per_tick.sum(axis=1), 1e-5 * (1 + np.abs(per_tick)).sum(axis=1)
 
 
 def _rescore_tokens(
     head: TokenHead, context: object, tokens: torch.Tensor, call: Call, slot: int, as_trainer: bool
-) -> Array:
+) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
-    positions = np.flatnonzero(call.chunk.drawn)
+    positions = range(np.flatnonzero(call.chunk.drawn).max(initial=0) + 1)
     if as_trainer and follows(head, ScoresWholeSequences):
         logits = iter(head.all_logits(context, tokens)[slot, positions])  # one pass, with no cache
     else:
@@ -103,12 +104,13 @@ def _rescore_tokens(
     scores = []
     for position, row in zip(positions, logits, strict=True):
         scaled = row.double().cpu().numpy() / call.cell.decoder.temperature
-        scores.append(scaled[int(tokens[slot, position])] - np.logaddexp.reduce(scaled))
-    return np.array(scores)
+        if call.chunk.drawn[position]:
+            scores.append(scaled[int(tokens[slot, position])] - np.logaddexp.reduce(scaled))
+    return np.array(scores), 1e-6 * (1 + np.abs(scores))
 
 
 def _rescore_path(
-    head: FlowHead, context: object, path: torch.Tensor, call: Call, slot: int
+    head: FlowHead, context: object, path: torch.Tensor, call: Call, slot: int, as_trainer: bool
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
     decoder, velocity = call.cell.decoder, outputs.velocity_field(head, context)
@@ -126,10 +128,17 @@ def _rescore_path(
             std = a * math.sqrt(h * t / max(1 - t, h))
             noise_weight = t - h - std**2 / (2 * t)
         mean = (1 - t + h) * (x - t * v) + noise_weight * (x + (1 - t) * v)
-        scores.append(
-            np.sum(-((landed - mean) ** 2) / (2 * std**2) - math.log(std) - math.log(math.tau) / 2)
-        )
+        densities = -((landed - mean) ** 2) / (2 * std**2) - math.log(std) - math.log(math.tau) / 2
+        scores.append(np.sum(densities * _acts(call)))
         # The sampler's mean is rounded to float32.
         scale = 1 + max(np.abs(x).max(), np.abs(v).max())
         tolerances.append(4e-6 * scale * math.sqrt(x.size) / std)
     return np.array(scores), np.array(tolerances)
+
+
+# The families that have a formula here. Another family's log-probs go unchecked.
+_FORMULAS: dict[str | None, Callable[..., tuple[Array, Array]]] = {
+    "ar": _rescore_tokens,
+    "gaussian": _rescore_gaussian,
+    "flow": _rescore_path,
+}

@@ -19,8 +19,9 @@ from grpo_probe.oracles.divergence import Divergence, first_divergence, gap
 from grpo_probe.oracles.fresh_process import FreshProcess
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import run_alone
+from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.policies.sampling import Chunk, sample_chunks
+from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.episode import Episode, Job, jobs_of

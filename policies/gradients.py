@@ -1,8 +1,9 @@
 """A fixed sample of a head's gradient, taken without ever holding the whole gradient."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -10,50 +11,123 @@ from torch import Tensor, nn
 
 from grpo_probe.arrays import Array
 
+Coordinates: TypeAlias = dict[str, list[int]]  # for each tensor, indices into its flattened values
+_SHARE_FOR_THE_UNSEEN = 1 / 16
+
 
 class GradientSample:
-    """The same seeded choice of at most `size` coordinates, for every episode and every run."""
-
-    def __init__(self, parameters: Mapping[str, nn.Parameter], size: int) -> None:
-        tensors = [parameters[name] for name in sorted(parameters)]
-        offsets = np.cumsum([0, *(each.numel() for each in tensors)])
-        self.size = min(size, int(offsets[-1]))
-        chosen = np.sort(np.random.default_rng(0).choice(offsets[-1], self.size, replace=False))
-        ends = np.searchsorted(chosen, offsets)
-        self._parts = [
-            (
-                tensor,
-                slice(first, last),
-                torch.tensor(chosen[first:last] - offset).to(tensor.device),
-            )
-            for tensor, offset, first, last in zip(tensors, offsets, ends, ends[1:], strict=False)
-            if last > first
-        ]
+    def __init__(self, parameters: Mapping[str, nn.Parameter], coordinates: Coordinates) -> None:
+        self._parameters = {name: parameters[name] for name in coordinates}
+        self._indices = {
+            name: torch.tensor(coordinates[name]).to(each.device)
+            for name, each in self._parameters.items()
+        }
+        self.size = sum(map(len, coordinates.values()))
 
     def of_sum(self, scalars: Iterable[Tensor]) -> Array:
-        """(size,): the gradient of the scalars' sum. Each is differentiated before the next."""
-        total, inputs = torch.zeros(self.size), [tensor for tensor, _, _ in self._parts]
+        """(size,): the gradient of the scalars' sum. It crosses to the host in a single copy."""
+        parts: dict[str, Tensor] = {}
 
-        has_gradient = False
+        def take(name: str, gradient: Tensor) -> None:
+            part = gradient.take(self._indices[name]).float()
+            parts[name] = parts[name] + part if name in parts else part
 
-        def take_and_free(part: slice, indices: Tensor, parameter: Tensor) -> None:
-            if parameter.grad is not None:
-                total[part] += parameter.grad.take(indices).float().cpu()
-            parameter.grad = None
+        _differentiate(self._parameters, scalars, take)
+        device = next(iter(parts.values())).device
+        whole = [
+            parts[name].to(device) if name in parts else torch.zeros(len(indices), device=device)
+            for name, indices in self._indices.items()
+        ]
+        return torch.cat(whole).cpu().numpy()
 
-        with ExitStack() as hooks:
-            for tensor, part, indices in self._parts:
-                tensor.grad = None
-                hook = partial(take_and_free, part, indices)
-                hooks.enter_context(tensor.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
-            for scalar in scalars:
-                # The scalars share the encoder's graph. Each one's own part is freed with it.
-                if scalar.requires_grad:
-                    scalar.backward(inputs=inputs, retain_graph=True)  # type: ignore[no-untyped-call]
-                    has_gradient = True
-                del scalar
-        if not has_gradient:
-            raise RuntimeError(
-                "the head's output is not a differentiable function of its parameters"
-            )
-        return total.numpy()
+
+def every_coordinate(parameters: Mapping[str, nn.Parameter]) -> Coordinates:
+    names = sorted(name for name, each in parameters.items() if each.numel())
+    return {name: list(range(parameters[name].numel())) for name in names}
+
+
+def choose_coordinates(
+    parameters: Mapping[str, nn.Parameter], scalars: Iterable[Tensor], size: int
+) -> Coordinates:
+    """At most `size` coordinates, nearly all among those that the scalars have a gradient in.
+
+    Half go to the tensors by their size and half evenly, so that a small head is not lost beside a
+    large layer. A few go to the rest, which other states or tasks may reach.
+    """
+    rng, names = np.random.default_rng(0), sorted(parameters)
+    reached = _reached_coordinates(parameters, scalars, size)
+    counts = np.array([len(reached.get(name, ())) for name in names])
+    if not counts.any():
+        raise RuntimeError("the gradient is zero in every parameter that could be trained")
+    totals = np.array([parameters[name].numel() for name in names])
+    unseen = min(int((totals - counts).sum()), int(size * _SHARE_FOR_THE_UNSEEN))
+    weights = counts / counts.sum() + (counts > 0) / np.count_nonzero(counts)
+    seen_quotas = _shared_out(size - unseen, weights, counts)
+    unseen_quotas = _shared_out(size - seen_quotas.sum(), np.ones(len(names)), totals - counts)
+    chosen = {}
+    for name, total, seen, others in zip(names, totals, seen_quotas, unseen_quotas, strict=True):
+        candidates = reached.get(name, range(0))
+        indices = {int(candidates[n]) for n in rng.choice(len(candidates), seen, replace=False)}
+        spare = rng.choice(total, min(total, seen + others), replace=False).tolist()
+        indices.update([each for each in spare if each not in indices][:others])
+        if indices:
+            chosen[name] = sorted(indices)
+    return chosen
+
+
+def _reached_coordinates(
+    parameters: Mapping[str, nn.Parameter], scalars: Iterable[Tensor], most: int
+) -> dict[str, range | Array]:
+    """Where each gradient is not zero. If that is most of a tensor, it counts whole."""
+    reached: dict[str, range | Array] = {}
+
+    def note(name: str, gradient: Tensor) -> None:
+        count = int(torch.count_nonzero(gradient))
+        if isinstance(known := reached.get(name, np.zeros(0, int)), range):
+            return
+        if 2 * count >= gradient.numel():
+            reached[name] = range(gradient.numel())
+            return
+        indices = gradient.flatten().nonzero()[:, 0].cpu().numpy()
+        some = np.random.default_rng(0).choice(indices, min(count, most), replace=False)
+        reached[name] = np.union1d(known, some)
+
+    _differentiate(parameters, scalars, note)
+    return reached
+
+
+def _shared_out(amount: int, weights: Array, most: Array) -> Array:
+    """Whole shares in proportion to the weights. What one cannot hold goes to the others."""
+    shares = np.zeros(len(most), int)
+    while (left := amount - shares.sum()) and (open_weights := weights * (shares < most)).any():
+        bounds = np.round(left * open_weights.cumsum() / open_weights.sum()).astype(int)
+        shares = np.minimum(most, shares + np.diff(bounds, prepend=0))
+    return shares
+
+
+def _differentiate(
+    parameters: Mapping[str, nn.Parameter],
+    scalars: Iterable[Tensor],
+    take: Callable[[str, Tensor], None],
+) -> None:
+    """Hand over each tensor's gradient as soon as it is whole, and then free it."""
+    reached = set()
+
+    def take_and_free(name: str, parameter: Tensor) -> None:
+        if parameter.grad is not None:
+            take(name, parameter.grad.to_dense())
+            reached.add(name)
+        parameter.grad = None
+
+    with ExitStack() as hooks:
+        for name, each in parameters.items():
+            each.grad = None
+            hook = partial(take_and_free, name)
+            hooks.enter_context(each.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
+        for scalar in scalars:
+            # The scalars share the encoder's graph. Each one's own part is freed with it.
+            if scalar.requires_grad:
+                scalar.backward(inputs=list(parameters.values()), retain_graph=True)  # type: ignore[no-untyped-call]
+            del scalar
+    if not reached:
+        raise RuntimeError("the head's output is not a differentiable function of its parameters")

@@ -11,17 +11,18 @@ import numpy as np
 import torch
 
 from grpo_probe.arrays import Array, Digest
+from grpo_probe.duck_typing import HasFile, follows
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.extras import require_extra
 from grpo_probe.factories import is_factory, load_callable, users_code
 from grpo_probe.loaded_files import file_digests
 from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
 from grpo_probe.policies.devices import check_device
-from grpo_probe.policies.kinds import check_members, kind_of
+from grpo_probe.policies.families import checked_kind
 from grpo_probe.policies.lerobot.checkpoints import CONFIG_FILE, is_checkpoint
 from grpo_probe.policies.live import is_live, live_policy
 from grpo_probe.policies.parameters import overlay, parts_of
-from grpo_probe.policies.protocols import Kind, Policy, device_of
+from grpo_probe.policies.protocols import Policy, device_of
 from grpo_probe.policies.server import is_server
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.trained import HEAD_FILE, Base, base_of, first_base
@@ -33,7 +34,7 @@ _SEARCH_DEPTH = 4
 @dataclass(frozen=True)
 class LoadedPolicy:
     policy: Policy
-    kind: Kind
+    kind: str
     digest: str  # of its weights, and of the file that defines its factory
     device: str
     dtypes: set[str]
@@ -68,7 +69,7 @@ def load_policy(reference: str, settings: LoadSettings = _AS_SAVED) -> LoadedPol
             f"policy: {reference!r} is not a folder, hub id, file.py:factory, ws:// address or "
             "bundled head; " + suggest(reference, HEADS)
         )
-    check_members(policy, kind := kind_of(policy))
+    kind = checked_kind(policy)
     tensors = [
         tensor
         for module in parts_of(policy).values()
@@ -121,8 +122,8 @@ def _from_factory(reference: str, settings: LoadSettings, digest: Digest) -> Pol
         raise InputError(f"{untaken[0]}: give {reference} an argument of that name to take it.")
     with users_code("policy", reference):
         policy: Policy = factory(**placement)
-    if (module := inspect.getmodule(factory)) and (source := vars(module).get("__file__")):
-        digest.add(np.fromfile(source, dtype=np.uint8))
+    if follows(module := inspect.getmodule(factory), HasFile) and module.__file__:
+        digest.add(np.fromfile(module.__file__, dtype=np.uint8))
     return policy
 
 

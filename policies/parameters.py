@@ -1,6 +1,6 @@
 """The weights that training changes, and how trained ones are put back on their head."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -38,8 +38,35 @@ def trainable_parameters(policy: object) -> dict[str, nn.Parameter]:
     return {name: found[name] for name in unique.values()}
 
 
+def parameters_named(policy: object, names: Collection[str]) -> dict[str, nn.Parameter]:
+    """The parameters that a stored training changed, though others would be chosen today."""
+    if (trainable := trainable_parameters(policy)).keys() == set(names):
+        return trainable
+    found = {n: each for module in _modules(policy) for n, each in module.named_parameters()}
+    if missing := set(names) - (found := found | trainable).keys():
+        raise KeyError(min(missing))
+    chosen = {name: each for name, each in found.items() if name in names}
+    for each in chosen.values():
+        each.requires_grad_()
+    return chosen
+
+
+def _modules(policy: object) -> list[nn.Module]:
+    return [held for held in parts_of(policy).values() if isinstance(held, nn.Module)]
+
+
+def count_of(parameters: Iterable[Tensor]) -> int:
+    return sum(each.numel() for each in set(parameters))
+
+
 def is_large(parameters: Mapping[str, Tensor]) -> bool:
-    return sum(each.numel() for each in parameters.values()) > LARGE_ABOVE_PARAMETERS
+    return count_of(parameters.values()) > LARGE_ABOVE_PARAMETERS
+
+
+def is_large_in_all(policy: object) -> bool:
+    """Frozen weights count too, since a gradient has to pass through them."""
+    every = [each for module in _modules(policy) for each in module.parameters()]
+    return count_of([*every, *trainable_parameters(policy).values()]) > LARGE_ABOVE_PARAMETERS
 
 
 def snapshot(parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -56,7 +83,8 @@ def restore(parameters: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> 
 
 def overlay(policy: object, path: Path) -> None:
     try:
-        restore(trainable_parameters(policy), load_file(path))
+        weights = load_file(path)
+        restore(parameters_named(policy, weights.keys()), weights)
     except (OSError, SafetensorError, KeyError, RuntimeError) as error:
         raise InputError(
             f"policy: {path} cannot be loaded ({describe(error)}); run its training to the end."

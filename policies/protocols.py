@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from grpo_probe.duck_typing import follows
 
@@ -84,7 +84,6 @@ class PlainPolicy(Protocol):
 
 Head: TypeAlias = FlowHead | TokenHead | GaussianHead
 Policy: TypeAlias = Head | PlainPolicy
-Kind: TypeAlias = Literal["token", "flow", "student", "gaussian", "plain"]
 
 
 # A policy may follow any of the protocols below as well. Nothing else of it is ever called.
@@ -113,6 +112,26 @@ class ReusesContext(Protocol):
 class ScoresWholeSequences(Protocol):
     def all_logits(self, context: Any, tokens: Tensor) -> Tensor:
         """The (batch, n, vocabulary) logits of (batch, n) tokens in one pass, for training."""
+
+
+class ScoresFromHiddenStates(Protocol):
+    """With these two, a large vocabulary's logits are never held for all the tokens at once."""
+
+    def all_hidden(self, context: Any, tokens: Tensor) -> Tensor:
+        """The (batch, n, width) states that (batch, n) tokens were drawn from, in one pass."""
+
+    def to_logits(self, hidden: Tensor) -> Tensor:
+        """The (..., vocabulary) logits of (..., width) states."""
+
+
+class SplitsContext(Protocol):
+    """With these two, a gradient read takes its context from the rollout, and encodes nothing."""
+
+    def context_row(self, context: Any, row: int) -> Any:
+        """A copy of one row's part of a context, or None if `encode` has weights to train."""
+
+    def joined_context(self, rows: Sequence[Any], observations: Observation) -> Any:
+        """The context of a batch of such rows, which were encoded from these observations."""
 
 
 class TokenisesActions(Protocol):

@@ -3,45 +3,25 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import Any
 
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.probe.analysis.learnability import is_worth_more_seeds
 from grpo_probe.probe.analysis.reads import Analysis, analyse
-from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.budget import Budget
 from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.collecting import Collecting
 from grpo_probe.probe.crash_log import CrashLog
-from grpo_probe.probe.methods import Method
-from grpo_probe.probe.plan import Execution, Plan
+from grpo_probe.probe.plan import Execution
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.remarks import remarks_on
-from grpo_probe.probe.rollout.cluster.connection import ray_connection
-from grpo_probe.probe.rollout.engine import Engine, LocalEngine, methods_by_cell
+from grpo_probe.probe.rollout.engine import Engine, Wanted
 from grpo_probe.probe.rollout.episode import Job, jobs_of
-from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.probe.run_folder.writing import RowKey, RunWriter
 from grpo_probe.probe.seeds import format_seeds
-from grpo_probe.probe.table import vector_key
 from grpo_probe.sim.messages import Crash
 from grpo_probe.sim.start import Start
-
-
-@contextmanager
-def open_engine(plan: Plan, execution: Execution, progress: Progress) -> Iterator[Engine]:
-    if execution.ray is None:
-        with open_stack(plan, execution, progress.note) as stack:
-            yield LocalEngine(stack)
-        return
-    with ray_connection(execution.ray):
-        from grpo_probe.probe.rollout.cluster.ray_engine import ray_engine
-
-        with ray_engine(plan, execution, progress.note) as engine:
-            yield engine
 
 
 class Driver:
@@ -56,8 +36,7 @@ class Driver:
         self._engine, self._run, self._execution = engine, run, execution
         self._progress, self._budget, self._plan = progress, budget, run.frozen.plan
         self._crashes = CrashLog(run, progress)
-        self._methods = engine.apply(partial(methods_by_cell, learnability=execution.learnability))
-        self._needs_vectors: set[RowKey] = set()  # episodes that have a row, but must run again
+        self._tried: set[RowKey] = set()  # if one of these lacks a vector, it waits for a resume
 
     def drive(self) -> Analysis:
         """Run what the plan and its stages still lack, as far as the budget goes."""
@@ -69,7 +48,7 @@ class Driver:
             self._progress.note(
                 f"Resuming {self._run.folder}, which holds {len(self._run.done)} episodes."
             )
-        self._start_collecting()
+        self._collecting = Collecting(self._engine, self._run, self._execution, self._progress)
         with self._crashes:
             has_time = self._run_within_budget([cell for cell in cells if cell.hedge_for is None])
             analysis = analyse(load_runs(self._run.folder))
@@ -78,33 +57,10 @@ class Driver:
             if has_time and self._jobs_left(hedges):
                 has_time = self._run_hedges(hedges)
                 analysis = analyse(load_runs(self._run.folder))
-            while has_time and (stages := self._next_stages(analysis.reads)):
+            while has_time and (stages := self._next_stages(analysis)):
                 has_time = self._run_stages(stages)
                 analysis = analyse(load_runs(self._run.folder))
             return analysis
-
-    def _start_collecting(self) -> None:
-        """Record which reads are collected, and find the stored episodes that lack a vector."""
-        collection, execution = self._run.collection, self._execution
-        methods = collection.methods | {
-            cell: sorted({*new, *collection.methods.get(cell, [])}, key=get_args(Method).index)
-            for cell, new in self._methods.items()
-        }
-        most = execution.max_seeds if execution.until_sure else None
-        most = max(filter(None, [most, collection.max_seeds]), default=None)
-        is_asked_for = execution.until_sure or "learnability" in execution.model_fields_set
-        for cell, of_cell in self._methods.items():
-            working = [each for each in of_cell if each not in collection.errors.get(cell, {})]
-            stored = [self._run.keys_with_vectors(cell, method) for method in working]
-            # A cell that ran without any vectors is not run all over again unless the user asks.
-            if (is_asked_for or all(stored)) and self._run.frozen.can_recompute(cell):
-                self._needs_vectors |= {
-                    key
-                    for key in self._run.done
-                    if key[0] == cell and any(vector_key(*key[1:]) not in each for each in stored)
-                }
-        if methods:
-            self._run.update_collection(methods=methods, max_seeds=most)
 
     def _run_hedges(self, hedges: list[Cell]) -> bool:
         for hedge in (cell for cell in hedges if cell.is_stochastic):
@@ -117,20 +73,21 @@ class Driver:
             return False
         return self._run_within_budget(hedges)
 
-    def _next_stages(self, reads: Reads) -> list[Cell]:
-        """The cells with a stage to run. With until-sure, those that are unsure get a new one."""
-        if not self._methods or (reads.advice and reads.advice.decision == "invalid"):
+    def _next_stages(self, analysis: Analysis) -> list[Cell]:
+        """The cells with a stage to run. With until-sure, those not yet settled get a new one."""
+        reads, is_off = analysis.reads, self._execution.learnability == "off"
+        if is_off or (reads.advice and reads.advice.decision == "invalid"):
             return []
         cells = [cell for cell in self._run.frozen.cells if cell.name in reads.cells]
         cells = [cell for cell in cells if cell.name not in {each.cell for each in self._run.lost}]
         if unfinished := [cell for cell in cells if self._stage_jobs_left(cell)]:
             return unfinished
         for cell in cells if self._execution.until_sure else ():
-            collection, of_cell = self._run.collection, reads.learnability.get(cell.name, {})
+            collection = self._run.collection
             counts, most = self._run.frozen.stored_starts.values(), self._execution.max_seeds
             seeds = collection.next_stage(cell.name, self._plan.seeds, most, set(counts))
             is_too_small = len(self._plan.starts) == 1 and cell.name not in collection.stages
-            if seeds and (is_too_small or is_worth_more_seeds(of_cell.values())):
+            if seeds and (is_too_small or cell.name in analysis.unsettled):
                 stages = [*collection.stages.get(cell.name, []), seeds]
                 self._run.update_collection(stages=collection.stages | {cell.name: stages})
                 self._progress.note(
@@ -164,7 +121,7 @@ class Driver:
             for name, start, draw in self._run.quickest
             if name == cell.name and self._run.frozen.can_recompute(name)
         }
-        for job, outcome, _ in self._engine.results(list(by_policy.values()), {}):
+        for job, outcome, *_ in self._engine.results(list(by_policy.values())):
             if not isinstance(outcome, Crash):
                 self._check_against_stored(job, outcome)
             elif outcome.is_final:
@@ -182,7 +139,7 @@ class Driver:
             job
             for job in jobs_of(cells, self._plan.starts if starts is None else starts)
             if job.key not in self._run.done
-            or (job.key in self._needs_vectors and job.is_in_a_group)
+            or (job.key not in self._tried and self._collecting.lacks_a_vector(job))
         ]
 
     def _run_within_budget(self, cells: list[Cell]) -> bool:
@@ -214,25 +171,19 @@ class Driver:
         return bool(reason)
 
     def _run_jobs(self, jobs: list[Job]) -> None:
-        for job, outcome, vectors in self._engine.results(jobs, self._methods):
+        for cell in {job.cell.name for job in jobs if job.key not in self._run.done}:
+            self._collecting.before_new_episodes(cell)
+        for job, outcome, vectors, _ in self._engine.results(
+            jobs, Wanted(self._collecting.recipes)
+        ):
             if isinstance(outcome, Crash):
                 self._crashes.record(job, outcome)
                 continue
             if is_stored := job.key in self._run.done:
                 self._check_against_stored(job, outcome)
-                self._needs_vectors.discard(job.key)
-            for method, vector in vectors.items():
-                if not isinstance(vector, str):
-                    self._run.append_vector(job.key, method, vector)
-                else:
-                    self._record_missing_vector(job, method, vector)
+            self._collecting.store(job, vectors)
             if not is_stored:
                 self._run.append(job.key, outcome)
+            self._tried.add(job.key)
             self._crashes.episode_ended()
             self._progress.episode_ended(job.cell.name)
-
-    def _record_missing_vector(self, job: Job, method: Method, error: str) -> None:
-        errors = self._run.collection.errors
-        if method not in (of_cell := errors.get(job.cell.name, {})):
-            self._run.update_collection(errors=errors | {job.cell.name: of_cell | {method: error}})
-            self._progress.note(f"Warning: {job} has no {method} vector ({error}).")

@@ -47,6 +47,7 @@ class FrozenPlan(BaseModel):
     has_finite_actions: bool = True  # whether the env's action range has limits
     ticks_per_replan: dict[str, int] = {}  # by stochastic cell, as its first trial call showed
     left_out: dict[str, str] = {}  # the heads that the plan's trainer cannot train, with the reason
+    collects_vectors: bool = False  # so that losing them is not taken for never having had any
 
     @property
     def most_seeds(self) -> int | None:
@@ -97,25 +98,16 @@ class FrozenPlan(BaseModel):
             amendments.append(
                 Amendment(date=date, after_episodes=episodes, seeds=seeds, cells=added)
             )
-        return present.model_copy(
-            update={"cells": cells, "amendments": amendments, "files": self.files | present.files}
-        )
+        kept = {"files": self.files | present.files, "collects_vectors": self.collects_vectors}
+        return present.model_copy(update={"cells": cells, "amendments": amendments} | kept)
 
 
 def _definition(cell: Cell) -> Cell:
     return replace(cell, hedge_for=None, shares_slot=False)
 
 
-def forbidden_changes(stored: Plan, present: Plan) -> list[str]:
-    """What rules out resuming a run, as far as the two plans alone can tell."""
-    free, stored = Plan.keys_that("may change"), stored.renamed(stored.moves_to(present))
-    if not set(stored.seeds) <= set(present.seeds):
-        free.remove("seeds")
-    return differences(*(plan.model_dump(mode="json", exclude=free) for plan in (stored, present)))
-
-
-def file_changes(stored: dict[str, str], present: dict[str, str]) -> list[str]:
-    return [f"{name} has changed" for name in changed_files(stored, present)]
+def file_changes(stored: Mapping[str, str], present: Mapping[str, str]) -> list[str]:
+    return [f"{name} has changed" for name in changed_files(dict(stored), dict(present))]
 
 
 def plan_hash(plan: Plan) -> str:
@@ -124,10 +116,10 @@ def plan_hash(plan: Plan) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
-def differences(stored: dict[str, Any], present: dict[str, Any]) -> list[str]:
+def differences(stored: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
     """Describe each key on which two plans, or two provenances, differ."""
     return [
         f"{flag_spelling(key)} is {stored.get(key)} there and {present.get(key)} here"
-        for key in stored | present
+        for key in {**stored, **present}
         if stored.get(key) != present.get(key)
     ]

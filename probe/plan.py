@@ -17,9 +17,9 @@ from grpo_probe.moved_files import differ_only_in_folder
 from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.server import check_addresses
 from grpo_probe.policies.settings import Distinct, LoadSettings
+from grpo_probe.probe.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.env_kwargs import EnvKwargs, Suite, task_name
 from grpo_probe.probe.seeds import MAX_EPISODES, MAX_SEED, Seeds
-from grpo_probe.probe.stages import FULL_LOOK_SEEDS
 from grpo_probe.probe.trainers import TrainerName, plan_defaults
 from grpo_probe.settings import OneOrSeveral, Settings, as_tuple, setting
 from grpo_probe.sim.bundled import BUNDLED_TASK
@@ -356,11 +356,20 @@ class FolderSettings(Settings):
 class _Learnability(Settings):
     """The learnability reads"""
 
-    learnability: Literal["all", "actions", "off"] = setting(
-        "all", "Which learnability reads to collect. The read named actions needs no gradient."
+    learnability: Literal["auto", "all", "actions", "off"] = setting(
+        "auto",
+        "Which learnability reads to collect. all takes every read on every policy call. auto "
+        "gives the same reads for less: it samples the calls of a large head, and lets the "
+        "gradient reads decide where there are any. actions takes no gradient.",
+    )
+    gradient_batch: Annotated[int, Field(ge=1, le=4096)] | None = setting(
+        None,
+        "The policy calls that a read differentiates at once. By default 2 for a large head, 16 "
+        "with cameras, and otherwise 64. Lower it if memory runs out.",
+        example=1,
     )
     until_sure: bool = setting(
-        False, "Add seeds in stages, until each learnability finding is settled.", example=True
+        False, "Add seeds in stages, until each cell's decision is settled.", example=True
     )
     max_seeds: Annotated[int, Field(ge=2, le=100_000)] = setting(
         FULL_LOOK_SEEDS, "The most seeds that until-sure gives a cell."

@@ -3,18 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 from pydantic import BaseModel
 
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.probe.cells import Cell, Family
+from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.checks import Check
+from grpo_probe.probe.collection import Collection
 from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.methods import Method
-from grpo_probe.probe.stages import Collection
 from grpo_probe.sim.diagnostics import BUNDLED_DIAGNOSTICS, Diagnostics
 from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
@@ -44,6 +43,14 @@ _TASK_AND_SEED = pl.concat_str("task", "seed", separator="/", ignore_nulls=True)
 
 VectorKey = tuple[int, ...]
 Vectors = dict[VectorKey, Array]  # one cell's, for one method, as bfloat16
+
+
+class VectorState(NamedTuple):
+    """What is amiss with the stored vectors of one read."""
+
+    is_damaged: bool = False
+    is_outdated: bool = False  # they are in format 1
+    is_mixed: bool = False  # the runs that are pooled made theirs in different ways
 
 
 def vector_key(start: Start, draw: int) -> VectorKey:
@@ -90,7 +97,7 @@ class CellInfo:
 
     name: str
     is_stochastic: bool = True
-    family: Family | None = None
+    family: str | None = None
     anchor: str | None = None  # its own name, when its draw 0 is the anchor
     decoder: Decoder | None = None
     hedge_for: str | None = None
@@ -98,11 +105,12 @@ class CellInfo:
     is_complete: bool = True
     owns_noise: bool = False
     checkpoint: str | None = None  # a LeRobot policy's type
+    acting_error: str | None = None
 
     @classmethod
     def of(cls, cell: Cell, is_complete: bool = True) -> Self:
         shared = cell.family, cell.anchor, cell.decoder, cell.hedge_for, cell.repeats_of
-        of_policy = cell.owns_noise, cell.checkpoint
+        of_policy = cell.owns_noise, cell.checkpoint, cell.acting_error
         return cls(cell.name, cell.is_stochastic, *shared, is_complete, *of_policy)
 
 
@@ -124,7 +132,8 @@ class Table:
     lost: list[LostEpisode] = field(default_factory=list)
     folders: tuple[Path, ...] = ()
     collection: Collection = field(default_factory=Collection)
-    vectors: dict[str, dict[Method, Vectors]] = field(default_factory=dict)  # by cell
+    vectors: dict[str, dict[str, Vectors]] = field(default_factory=dict)  # by cell and read
+    vector_states: dict[tuple[str, str], VectorState] = field(default_factory=dict)
     added_rows: pl.DataFrame | None = None  # those of the finished stages of --until-sure
     unfinished_stages: list[str] = field(default_factory=list)  # the cells that have one
 

@@ -20,9 +20,9 @@ def keep_contexts_apart() -> None:
 
 
 @functools.cache
-def _patch(context_class: type) -> None:
-    for name in "render", "read_pixels", "__del__":
-        setattr(context_class, name, _in_own_context(vars(context_class)[name]))
+def _patch(context_class: Any) -> None:
+    for method in context_class.render, context_class.read_pixels, context_class.__del__:
+        setattr(context_class, method.__name__, _in_own_context(method))
 
 
 def _in_own_context(method: Callable[..., Any]) -> Callable[..., Any]:

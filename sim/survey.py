@@ -7,10 +7,10 @@ from grpo_probe.errors import InputError
 from grpo_probe.sim.config import EnvConfig, EnvInfo
 from grpo_probe.sim.simulator import Simulator
 
-_MUST_AGREE = {
-    "action_dim": "size of action",
-    "observation_shapes": "shapes of observation",
-    "diagnostics": "diagnostics",
+_MUST_AGREE: dict[str, Callable[[EnvInfo], object]] = {
+    "size of action": lambda env: env.action_dim,
+    "shapes of observation": lambda env: env.observation_shapes,
+    "diagnostics": lambda env: env.diagnostics,
 }
 
 
@@ -26,8 +26,8 @@ def survey(config: EnvConfig, show_life: Callable[[], object]) -> dict[str, EnvI
         tasks[task] = simulator.env_info()
         simulator.close()
         name, first = next(iter(tasks.items()))
-        for key, words in _MUST_AGREE.items():
-            if (ours := vars(first)[key]) != (theirs := vars(tasks[task])[key]):
+        for words, part_of in _MUST_AGREE.items():
+            if (ours := part_of(first)) != (theirs := part_of(tasks[task])):
                 raise InputError(
                     f"suite: the tasks {name} and {task} differ in their {words} ({ours} and "
                     f"{theirs}), and one policy must serve both; probe them in separate runs."

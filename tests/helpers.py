@@ -90,6 +90,10 @@ def read_rows(rows, cells=None, effect=1.0):
     return analyse(Table(frame, cells or [CellInfo("c")]), effect).reads
 
 
+def codes(advice):
+    return [reason.code for reason in advice.coded_reasons]
+
+
 def faulty_env(name):
     return f"{TOYS}/faulty_envs.py:{name}"
 

@@ -22,10 +22,18 @@ def files_with(is_found):
 
 def test_members_of_other_peoples_objects_are_found_only_through_protocols():
     def looks_up(node):
+        if isinstance(node, ast.Subscript) or (
+            isinstance(node, ast.Attribute) and node.attr == "get"
+        ):
+            return ast.unparse(node.value).startswith("vars(")
         return isinstance(node, ast.Name) and node.id in ("hasattr", "getattr")
 
-    # factories.py looks up the function that the user names.
-    assert files_with(looks_up) == {"grpo_probe/duck_typing.py", "grpo_probe/factories.py"}
+    # The last two look up a name that the user gives.
+    assert files_with(looks_up) == {
+        "grpo_probe/duck_typing.py",
+        "grpo_probe/__init__.py",
+        "grpo_probe/factories.py",
+    }
 
 
 def test_private_names_of_dependencies_are_used_in_one_place_each():

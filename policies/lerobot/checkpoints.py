@@ -58,6 +58,11 @@ def checkpoint_folder(reference: str, with_weights: bool = True) -> Path:
     return local_checkpoint(Path(folder))
 
 
+def has_adapter(folder: Path) -> bool:
+    """Whether PEFT saved it, as it does a LoRA fine-tune."""
+    return (folder / "adapter_config.json").exists()
+
+
 def is_fine_tune(folder: Path) -> bool:
     """A fine-tune's config keeps the input shapes of its base, whatever it was tuned on."""
     return bool(_read_json(folder / _TRAINING_FILE).get("policy", {}).get("pretrained_path"))

@@ -1,7 +1,7 @@
 """pi0_fast as a token head."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lerobot.policies.common.vla_utils import prepare_attention_masks_4d
@@ -47,11 +47,27 @@ class FastHead(Adapter):
             context.seen = torch.nn.functional.pad(context.seen, (0, 1), value=True)
             embedding = self._backbone.embed_language_tokens(tokens[:, -1:])
             self._feed(context, embedding, context.seen[:, None])
-        logits: Tensor = self._backbone.paligemma.lm_head(context.last_hidden)
-        return logits[:, -1]
+        assert context.last_hidden is not None
+        return self.to_logits(context.last_hidden)[:, -1]
 
-    def _feed(self, context: FastContext, embeddings: Tensor, attends: Tensor) -> None:
-        """Run (batch, n, width) more positions, which attend as (batch, n, length) says."""
+    def all_hidden(self, context: FastContext, tokens: Tensor) -> Tensor:
+        first, count = context.last_hidden, tokens.shape[1] - 1
+        assert first is not None
+        if not count:
+            return first
+        known = context.seen.shape[1]
+        context.seen = torch.nn.functional.pad(context.seen, (0, count), value=True)
+        causal = context.seen.new_ones((count, known + count)).tril(known)
+        embeddings = self._backbone.embed_language_tokens(tokens[:, :-1])
+        later = self._feed(context, embeddings, context.seen[:, None] & causal)
+        return torch.cat([first, later], dim=1)
+
+    def to_logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self._backbone.paligemma.lm_head(hidden)
+        return logits
+
+    def _feed(self, context: FastContext, embeddings: Tensor, attends: Tensor) -> Tensor:
+        """The states of (batch, n, width) more positions, which attend as (batch, n, all) says."""
         first_layer = self._backbone.paligemma.model.language_model.layers[0]
         dtype = first_layer.self_attn.q_proj.weight.dtype
         (hidden, _), context.cache = self._backbone.forward(
@@ -63,6 +79,7 @@ class FastHead(Adapter):
             adarms_cond=[None, None],
         )
         context.last_hidden = hidden[:, -1:]
+        return cast(Tensor, hidden)
 
     def to_actions(self, context: FastContext, tokens: Tensor) -> tuple[Tensor, Tensor]:
         shape = self.policy.config.chunk_size, self._action_dim

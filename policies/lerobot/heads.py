@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from grpo_probe.arrays import Observation, combine, leaves
 from grpo_probe.policies.lerobot import internals
+from grpo_probe.policies.lerobot.checkpoints import has_adapter
 from grpo_probe.policies.lerobot.processing import Processing
 
 
@@ -31,7 +33,7 @@ class Adapter:
     @contextmanager
     def _configured(self, **settings: Any) -> Iterator[None]:
         config = vars(self.policy.config)
-        before = {name: config[name] for name in settings}
+        before = config.copy()
         config.update(settings)
         try:
             yield
@@ -47,17 +49,32 @@ class FlowAdapter(Adapter):
     def __init__(self, policy: Any, processing: Processing) -> None:
         super().__init__(policy, processing)
         self.noise_shape = policy.config.chunk_size, policy.config.max_action_dim
-        self._steps_key = "num_steps" if policy.config.type == "smolvla" else "num_inference_steps"
-        self.own_steps: int = vars(policy.config)[self._steps_key]
+        config, is_smolvla = policy.config, policy.config.type == "smolvla"
+        self._steps_key = "num_steps" if is_smolvla else "num_inference_steps"
+        self.own_steps: int = config.num_steps if is_smolvla else config.num_inference_steps
 
     def encode(self, observations: Observation) -> dict[str, Any]:
         batch = self.processing.batch(observations)
         noise = torch.zeros((len(batch["observation.state"]), *self.noise_shape))
-        return internals.first_denoising_arguments(self.policy, batch, noise)
+        with_gradient = torch.is_grad_enabled() and self._trains_its_encoder
+        return internals.first_denoising_arguments(self.policy, batch, noise, with_gradient)
+
+    def context_row(self, context: dict[str, Any], row: int) -> dict[str, Any] | None:
+        if self._trains_its_encoder:
+            return None
+        return internals.combine_arguments(lambda one: one[0][row : row + 1].clone(), [context])
+
+    def joined_context(
+        self, rows: Sequence[dict[str, Any]], observations: Observation
+    ) -> dict[str, Any]:
+        self.processing.batch(observations)  # relative actions follow the last batch's state
+        return internals.combine_arguments(lambda parts: torch.cat(list(parts)), rows)
 
     def velocity(self, context: dict[str, Any], x: Tensor, t: float) -> Tensor:
         times = torch.full((len(x),), t, dtype=torch.float32, device=x.device)
-        v: Tensor = self.policy.model.denoise_step(**context | {"x_t": x, "timestep": times})
+        # SmolVLA writes into its cache, which would chain each step's graph to the one before.
+        arguments = internals.combine_arguments(lambda one: one[0], [context])
+        v: Tensor = self.policy.model.denoise_step(**arguments | {"x_t": x, "timestep": times})
         return v
 
     def to_actions(self, context: dict[str, Any], x: Tensor) -> Tensor:
@@ -67,15 +84,21 @@ class FlowAdapter(Adapter):
         return self.processing.actions(chunk)
 
     def trainable_parameters(self) -> dict[str, torch.nn.Parameter]:
-        """The action expert, and the projections into and out of it."""
+        """A PEFT checkpoint's adapter. Otherwise the action expert, with its projections."""
+        named = self.policy.named_parameters()
+        if has_adapter(self.processing.folder):
+            return {name: each for name, each in named if each.requires_grad}
+        return {name: each.requires_grad_() for name, each in named if self._is_in_expert(name)}
+
+    def _is_in_expert(self, name: str) -> bool:
         parts = ["lm_expert.", "gemma_expert.model.", "model.action_", "model.time_mlp_"]
         if self.policy.config.type == "pi0":  # its state goes to the expert, not to the backbone
             parts.append("model.state_proj.")
-        expert = {}
-        for name, parameter in self.policy.named_parameters():
-            if any(part in name for part in parts):
-                expert[name] = parameter.requires_grad_()
-        return expert
+        return any(part in name for part in parts)
+
+    @cached_property
+    def _trains_its_encoder(self) -> bool:
+        return not all(map(self._is_in_expert, self.trainable_parameters()))
 
     def own_actions(self, observations: Observation, noise: Tensor, steps: int) -> Tensor:
         with self._configured(**{self._steps_key: steps}):

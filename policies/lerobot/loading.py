@@ -1,21 +1,23 @@
 """Load a checkpoint whole or not at all. LeRobot itself carries on without some weights."""
 
 import contextlib
+import dataclasses
 import io
 import shlex
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class
 from safetensors import SafetensorError, safe_open
 
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, describe
 from grpo_probe.factories import users_code
 from grpo_probe.policies.lerobot import internals
-from grpo_probe.policies.lerobot.checkpoints import checkpoint_folder
+from grpo_probe.policies.lerobot.checkpoints import checkpoint_folder, has_adapter
 from grpo_probe.policies.lerobot.fast import FastHead
 from grpo_probe.policies.lerobot.heads import (
     Adapter,
@@ -43,6 +45,19 @@ _OVERRIDES = {
 }
 
 
+class _RunsTicks(Protocol):
+    n_action_steps: int
+
+
+class _HasChunkSize(Protocol):
+    chunk_size: int
+
+
+class _HasHorizon(Protocol):
+    horizon: int
+    n_obs_steps: int
+
+
 def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
     folder = checkpoint_folder(reference)
     _check_has_processors(reference, folder)
@@ -58,7 +73,7 @@ def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
         try:
             ticks = policy.chunk_inference_spec().execution_steps
         except ValueError as reason:
-            if not (internals.lacks_only_a_chunk_size(reason) and "n_action_steps" in vars(config)):
+            if not (internals.lacks_only_a_chunk_size(reason) and follows(config, _RunsTicks)):
                 raise InputError(
                     f"policy: {reference} ({config.type}) cannot be driven one chunk at a time "
                     f"from one observation. {reason}"
@@ -88,12 +103,12 @@ def _config(folder: Path, settings: LoadSettings) -> Any:
             f"{config.action_tokenizer_name}. Review that code, then give --trust-remote-code."
         )
     config.device = settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    for name, value in _OVERRIDES.items():
-        if name in vars(config):
-            setattr(config, name, value)
+    for field in dataclasses.fields(config):
+        if field.name in _OVERRIDES:
+            setattr(config, field.name, _OVERRIDES[field.name])
     if settings.dtype and config.dtype is not None:
         config.dtype = _DTYPES[settings.dtype]
-    if (ticks := settings.ticks_per_replan) and "n_action_steps" in vars(config):
+    if (ticks := settings.ticks_per_replan) and follows(config, _RunsTicks):
         if ticks > (most := _chunk_length(config)):
             raise InputError(
                 f"ticks-per-replan: {folder} predicts {most} ticks, fewer than {ticks}; give "
@@ -104,15 +119,16 @@ def _config(folder: Path, settings: LoadSettings) -> Any:
 
 
 def _chunk_length(config: Any) -> int:
-    fields = vars(config)
-    if "chunk_size" not in fields and "horizon" in fields:  # a horizon begins at the oldest tick
-        return int(config.horizon - config.n_obs_steps + 1)
-    return int(fields.get("chunk_size", config.n_action_steps))
+    if follows(config, _HasChunkSize):
+        return config.chunk_size
+    if follows(config, _HasHorizon):  # a horizon begins at the oldest tick
+        return config.horizon - config.n_obs_steps + 1
+    return int(config.n_action_steps)
 
 
 def _with_weights(folder: Path, config: Any) -> Any:
     _check_files(folder)
-    if (folder / "adapter_config.json").exists():
+    if has_adapter(folder):
         from peft import PeftConfig, PeftModel
 
         adapter = PeftConfig.from_pretrained(str(folder))
@@ -121,7 +137,8 @@ def _with_weights(folder: Path, config: Any) -> Any:
         policy = _with_weights(checkpoint_folder(base), config)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".*missing adapter keys")
-            return PeftModel.from_pretrained(policy, folder, config=adapter).get_base_model()
+            tuned = PeftModel.from_pretrained(policy, folder, config=adapter, is_trainable=True)
+        return tuned.get_base_model()
 
     # The pi family swallows every error in loading, so watch the load itself.
     outcomes: list[Exception | None] = []

@@ -1,277 +1,175 @@
-"""The headline: train or park, which cell first, by which method, and why."""
+"""The one answer: train or park, which cell first, by which method, on which tasks, and why.
 
-import re
-import shlex
-from collections.abc import Mapping, Sequence, Set
+It is built once, from coded reasons. advice_text.py words them.
+"""
 
-from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis.learnability import is_worth_more_seeds
-from grpo_probe.probe.analysis.results import (
-    RUN_PLACEHOLDER,
-    Advice,
-    Basis,
-    CellReads,
-    Choice,
-    Learnability,
-    TaskReads,
-    Verdict,
-    order_in_words,
-)
-from grpo_probe.probe.analysis.spread_advice import advise_from_spread
-from grpo_probe.probe.analysis.verdict import HARNESS_AT_FAULT, why_flat
-from grpo_probe.probe.env_kwargs import format_suite, task_name
-from grpo_probe.probe.frozen_plan import plan_hash
-from grpo_probe.probe.methods import Method
-from grpo_probe.probe.stages import FULL_LOOK_SEEDS
-from grpo_probe.probe.table import Table
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-Reads = Mapping[str, Mapping[Method, Learnability]]
-
-_SUPPORTED_AT_P = 0.05
+from grpo_probe.probe.analysis import findings
+from grpo_probe.probe.analysis.advice_text import in_words
+from grpo_probe.probe.analysis.evidence import Evidence, Outcome
+from grpo_probe.probe.analysis.next_step import NextStep, next_step, noiseless_cells
+from grpo_probe.probe.analysis.results import Basis, Choice, Reason, ReasonCode
+from grpo_probe.probe.analysis.spread_advice import decide_from_spread
+from grpo_probe.probe.analysis.tasks import JudgedTasks, judge_tasks
+from grpo_probe.probe.methods import ACTIONS
 
 
-def advise(
-    table: Table,
-    verdict: Verdict,
-    cells: Mapping[str, CellReads],
-    learnability: Reads,
-    failed_checks: Sequence[str],
-    not_run: Sequence[str],
-    tasks: Mapping[str, TaskReads] = {},
-    runnable: Set[str] = frozenset(),
-) -> Advice:
-    """`failed_checks` cover the seeds that stages added, as well as the plan's own.
+class Answer(NamedTuple):
+    outcome: Outcome  # with all of its reasons
+    sentences: list[str]  # one for each of those
+    tasks: JudgedTasks
+    next_step: NextStep
 
-    `runnable` are the cells that the user's trainer can train by GRPO.
-    """
-    if failed_checks:
-        basis: Basis = "learnability" if table.collection.methods else "spread"
-        return Advice(decision="invalid", basis=basis, reasons=[HARNESS_AT_FAULT, *failed_checks])
-    if any(cell.groups for cell in cells.values()) and all(
-        cell.solved_at_reset == cell.groups for cell in cells.values()
-    ):
-        return Advice(decision="unsure", basis="spread", reasons=[why_flat(cells)])
-    if not learnability:
-        return advise_from_spread(table, verdict, cells, tasks)
-    unread = [name for name in (*cells, *not_run) if name not in learnability]
+
+def advise(evidence: Evidence) -> Answer:
+    outcome = _decide(evidence)
+    tasks = judge_tasks(evidence, outcome)
+    lead, *grounds = outcome.reasons
+    reasons = [*evidence.premises, lead, *grounds]
+    if outcome.decision != "invalid":
+        about_order = _about_the_trainer(evidence, outcome.order)
+        asides = _asides(evidence, outcome)
+        reasons = [*evidence.premises, lead, *about_order, *tasks.reasons, *grounds, *asides]
+    outcome = outcome._replace(reasons=reasons)
+    sentences = [in_words(reason, evidence, outcome, tasks) for reason in reasons]
+    return Answer(outcome, sentences, tasks, next_step(evidence, outcome, tasks.to_train))
+
+
+def _decide(evidence: Evidence) -> Outcome:
+    cells, collection = evidence.cells.values(), evidence.table.collection
+    basis: Basis = "learnability" if collection.methods or collection.is_recovered else "spread"
+    if evidence.failed_checks:
+        checks = [Reason(code="check-failed", detail=each) for each in evidence.failed_checks]
+        return Outcome("invalid", basis, [Reason(code="harness-at-fault"), *checks])
+    if any(c.groups for c in cells) and all(c.solved_at_reset == c.groups for c in cells):
+        return Outcome("unsure", "spread", [Reason(code="all-solved-at-reset")])
+    if not (evidence.learnability or collection.is_recovered):
+        return decide_from_spread(evidence)
+    # A cell that was not read might have come first, or have been the one to train.
+    if gaps := list(_gaps(evidence)):
+        so_far = {n: findings.as_far_as_read(reads) for n, reads in evidence.learnability.items()}
+        shown = [name for name, reads in so_far.items() if findings.best_method(reads)]
+        hints = [Reason(code="signal-so-far", cells=shown)] * bool(shown)
+        return Outcome("unsure", basis, [Reason(code="evidence-missing"), *gaps, *hints])
+    if order := _order(evidence):
+        return Outcome("train", basis, list(_why_train(evidence, order)), order)
     unsure = [
-        name
-        for name, reads in learnability.items()
-        if any(read.finding == "unsure" for read in reads.values())
+        (name, method, read)
+        for name, reads in evidence.learnability.items()
+        for method, read in findings.deciding(reads).items()
+        if read.finding == "unsure"
     ]
-    failed = [name for name in learnability if table.collection.errors.get(name)]
-    if order := _runnable_first(_order(learnability), learnability, runnable):
-        advice = _train(table, order, cells, learnability, unsure)
-    elif unsure or unread or failed:
-        advice = _unsure(table, learnability, unsure, bool(unread))
-    else:
-        advice = _park(cells, learnability)
-    reasons = list(advice.reasons)
+    if not unsure:
+        return Outcome("park", basis, list(_why_park(evidence)))
+    reasons = [Reason(code="no-signal-yet")]
+    reasons += [
+        Reason(code=read.cause.code, cells=[name], method=method)
+        for name, method, read in unsure
+        if read.cause
+    ]
+    if evidence.unsettled:
+        name, method, _ = max(unsure, key=lambda each: each[2].z)
+        reasons += [
+            Reason(code="strongest-read", cells=[name], method=method),
+            _to_settle(evidence),
+        ]
+    return Outcome("unsure", basis, reasons)
+
+
+def _gaps(evidence: Evidence) -> Iterator[Reason]:
+    """The reads that failed, are empty or were not made."""
+    if evidence.table.collection.is_recovered:
+        yield Reason(code="notes-lost")
+    for name, reads in evidence.learnability.items():
+        for method, read in findings.deciding(reads).items():
+            if read.cause and read.cause.is_a_gap:
+                yield Reason(code=read.cause.code, cells=[name], method=method)
+    if evidence.not_run:
+        yield Reason(code="not-run", cells=list(evidence.not_run))
+    unread = [n for n in evidence.cells if not findings.deciding(evidence.learnability.get(n, {}))]
     if unread:
-        reasons.append(f"Learnability has not been read for {first_few(unread, most=12)}.")
-    if failed:
-        reasons.append(f"Some vectors of {first_few(failed)} are missing; the warnings say why.")
-    if _other_reward(table):
-        reasons.append(f"This is advice for the reward {table.reward}, which is not the plan's.")
-    if (advice.decision, [each.cell for each in order[:1]]) != (
-        verdict.decision,
-        verdict.order[:1],
-    ):
-        first = "".join(f" {name} first" for name in verdict.order[:1])
-        reasons.append(
-            f"This differs from the registered verdict ({verdict.decision}{first}), which looks "
-            "only at how much the draws differ."
+        yield Reason(code="not-read", cells=unread)
+
+
+def _order(evidence: Evidence) -> list[Choice]:
+    """Each learnable cell with its best method, the highest score first.
+
+    Where the evidence supports the method of the user's trainer, that goes before a better one.
+    """
+    ranked = []
+    for name, reads in evidence.learnability.items():
+        if (method := findings.best_method(reads)) is None:
+            continue
+        theirs = evidence.trainers_method(name)
+        if is_runnable := theirs in reads and reads[str(theirs)].p <= findings.SUPPORTED_AT_P:
+            method = str(theirs)
+        ranked.append(((is_runnable, *findings.rank(method, reads)), name, method))
+    ranked.sort(key=lambda each: each[0], reverse=True)
+    return [Choice(cell=name, method=method) for _, name, method in ranked]
+
+
+def _why_train(evidence: Evidence, order: list[Choice]) -> Iterator[Reason]:
+    cell, method = order[0].cell, str(order[0].method)
+    reads = findings.deciding(evidence.learnability[cell])
+    shown_by = method
+    if reads[method].finding != "learnable":
+        shown_by = min(reads, key=lambda name: reads[name].p)
+    yield Reason(code="train", cells=[each.cell for each in order], method=method)
+    yield Reason(code="signal", cells=[cell], method=shown_by)
+    for name, read in reads.items():
+        if name == method != shown_by:
+            yield Reason(code="method-leans", cells=[cell], method=name)
+        elif name != ACTIONS and read.finding == "not-detected":
+            yield Reason(code="method-not-detected", cells=[cell], method=name)
+    if list(reads) == [ACTIONS] and evidence.cells[cell].family is not None:
+        yield Reason(code="no-gradient-read", cells=[cell])
+    if any(c.name == cell and c.decoder and c.decoder.action_noise for c in evidence.table.cells):
+        yield Reason(code="needs-a-gaussian-head", cells=[cell])
+    if evidence.unsettled:
+        yield Reason(code="order-may-change", cells=evidence.unsettled)
+        yield _to_settle(evidence)
+
+
+def _why_park(evidence: Evidence) -> Iterator[Reason]:
+    yield Reason(code="no-signal")
+    reads = [(name, read) for name, each in evidence.learnability.items() for read in each.values()]
+    name, most_varied = max(reads, key=lambda each: each[1].varied_groups)
+    if 0 < most_varied.varied_groups < most_varied.groups / 4:
+        yield Reason(code="few-groups-vary", cells=[name])
+    else:
+        varies = any(cell.max_std for cell in evidence.cells.values())
+        yield Reason(code="draws-disagree" if varies else "draws-alike")
+    if hinted := [name for name, read in reads if read.finding == "learnable"]:
+        yield Reason(code="actions-hint", cells=hinted, method=ACTIONS)
+
+
+def _to_settle(evidence: Evidence) -> Reason:
+    code: ReasonCode = "more-seeds-help" if evidence.worth_more_seeds else "too-few-starts"
+    return Reason(code=code, cells=evidence.worth_more_seeds or evidence.unsettled)
+
+
+def _about_the_trainer(evidence: Evidence, order: Sequence[Choice]) -> Iterator[Reason]:
+    """What the user's trainer cannot run, if the advice puts it first."""
+    if evidence.trainer is None or not order:
+        return
+    if order[0].cell in evidence.refused:
+        yield Reason(code="trainer-cannot-train", cells=[order[0].cell])
+        if others := [each.cell for each in order if each.cell not in evidence.refused]:
+            yield Reason(code="trainer-can-train", cells=others[:1])
+    elif order[0].method not in (None, evidence.trainer.method):
+        yield Reason(
+            code="trainer-has-another-method", cells=[order[0].cell], method=order[0].method
         )
-    return advice.model_copy(update={"reasons": reasons})
 
 
-def _order(learnability: Reads) -> list[Choice]:
-    """Each learnable cell with its best method, the highest score first."""
-    best = {name: method for name, reads in learnability.items() if (method := _best_method(reads))}
-    names = sorted(best, key=lambda name: _rank(best[name], learnability[name]), reverse=True)
-    return [Choice(cell=name, method=best[name]) for name in names]
-
-
-def _runnable_first(order: list[Choice], learnability: Reads, runnable: Set[str]) -> list[Choice]:
-    """Where the evidence supports GRPO in the user's trainer, that goes before a better method."""
-    first = [
-        Choice(cell=each.cell, method="grpo")
-        for each in order
-        if each.cell in runnable
-        and (read := learnability[each.cell].get("grpo"))
-        and read.p <= _SUPPORTED_AT_P
-    ]
-    first.sort(key=lambda each: _rank("grpo", learnability[each.cell]), reverse=True)
-    return first + [each for each in order if all(each.cell != one.cell for one in first)]
-
-
-def _best_method(reads: Mapping[Method, Learnability]) -> Method | None:
-    """Once one read has shown a cell to be learnable, choosing its method takes less evidence."""
-    if all(read.finding != "learnable" for read in reads.values()):
-        return None
-    supported = [method for method, read in reads.items() if read.p <= _SUPPORTED_AT_P]
-    return max(supported, key=lambda method: _rank(method, reads))
-
-
-def _rank(method: Method, reads: Mapping[Method, Learnability]) -> tuple[bool, float, float]:
-    # A gradient read speaks for a trainer, and `actions` only for the signal.
-    return method != "actions", reads[method].score, reads[method].z
-
-
-def _train(
-    table: Table,
-    order: list[Choice],
-    cells: Mapping[str, CellReads],
-    learnability: Reads,
-    unsure: list[str],
-) -> Advice:
-    first, reads = order[0], learnability[order[0].cell]
-    assert first.method is not None
-    shown_by = first.method
-    if reads[shown_by].finding != "learnable":
-        shown_by = min(reads, key=lambda method: reads[method].p)
-    reasons = [
-        order_in_words(order),
-        f"In {first.cell}, the better draws point the same way from one start to the next "
-        f"({shown_by}: {_evidence(reads[shown_by])}).",
-    ]
-    for method, read in reads.items():
-        if method == first.method != shown_by:
-            reasons.append(
-                f"The {method} read leans the same way, less surely ({_evidence(read)})."
-            )
-        elif method != "actions" and read.finding == "not-detected":
-            reasons.append(f"The {method} read detected no signal in {read.episodes} episodes.")
-    command = _train_command(table, first)
-    if list(reads) == ["actions"] and cells[first.cell].family is not None:
-        reasons[0] = order_in_words([first.model_copy(update={"method": None}), *order[1:]])
-        reasons.append(
-            "No gradient was read, so this does not say whether GRPO or FPO can use that signal. "
-            "Those reads need --learnability all, and a head with torch parameters."
-        )
-    if any(c.name == first.cell and c.decoder and c.decoder.action_noise for c in table.cells):
-        reasons.append("To train it by GRPO, make it a Gaussian head whose mean is its action.")
-    if unsure:
-        reasons.append(f"Some reads of {first_few(unsure)} are unsure, so the order may change.")
-        reasons += _how_to_settle(learnability, unsure)
-        command = command or _settle_command(table, learnability, unsure)
-    return Advice(
-        decision="train", basis="learnability", order=order, reasons=reasons, command=command
-    )
-
-
-def _unsure(table: Table, learnability: Reads, unsure: list[str], is_partial: bool) -> Advice:
-    reasons = ["No finished cell shows a learnable signal."]
-    if unsure:
-        candidates = [
-            (n, m, read)
-            for n, reads in learnability.items()
-            for m, read in reads.items()
-            if read.finding == "unsure"
-        ]
-        name, method, read = max(candidates, key=lambda each: each[2].z)
-        reasons = [
-            "No learnable signal has shown yet, but too little was looked at to rule one out.",
-            f"The strongest read is {name} by {method} ({_evidence(read)}).",
-            *_how_to_settle(learnability, unsure),
-        ]
-    command = _settle_command(table, learnability, unsure, is_partial)
-    return Advice(decision="unsure", basis="learnability", reasons=reasons, command=command)
-
-
-def _park(cells: Mapping[str, CellReads], learnability: Reads) -> Advice:
-    episodes = sum(max(read.episodes for read in each.values()) for each in learnability.values())
-    why = why_flat(cells)
-    if any(cell.max_std for cell in cells.values()):
-        why = (
-            "Draws differ, but the better ones do not point the same way from one start to the "
-            "next. A weak signal could still be there, and a long training might find it."
-        )
-    reads = [read for each in learnability.values() for read in each.values()]
-    if (
-        0
-        < (best := max(reads, key=lambda read: read.varied_groups)).varied_groups
-        < best.groups / 4
-    ):
-        why = (
-            f"Only {best.varied_groups} of {best.groups} groups had rewards that differ, so there "
-            "was little to read, and training would have as little to learn from. A denser reward "
-            "or a noisier sampler may help."
-        )
-    reasons = [f"Do not train yet: no learnable signal was detected in {episodes} episodes.", why]
-    return Advice(decision="park", basis="learnability", reasons=reasons)
-
-
-def _evidence(read: Learnability) -> str:
-    return f"z = {read.z:z.1f}, p = {read.p:.2g}, from {read.episodes} episodes"
-
-
-def _other_reward(table: Table) -> str:
-    """The flag for the reward that was read, if the plan has another."""
-    is_other = table.frozen is not None and table.reward != table.frozen.plan.reward
-    return f" --reward {shlex.quote(table.reward)}" * is_other
-
-
-def _train_command(table: Table, choice: Choice) -> str | None:
-    if choice.method == "actions":
-        return None
-    flags = f"--cell {shlex.quote(choice.cell)} --method {choice.method}{_other_reward(table)}"
-    return f"grpo-probe train {RUN_PLACEHOLDER} {flags}"
-
-
-def with_action_noise(advice: Advice, table: Table, cells: Mapping[str, CellReads]) -> Advice:
-    """Show the way forward for a plain policy whose draws are all the same, and not all solved."""
-    still = [
-        name
-        for name, cell in cells.items()
-        if cell.identical_actions and cell.family is None and cell.success_rate != 1
-    ]
-    frozen = table.frozen
-    if not still or not frozen or frozen.plan.action_noise or advice.decision == "invalid":
-        return advice
-    flag = "--action-noise 0.05 0.1"
-    reason = f"The draws of {first_few(still)} took identical actions; {flag} gives them noise."
-    command = advice.command
-    if not frozen.has_finite_actions:
-        reason += " It is a share of the action range, so give the env finite limits first."
-    if len(still) == len(cells):
-        every_cell = " --cells noise0.05 noise0.1" * bool(frozen.plan.cells)
-        out = f"runs/{plan_hash(frozen.plan)}-noise"
-        command = f"grpo-probe run {RUN_PLACEHOLDER} {flag}{every_cell} --out {out}"
-        command = command if frozen.has_finite_actions else None
-    return advice.model_copy(update={"reasons": [*advice.reasons, reason], "command": command})
-
-
-def for_tasks(advice: Advice, table: Table, to_train: Sequence[str]) -> str | None:
-    """The advice's command. One that trains is narrowed to the tasks that are worth it."""
-    suite = table.frozen.plan.suite if table.frozen else {}
-    for key, values in suite.items():
-        chosen = [each for each in values if task_name(each) in to_train]
-        if str(advice.command).startswith("grpo-probe train") and 0 < len(chosen) < len(values):
-            return f"{advice.command} --suite {shlex.quote(format_suite(key, chosen))}"
-    return advice.command
-
-
-def _seeds_would_help(learnability: Reads, unsure: list[str]) -> bool:
-    return is_worth_more_seeds(read for name in unsure for read in learnability[name].values())
-
-
-def _how_to_settle(learnability: Reads, unsure: list[str]) -> list[str]:
-    if not _seeds_would_help(learnability, unsure):
-        return ["More seeds will not help, since the env has too few different starts."]
-    return ["--until-sure adds the seeds that would settle it."]
-
-
-def _settle_command(
-    table: Table, learnability: Reads, unsure: list[str], is_partial: bool = False
-) -> str | None:
-    if not (is_partial or _seeds_would_help(learnability, unsure)):
-        return None
-    most = table.collection.max_seeds or FULL_LOOK_SEEDS
-    flags = f" --max-seeds {most}" * (most > FULL_LOOK_SEEDS)
-    has_no_gradients = all(each == ["actions"] for each in table.collection.methods.values())
-    flags += " --learnability actions" * (has_no_gradients and any(c.family for c in table.cells))
-    if reward := _other_reward(table):  # a run's stages follow its own reward, so it needs another
-        name = re.sub(r"\W", "-", table.reward)
-        flags += f"{reward} --out runs/by-{name}"
-    return f"grpo-probe run {RUN_PLACEHOLDER} --until-sure{flags}"
+def _asides(evidence: Evidence, outcome: Outcome) -> Iterator[Reason]:
+    if outcome.basis == "learnability":
+        if evidence.is_for_another_reward:
+            yield Reason(code="another-reward")
+        verdict, first = evidence.verdict, [each.cell for each in outcome.order[:1]]
+        if (outcome.decision, first) != (verdict.decision, verdict.order[:1]):
+            yield Reason(code="differs-from-verdict", cells=verdict.order[:1])
+    if still := noiseless_cells(evidence):
+        yield Reason(code="needs-action-noise", cells=still)

@@ -7,16 +7,16 @@ same state would agree on that state alone, so such pairs are left out.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from grpo_probe.arrays import Array, from_bfloat16
 
-_FIRST_SHUFFLES = 1_000
-_CLEARLY_CHANCE = 30  # if this many of those reach the statistic, more would change nothing
-_SHUFFLES_PER_LEVEL = 5  # enough for the smallest p to be a fifth of the level
+SHUFFLES = 1_000  # at a time
+CLEARLY_CHANCE = 30  # if this many of those reach the statistic, more would change nothing
+SHUFFLES_PER_LEVEL = 5  # enough for the smallest p to be a fifth of the level
 _COORDINATES_PER_BAND = 64
 _LEAST_SHARE = 0.01  # of the mean square; it keeps a band of nearly zeros from being blown up
 _EPISODES_PER_BLOCK = 2_048
@@ -40,55 +40,24 @@ def agreement(groups: Sequence[Group], level: float) -> Agreement:
     """A permutation test whose p is precise enough for `level`. Its time is linear in groups."""
     if len(groups) < 2:
         return Agreement(0.0, 1.0)
-    test, rng = _Test(groups), np.random.default_rng(0)
-    observed, null = test.statistics(None, 1)[0], test.statistics(rng, _FIRST_SHUFFLES)
+    test, rng = AgreementTest(groups), np.random.default_rng(0)
+    observed, null = test.statistics(None, 1)[0], test.statistics(rng, SHUFFLES)
     reached = observed - 1e-4 * len(groups)  # so that rounding cannot break a tie
-    while len(null) < _SHUFFLES_PER_LEVEL / level and (null >= reached).sum() < _CLEARLY_CHANCE:
-        null = np.append(null, test.statistics(rng, _FIRST_SHUFFLES))
+    while len(null) < SHUFFLES_PER_LEVEL / level and (null >= reached).sum() < CLEARLY_CHANCE:
+        null = np.append(null, test.statistics(rng, SHUFFLES))
     p = float(1 + (null >= reached).sum()) / (1 + len(null))
     if null.std() <= 1e-4 * len(groups) ** 0.5:
         return Agreement(0.0, p)
     z = (np.append(observed, null) - null.mean()) / null.std()
-    return Agreement(round(float(z[0]), 2), p, _middle_95(z[1:]))
+    return Agreement(round(float(z[0]), 2), p, middle_95(z[1:]))
 
 
-def _middle_95(values: Array) -> tuple[float, float]:
+def middle_95(values: Array) -> tuple[float, float]:
     low, high = np.quantile(values, [0.025, 0.975]).round(2).tolist()
     return low, high
 
 
-def agreement_within_tasks(
-    tasks: Mapping[str, Sequence[Group]], level: float
-) -> tuple[Agreement, dict[str, Agreement]]:
-    """Compare groups only within each task, where one task's signal is not drowned by the rest.
-
-    The statistic is the largest z among the tasks and their sum. Each task's p is judged against
-    the shuffles' largest z too, so it allows for there being many (Westfall and Young's method).
-    """
-    tests = {task: _Test(groups) for task, groups in tasks.items() if len(groups) >= 2}
-    if not tests:
-        return Agreement(0.0, 1.0), {}
-    rng = np.random.default_rng(1)
-
-    def statistics(rng: np.random.Generator | None, count: int) -> Array:
-        of_tasks = np.array([test.statistics(rng, count) for test in tests.values()])
-        return np.vstack([of_tasks, of_tasks.sum(axis=0)])
-
-    raw = np.hstack([statistics(None, 1), statistics(rng, _FIRST_SHUFFLES)])
-    while True:
-        # The real rewards are standardised with the shuffles, so that all are treated alike.
-        std = raw.std(axis=1, keepdims=True)
-        z = (raw - raw.mean(axis=1, keepdims=True)) / np.where(std > 1e-3, std, np.inf)
-        p = (z.max(axis=0) >= z[:, :1] - 1e-3).mean(axis=1)
-        if raw.shape[1] > _SHUFFLES_PER_LEVEL / level or p.min() * raw.shape[1] > _CLEARLY_CHANCE:
-            break
-        raw = np.hstack([raw, statistics(rng, _FIRST_SHUFFLES)])
-    null = _middle_95(z.max(axis=0)[1:])
-    found = [Agreement(round(float(n), 2), float(q), null) for n, q in zip(z[:, 0], p, strict=True)]
-    return max(found, key=lambda each: each.z), dict(zip(tests, found, strict=False))
-
-
-class _Test:
+class AgreementTest:
     def __init__(self, groups: Sequence[Group]) -> None:
         alike: dict[object, list[Group]] = {}
         for number, group in enumerate(groups):
@@ -99,21 +68,17 @@ class _Test:
             if self._blocks[-1] and len(self._blocks[-1]) + len(together) > per_block:
                 self._blocks.append([])
             self._blocks[-1] += together
-        squares = sum(np.square(_vectors(each), dtype=float).sum(axis=0) for each in self._blocks)
-        self._whitening = _whitening(np.asarray(squares))
+        self._whitening = whitening(self._blocks)
         self._whitened: Array | None = None
         if len(self._blocks) == 1:
-            self._whitened = _shortened(self._whiten(self._blocks[0]))
-
-    def _whiten(self, block: Sequence[Group]) -> Array:
-        return np.asarray(_vectors(block) * self._whitening, np.float32)
+            self._whitened = _shortened(whitened(self._blocks[0], self._whitening))
 
     def statistics(self, rng: np.random.Generator | None, count: int) -> Array:
         """(count,) statistics under shuffled rewards, or without `rng` under the real ones."""
         total, lengths = np.float32(0), np.zeros(count)
         for block in self._blocks:
-            vectors = self._whiten(block) if self._whitened is None else self._whitened
-            weights = list(_unit_weights(block, vectors, rng, count))
+            vectors = whitened(block, self._whitening) if self._whitened is None else self._whitened
+            weights = list(unit_weights(block, vectors, rng, count))
             lengths += sum(_squared_lengths(block, weights, vectors))
             total = total + np.hstack(weights) @ vectors
         # The squared length of a sum is the sum over all pairs, less those within a start.
@@ -135,15 +100,21 @@ def _squared_lengths(
         first = last
 
 
-def _whitening(squares: Array) -> Array:
+def whitening(blocks: Sequence[Sequence[Group]]) -> Array:
     """A factor for each coordinate that evens out the scales of a head's layers, as Adam would.
 
     Neighbouring coordinates share one. On its own, the coordinate of a token that was never sampled
     would be blown up, and it only records which states were visited. That would pass for a signal.
     """
+    squares = np.sum([np.square(_vectors(b), dtype=float).sum(axis=0) for b in blocks], axis=0)
     band = np.arange(len(squares)) * max(1, len(squares) // _COORDINATES_PER_BAND) // len(squares)
     shared = (np.bincount(band, squares) / np.bincount(band))[band] + _LEAST_SHARE * squares.mean()
     return np.asarray(np.divide(1, np.sqrt(shared), out=np.zeros_like(shared), where=shared > 0))
+
+
+def whitened(block: Sequence[Group], factors: Array) -> Array:
+    """(episodes, coordinates)"""
+    return np.asarray(_vectors(block) * factors, np.float32)
 
 
 def _vectors(block: Sequence[Group]) -> Array:
@@ -170,7 +141,7 @@ def _shuffled(group: Group, rng: np.random.Generator, count: int) -> Array:
     return np.asarray(shuffled - shuffled.mean(axis=1, keepdims=True))
 
 
-def _unit_weights(
+def unit_weights(
     block: Sequence[Group], vectors: Array, rng: np.random.Generator | None, count: int
 ) -> Iterator[Array]:
     """For each group, (count, draws) weights that give its update a length of one, or zero.

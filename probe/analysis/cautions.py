@@ -14,8 +14,8 @@ from grpo_probe.arrays import Array
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.groups import Groups
+from grpo_probe.probe.analysis.merged_cautions import Raised
 from grpo_probe.probe.analysis.results import (
-    Caution,
     CellReads,
     Cost,
     Stability,
@@ -35,7 +35,7 @@ _RESAMPLES, _FEWEST_RESAMPLES = 1_000, 50
 _VALUES_IN_ALL = 5_000_000
 
 
-class Evidence(NamedTuple):
+class VerdictInputs(NamedTuple):
     """All that went into a decision."""
 
     candidates: Sequence[Candidate]
@@ -47,14 +47,14 @@ class Evidence(NamedTuple):
 def cautions(
     verdict: Verdict,
     cells: Mapping[str, CellReads],
-    evidence: Evidence,
+    evidence: VerdictInputs,
     diagnostics: Diagnostics,
     unit: str,
     advised: Sequence[str] = (),
-) -> list[Caution]:
+) -> list[Raised]:
     """The cautions for the `advised` cells, or else the verdict's, or else for all cells."""
     names = advised or verdict.order or [cell.name for cell in evidence.candidates]
-    found = []
+    found: list[tuple[str, ...]] = []
     if verdict.stability is not None and verdict.stability.agreement < _SETTLED_AT:
         text = _fragile(verdict.stability)
         found += [("fragile", name, text) for name in verdict.order[:1] or names]
@@ -71,28 +71,28 @@ def cautions(
             *_declared_by_env(cells[name], diagnostics),
             *_about_cell(cells[name], evidence.groups[name], unit, evidence.thresholds.two_valued),
         ]
-        found += [(code, name, text) for code, text in about]
-    return [Caution(code=code, cell=cell, text=text) for code, cell, text in found]
+        found += [(code, name, *sentences) for code, *sentences in about]
+    return [Raised(code, cell, sentences) for code, cell, *sentences in found]
 
 
-def _declared_by_env(cell: CellReads, diagnostics: Diagnostics) -> Iterator[tuple[str, str]]:
+def _declared_by_env(cell: CellReads, diagnostics: Diagnostics) -> Iterator[tuple[str, ...]]:
     shares, counts = dict(cell.variance or {}), dict(cell.guards)
     for name, event in diagnostics.events.items():
         if event.caution and (share := shares.get(name) or 0) > 0.5:
             text = (
                 f"{share:.0%} of the variance within groups goes when the {counts[name]} "
-                f"{name.replace('_', '-')} are left out. {event.caution.text}"
+                f"{name.replace('_', '-')} are left out."
             )
-            yield event.caution.code, text
+            yield event.caution.code, text, event.caution.text
     if diagnostics.unearned and (cell.unearned_share or 0) > 0.5:
         caution = diagnostics.unearned.caution
         lead = f"{cell.unearned_share:.0%} of the positive advantage goes to unearned reward."
-        yield caution.code, f"{lead} {caution.text}"
+        yield caution.code, lead, caution.text
 
 
 def _about_cell(
     cell: CellReads, groups: Groups, unit: str, two_valued: bool
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[tuple[str, ...]]:
     rate, mixed = cell.success_rate, cell.mixed_fraction
     if rate is not None and mixed is not None and mixed < MIXED_BAR and rate < 0.5:
         lead = f"{mixed:.0%} of groups mix success and failure, and {1 - rate:.0%} of episodes fail"
@@ -108,7 +108,7 @@ def _about_cell(
         )
     if groups.draws < _ASSUMED_DRAWS:
         why = f"The thresholds assume {_ASSUMED_DRAWS}, and smaller groups show less spread."
-        yield "few-draws", f"Groups have {groups.draws} draws. {why}"
+        yield "few-draws", f"Groups have {groups.draws} draws.", why
     if cell.cost is None:
         yield (
             "no-anchor",
@@ -149,7 +149,7 @@ def _fragile(stability: Stability) -> str:
     )
 
 
-def stability(evidence: Evidence) -> Stability:
+def stability(evidence: VerdictInputs) -> Stability:
     """Resample the seeds, the same way for every cell and task, and decide again each time."""
     groups = [evidence.groups[cell.name] for cell in evidence.candidates]
     is_a_suite = all(Strata.of(each.starts).is_a_suite for each in groups)
@@ -158,7 +158,9 @@ def stability(evidence: Evidence) -> Stability:
     return Stability(agreement=outcomes[_outcome(evidence.candidates, evidence)] / outcomes.total())
 
 
-def _turned_by_wider_cost(evidence: Evidence, reads: Mapping[str, CellReads]) -> dict[str, Cost]:
+def _turned_by_wider_cost(
+    evidence: VerdictInputs, reads: Mapping[str, CellReads]
+) -> dict[str, Cost]:
     """The cells whose full cost interval, in place of the registered one, changes the verdict."""
     cells, thresholds, turned = list(evidence.candidates), evidence.thresholds, {}
     for index, cell in enumerate(evidence.candidates):
@@ -170,12 +172,14 @@ def _turned_by_wider_cost(evidence: Evidence, reads: Mapping[str, CellReads]) ->
     return turned if decide(cells, thresholds, evidence.is_partial) != before else {}
 
 
-def _outcome(cells: Sequence[Candidate], evidence: Evidence) -> tuple[str, ...]:
+def _outcome(cells: Sequence[Candidate], evidence: VerdictInputs) -> tuple[str, ...]:
     decision, order = decide(cells, evidence.thresholds, evidence.is_partial)
     return decision, *order[:1]
 
 
-def _resampled_outcomes(evidence: Evidence, units: list[pl.Series]) -> Counter[tuple[str, ...]]:
+def _resampled_outcomes(
+    evidence: VerdictInputs, units: list[pl.Series]
+) -> Counter[tuple[str, ...]]:
     """Count the outcomes of probes drawn anew. A cell's `units` name what each group goes with."""
     keys = pl.concat(units).unique().sort()
     groups = [evidence.groups[cell.name] for cell in evidence.candidates]

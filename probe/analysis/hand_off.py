@@ -2,27 +2,22 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
 
 from grpo_probe.errors import first_few
-from grpo_probe.policies.protocols import Kind
 from grpo_probe.probe.analysis.groups import Groups
 from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS, share_in_band
-from grpo_probe.probe.analysis.overrides import rlinf_overrides, simplevla_overrides
-from grpo_probe.probe.analysis.results import Advice, HandOff, Reads, TrainerBatch
+from grpo_probe.probe.analysis.results import HandOff, Reads, TrainerBatch
 from grpo_probe.probe.implied import LIBERO_ENV
 from grpo_probe.probe.table import CellInfo, Table
-from grpo_probe.probe.trainers import TRAINERS, TrainerName
+from grpo_probe.probe.trainers import TRAINERS
+from grpo_probe.probe.trainers.trainer import Sampled, Trainer
 
-_KINDS: dict[str | None, Kind] = {"ar": "token", "flow": "flow", "gaussian": "gaussian"}
+_KINDS = {"ar": "token", None: "plain"}  # of the families that are not named after their kind
 _PLAN_KEYS = {"steps": "flow_steps", "noise_level": "noise_levels", "temperature": "temperatures"}
-_PAYS_SUCCESS = {
-    "rlinf": "RLinf's LIBERO env rewards success alone unless you change it",
-    "simplevla": "SimpleVLA-RL rewards success alone",
-}
 _SAMPLER_WORDS = {
     "solver": "the solver",
     "steps": "the number of flow steps",
@@ -31,48 +26,46 @@ _SAMPLER_WORDS = {
 }
 
 
-def why_not(cell: CellInfo, trainer: TrainerName) -> str | None:
-    """The reason that a trainer cannot run this cell's sampler, if one is known."""
-    title, decoder = TRAINERS[trainer].title, cell.decoder
-    if cell.family is None and decoder is None:
-        return None
-    if reason := TRAINERS[trainer].why_not(_KINDS.get(cell.family, "plain"), cell.checkpoint):
-        return reason
-    if decoder and not decoder.has_log_prob:
-        return f"its sampler is an ODE, with no log-prob for {title} to train through"
-    if decoder and decoder.method == "gaussian" and decoder.noise_level != 1:
-        return f"{title} has no key that scales a Gaussian head's std"
-    return None
+def refusals(cells: Iterable[CellInfo], trainer: Trainer) -> dict[str, str]:
+    """The cells whose sampler a trainer is known not to run, with the reason."""
+    known = [cell for cell in cells if cell.family is not None or cell.decoder is not None]
+    reasons = {
+        cell.name: trainer.why_not(_kind(cell), cell.checkpoint)
+        or (trainer.why_not_sampler(cell.decoder) if cell.decoder else None)
+        for cell in known
+    }
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _kind(cell: CellInfo) -> str:
+    return _KINDS.get(cell.family, str(cell.family))
 
 
 def with_hand_off(
-    reads: Reads, table: Table, groups: Mapping[str, Groups], trainer: TrainerName
+    reads: Reads, table: Table, groups: Mapping[str, Groups], trainer: Trainer
 ) -> Reads:
     assert reads.advice is not None
     cells = [cell for cell in table.cells if groups.get(cell.name)]
-    refused = {cell.name: why for cell in cells if (why := why_not(cell, trainer))}
+    refused = refusals(cells, trainer)
     cells = [c for c in cells if c.name not in refused and reads.advice.decision != "invalid"]
     is_success = _is_success(table.rows["reward"])
-    is_filtered = is_success or trainer == "simplevla"
-    task_ids = _task_ids(reads, table) if trainer == "rlinf" else []
+    is_filtered = trainer.is_filtered(is_success)
+    task_ids = _task_ids(reads, table) if trainer.task_filter else []
     overrides, batches = {}, {}
     for cell in cells:
         own = groups[cell.name]
         ticks = _ticks(cell, table)
         draws = None if table.are_files_draws else own.draws
-        if trainer == "rlinf":
-            lines = rlinf_overrides(cell.decoder, draws, ticks, is_filtered, task_ids)
-        else:
-            lines = simplevla_overrides(cell.decoder, draws, ticks)
-        overrides[cell.name] = lines
+        sampled = Sampled(cell.decoder, draws, ticks, is_filtered, task_ids)
+        overrides[cell.name] = trainer.overrides(sampled)
         differences = _differences(cell, draws, ticks, trainer)
         if task_ids and reads.tasks:
             own = own.where(pl.col("task").is_in(reads.tasks_to_train)) or own
         batches[cell.name] = _batch(own, trainer, is_success, ticks, differences)
-    if table.frozen and table.frozen.plan.trainer == trainer:
+    if table.frozen and table.frozen.plan.trainer == trainer.name:
         refused = table.frozen.left_out | refused
     hand_off = HandOff(
-        trainer=trainer,
+        trainer=trainer.name,
         cells=batches,
         left_out=refused,
         reward_is_success=is_success,
@@ -80,13 +73,9 @@ def with_hand_off(
         task_ids=task_ids,
         is_sampler_known=table.frozen is not None,
     )
+    warnings = [*reads.warnings, *_warnings(hand_off, table)]
     return reads.model_copy(
-        update={
-            "advice": _with_caveats(reads.advice, hand_off),
-            "trainer_overrides": overrides,
-            "hand_off": hand_off,
-            "warnings": [*reads.warnings, *_warnings(hand_off, table)],
-        }
+        update={"trainer_overrides": overrides, "hand_off": hand_off, "warnings": warnings}
     )
 
 
@@ -102,7 +91,7 @@ def _ticks(cell: CellInfo, table: Table) -> int | None:
 
 
 def _task_ids(reads: Reads, table: Table) -> list[int]:
-    """The tasks to train, if they have numbers such as RLinf's filter takes."""
+    """The tasks to train, if they have numbers such as a trainer's filter takes."""
     names, plan = reads.tasks_to_train, table.frozen.plan if table.frozen else None
     if plan and not plan.suite and plan.env == LIBERO_ENV:
         one = plan.env_kwargs.get("task_id", plan.env_kwargs.get("task_ids"))
@@ -119,16 +108,14 @@ def _task_ids(reads: Reads, table: Table) -> list[int]:
 
 
 def _differences(
-    cell: CellInfo, draws: int | None, ticks: int | None, name: TrainerName
+    cell: CellInfo, draws: int | None, ticks: int | None, trainer: Trainer
 ) -> list[str]:
     """Where the cell's rows depart from what the trainer usually runs."""
-    trainer = TRAINERS[name]
     pairs: dict[str, tuple[object, object]] = {"K": (draws, trainer.plan["draws"])} if draws else {}
     for key, value in (cell.decoder.settings() if cell.decoder else {}).items():
-        if key in _SAMPLER_WORDS:
-            usual = trainer.plan[_PLAN_KEYS.get(key, key)]
+        if key in _SAMPLER_WORDS and (usual := trainer.plan.get(_PLAN_KEYS.get(key, key))):
             pairs[_SAMPLER_WORDS[key]] = value, usual[0] if isinstance(usual, tuple) else usual
-    if ticks and (usual := trainer.ticks[_KINDS[cell.family]]):
+    if ticks and (usual := trainer.ticks[_kind(cell)]):
         pairs["the number of ticks a replan"] = ticks, usual
     return [
         f"{what} is {ours}, not {theirs}"
@@ -139,20 +126,20 @@ def _differences(
 
 def _batch(
     groups: Groups,
-    trainer: TrainerName,
+    trainer: Trainer,
     is_success: bool,
     ticks: int | None,
     differences: list[str],
 ) -> TrainerBatch:
     kept = None
-    if trainer == "simplevla" and groups.outcomes is not None:
+    if trainer.filters_on == "success" and groups.outcomes is not None:
         kept = share_in_band(groups, groups.rows["success"].fill_null(False).cast(float).to_numpy())
     elif is_success:  # a success pays 1 under the overrides
         kept = share_in_band(groups, (groups.rewards > 0).astype(float))
-    elif trainer == "rlinf":
+    elif trainer.filters_on == "return":
         kept = share_in_band(groups, groups.rewards)
-    full, resamples = BATCH_GROUPS * groups.draws, trainer == "simplevla"
-    share = kept if is_success or resamples else 1.0
+    full, resamples = BATCH_GROUPS * groups.draws, trainer.resamples
+    share = kept if trainer.is_filtered(is_success) else 1.0
     return TrainerBatch(
         draws=groups.draws,
         ticks_per_replan=ticks,
@@ -170,24 +157,6 @@ def expected_rounds(kept: float) -> float:
 
     rounds = np.arange(1, math.ceil(3 / kept) + 1)  # more than that are all but never needed
     return float(1 + bdtr(BATCH_GROUPS - 1, BATCH_GROUPS * rounds, kept).sum())
-
-
-def _with_caveats(advice: Advice, hand_off: HandOff) -> Advice:
-    """Say what the trainer cannot run, if the advice puts it first."""
-    title, said = TRAINERS[hand_off.trainer].title, []
-    for first in advice.order[:1]:
-        if why := hand_off.left_out.get(first.cell):
-            said.append(f"{title} cannot train {first.cell}: {why}.")
-            if others := [each.cell for each in advice.order if each.cell in hand_off.cells]:
-                said.append(f"The first advised cell that it can train is {others[0]}.")
-        elif first.method in ("fpo", "actions"):
-            said.append(
-                f"The overrides for {title} train by GRPO, but the evidence for {first.cell} comes "
-                f"from the {first.method} read, and does not show that GRPO will gain."
-            )
-    lead = next((n for n, each in enumerate(advice.reasons) if each.startswith("Train ")), 0) + 1
-    reasons = [*advice.reasons[:lead], *said, *advice.reasons[lead:]]
-    return advice.model_copy(update={"reasons": reasons})
 
 
 def _warnings(hand_off: HandOff, table: Table) -> list[str]:
@@ -219,7 +188,7 @@ def _warnings(hand_off: HandOff, table: Table) -> list[str]:
             said.append(f"{title} can train none of {first_few(list(hand_off.left_out), 12)}.")
     if hand_off.cells and not hand_off.reward_is_success:
         said.append(
-            f"{_PAYS_SUCCESS[hand_off.trainer]}, and this advice is for the reward {table.reward}; "
-            "give --reward success to see what it would learn from."
+            f"{TRAINERS[hand_off.trainer].own_reward}, and this advice is for the reward "
+            f"{table.reward}; give --reward success to see what it would learn from."
         )
     return said

@@ -8,13 +8,7 @@ from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.results import HandOff, Reads, TrainerBatch
 from grpo_probe.probe.analysis.verdict import RARELY_SUCCEEDS_BELOW
 from grpo_probe.probe.trainers import TRAINERS
-
-_WHERE_TO_PASTE = {
-    "rlinf": "Add a cell's overrides to RLinf's train_embodied_agent.py, with one of its GRPO "
-    "configs. A flow head's keys are those of its pi0 and pi0.5 models.",
-    "simplevla": "Add a cell's overrides to the end of the command in SimpleVLA-RL's "
-    "run_openvla_oft_rl_libero.sh. It trains OpenVLA and OpenVLA-OFT models.",
-}
+from grpo_probe.probe.trainers.trainer import SUCCESS_BAND
 
 
 class CellText(NamedTuple):
@@ -43,7 +37,7 @@ def hand_off_in_words(reads: Reads) -> HandOffText | None:
     else:
         none = f"The advice names no cell to train with {title}, so use these only for a trial."
         lead = [] if advised else [none]
-        said = [*lead, _WHERE_TO_PASTE[hand_off.trainer], *_tasks(reads, hand_off), *said]
+        said = [*lead, TRAINERS[hand_off.trainer].where_to_paste, *_tasks(reads, hand_off), *said]
     cells = [
         CellText(
             name,
@@ -56,18 +50,19 @@ def hand_off_in_words(reads: Reads) -> HandOffText | None:
 
 
 def _tasks(reads: Reads, hand_off: HandOff) -> list[str]:
+    trainer = TRAINERS[hand_off.trainer]
     if hand_off.task_ids:
-        return [
-            "The task filter takes the tasks' numbers within the config's own suite, counted from "
-            "0. Only RLinf's LIBERO env reads it, and any other env trains on all of its tasks."
-        ]
+        return [str(trainer.task_filter)]
     if not reads.tasks:
         return []
-    lack = "SimpleVLA-RL has no task filter, so it trains on the whole suite."
-    if hand_off.trainer == "rlinf":
+    lack = f"{trainer.title} has no task filter, so it trains on the whole suite."
+    if trainer.task_filter:
         if not reads.tasks_to_train:
             return ["No task was judged worth training, so the overrides have no task filter."]
-        lack = "RLinf filters tasks only by LIBERO's task_id, so the overrides have no task filter."
+        lack = (
+            f"{trainer.title} filters tasks only by LIBERO's task_id, so the overrides have no "
+            "task filter."
+        )
     worth = f"The tasks worth training are {first_few(reads.tasks_to_train, 12)}."
     return [lack, worth] if reads.tasks_to_train else [lack]
 
@@ -75,28 +70,30 @@ def _tasks(reads: Reads, hand_off: HandOff) -> list[str]:
 def _batch(batch: TrainerBatch, hand_off: HandOff) -> list[str]:
     if batch.kept is None:
         return ["Its filter goes by success, which these rows lack, so its cost is not known."]
+    trainer = TRAINERS[hand_off.trainer]
     share = f"{100 * batch.kept:.3g}% of the {batch.groups} groups"
     share += " of the tasks to train" * bool(hand_off.task_ids)
-    full = f"{BATCH_GROUPS} groups of {batch.draws}"
+    full, (low, high) = f"{BATCH_GROUPS} groups of {batch.draws}", SUCCESS_BAND
     if not hand_off.is_filtered:
         return [
-            f"RLinf's usual filter wants a mean return of 0.1 to 0.9, and would keep {share}.",
+            f"{trainer.title}'s usual filter wants a mean return of {low} to {high}, and would "
+            f"keep {share}.",
             "Those bounds are meant for a reward of 0 or 1, so the overrides turn the filter off, "
             f"and a batch of {full} takes {batch.rollouts_per_batch:,} rollouts.",
         ]
     kept = f"The group filter would keep {share}."
-    if hand_off.trainer == "rlinf":
-        masks = "RLinf masks the other groups and does not replace them"
+    if not trainer.resamples:
+        masks = f"{trainer.title} masks the other groups and does not replace them"
         if batch.rollouts_per_batch is None:
             return [kept, f"{masks}, so it would have nothing to learn from."]
         cost = f"about {batch.rollouts_per_batch:,} rollouts"
         return [kept, f"{masks}, so it takes {cost} to learn from {full}."]
     if batch.rollouts_in_rounds is None:
-        return [kept, "SimpleVLA-RL samples until its batch is full, so it would never update."]
+        return [kept, f"{trainer.title} samples until its batch is full, so it would never update."]
     return [
         kept,
         f"A batch of {full} so needs about {batch.rollouts_per_batch:,} rollouts.",
-        f"SimpleVLA-RL samples {BATCH_GROUPS} groups at a time and drops the surplus, so it "
+        f"{trainer.title} samples {BATCH_GROUPS} groups at a time and drops the surplus, so it "
         f"would run about {batch.rollouts_in_rounds:,} for each batch.",
     ]
 
@@ -123,9 +120,6 @@ def _conditions(name: str, reads: Reads, hand_off: HandOff) -> list[str]:
             f"It rarely succeeds with a replan every {ticks} ticks. If its chunks are longer, it "
             "may need more of each to run; --ticks-per-replan tries that."
         )
-    if batch.differences and hand_off.trainer == "rlinf":
-        said.append(
-            "RLinf needs the group size to divide each worker's envs, and the chunk to divide "
-            "max_steps_per_rollout_epoch."
-        )
+    if batch.differences and (rules := TRAINERS[hand_off.trainer].size_rules):
+        said.append(rules)
     return said

@@ -8,8 +8,9 @@ import numpy as np
 
 from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.presets import PRESETS, in_success_band, passes_rlpr
+from grpo_probe.probe.analysis.presets import in_success_band, passes_rlpr
 from grpo_probe.probe.analysis.results import KeptGroups
+from grpo_probe.probe.trainers import PRESETS
 
 BATCH_GROUPS = 64
 _SMALLER_GROUPS = (2, 4, 8)

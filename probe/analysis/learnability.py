@@ -1,28 +1,32 @@
 """The learnability reads: for each cell and method, a finding at a shared error rate."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array, from_bfloat16
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.agreement import Agreement, Group, agreement, agreement_within_tasks
+from grpo_probe.probe.analysis.agreement import Agreement, Group, agreement
+from grpo_probe.probe.analysis.findings import FEWEST_SEEDS_FOR_A_MISS
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.results import Finding, Learnability
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.analysis.results import Cause, CauseCode, Finding, Learnability
+from grpo_probe.probe.analysis.task_agreement import between_tasks, within_tasks
+from grpo_probe.probe.collection import FULL_LOOK_SEEDS, stage_sizes
+from grpo_probe.probe.methods import ACTIONS
 from grpo_probe.probe.seeds import parse_seeds
-from grpo_probe.probe.stages import FULL_LOOK_SEEDS, stage_sizes
-from grpo_probe.probe.table import Table, VectorKey, Vectors, vector_key
+from grpo_probe.probe.table import Table, VectorKey, Vectors, VectorState, vector_key
 from grpo_probe.sim.start import Start
 
 ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
 _Z_OF_CHANCE = 2
 _FEWEST_TO_DRAW = 4  # seeds
-_FEWEST_SEEDS_FOR_A_MISS = 60
 _FEWEST_GROUPS_FOR_A_MISS = 15
-FEWEST_STORED_STARTS_FOR_A_MISS = 45  # so that all 50 of a LIBERO task will do
+_FEWEST_STORED_STARTS_FOR_A_MISS = 45  # so that all 50 of a LIBERO task will do
+_MOST_MISSING = 0.1  # of the episodes; with more, a read is not worth adding seeds to
 
 
 def level_of(table: Table) -> float:
@@ -51,22 +55,24 @@ def score(z: float, stds: Array) -> float:
 
 
 def read_learnability(
-    table: Table, groups: Mapping[str, Groups], warnings: list[str]
-) -> dict[str, dict[Method, Learnability]]:
+    table: Table, groups: Mapping[str, Groups]
+) -> dict[str, dict[str, Learnability]]:
     """`groups` are those of the plan's seeds and of every finished stage."""
-    found: dict[str, dict[Method, Learnability]] = {}
-    for name, of_cell in groups.items():
-        for method, vectors in table.vectors.get(name, {}).items():
-            read, missing = _with_vectors(of_cell, vectors)
-            if missing:
-                why = table.collection.errors.get(name, {}).get(method, "none was collected")
-                warnings.append(
-                    f"{name}: {missing} of {of_cell.rows.height} episodes have no {method} vector "
-                    f"({why}), and are left out of that read."
-                )
-            if len(read) >= 2:
-                found.setdefault(name, {})[method] = _read(table, read, vectors, level_of(table))
-    return found
+    return {
+        cell: {name: _read_with_its_cause(table, cell, name, own) for name in table.vectors[cell]}
+        for cell, own in groups.items()
+        if cell in table.vectors and len(own) >= 2
+    }
+
+
+def lacks(table: Table, cell: str, name: str) -> Cause | None:
+    """What may hide a signal from a gradient read, though all its vectors are there."""
+    if name == ACTIONS:
+        return None
+    if table.vector_states.get((cell, name), VectorState()).is_outdated:
+        return Cause(code="outdated-vectors", so_far="not-detected")
+    error = next((each.acting_error for each in table.cells if each.name == cell), None)
+    return Cause(code="acting-unknown", detail=error, so_far="not-detected") if error else None
 
 
 def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnability]:
@@ -75,22 +81,53 @@ def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnabilit
     seeds = groups.rows["seed"].unique().sort()
     counts = sorted({math.ceil(len(seeds) / parts) for parts in (8, 4, 2)})
     earlier = (groups.where(pl.col("seed") <= seeds[n - 1]) for n in counts if n >= _FEWEST_TO_DRAW)
-    return [_read(table, each, vectors, ERROR_RATE) for each in earlier]
+    return [_read(table, each, vectors, ERROR_RATE, judges_tasks=False) for each in earlier]
+
+
+def _read_with_its_cause(table: Table, cell: str, name: str, groups: Groups) -> Learnability:
+    """A read that lacks any vector that it needs is unsure, whatever the others show."""
+    vectors, coverage = table.vectors[cell][name], table.collection.reads_of(cell)[name]
+    usable, missing = _with_vectors(groups, vectors)
+    read = _read(table, usable, vectors, level_of(table))
+    cause, is_varied = None, groups.stds[groups.index] > 0
+    if missing:
+        code, detail = _why_missing(table, cell, name)
+        is_usable = missing <= _MOST_MISSING * is_varied.sum()
+        cause = Cause(
+            code=code, episodes=missing, detail=detail, so_far=read.finding if is_usable else None
+        )
+    elif is_varied.any():
+        needed = (key for key, varies in zip(_keys(groups), is_varied, strict=True) if varies)
+        if not any(from_bfloat16(vectors[key]).any() for key in needed):
+            cause = Cause(code="read-empty")
+        elif read.finding == "not-detected":
+            cause = lacks(table, cell, name)
+    # Beside a gradient read, `actions` may be taken on too few calls to go by.
+    update = {"decides": name != ACTIONS or coverage.replan_stride == 1, "cause": cause}
+    return read.model_copy(update=update | ({"finding": "unsure"} if cause else {}))
+
+
+def _why_missing(table: Table, cell: str, name: str) -> tuple[CauseCode, str | None]:
+    state = table.vector_states.get((cell, name), VectorState())
+    if state.is_mixed:
+        return "vectors-mixed", None
+    if error := table.collection.errors.get(cell, {}).get(name):
+        return "read-failed", error
+    if not all(map(_is_finite, table.vectors[cell][name].values())):
+        return "read-failed", "the gradient is NaN or infinite"
+    return "vectors-damaged" if state.is_damaged else "vectors-missing", None
 
 
 def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
-    """The groups of the episodes that have a finite vector, and the number that have none."""
-    usable = [key in vectors and _is_finite(vectors[key]) for key in _keys(groups)]
+    """The groups without the episodes that lack a vector, and the number of those.
+
+    A group whose rewards are all the same has no update, and so needs none.
+    """
+    rows = zip(_keys(groups), groups.stds[groups.index], strict=True)
+    usable = [not std or (key in vectors and _is_finite(vectors[key])) for key, std in rows]
+    if all(usable):
+        return groups, 0
     return groups.where(pl.lit(pl.Series(usable, dtype=pl.Boolean))), usable.count(False)
-
-
-def is_worth_more_seeds(reads: Iterable[Learnability]) -> bool:
-    """Whether a cell has an unsure read, in an env that still gives it new starts."""
-    return any(
-        read.finding == "unsure"
-        and read.seeds < (read.most_seeds or max(_FEWEST_SEEDS_FOR_A_MISS, 4 * read.groups))
-        for read in reads
-    )
 
 
 def _keys(groups: Groups) -> list[VectorKey]:
@@ -102,53 +139,74 @@ def _is_finite(vector: Array) -> bool:
     return bool(np.isfinite(from_bfloat16(vector)).all())
 
 
-def _read(table: Table, groups: Groups, vectors: Vectors, level: float) -> Learnability:
-    own = [vectors[key] for key in _keys(groups)]
+def _varied_by_task(groups: Groups, vectors: Vectors) -> dict[str, list[Group]]:
+    if not groups:
+        return {}
+    keys, by_task = _keys(groups), dict[str, list[Group]]()
     deviations, ends = statistics.deviations(groups.rewards, groups.index), groups.sizes.cumsum()
     first_alike = pl.col("index").min().over("group", "action_digest", "reward")
     numbered = groups.rows.with_row_index().select("group", first=first_alike)
     episodes = (
         numbered.select(pl.col("first").rank("dense").over("group") - 1).to_series().to_numpy()
     )
-    # Tasks that differ only in a goal or a parameter begin alike at each seed.
-    starts = groups.starts.select(
-        pl.when(pl.col("task").is_not_null()).then(pl.struct("seed", "start_digest"))
-    ).to_series()
-    varied = [
-        Group(deviations[rows] / std, own[rows], episodes[rows], start and tuple(start.values()))
-        for rows, std, start in zip(
-            map(slice, ends - groups.sizes, ends), groups.stds, starts, strict=True
-        )
-        if std > 0
-    ]
-    by_task = dict[str, list[Group]]()
-    for group, task in zip(varied, groups.starts["task"].filter(groups.stds > 0), strict=True):
-        by_task.setdefault(task, []).append(group)
+    slices = map(slice, ends - groups.sizes, ends)
+    for rows, std, (task, *start) in zip(slices, groups.stds, groups.starts.rows(), strict=True):
+        if std > 0:
+            # Tasks that differ only in a goal or a parameter begin alike at each seed.
+            alike, own = None if task is None else tuple(start), [vectors[k] for k in keys[rows]]
+            group = Group(deviations[rows] / std, own, episodes[rows], alike)
+            by_task.setdefault(task, []).append(group)
+    return by_task
+
+
+def _read(
+    table: Table, groups: Groups, vectors: Vectors, level: float, judges_tasks: bool = True
+) -> Learnability:
+    by_task, of_tasks = _varied_by_task(groups, vectors), dict[str, Any]()
+    varied = [group for of_task in by_task.values() for group in of_task]
     if table.frozen is None or len(table.frozen.plan.tasks) == 1:
-        (z, p, null), of_tasks = agreement(varied, level), dict[str, Agreement]()
+        z, p, null = agreement(varied, level)
     else:
         # Tasks may share a direction, or each have its own. The two tests share the error rate.
-        within, of_tasks = agreement_within_tasks(by_task, level / 2)
-        z, p, null = min(agreement(varied, level / 2), within, key=lambda each: (each.p, -each.z))
+        shared, (best, own) = agreement(varied, level / 2), within_tasks(by_task, level / 2)
+        z, p, null = min(shared, best, key=lambda each: (each.p, -each.z))
         p = min(1.0, 2 * p)
-    seeds = groups.rows["seed"].n_unique()
+        of_tasks = {"task_z": {task: each.z for task, each in own.items()}}
+        of_tasks["is_shared"] = 2 * shared.p <= level
+        if judges_tasks and p <= level:
+            of_tasks |= _of_learnable_tasks(by_task, own, level)
     finding: Finding = "learnable" if p <= level else "unsure"
-    if p > level and _rules_out(table, groups, is_flat=not varied):
+    if p > level and groups and _rules_out(table, groups, is_flat=not varied):
         finding = "not-detected"
     return Learnability(
         groups=len(groups),
         varied_groups=len(varied),
-        seeds=seeds,
+        seeds=groups.rows["seed"].n_unique(),
         most_seeds=table.frozen.most_seeds if table.frozen else None,
         episodes=groups.rows.height,
         z=z,
         p=p,
         null_z95=null,
         finding=finding,
-        score=score(z, groups.stds),
-        task_z={task: each.z for task, each in of_tasks.items()},
-        learnable_tasks=[task for task, each in of_tasks.items() if 2 * each.p <= level],
+        score=score(z, groups.stds) if groups else 0.0,
+        **of_tasks,
     )
+
+
+def _of_learnable_tasks(
+    by_task: Mapping[str, list[Group]], own: Mapping[str, Agreement], level: float
+) -> dict[str, Any]:
+    """A task's updates may agree with each other, or with the rest. Each gets half the level."""
+    with_the_rest, pair_z = between_tasks(by_task, level / 2)
+    learnable = [
+        task
+        for task in by_task
+        if any(task in test and 2 * test[task].p <= level for test in (own, with_the_rest))
+    ]
+    pairs = {pair: z for pair, z in pair_z.items() if not set(pair).isdisjoint(learnable)}
+    highest_z = NormalDist().inv_cdf(ERROR_RATE / max(len(pairs), 1))
+    opposed = sorted((pair for pair, z in pairs.items() if z <= highest_z), key=pairs.__getitem__)
+    return {"learnable_tasks": learnable, "opposed_tasks": opposed}
 
 
 def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
@@ -158,8 +216,8 @@ def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
     has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS * tasks
     if is_flat:  # every advantage is zero
         return has_starts or groups.have_identical_actions
-    wanted = max(_FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
+    wanted = max(FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
     if stored := table.frozen and table.frozen.most_seeds:
-        wanted = min(wanted, max(stored, FEWEST_STORED_STARTS_FOR_A_MISS))
+        wanted = min(wanted, max(stored, _FEWEST_STORED_STARTS_FOR_A_MISS))
     # A few seeds may have dropped out, since their episodes broke.
     return has_starts and groups.every_row["seed"].n_unique() >= 0.9 * wanted

@@ -1,7 +1,7 @@
 """The cautions as a reader gets them: one for each cause, the most serious first."""
 
-import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.results import Caution, MergedCaution
@@ -22,12 +22,21 @@ _CAUSE_OF = {code: cause for cause, codes in _CAUSES.items() for code in codes}
 _MOST_CELLS_WITH_FIGURES = 2
 
 
-def merge_cautions(cautions: Sequence[Caution]) -> list[MergedCaution]:
+class Raised(NamedTuple):
+    code: str
+    cell: str
+    sentences: Sequence[str]
+
+    def as_caution(self) -> Caution:
+        return Caution(code=self.code, cell=self.cell, text=" ".join(self.sentences))
+
+
+def merge_cautions(cautions: Sequence[Raised]) -> list[MergedCaution]:
     """`cautions` are in the order in which their cells matter to the reader."""
     of_env = _CAUSE_OF[_DECLARED_BY_ENV]
     # Where successes are rare, that is why the reward's differences come from something else.
     misled = {each.cell for each in cautions if each.code not in _CAUSE_OF}
-    by_cause: dict[str, list[Caution]] = {cause: [] for cause in _CAUSES}
+    by_cause: dict[str, list[Raised]] = {cause: [] for cause in _CAUSES}
     for each in cautions:
         is_symptom = each.code == "no-success" and each.cell in misled
         by_cause[of_env if is_symptom else _CAUSE_OF.get(each.code, of_env)].append(each)
@@ -43,15 +52,15 @@ def merge_cautions(cautions: Sequence[Caution]) -> list[MergedCaution]:
     ]
 
 
-def _together(cautions: Sequence[Caution]) -> str:
+def _together(cautions: Sequence[Raised]) -> str:
     """The figures of the first cells, with no sentence said twice."""
     cells = _distinct(each.cell for each in cautions)
-    texts = {cell: [each.text for each in cautions if each.cell == cell] for cell in cells}
+    texts = {c: [s for each in cautions if each.cell == c for s in each.sentences] for c in cells}
     if len({tuple(each) for each in texts.values()}) == 1:
         return f"In {first_few(cells)}: {' '.join(texts[cells[0]])}"
     said, parts = set[str](), []
     for cell in cells[:_MOST_CELLS_WITH_FIGURES]:
-        new = [each for each in re.split(r"(?<=\.) ", " ".join(texts[cell])) if each not in said]
+        new = [each for each in texts[cell] if each not in said]
         parts.append(f"In {cell}: {' '.join(new) or 'The same holds.'}")
         said.update(new)
     if rest := cells[_MOST_CELLS_WITH_FIGURES:]:
@@ -59,14 +68,12 @@ def _together(cautions: Sequence[Caution]) -> str:
     return " ".join(parts)
 
 
-def merge_warnings(warnings: Sequence[str], cells: Iterable[str]) -> list[str]:
-    """A warning that several cells have is given once, with all of their names."""
-    prefixes = [f"{cell}: " for cell in cells]
+def merge_warnings(of_cells: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a cell and a text. One that several cells have is given once, with them all."""
     by_text: dict[str, list[str]] = {}
-    for warning in warnings:
-        prefix = next(filter(warning.startswith, prefixes), "")
-        by_text.setdefault(warning.removeprefix(prefix), []).extend([prefix[:-2]] * bool(prefix))
-    return [f"{first_few(names)}: {text}" if names else text for text, names in by_text.items()]
+    for cell, text in of_cells:
+        by_text.setdefault(text, []).append(cell)
+    return [f"{first_few(names, most=12)}: {text}" for text, names in by_text.items()]
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

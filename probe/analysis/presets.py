@@ -1,31 +1,13 @@
 """How GRPO trainers turn groups of rewards into advantages, and which groups they drop."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis import statistics
+from grpo_probe.probe.trainers.trainer import SUCCESS_BAND, Preset
 
-SUCCESS_BAND = (0.1, 0.9)
 RLPR_BETA = 0.5
 RLPR_DECAY = 0.99
-
-
-@dataclass(frozen=True)
-class Preset:
-    epsilon: float
-    std_over_batch: bool = False  # at ddof 0; otherwise each group's own, at ddof 1
-    success_band: bool = False
-
-
-PRESETS = {
-    "verl": Preset(1e-6),
-    "trl": Preset(1e-4),
-    "simplevla": Preset(1e-6, success_band=True),
-    "rlinf": Preset(1e-6, success_band=True),
-    "flow-grpo": Preset(1e-4, std_over_batch=True),
-}
 
 
 def advantages(rewards: Array, group: Array, preset: Preset) -> Array:

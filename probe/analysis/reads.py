@@ -1,27 +1,29 @@
 """The whole analysis: from a table of rows to its reads and verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis import cautions
-from grpo_probe.probe.analysis.advice import advise, for_tasks, with_action_noise
+from grpo_probe.probe.analysis import cautions, hand_off
+from grpo_probe.probe.analysis.advice import advise
+from grpo_probe.probe.analysis.advice_text import cause_in_words
 from grpo_probe.probe.analysis.cell_reads import read_cell
 from grpo_probe.probe.analysis.comparisons import compare_policies
+from grpo_probe.probe.analysis.evidence import Evidence
+from grpo_probe.probe.analysis.findings import CellFindings
 from grpo_probe.probe.analysis.groups import Groups, groups_of, with_groups
 from grpo_probe.probe.analysis.guards import check_guards
-from grpo_probe.probe.analysis.hand_off import why_not, with_hand_off
-from grpo_probe.probe.analysis.learnability import level_of, read_learnability
-from grpo_probe.probe.analysis.merged_cautions import merge_cautions
-from grpo_probe.probe.analysis.results import AnchorReads, Reads
+from grpo_probe.probe.analysis.learnability import lacks, level_of, read_learnability
+from grpo_probe.probe.analysis.merged_cautions import merge_cautions, merge_warnings
+from grpo_probe.probe.analysis.results import Advice, AnchorReads, Cause, Reads, Reason
 from grpo_probe.probe.analysis.strata import success_interval
-from grpo_probe.probe.analysis.tasks import cell_to_judge_in, judged_in, read_tasks, tasks_in_words
+from grpo_probe.probe.analysis.tasks import read_tasks
 from grpo_probe.probe.analysis.verdict import candidates_of, costs_too_much, criteria_for, verdict
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.table import Table
-from grpo_probe.probe.trainers import TrainerName
+from grpo_probe.probe.trainers import TRAINERS
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
 _LEAST_RELATIVE_GAP = 0.01
@@ -36,16 +38,18 @@ class Analysis:
     table: Table
     groups: dict[str, Groups]
     all_groups: dict[str, Groups]  # with the seeds that --until-sure added
+    unsettled: list[str]  # the cells whose decision more seeds could change
 
 
 def analyse(
     table: Table,
     effect: float | None = None,
     knock_away: float | None = None,
-    trainer: TrainerName | None = None,
+    trainer: str | None = None,
 ) -> Analysis:
     """Read every complete cell. `effect`, `knock_away` and `trainer` replace the plan's."""
     trainer = trainer or (table.frozen.plan.trainer if table.frozen else None)
+    theirs = TRAINERS[trainer] if trainer else None
     warnings = [*table.warnings, *cautions.warnings_about_diagnostics(table)]
     warnings += cautions.warnings_about_own_noise(table)
     guards, unit = check_guards(table), table.diagnostics.unit_of(table.reward)
@@ -63,8 +67,6 @@ def analyse(
         name: read_cell(cell, groups[name], repeats.get(name), thresholds, diagnostics, gap)
         for name, cell in sampled.items()
     }
-    for name, each in groups.items():
-        warnings += [f"{name}: {text}" for text in cautions.warnings_about_groups(each)]
 
     # A hedge is due if its cell costs too much by the plan's own criteria.
     candidates = candidates_of(cells)
@@ -72,9 +74,9 @@ def analyse(
     not_run = [c.name for c in table.cells if not c.is_complete and c.hedge_for in (None, *costly)]
     failed = [check.detail for check in (*table.oracles, *guards) if check.status == "failed"]
     decided = verdict(cells, thresholds, unit=unit, failed_checks=failed, not_run=not_run)
-    evidence = cautions.Evidence(candidates, groups, thresholds, is_partial=bool(not_run))
+    inputs = cautions.VerdictInputs(candidates, groups, thresholds, is_partial=bool(not_run))
     if candidates and not failed and thresholds.bar is not None:
-        decided = decided.model_copy(update={"stability": cautions.stability(evidence)})
+        decided = decided.model_copy(update={"stability": cautions.stability(inputs)})
     amendments = table.frozen.amendments if table.frozen else []
     exploratory = [f"This reading is exploratory: {'; '.join(departures)}."] if departures else []
 
@@ -85,41 +87,49 @@ def analyse(
             if (decoder := sampled[name].decoder)
         }
 
+    about_verdict = cautions.cautions(decided, cells, inputs, diagnostics, unit)
     decided = decided.model_copy(
         update={
             "reasons": [*decided.reasons, *exploratory, *map(str, amendments)],
-            "cautions": cautions.cautions(decided, cells, evidence, diagnostics, unit),
+            "cautions": [each.as_caution() for each in about_verdict],
             "settings": settings_of(decided.order),
         }
     )
     all_groups, failed_later = _with_stages(table, groups)
-    learnability = read_learnability(table, all_groups, warnings)
+    learnability = read_learnability(table, all_groups)
     planned = list(table.frozen.plan.env_config.tasks) if table.frozen else []
-    tasks = read_tasks(cells, all_groups, thresholds, planned)
-    runnable = {name for name, cell in sampled.items() if trainer and not why_not(cell, trainer)}
-    advice = advise(
-        table, decided, cells, learnability, failed or failed_later, not_run, tasks, runnable
+    evidence = Evidence(
+        table,
+        decided,
+        cells,
+        learnability,
+        failed_checks=failed or failed_later,
+        not_run=not_run,
+        tasks=read_tasks(cells, all_groups, thresholds, planned),
+        premises=_premises(table, rows),
+        trainer=theirs,
+        refused=hand_off.refusals(sampled.values(), theirs) if theirs else {},
     )
-    advice = with_action_noise(advice, table, cells)
-    if deciding_cell := cell_to_judge_in(tasks, advice):
-        tasks = judged_in(
-            tasks, deciding_cell, advice, learnability.get(deciding_cell, {}).values()
-        )
-    to_train = [name for name, task in tasks.items() if task.decision == "train"]
-    # These could undo the advice, so they go before it.
-    premises = list(filter(None, [table.premise, cautions.warning_about_solved_starts(rows)]))
-    warnings = [*premises, *warnings]
-    lead, *rest = advice.reasons
-    advised = [choice.cell for choice in advice.order]
-    about_advised = cautions.cautions(decided, cells, evidence, diagnostics, unit, advised)
-    advice = advice.model_copy(
-        update={
-            "reasons": [*premises, lead, *tasks_in_words(tasks, advice), *rest],
-            "cautions": merge_cautions(about_advised if advised else decided.cautions),
-            "command": for_tasks(advice, table, to_train),
-            "settings": settings_of(choice.cell for choice in advice.order),
-        }
+    outcome, sentences, tasks, next_step = advise(evidence)
+    advised = [choice.cell for choice in outcome.order]
+    about_advised = cautions.cautions(decided, cells, inputs, diagnostics, unit, advised)
+    advice = Advice(
+        decision=outcome.decision,
+        basis=outcome.basis,
+        order=list(outcome.order),
+        reasons=sentences,
+        coded_reasons=outcome.reasons,
+        command=next_step.command,
+        next_step=next_step.kind,
+        cautions=merge_cautions(about_advised),
+        settings=settings_of(advised),
     )
+    of_cells = [
+        (n, text) for n, own in groups.items() for text in cautions.warnings_about_groups(own)
+    ]
+    of_cells += _warnings_about_reads(table, learnability)
+    warnings = [*(str(each.detail) for each in evidence.premises), *warnings]
+    warnings += merge_warnings(of_cells)
     reads = Reads(
         advice=advice,
         learnability=learnability,
@@ -136,9 +146,9 @@ def analyse(
             for cell in complete
             if not cell.is_stochastic and not cell.repeats_of
         },
-        tasks=tasks,
-        tasks_to_train=to_train,
-        tasks_judged_in=deciding_cell,
+        tasks=tasks.reads,
+        tasks_to_train=tasks.to_train,
+        tasks_judged_in=tasks.judged_in,
         comparisons=compare_policies(_cells_by_policy(table), by_cell, gap),
         not_run=not_run,
         lost=table.lost,
@@ -149,9 +159,33 @@ def analyse(
         warnings=warnings,
         verdict=decided,
     )
-    if trainer is not None:
-        reads = with_hand_off(reads, table, groups, trainer)
-    return Analysis(reads, table, groups, all_groups)
+    if theirs is not None:
+        reads = hand_off.with_hand_off(reads, table, groups, theirs)
+    return Analysis(reads, table, groups, all_groups, evidence.worth_more_seeds)
+
+
+def _premises(table: Table, rows: pl.DataFrame) -> list[Reason]:
+    found = [
+        Reason(code="table-premise", detail=table.premise),
+        Reason(code="some-solved-at-reset", detail=cautions.warning_about_solved_starts(rows)),
+    ]
+    return [each for each in found if each.detail]
+
+
+def _warnings_about_reads(
+    table: Table, learnability: Mapping[str, CellFindings]
+) -> Iterator[tuple[str, str]]:
+    """Pairs of a cell and a text. They cover the faults that did not touch the advice too."""
+    for cell, reads in learnability.items():
+        for name, read in reads.items():
+            is_damaged = table.vector_states[cell, name].is_damaged
+            harmless = Cause(code="vectors-damaged") if is_damaged else None
+            if read.cause is None and (error := table.collection.errors.get(cell, {}).get(name)):
+                yield cell, f"the {name} read failed in an episode that it did not need ({error})."
+            for cause in {
+                c.code: c for c in (harmless, lacks(table, cell, name), read.cause) if c
+            }.values():
+                yield cell, cause_in_words(cause, name)
 
 
 def _cells_by_policy(table: Table) -> list[Cell]:

@@ -1,17 +1,12 @@
 """reads.json: the reads and the verdict. A value that does not apply is null, never NaN."""
 
-from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
 
-from grpo_probe.errors import first_few
-from grpo_probe.probe.cells import Family
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import Amendment
-from grpo_probe.probe.methods import Method
 from grpo_probe.probe.table import LostEpisode
-from grpo_probe.probe.trainers import TrainerName
 
 READS_FORMAT = 1
 Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
@@ -28,12 +23,39 @@ TASK_DECISIONS: dict[TaskDecision, str] = {
     "park": "not worth training",
     "unsure": "not judged",
 }
-_METHOD_NAMES = {
-    "grpo": "by GRPO",
-    "fpo": "by FPO, the likelihood-free update for flow heads",
-    "actions": "by a method that learns from its actions, such as advantage-weighted regression",
-    None: "",
-}
+NextKind: TypeAlias = Literal["train", "collect"]
+CauseCode: TypeAlias = Literal[
+    "read-failed",
+    "read-empty",
+    "vectors-missing",
+    "vectors-damaged",
+    "vectors-mixed",
+    "outdated-vectors",
+    "acting-unknown",
+]
+ReasonCode: TypeAlias = Literal[
+    # What could undo the advice, and so goes before it.
+    "table-premise", "some-solved-at-reset",
+    # invalid
+    "harness-at-fault", "check-failed",
+    # train
+    "train", "signal", "method-leans", "method-not-detected", "no-gradient-read",
+    "needs-a-gaussian-head", "order-may-change",
+    # park
+    "no-signal", "draws-disagree", "draws-alike", "few-groups-vary", "actions-hint",
+    # unsure
+    "no-signal-yet", "strongest-read", "more-seeds-help", "too-few-starts", "all-solved-at-reset",
+    "evidence-missing", "signal-so-far", "notes-lost", "not-run", "not-read", CauseCode,
+    # on the spread alone
+    "as-the-verdict", "too-few-seeds", "some-groups-spread", "table-has-no-samples", "one-start",
+    "no-vectors",
+    # tasks
+    "tasks", "tasks-need-figures", "tasks-need-evidence", "tasks-opposed", "tasks-cancel",
+    # the user's trainer
+    "trainer-cannot-train", "trainer-can-train", "trainer-has-another-method",
+    # asides
+    "another-reward", "differs-from-verdict", "needs-action-noise",
+]  # fmt: skip
 
 
 class _Result(BaseModel):
@@ -86,7 +108,7 @@ class Variance(_Result, extra="allow"):
 
 
 class CellReads(_Result):
-    family: Family | None = None
+    family: str | None = None
     anchor: str | None = None
     has_log_prob: bool | None = None
     owns_noise: bool = False  # its policy draws its own noise, so no row can be recomputed
@@ -157,6 +179,20 @@ class Verdict(_Result):
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
 
 
+class Cause(_Result):
+    """Why a read is unsure, where it is not for a lack of seeds."""
+
+    code: CauseCode
+    episodes: int = 0  # that have no vector
+    detail: str | None = None  # the error
+    so_far: Finding | None = None  # of the episodes that have one, if that is nearly all
+
+    @property
+    def is_a_gap(self) -> bool:
+        """Whether evidence is missing. Otherwise it is all there, but may be blind to a signal."""
+        return self.code not in ("outdated-vectors", "acting-unknown")
+
+
 class Learnability(_Result):
     """Whether a cell's better draws point the same way from one start to the next."""
 
@@ -170,22 +206,18 @@ class Learnability(_Result):
     episodes: int
     varied_groups: int  # those whose rewards differ; the others say nothing
     score: float = 0.0  # in the reward's unit; it ranks cells and methods, and forecasts no gain
-    task_z: dict[
-        str, float
-    ] = {}  # in a suite: the same read within each task that has varied groups
+    decides: bool = True  # false if it was taken on few calls, beside a gradient read
+    cause: Cause | None = None
+    # The rest are for a suite.
+    task_z: dict[str, float] = {}  # the same read within each task that has varied groups
     learnable_tasks: list[str] = []  # those that are learnable on their own evidence
+    is_shared: bool | None = None  # whether the groups of all the tasks agree, taken together
+    opposed_tasks: list[tuple[str, str]] = []  # those that pull in opposite directions
 
 
 class Choice(_Result):
     cell: str
-    method: Method | None  # None if the rows do not say how the cell could be trained
-
-
-def order_in_words(order: Sequence[Choice]) -> str:
-    first, *rest = order
-    text = f"Train {first.cell}{' first' * bool(rest)} {_METHOD_NAMES[first.method]}".rstrip()
-    later = [each.cell + (f" ({each.method})" if each.method else "") for each in rest]
-    return f"{text}; then {first_few(later)}." if later else f"{text}."
+    method: str | None  # None if the rows do not say how the cell could be trained
 
 
 class TaskCell(_Result):
@@ -218,12 +250,28 @@ class Comparison(_Result):
     success: Difference | None
 
 
+class Reason(_Result):
+    """One ground of the advice, with what it is about."""
+
+    code: ReasonCode
+    cells: list[str] = []
+    method: str | None = None
+    tasks: list[str] = []
+    detail: str | None = None  # a check's, a table's or the registered verdict's own words
+
+    @property
+    def is_a_premise(self) -> bool:
+        return self.code in ("table-premise", "some-solved-at-reset")
+
+
 class Advice(_Result):
     decision: AdviceDecision
     basis: Basis
     order: list[Choice] = []  # what to train, first to last
-    reasons: list[str]
+    reasons: list[str]  # each of `coded_reasons` in words
+    coded_reasons: list[Reason] = []
     command: str | None = None  # the next step, with RUN_PLACEHOLDER for the run folder
+    next_step: NextKind | None = None  # what that command is for
     cautions: list[MergedCaution] = []  # about the cells to train, the most serious first
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
 
@@ -241,7 +289,7 @@ class TrainerBatch(_Result):
 
 
 class HandOff(_Result):
-    trainer: TrainerName
+    trainer: str
     cells: dict[str, TrainerBatch]  # those that have overrides
     left_out: dict[str, str]  # the heads and cells that it cannot train, with the reason
     reward_is_success: bool  # the reward is one payment for a success, and otherwise 0
@@ -255,7 +303,7 @@ class Reads(_Result):
 
     format: int = READS_FORMAT
     advice: Advice | None = None  # None only in a file that was written before there was any
-    learnability: dict[str, dict[Method, Learnability]] = {}  # by cell
+    learnability: dict[str, dict[str, Learnability]] = {}  # by cell
     learnability_level: float | None = None  # the p that a finding had to reach
     reward: str
     unit: str = ""

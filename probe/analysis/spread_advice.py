@@ -2,67 +2,46 @@
 
 from collections.abc import Mapping
 
-from grpo_probe.probe.analysis.results import (
-    RUN_PLACEHOLDER,
-    Advice,
-    AdviceDecision,
-    CellReads,
-    Choice,
-    TaskReads,
-    Verdict,
-    order_in_words,
-)
+from grpo_probe.probe.analysis.evidence import Evidence, Outcome
+from grpo_probe.probe.analysis.results import CellReads, Choice, Reason, ReasonCode
 from grpo_probe.probe.analysis.tasks import cell_with_most_tasks
 from grpo_probe.probe.analysis.verdict import MIXED_BAR
-from grpo_probe.probe.methods import Method
-from grpo_probe.probe.table import Table
+from grpo_probe.probe.methods import methods_for
 
-_FEWEST_GROUPS = 6  # with fewer, the spread has no interval
-_SPREAD_IS_WEAK = (
-    "That is weak evidence: spread shows that draws differ, but not that the difference can be "
-    "learned, and luck gives spread too."
-)
+FEWEST_STARTS = 6  # with fewer, the spread has no interval
 
 
-def advise_from_spread(
-    table: Table, verdict: Verdict, cells: Mapping[str, CellReads], tasks: Mapping[str, TaskReads]
-) -> Advice:
-    decision, order, reasons = _decide(verdict, cells, tasks)
+def decide_from_spread(evidence: Evidence) -> Outcome:
+    outcome, table = _decide(evidence), evidence.table
+    code: ReasonCode = "no-vectors"
     if table.frozen is None:
-        source, command = "a table holds no samples to read learnability from", None
-    elif not cells:
-        return Advice(decision=decision, basis="spread", reasons=reasons)
-    elif any(table.vectors.values()) and all(cell.groups < 2 for cell in cells.values()):
-        source, command = "learnability needs groups from two different starts", None
-    else:
-        source = "this run lacks the vectors that learnability is read from"
-        command = f"grpo-probe run {RUN_PLACEHOLDER} --learnability all"
-        if not all(map(table.frozen.can_recompute, cells)):  # its rows would come out otherwise
-            command += " --out runs/with-vectors"
-    reasons.append(f"This rests on the spread alone, since {source}.")
-    reasons.append(_SPREAD_IS_WEAK)
-    return Advice(decision=decision, basis="spread", order=order, reasons=reasons, command=command)
+        code = "table-has-no-samples"
+    elif not evidence.cells:
+        return outcome
+    elif table.vectors and all(cell.groups < 2 for cell in evidence.cells.values()):
+        code = "one-start"
+    source = Reason(code=code, cells=list(evidence.cells))
+    return outcome._replace(reasons=[*outcome.reasons, source])
 
 
-def _decide(
-    verdict: Verdict, cells: Mapping[str, CellReads], tasks: Mapping[str, TaskReads]
-) -> tuple[AdviceDecision, list[Choice], list[str]]:
+def _decide(evidence: Evidence) -> Outcome:
+    verdict, cells = evidence.verdict, evidence.cells
+    as_the_verdict = [Reason(code="as-the-verdict", detail=each) for each in verdict.reasons[:2]]
     if verdict.decision == "undecided":
-        return "unsure", [], verdict.reasons[:2]
-    if (starts := max(cell.groups for cell in cells.values())) < _FEWEST_GROUPS:
-        too_few = f"There are too few seeds to advise on: {starts} with a group of draws"
-        return "unsure", [], [f"{too_few}, where the spread needs {_FEWEST_GROUPS} starts or more."]
+        return Outcome("unsure", "spread", as_the_verdict)
+    if max(cell.groups for cell in cells.values()) < FEWEST_STARTS:
+        return Outcome("unsure", "spread", [Reason(code="too-few-seeds")])
     names = [_flow_by_spread(name, cells) for name in verdict.order]
-    if not names and (best := cell_with_most_tasks(tasks)) and cells[best].clears is not None:
+    best = cell_with_most_tasks(evidence.tasks)
+    if not names and best and cells[best].clears is not None:
         names = [best]
     if order := [Choice(cell=name, method=_possible_method(cells[name])) for name in names]:
-        return "train", order, [order_in_words(order)]
+        lead = Reason(code="train", cells=names, method=order[0].method)
+        return Outcome("train", "spread", [lead], order)
     for name, cell in cells.items():
         if not cell.clears and (cell.wide_groups or 0) >= MIXED_BAR * cell.groups > 0:
-            wide = f"In {name}, {cell.wide_groups} of {cell.groups} groups spread widely"
-            advice = "Training on starts like those may pay."
-            return "unsure", [], [f"{wide}, though the median group does not. {advice}"]
-    return "park", [], verdict.reasons[:2]
+            return Outcome("unsure", "spread", [Reason(code="some-groups-spread", cells=[name])])
+    return Outcome("park", "spread", as_the_verdict)
 
 
 def _flow_by_spread(name: str, cells: Mapping[str, CellReads]) -> str:
@@ -76,7 +55,5 @@ def _flow_by_spread(name: str, cells: Mapping[str, CellReads]) -> str:
     return max(rivals, key=lambda n: (cells[n].median_std or 0, cells[n].mixed_fraction or 0))
 
 
-def _possible_method(cell: CellReads) -> Method | None:
-    if cell.has_log_prob or cell.family == "ar":
-        return "grpo"
-    return "fpo" if cell.family == "flow" else None
+def _possible_method(cell: CellReads) -> str | None:
+    return next(iter(methods_for(cell.family, cell.has_log_prob)), None)

@@ -1,19 +1,21 @@
 """A decision for each task, since a median over a whole suite hides the few worth training."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
-from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.evidence import Evidence, Outcome
+from grpo_probe.probe.analysis.findings import deciding
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.learnability import FEWEST_STORED_STARTS_FOR_A_MISS
 from grpo_probe.probe.analysis.results import (
-    TASK_DECISIONS,
-    Advice,
     CellReads,
     Learnability,
+    Reason,
+    ReasonCode,
     TaskCell,
     TaskDecision,
     TaskReads,
@@ -29,10 +31,19 @@ from grpo_probe.probe.analysis.verdict import (
     costs_too_much,
 )
 from grpo_probe.probe.env_kwargs import MAX_TASKS
-from grpo_probe.text import counted, shorten
 
 FEWEST_GROUPS = 3
-_LUCK_BELOW_Z = 2.0
+
+
+class JudgedTasks(NamedTuple):
+    reads: dict[str, TaskReads]
+    judged_in: str | None = None
+    reasons: Sequence[Reason] = ()
+    opposed: Sequence[tuple[str, str]] = ()
+
+    @property
+    def to_train(self) -> list[str]:
+        return [name for name, task in self.reads.items() if task.decision == "train"]
 
 
 def read_tasks(
@@ -67,7 +78,7 @@ def read_tasks(
 
 
 def _in_any_cell(cells: dict[str, TaskCell], trainable: set[str]) -> TaskReads:
-    """A first decision, for the advice to choose its cell by. `judged_in` makes the last."""
+    """A first decision, for the advice to choose its cell by. `judge_tasks` makes the last."""
     is_open = any(_decide(cell) == "train" for name, cell in cells.items() if name in trainable)
     return TaskReads(decision="train" if is_open else "park", cells=cells)
 
@@ -122,52 +133,52 @@ def cell_with_most_tasks(tasks: Mapping[str, TaskReads]) -> str | None:
     return max(names, key=names.count, default=None)
 
 
-def cell_to_judge_in(tasks: Mapping[str, TaskReads], advice: Advice) -> str | None:
+def judge_tasks(evidence: Evidence, outcome: Outcome) -> JudgedTasks:
     """One cell decides, since among many cells some would clear in any task by chance."""
-    read = [name for task in tasks.values() for name in task.cells]
-    if read and advice.order:
-        return advice.order[0].cell
-    return cell_with_most_tasks(tasks) or next(iter(read), None)
-
-
-def judged_in(
-    tasks: Mapping[str, TaskReads], cell: str, advice: Advice, reads: Iterable[Learnability]
-) -> dict[str, TaskReads]:
-    """`reads` are that cell's. Where they speak of a task, they count for more than its spread."""
-    reads = list(reads)
-    learnable = {task for read in reads for task in read.learnable_tasks}
+    read = [name for task in evidence.tasks.values() for name in task.cells]
+    if not read:
+        return JudgedTasks(dict(evidence.tasks))
+    cell = outcome.order[0].cell if outcome.order else cell_with_most_tasks(evidence.tasks)
+    cell = cell or read[0]
+    reads = list(deciding(evidence.learnability.get(cell, {})).values())
+    shown, opposed, apart = set[str](), list[tuple[str, str]](), list[str]()
+    if (outcome.decision, outcome.basis) == ("train", "learnability"):
+        shown = {task for each in reads for task in each.learnable_tasks}
+        of_method = evidence.learnability[cell][str(outcome.order[0].method)]
+        opposed = of_method.opposed_tasks
+        if not of_method.is_shared:
+            apart = _to_train_apart(shown, of_method)
 
     def decision(name: str, figures: TaskCell | None) -> TaskDecision:
-        if advice.decision == "invalid":
+        if outcome.decision == "invalid" or name in apart:
             return "unsure"
-        if name in learnable and advice.decision == "train":
+        if name in shown:
             return "train"
-        # Where another task has shown its signal, one with many starts and none has only luck.
-        has_starts = figures is not None and figures.groups >= FEWEST_STORED_STARTS_FOR_A_MISS
-        is_luck = (
-            learnable and has_starts and all(r.task_z.get(name, 0) < _LUCK_BELOW_Z for r in reads)
-        )
-        return _decide(figures, may_train=advice.decision != "park" and not is_luck)
+        by_spread = _decide(figures, may_train=outcome.decision != "park")
+        # Luck gives spread too, so where there are reads it is no evidence for a task.
+        return "unsure" if (by_spread, outcome.basis) == ("train", "learnability") else by_spread
 
-    return {
+    tasks = {
         name: task.model_copy(update={"decision": decision(name, task.cells.get(cell))})
-        for name, task in tasks.items()
+        for name, task in evidence.tasks.items()
     }
+    unsure = [name for name, task in tasks.items() if task.decision == "unsure"]
+    no_figures = [name for name in unsure if _decide(tasks[name].cells.get(cell)) == "unsure"]
+    no_evidence = [name for name in unsure if name not in (*no_figures, *apart)]
+    about: dict[ReasonCode, list[str]] = {
+        "tasks": list(tasks),
+        "tasks-opposed": list(dict.fromkeys(itertools.chain(*opposed))),
+        "tasks-cancel": apart,
+        "tasks-need-figures": no_figures,
+        "tasks-need-evidence": no_evidence if outcome.decision == "train" else [],
+    }
+    reasons = [Reason(code=code, cells=[cell], tasks=each) for code, each in about.items() if each]
+    return JudgedTasks(tasks, cell, reasons, opposed)
 
 
-def tasks_in_words(tasks: Mapping[str, TaskReads], advice: Advice) -> list[str]:
-    if not tasks or advice.decision == "invalid":
-        return []
-    parts = []
-    for decision, words in TASK_DECISIONS.items():
-        if names := [shorten(name) for name, task in tasks.items() if task.decision == decision]:
-            if decision == "train":
-                words = "spread enough to try" if advice.decision == "unsure" else words
-                words += f" ({first_few(names, most=min(12, 130 // max(map(len, names))))})"
-            parts.append(f"{len(names)} {'is' if len(names) == 1 else 'are'} {words}")
-    said = [f"Of {counted(len(tasks), 'task')}, {', '.join(parts)}."]
-    if any(task.decision == "unsure" for task in tasks.values()):
-        said.append(
-            f"To be judged, a task needs {FEWEST_GROUPS} starts, and a success signal or --effect."
-        )
-    return said
+def _to_train_apart(shown: set[str], read: Learnability) -> list[str]:
+    """The tasks that oppose one with a stronger signal."""
+    opposed, kept, apart = set(map(frozenset, read.opposed_tasks)), list[str](), list[str]()
+    for task in sorted(shown, key=lambda name: (-read.task_z.get(name, 0), name)):
+        (apart if any(frozenset((task, each)) in opposed for each in kept) else kept).append(task)
+    return apart

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from grpo_probe.probe.analysis.results import Advice
 from grpo_probe.probe.analysis.statistics import share_interval
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.methods import ACTIONS
 
 RECORD_FILE = Path(__file__).with_name("track_record.json")
 
@@ -23,7 +23,7 @@ class TrackRecord(BaseModel):
     spread: dict[str, Outcomes]
 
 
-def how_often_it_came_true(advice: Advice, methods_read: set[Method]) -> str:
+def how_often_it_came_true(advice: Advice, methods_read: set[str]) -> str:
     """How the cases that got this decision ended, and the hit rate of advice on this basis."""
     record = TrackRecord.model_validate_json(RECORD_FILE.read_bytes())
     if advice.basis == "spread":
@@ -43,7 +43,7 @@ def how_often_it_came_true(advice: Advice, methods_read: set[Method]) -> str:
         f"Always training would have been right in {gainers}."
     )
     rests_on = {advice.order[0].method} if advice.order else methods_read
-    if advice.basis == "learnability" and rests_on == {"actions"}:
+    if advice.basis == "learnability" and rests_on == {ACTIONS}:
         return f"Advice that rests on the actions read alone has not been tested. {in_all}"
     if advice.decision in ("train", "park") and (same := by_decision.get(advice.decision)):
         gained = "gained from training" + " anyway" * (advice.decision == "park")

@@ -8,8 +8,9 @@ import polars as pl
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.events import holds
 from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.presets import Preset, advantages
+from grpo_probe.probe.analysis.presets import advantages
 from grpo_probe.probe.analysis.results import Variance
+from grpo_probe.probe.trainers.trainer import Preset
 from grpo_probe.sim.diagnostics import Diagnostics, Unearned
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.results import CellReads, Cost, Decision, Thresholds, Verdict
-from grpo_probe.probe.cells import Family
+from grpo_probe.probe.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.table import Table
 from grpo_probe.settings import flag_spelling
@@ -63,7 +63,7 @@ class Candidate(NamedTuple):
     """A cell, reduced to what the rule needs to know of it."""
 
     name: str
-    family: Family | None
+    family: str | None
     has_log_prob: bool | None
     spread: float
     varies: bool
@@ -139,7 +139,7 @@ def decide(
     if not cells or (not has_scale and any(cell.varies for cell in cells)):
         return "undecided", []
     order = []
-    for family in ("ar", "flow", "gaussian", None):
+    for family in dict.fromkeys([*REGISTERED_FAMILIES, None, *(cell.family for cell in cells)]):
         rivals = [cell for cell in cells if cell.family == family and qualifies(cell, thresholds)]
         if rivals:
             order.append(max(rivals, key=_rank).name)

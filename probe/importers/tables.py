@@ -4,12 +4,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast, get_args
 
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.probe.cells import Family
+from grpo_probe.probe.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLUMNS, Episodes
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.importers.tools import EVALUATORS, read_file
@@ -189,7 +188,7 @@ def _cells(
     cells = []
     for name, has_groups in repeats.items():
         family, anchor = families.get(name), anchors.get(name) if has_groups else None
-        if family not in (None, *get_args(Family)):
+        if family not in (None, *REGISTERED_FAMILIES):
             raise InputError(
                 f"{source}: {name} has the family {family!r}; write ar, flow or gaussian."
             )
@@ -202,7 +201,7 @@ def _cells(
             raise InputError(f"{source}: {name} is its own anchor, so it needs a draw column.")
         if not has_groups and name not in anchors.values():
             warnings.append(f"{name} has one episode a start; --anchor makes it an anchor.")
-        cells.append(CellInfo(name, has_groups, cast(Family | None, family), anchor))
+        cells.append(CellInfo(name, has_groups, family, anchor))
     return cells
 
 

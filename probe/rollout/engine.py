@@ -1,19 +1,37 @@
-"""Where episodes run: in this process, or on Ray."""
+"""Where the episodes of a run or a training run: in this process, or on Ray."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from grpo_probe.arrays import Array
+from grpo_probe.errors import ProbeError
+from grpo_probe.policies.chunk import Call
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.collection import Recipe
 from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.plan import Execution, Plan
+from grpo_probe.probe.rollout.cluster.connection import ray_connection
 from grpo_probe.probe.rollout.episode import Job
-from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.sim.messages import Crash
 from grpo_probe.timing import Timing
 
+if TYPE_CHECKING:
+    from grpo_probe.probe.rollout.vectors import Collector
+
 Returned = TypeVar("Returned")
-MethodsByCell = Mapping[str, list[Method]]
+
+
+class Wanted(NamedTuple):
+    """What to bring back from each episode, besides its row."""
+
+    recipes: Mapping[str, Recipe] = {}  # by cell, for its vectors
+    calls: bool = False
+
+
+ROWS_ONLY = Wanted()
 
 
 class Result(NamedTuple):
@@ -21,7 +39,13 @@ class Result(NamedTuple):
 
     job: Job
     outcome: dict[str, Any] | Crash  # its row, unless it crashed
-    vectors: Mapping[Method, Array | str] = {}  # or, as text, the error that kept one from it
+    vectors: Mapping[str, Array | str] = {}  # or, as text, the error that kept one from it
+    calls: Sequence[Call] = ()
+
+    @property
+    def row(self) -> dict[str, Any]:
+        assert not isinstance(self.outcome, Crash)
+        return self.outcome
 
 
 class Engine(Protocol):
@@ -31,42 +55,65 @@ class Engine(Protocol):
     def frozen(self) -> FrozenPlan:
         """The plan, with the cells and provenance that loading it has shown."""
 
-    def results(self, jobs: Sequence[Job], methods: MethodsByCell) -> Iterator[Result]:
-        """Run jobs, cell by cell, until each has finished or is lost. Collect these vectors too."""
+    def results(self, jobs: Sequence[Job], wanted: Wanted = ROWS_ONLY) -> Iterator[Result]:
+        """Run jobs, cell by cell, until each has finished or is lost."""
 
     def apply(self, function: Callable[[Stack], Returned]) -> Returned:
         """Call a function in a process that has the stack loaded."""
 
 
-def methods_by_cell(stack: Stack, learnability: str) -> dict[str, list[Method]]:
-    """The reads to collect in each cell, under that value of the setting."""
-    from grpo_probe.probe.rollout.vectors import methods_for
-
-    return {
-        cell.name: methods_for(cell, stack.policies[cell.policy], learnability == "all")
-        for cell in stack.frozen.cells
-        if cell.is_stochastic and learnability != "off"
-    }
+def finished(engine: Engine, jobs: Sequence[Job], wanted: Wanted = ROWS_ONLY) -> list[Result]:
+    """A result with a row for each job, in their order. It raises if an episode is lost."""
+    results = {}
+    for result in engine.results(jobs, wanted):
+        if not isinstance(result.outcome, Crash):
+            results[result.job] = result
+        elif result.outcome.is_final:
+            raise ProbeError(f"in {result.job}, {result.outcome.error}")
+    return [results[job] for job in jobs]
 
 
 class LocalEngine:
     def __init__(self, stack: Stack) -> None:
-        from grpo_probe.probe.rollout.vectors import Collectors  # it loads torch
-
         self._stack, self.frozen, self.timing = stack, stack.frozen, Timing()
-        self._collectors = Collectors(stack)
+        self._collectors: dict[str, tuple[Recipe, Collector]] = {}
 
-    def results(self, jobs: Sequence[Job], methods: MethodsByCell) -> Iterator[Result]:
+    def results(self, jobs: Sequence[Job], wanted: Wanted = ROWS_ONLY) -> Iterator[Result]:
         before = replace(self._stack.pool.timing)
-        cells = dict.fromkeys(job.cell for job in jobs if job.is_in_a_group)
         collectors = {
-            cell.name: self._collectors.for_cell(cell, methods[cell.name])
-            for cell in cells
-            if cell.name in methods
+            cell.name: self.collector(cell, recipe)
+            for cell in dict.fromkeys(job.cell for job in jobs if job.is_in_a_group)
+            if (recipe := wanted.recipes.get(cell.name)) and recipe.reads
         }
-        for episode in self._stack.runner.tries(jobs, collectors=collectors):
-            yield Result(episode.job, episode.crash or episode.row(), episode.vectors)
+        for episode in self._stack.runner.tries(jobs, wanted.calls, collectors):
+            calls = episode.calls() if wanted.calls and episode.crash is None else ()
+            yield Result(episode.job, episode.crash or episode.row(), episode.vectors, calls)
         self.timing = self.timing.add(self._stack.pool.timing).add(before, -1)
 
     def apply(self, function: Callable[[Stack], Returned]) -> Returned:
         return function(self._stack)
+
+    def collector(self, cell: Cell, recipe: Recipe) -> "Collector":
+        """No episode may be in flight, since this may run some of its own."""
+        from grpo_probe.policies.sampling import SampledHead  # these load torch
+        from grpo_probe.probe.rollout.pilots import Pilot
+        from grpo_probe.probe.rollout.vectors import Collector
+
+        if cell.name not in self._collectors or self._collectors[cell.name][0] != recipe:
+            head = SampledHead(self._stack.policies[cell.policy], cell.decoder)
+            features = Pilot(self._stack, cell, recipe).action_features
+            self._collectors[cell.name] = recipe, Collector(head, recipe, features)
+        return self._collectors[cell.name][1]
+
+
+@contextmanager
+def open_engine(plan: Plan, execution: Execution, note: Callable[[str], None]) -> Iterator[Engine]:
+    if execution.ray is None:
+        with open_stack(plan, execution, note) as stack:
+            yield LocalEngine(stack)
+        return
+    with ray_connection(execution.ray):
+        from grpo_probe.probe.rollout.cluster.ray_engine import ray_engine
+
+        with ray_engine(plan, execution, note) as engine:
+            yield engine

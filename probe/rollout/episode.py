@@ -4,17 +4,14 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.methods import Method
 from grpo_probe.sim.messages import Crash, TimeStep
 from grpo_probe.sim.start import Start
-
-if TYPE_CHECKING:
-    from grpo_probe.policies.sampling import Chunk
 
 TRIES = 3  # an episode that crashes this often is lost
 
@@ -57,14 +54,6 @@ def jobs_of(cells: Iterable[Cell], starts: Sequence[Start]) -> list[Job]:
     return [Job(c, start, draw) for c in cells for start in starts for draw in range(c.draws)]
 
 
-class Call(NamedTuple):
-    """One policy call of one episode."""
-
-    observation: Observation
-    key: NoiseKey
-    chunk: "Chunk"
-
-
 @dataclass
 class Episode:
     """With `keep_trace`, it keeps every time step and chunk, and `chunks[i]` follows the i-th."""
@@ -73,14 +62,16 @@ class Episode:
     policy_seed: int
     keep_trace: bool = False
     timesteps: list[TimeStep] = field(default_factory=list)
-    chunks: list["Chunk"] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)
     first_observation: Observation = None
     crash: Crash | None = None
     waiting_calls: list[Call] = field(default_factory=list)  # those not yet in its vectors
-    vectors: dict[Method, Array | str] = field(default_factory=dict)  # or the error, as text
+    vectors: dict[str, Array | str] = field(default_factory=dict)  # or the error, as text
     rlpr: float | None = None
     replans: int = 0
     decode_failures: int = 0
+    _ticks_before_last_call: int = 0
+    _ticks_sent: int = 0
     _log_prob: float = 0.0
     _entropy: float = 0.0
     _tokens: int = 0
@@ -102,8 +93,10 @@ class Episode:
             self.timesteps.clear()
         self.timesteps.append(timestep)
 
-    def act(self, chunk: "Chunk") -> None:
+    def act(self, chunk: Chunk) -> None:
         self.replans += 1
+        self._ticks_before_last_call = self._ticks_sent
+        self._ticks_sent += len(chunk.actions)
         self.decode_failures += not chunk.decoded
         if chunk.log_prob is not None:
             self._log_prob += float(chunk.log_prob.sum())
@@ -112,6 +105,25 @@ class Episode:
             self._tokens += int(chunk.drawn.sum())
         if self.keep_trace:
             self.chunks.append(chunk)
+
+    def as_it_ran(self, call: Call) -> Call:
+        """A call of the finished episode, without any ticks that its end kept from running."""
+        from grpo_probe.policies.families import family_of_decoder  # it loads torch
+
+        assert self.now.outcome is not None
+        ticks = self.now.outcome["ticks"] - self._ticks_before_last_call
+        if call.key.replan < self.replans - 1 or not 0 < ticks < len(call.chunk.actions):
+            return call
+        return call._replace(chunk=family_of_decoder(self.job.cell.decoder).cut(call.chunk, ticks))
+
+    def calls(self) -> list[Call]:
+        """All those of a finished episode that kept its trace."""
+        return [
+            self.as_it_ran(Call(timestep.observation, self.key(replan), chunk))
+            for replan, (timestep, chunk) in enumerate(
+                zip(self.timesteps, self.chunks, strict=False)
+            )
+        ]
 
     def row(self) -> dict[str, Any]:
         """The finished episode's line of rows.jsonl."""

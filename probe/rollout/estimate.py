@@ -9,15 +9,18 @@ from typing import Literal
 from pydantic import BaseModel
 
 from grpo_probe.errors import ProbeError
+from grpo_probe.policies.chunk import Call
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.methods import Method
-from grpo_probe.probe.plan import usable_cores
-from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
-from grpo_probe.probe.rollout.engine import methods_by_cell
-from grpo_probe.probe.rollout.episode import Call, Episode, jobs_of
+from grpo_probe.probe.collection import Recipe
+from grpo_probe.probe.methods import ACTIONS
+from grpo_probe.probe.plan import Execution, usable_cores
+from grpo_probe.probe.rollout.engine import LocalEngine
+from grpo_probe.probe.rollout.episode import Episode, jobs_of
 from grpo_probe.probe.rollout.lanes import Request
+from grpo_probe.probe.rollout.pilots import trial_coordinates
+from grpo_probe.probe.rollout.recipes import recipes_for
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.rollout.vectors import MOST_COORDINATES, Collector
+from grpo_probe.probe.rollout.vectors import Collector
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
 from grpo_probe.sim.pool import ask
 from grpo_probe.sim.remote_simulator import remote_simulator
@@ -27,6 +30,7 @@ _ORACLE_CALLS = 10  # about what the quick oracles make for each cell
 _ORACLE_ENVS = 10  # and about how many envs they build, besides one for each task
 _CALLS_TO_DIFFERENTIATE = 32
 _REPORT_SECONDS = 3.0
+_WITHOUT = "mend that, or estimate with --learnability actions or off"
 
 
 class CellEstimate(BaseModel):
@@ -44,9 +48,11 @@ class Estimate(BaseModel):
     total_seconds: float = 0.0  # with the report, and without any hedge
 
 
-def estimate_plan(stack: Stack, start_up_s: float, learnability: str) -> Estimate:
+def estimate_plan(stack: Stack, start_up_s: float, execution: Execution) -> Estimate:
     """The stages of --until-sure are not counted, since they depend on what is found."""
-    methods = methods_by_cell(stack, learnability)
+    started = time.monotonic()
+    collectors = _collectors(stack, execution)
+    start_up_s += time.monotonic() - started
     planned, deadline = stack.frozen.cells, time.monotonic() + _SECONDS_IN_ALL
     reset_s, build_s = _time_an_env(stack)
     # The quick oracles build each task's env and reset it twice, one after another.
@@ -56,7 +62,7 @@ def estimate_plan(stack: Stack, start_up_s: float, learnability: str) -> Estimat
         cell.name: _estimate(
             stack,
             cell,
-            methods.get(cell.name, []),
+            collectors.get(cell.name),
             (deadline - time.monotonic()) / cells_left,
             reset_s,
             build_s,
@@ -82,13 +88,13 @@ def _time_an_env(stack: Stack) -> tuple[float, float]:
 def _estimate(
     stack: Stack,
     cell: Cell,
-    methods: list[Method],
+    collector: Collector | None,
     allowed_s: float,
     reset_s: float,
     build_s: float,
 ) -> CellEstimate:
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
-    episodes, starting_s = _time_a_batch(stack, cell, bool(methods), allowed_s)
+    episodes, starting_s = _time_a_batch(stack, cell, collector, allowed_s)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
     longest = stack.pool.env_info().longest_episode_ticks
     replans = [
@@ -103,8 +109,8 @@ def _estimate(
     turns = max(*lanes.values(), count / stack.pool.size.max_envs)
     calls = (turns - 1) * mean_replans + max(replans) + _ORACLE_CALLS
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
-    if methods:
-        inference_s += count * mean_replans * _vector_s_per_call(stack, episodes[0], methods)
+    if collector is not None:
+        inference_s += count * mean_replans * _vector_s_per_call(collector, episodes[0])
     chunk_s = (timing.physics_s + timing.rendering_s - starting_s) / timed
     # In a suite, each cell builds the envs of each task anew.
     envs = min(stack.pool.size.max_envs, 2 * plan.batch_width)
@@ -122,7 +128,7 @@ def _estimate(
 
 
 def _time_a_batch(
-    stack: Stack, cell: Cell, twice: bool, allowed_s: float
+    stack: Stack, cell: Cell, collector: Collector | None, allowed_s: float
 ) -> tuple[list[Episode], float]:
     """Episodes, and their resets' time. Policy and physics take turns, so each is timed alone."""
     plan, pool, deadline = stack.frozen.plan, stack.pool, time.monotonic() + allowed_s
@@ -138,12 +144,18 @@ def _time_a_batch(
     _await_all(stack, in_flight)
     resets = pool.timing.add(before, -1)
     while in_flight and (not episodes[0].replans or time.monotonic() < deadline):
-        requests = [Request(each.now.observation, each.key()) for each in in_flight.values()]
+        requests = [
+            Request(
+                e.now.observation, e.key(), bool(collector and collector.differentiates(e.key()))
+            )
+            for e in in_flight.values()
+        ]
+        twice = collector is not None and collector.samples_twice
         chunks = stack.runner.chunks_for(cell, dict(enumerate(requests)), twice)
         for (episode_id, episode), chunk in zip(in_flight.items(), chunks.values(), strict=True):
             if isinstance(chunk, Crash):
                 raise ProbeError(f"in {episode.job}, {chunk.error}")
-            if twice and episode is episodes[0] and episode.replans < _CALLS_TO_DIFFERENTIATE:
+            if collector and episode is episodes[0] and episode.replans < _CALLS_TO_DIFFERENTIATE:
                 episode.waiting_calls.append(Call(episode.now.observation, episode.key(), chunk))
             episode.act(chunk)
             pool.submit(Advance(episode_id, chunk.actions, not chunk.decoded))
@@ -156,14 +168,31 @@ def _time_a_batch(
     return episodes, resets.physics_s + resets.rendering_s
 
 
-def _vector_s_per_call(stack: Stack, episode: Episode, methods: list[Method]) -> float:
+def _collectors(stack: Stack, execution: Execution) -> dict[str, Collector]:
+    recipes, collectors = recipes_for(stack, execution), {}
+    coordinates: dict[str, dict[str, list[int]] | str | None] = {}
+    for cell in stack.frozen.cells:
+        if not (recipe := recipes.get(cell.name, Recipe({}, 1))).reads:
+            continue
+        if cell.policy not in coordinates and list(recipe.reads) != [ACTIONS]:
+            coordinates[cell.policy] = trial_coordinates(stack, cell, recipe)
+        if isinstance(found := coordinates.get(cell.policy), str):
+            raise ProbeError(f"a trial gradient of {cell.name} failed ({found}); {_WITHOUT}.")
+        collectors[cell.name] = LocalEngine(stack).collector(
+            cell, recipe._replace(coordinates=found)
+        )
+    return collectors
+
+
+def _vector_s_per_call(collector: Collector, episode: Episode) -> float:
     calls = episode.waiting_calls
-    states = [flat_state(call.observation) for call in calls]
-    features = ActionFeatures(states, [call.chunk for call in calls], MOST_COORDINATES)
-    collector = Collector(stack, episode.job.cell, methods, features)
     for _ in range(2):  # the first backward pass of a process is far slower than the rest
-        episode.waiting_calls, started = calls, time.perf_counter()
-        collector.add_calls(episode, is_over=True)
+        episode.waiting_calls, started = [], time.perf_counter()
+        for call in calls:
+            collector.add_call(episode, call)
+        collector.fold(episode, episode.waiting_calls)
+    if errors := [each for each in episode.vectors.values() if isinstance(each, str)]:
+        raise ProbeError(f"a read of {episode.job} failed ({errors[0]}); {_WITHOUT}.")
     return (time.perf_counter() - started) / len(calls)
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.policies.sampling import Chunk, sample_chunks, sample_chunks_twice
+from grpo_probe.policies.sampling import sample_chunks
 
 
 class Request(NamedTuple):
@@ -23,6 +24,7 @@ class Request(NamedTuple):
 
     observation: Observation
     key: NoiseKey
+    keeps_context: bool = False  # a gradient read will use this call
 
 
 def call_in_slots(
@@ -30,9 +32,9 @@ def call_in_slots(
 ) -> dict[int, Chunk]:
     """Call the policy at full width, with a real request repeated in the empty slots."""
     padding = next(iter(requests.values()))
-    observations, keys = zip(*(requests.get(slot, padding) for slot in range(width)), strict=True)
-    sample = sample_chunks_twice if twice else sample_chunks
-    chunks = sample(policy, decoder, stack(observations), keys)
+    observations, keys, _ = zip(*(requests.get(n, padding) for n in range(width)), strict=True)
+    kept = [slot for slot, each in requests.items() if each.keeps_context]
+    chunks = sample_chunks(policy, decoder, stack(observations), keys, twice, kept)
     return {slot: chunks[slot] for slot in requests}
 
 

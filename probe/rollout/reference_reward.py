@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from grpo_probe.arrays import Array, Observation, stack
-from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
-from grpo_probe.policies import scores
+from grpo_probe.policies.families.token import token_log_probs
+from grpo_probe.policies.protocols import device_of
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.tabular import values
 from grpo_probe.tabular.files import open_file, sheet_of_object
@@ -41,11 +41,13 @@ class ReferenceReward:
 
 def _log_probs(head: Any, observation: Observation, actions: Array) -> Array:
     # Always a batch of one, so that the reward depends on no other episode.
-    batch, decoder = stack([observation]), Decoder("temperature", temperature=1.0)
+    batch = stack([observation])
     with torch.no_grad():
         tokens = torch.as_tensor(head.to_tokens(batch, torch.from_numpy(actions)[None]))
         everywhere = torch.ones(tokens.shape, dtype=torch.bool)
-        return scores.log_probs(head, decoder, batch, tokens, everywhere)[0].numpy()
+        on_device = tokens.to(device_of(head))
+        scores = token_log_probs(head, head.encode(batch), on_device, everywhere, temperature=1.0)
+        return scores[0].cpu().numpy()
 
 
 def _read_demonstrations(path: Path, action_dim: int) -> dict[int | None, Array]:

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
+from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.errors import ProbeError
+from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.policies.sampling import Chunk
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.rollout.episode import TRIES, Call, Episode, Job
+from grpo_probe.probe.rollout.episode import TRIES, Episode, Job
 from grpo_probe.probe.rollout.lanes import Request, call_in_slots
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward
 from grpo_probe.probe.rollout.trial import wrong_action_size
@@ -26,8 +27,15 @@ _EPISODES_PER_LANE = 2
 
 
 class CallCollector(Protocol):
-    def add_calls(self, episode: Episode, is_over: bool) -> None:
-        """Take the episode's waiting calls, or leave them until there are more."""
+    samples_twice: bool  # it needs a second sample at every call
+
+    def differentiates(self, key: NoiseKey) -> bool:
+        """Whether a gradient read uses the call of this key."""
+
+    def add_call(self, episode: Episode, call: Call) -> None: ...
+
+    def finish(self, episode: Episode) -> None:
+        """Complete the vectors of an episode that has ended."""
 
 
 class _Lane:
@@ -74,7 +82,9 @@ class Runner:
         self._action_dim = pool.env_info().action_dim
         self._in_flight: dict[int, tuple[Episode, _Lane]] = {}
         self._crashes: Counter[Job] = Counter()
-        self._keep_traces = self._needs_reward = self._may_start = False
+        self._keep_traces = self._may_start = False
+        self._most_replans: int | None = None
+        self._needs_reward = False
         self._collectors: Mapping[str, CallCollector] = {}
         self._reference = None
         if plan.reference is not None:
@@ -94,14 +104,16 @@ class Runner:
         keep_traces: bool = False,
         collectors: Mapping[str, CallCollector] = {},
         needs_reward: bool = True,
+        most_replans: int | None = None,
     ) -> Iterator[Episode]:
         """Yield each episode as it ends or crashes. The jobs of one cell must come together.
 
-        A cell that has a collector is sampled twice at each call, and hands it those calls.
-        Without `needs_reward`, a start needs no demonstration for RLPR's reward.
+        A cell that has a collector hands it the calls of its groups. Without `needs_reward`, a
+        start needs no demonstration for RLPR's reward. An episode that is still going after
+        `most_replans` is yielded as it is, with no row.
         """
         self._keep_traces, self._collectors = keep_traces, collectors
-        self._needs_reward = needs_reward
+        self._needs_reward, self._most_replans = needs_reward, most_replans
         self._crashes.clear()
         upcoming = (
             _Batch(cell, cell_jobs, self._plan.batch_width)
@@ -158,26 +170,30 @@ class Runner:
         episodes = {
             slot: self._in_flight[episode_id][0] for slot, episode_id in episode_ids.items()
         }
-        requests = {
-            slot: Request(episode.now.observation, episode.key())
-            for slot, episode in episodes.items()
-        }
-        twice = batch.cell.name in self._collectors
+        collector, requests = self._collectors.get(batch.cell.name), {}
+        for slot, episode in episodes.items():
+            key = episode.key()
+            is_read = collector is not None and collector.differentiates(key)
+            requests[slot] = Request(episode.now.observation, key, is_read)
+        twice = collector is not None and collector.samples_twice
         for slot, chunk in self.chunks_for(batch.cell, requests, twice).items():
             if isinstance(chunk, Crash):
                 self._pool.submit(Release(episode_ids[slot]))
                 yield from self._start_again(episode_ids[slot], chunk)
             else:
-                if twice and episodes[slot].job.is_in_a_group:
-                    episodes[slot].waiting_calls.append(Call(*requests[slot], chunk))
-                    self._hand_over_calls(episodes[slot], is_over=False)
+                if collector is not None:
+                    self._hand_over(episodes[slot], Call(*requests[slot][:2], chunk))
                 episodes[slot].act(chunk)
                 self._pool.submit(Advance(episode_ids[slot], chunk.actions, not chunk.decoded))
 
-    def _hand_over_calls(self, episode: Episode, is_over: bool) -> None:
-        if episode.waiting_calls:
+    def _hand_over(self, episode: Episode, call: Call | None) -> None:
+        """Give its collector an episode's next call, or with None tell it of the episode's end."""
+        if episode.job.is_in_a_group and (collector := self._collectors.get(episode.job.cell.name)):
             started = time.perf_counter()
-            self._collectors[episode.job.cell.name].add_calls(episode, is_over)
+            if call is None:
+                collector.finish(episode)
+            else:
+                collector.add_call(episode, call)
             self._pool.timing.vectors_s += time.perf_counter() - started
 
     def chunks_for(
@@ -221,11 +237,15 @@ class Runner:
                 yield from self._start_again(episode_id, reply)
             elif reply is not None:
                 episode.see(reply)
-                if reply.outcome is None:
+                if reply.outcome is None and episode.replans == self._most_replans:
+                    self._pool.submit(Release(episode_id))
+                    self._finish(episode_id)
+                    yield episode
+                elif reply.outcome is None:
                     lane.ready.append(episode_id)
                 else:
                     self._finish(episode_id)
-                    self._hand_over_calls(episode, is_over=True)
+                    self._hand_over(episode, None)
                     if self._reference and self._needs_reward and reply.outcome["failure"] is None:
                         head = self._policies[episode.job.cell.policy]
                         episode.rlpr = self._reference.score(head, episode)

@@ -3,11 +3,12 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from grpo_probe.arrays import Observation
 from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.factories import users_code
@@ -25,10 +26,15 @@ from grpo_probe.policies.protocols import (
 )
 from grpo_probe.policies.trained import first_base
 from grpo_probe.policies.watchdog import watching
-from grpo_probe.probe.cells import Cell, Traits, heads_left_out, plan_cells
+from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
-from grpo_probe.probe.rollout.trial import size_pool, try_cells, with_trainers_ticks
+from grpo_probe.probe.rollout.trial import (
+    size_pool,
+    try_cells,
+    with_first_ticks,
+    with_trainers_ticks,
+)
 from grpo_probe.probe.seeds import MAX_EPISODES
 from grpo_probe.probe.stored_starts import check_seeds
 from grpo_probe.sim.config import LEROBOT_PREFIX
@@ -38,6 +44,7 @@ from grpo_probe.sim.view import View
 
 if TYPE_CHECKING:
     from grpo_probe.policies.loading import LoadedPolicy
+    from grpo_probe.probe.rollout.cell_planning import Traits
     from grpo_probe.probe.rollout.runner import Runner
 
 
@@ -48,6 +55,10 @@ class Stack:
     pool: Pool
     runner: "Runner"
     settings: WorkerSettings
+    # By policy, and whether the episodes were cut short. If all crashed, the error as text.
+    pilot_observations: dict[tuple[str, bool], list[Observation] | str] = field(
+        default_factory=dict
+    )
 
 
 def open_pool(
@@ -110,6 +121,7 @@ def open_stack(
     with open_pool(here, 1, settings, warn) as pool:
         # Imported only now, so that torch loads while the worker starts.
         from grpo_probe.policies.devices import torch_settings
+        from grpo_probe.probe.rollout.cell_planning import heads_left_out, plan_cells
         from grpo_probe.probe.rollout.provenance import provenance
         from grpo_probe.probe.rollout.runner import Runner
 
@@ -126,8 +138,10 @@ def open_stack(
             check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
             if remark := size_pool(plan, settings, pool, share_of_machine):
                 warn(remark)
-            cells = with_trainers_ticks(plan, cells, policies, traits, pool)
+            kinds = {reference: each.kind for reference, each in loaded.items()}
+            cells = with_trainers_ticks(plan, cells, policies, kinds, pool)
             cells, ticks_per_replan = try_cells(plan, cells, policies, pool)
+            cells = with_first_ticks(plan, cells, policies, pool)
             env = pool.env_info()
             frozen = FrozenPlan(
                 plan=plan,
@@ -148,7 +162,9 @@ def _checkpoint_type(reference: str) -> str | None:
     return policy_type(base) if base not in BUNDLED_POLICIES and is_checkpoint(base) else None
 
 
-def _traits_of(loaded: "LoadedPolicy", checkpoint: str | None) -> Traits:
+def _traits_of(loaded: "LoadedPolicy", checkpoint: str | None) -> "Traits":
+    from grpo_probe.probe.rollout.cell_planning import Traits
+
     policy = loaded.policy
     has_instruction = follows(policy, ReadsInstruction) and bool(policy.reads_instruction)
     view = View(has_instruction, history_of(policy))

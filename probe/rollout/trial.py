@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from grpo_probe.errors import InputError, ProbeError
+from grpo_probe.arrays import stack
+from grpo_probe.decoders.settings import FirstTicks
+from grpo_probe.errors import InputError, ProbeError, describe
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.probe.cells import Cell, Traits
+from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.sim import memory
@@ -13,6 +15,7 @@ from grpo_probe.sim.memory import Footprint, PoolSize
 from grpo_probe.sim.messages import Advance, Release, Reset, TimeStep
 from grpo_probe.sim.pool import Pool, WorkerPool, ask
 from grpo_probe.sim.start import Start
+from grpo_probe.text import shorten
 
 _TRIAL_REPLANS = 12
 _MOST_ENVS_PER_SLOT = 4  # two in each lane, of the cell that is ending and of the next
@@ -56,7 +59,7 @@ def with_trainers_ticks(
     plan: Plan,
     cells: list[Cell],
     policies: Mapping[str, Policy],
-    traits: Mapping[str, Traits],
+    kinds: Mapping[str, str],
     pool: Pool,
 ) -> list[Cell]:
     """Run as much of each chunk as the trainer would, or all of a chunk that is shorter."""
@@ -64,7 +67,7 @@ def with_trainers_ticks(
         return cells
     ticks = {}
     for policy, cell in {cell.policy: cell for cell in cells if cell.is_stochastic}.items():
-        usual = TRAINERS[plan.trainer].ticks[traits[policy].kind]
+        usual = TRAINERS[plan.trainer].ticks[kinds[policy]]
         length, _ = _try_cell(plan, cell, policies[policy], pool)
         ticks[policy] = usual and min(usual, length or usual)
     return [replace(c, decoder=replace(c.decoder, ticks=ticks[c.policy])) for c in cells]
@@ -83,6 +86,46 @@ def try_cells(
     return [cell for cell in cells if not _is_redundant(plan, cell, cells)], ticks
 
 
+def with_first_ticks(
+    plan: Plan, cells: list[Cell], policies: Mapping[str, Policy], pool: Pool
+) -> list[Cell]:
+    """The sampled cells, told which of their policy's sampled values act."""
+    sampled = {cell.policy: cell for cell in cells if cell.draws > 1 and cell.family is not None}
+    found = {name: _first_ticks(plan, cell, policies[name], pool) for name, cell in sampled.items()}
+
+    def told(cell: Cell) -> Cell:
+        if isinstance(ticks := found[cell.policy], str):
+            return replace(cell, acting_error=ticks)
+        return replace(cell, decoder=replace(cell.decoder, first_ticks=ticks))
+
+    return [told(cell) if cell.draws > 1 and cell.policy in found else cell for cell in cells]
+
+
+def _first_ticks(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> FirstTicks | str:
+    """They are found at one observation. If that fails, the error comes back as text."""
+    from grpo_probe.policies.sampling import trial_first_ticks
+
+    if (begun := _begin_trial(plan, cell, pool)) is None:
+        return "no trial episode could be reset"
+    ask(pool, Release(begun[0]))
+    try:
+        observations = stack([begun[1].observation] * plan.batch_width)
+        return trial_first_ticks(policy, cell.decoder, observations)
+    except ProbeError:
+        raise
+    except Exception as error:
+        return shorten(describe(error), 200)
+
+
+def _begin_trial(plan: Plan, cell: Cell, pool: Pool) -> tuple[int, TimeStep] | None:
+    """Seed 0 is tried first, so that no row depends on which seeds the plan has."""
+    for start in dict.fromkeys([plan.starts[0]._replace(seed=0), *plan.starts[:2]]):
+        episode_id = pool.new_episode_id()
+        if isinstance(reply := ask(pool, Reset(episode_id, start, view=cell.view)), TimeStep):
+            return episode_id, reply
+    return None
+
+
 def _is_redundant(plan: Plan, cell: Cell, cells: list[Cell]) -> bool:
     """Beside cells of action noise, a deterministic policy's own would only repeat their anchor."""
     has_noise = any(each.decoder.action_noise for each in cells if each.policy == cell.policy)
@@ -91,23 +134,17 @@ def _is_redundant(plan: Plan, cell: Cell, cells: list[Cell]) -> bool:
 
 
 def _try_cell(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> tuple[int | None, bool]:
-    """Follow the first replans of a trial episode, since a policy may draw noise only later.
-
-    Seed 0 is tried first, so that no row depends on which seeds the plan has.
-    """
+    """Follow the first replans of a trial episode, since a policy may draw noise only later."""
     from grpo_probe.probe.rollout import lanes
 
-    for start in dict.fromkeys([plan.starts[0]._replace(seed=0), *plan.starts[:2]]):
-        episode_id = pool.new_episode_id()
-        if isinstance(reply := ask(pool, Reset(episode_id, start, view=cell.view)), TimeStep):
-            break
-    else:
+    if (begun := _begin_trial(plan, cell, pool)) is None:
         return None, False
-    ticks, is_noise_free = None, False
+    episode_id, timestep = begun
+    ticks, is_noise_free, width = None, False, 1 if cell.owns_noise else plan.batch_width
     for _ in range(_TRIAL_REPLANS):
         try:
             chunk, is_noise_free = lanes.trial_chunk(
-                policy, cell.decoder, reply.observation, 1 if cell.owns_noise else plan.batch_width
+                policy, cell.decoder, timestep.observation, width
             )
         except ProbeError:
             raise
@@ -122,6 +159,7 @@ def _try_cell(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> tuple[int |
         reply = ask(pool, Advance(episode_id, chunk.actions, not chunk.decoded))
         if not isinstance(reply, TimeStep) or reply.outcome is not None:
             return ticks, True
+        timestep = reply
     ask(pool, Release(episode_id))
     return ticks, is_noise_free
 

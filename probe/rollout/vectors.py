@@ -1,44 +1,41 @@
-"""Collect each episode's vectors: for each method, the direction in which it would be reinforced.
+"""Collect each episode's vectors: for each read, the direction in which it would be reinforced.
 
 Every vector has a mean of zero given the observation. Otherwise good and bad episodes would
 differ merely by the states that they visit, and luck would look learnable.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
-from typing import Any, cast
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe import arrays
 from grpo_probe.arrays import Array
-from grpo_probe.decoders import flow, noise
+from grpo_probe.decoders import noise
+from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.errors import describe
-from grpo_probe.policies import scores
+from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.policies.devices import is_out_of_memory
-from grpo_probe.policies.gradients import GradientSample
-from grpo_probe.policies.parameters import is_large, trainable_parameters
-from grpo_probe.policies.protocols import FlowHead, Head, Policy, reuses_context
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.methods import Method
-from grpo_probe.probe.rollout.action_features import ActionFeatures, Pilots
-from grpo_probe.probe.rollout.episode import Call, Episode
-from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.policies.gradients import GradientSample, every_coordinate
+from grpo_probe.policies.parameters import trainable_parameters
+from grpo_probe.policies.sampling import SampledHead
+from grpo_probe.probe.collection import Coverage, Recipe
+from grpo_probe.probe.methods import ACTIONS, METHODS
+from grpo_probe.probe.methods.method import Method
+from grpo_probe.probe.rollout.action_features import ActionFeatures
+from grpo_probe.probe.rollout.episode import Episode
+from grpo_probe.text import shorten
 
-MOST_COORDINATES = 7_936  # at two bytes each, a stored vector and its key stay under 16,000 bytes
-_FPO_TIMES = 4
-_SMALL_HEAD_CALLS = 64
+_STEPS_PER_BACKWARD_PASS = 10
+_LARGEST_VALUE = 3e38  # that bfloat16 holds
 
 
-def methods_for(cell: Cell, policy: Policy, with_gradients: bool) -> list[Method]:
-    """The reads that a cell allows. Those with a gradient need parameters to train."""
-    methods: list[Method] = []
-    if with_gradients and cell.family is not None and trainable_parameters(policy):
-        methods += ["grpo"] if cell.decoder.has_log_prob else []
-        methods += ["fpo"] if cell.family == "flow" else []
-    return [*methods, "actions"]
+class _SecondSampleError(Exception):
+    """The rollout could not draw one."""
 
 
 class Collector:
@@ -48,91 +45,152 @@ class Collector:
     """
 
     def __init__(
-        self, stack: Stack, cell: Cell, methods: list[Method], features: ActionFeatures | None
+        self, head: SampledHead, recipe: Recipe, features: Callable[[], ActionFeatures]
     ) -> None:
-        self._decoder, self._methods, self._features = cell.decoder, methods, features
-        self._head = cast(Head, stack.policies[cell.policy])
-        self._is_large = methods != ["actions"] and is_large(trainable_parameters(self._head))
-        # This many calls wait for one backward pass, which bounds the memory of long episodes.
-        width, has_cameras = stack.frozen.plan.batch_width, stack.pool.env_info().has_cameras
-        self._at_once = width if has_cameras else _SMALL_HEAD_CALLS
-        if self._is_large:
-            self._at_once = max(1, width // 4)
+        self._head, self._recipe, self._features = head, recipe, features
+        # A second sample at every call is cheapest in the rollout's own batch.
+        self.samples_twice = any(
+            coverage.replan_stride == 1 and _needs_second_sample(name)
+            for name, coverage in recipe.reads.items()
+        )
 
-    def add_calls(self, episode: Episode, is_over: bool) -> None:
-        """Fold the episode's waiting calls into its vectors, once there are enough of them."""
-        calls = episode.waiting_calls
-        if not calls or (len(calls) < self._at_once and not is_over):
-            return
-        episode.waiting_calls, contexts = [], list[Any]()
+    def differentiates(self, key: NoiseKey) -> bool:
+        reads = self._recipe.reads
+        return any(replan_weight(each, key) for name, each in reads.items() if name != ACTIONS)
 
-        def encode() -> Any:
-            if not (contexts and reuses_context(self._head)):
-                contexts[:] = [
-                    self._head.encode(arrays.stack([call.observation for call in calls]))
-                ]
-            return contexts[0]
+    def add_call(self, episode: Episode, call: Call) -> None:
+        if any(replan_weight(coverage, call.key) for coverage in self._recipe.reads.values()):
+            # The newest call always waits, since the episode may end in the middle of its chunk.
+            if len(episode.waiting_calls) >= self._recipe.gradient_batch:
+                self.fold(episode, episode.waiting_calls)
+            episode.waiting_calls.append(call)
 
-        for method in self._methods:
-            if isinstance(so_far := episode.vectors.get(method, 0.0), str):
+    def finish(self, episode: Episode) -> None:
+        assert episode.now.outcome is not None
+        is_broken = episode.now.outcome["failure"] is not None
+        calls = list(map(episode.as_it_ran, episode.waiting_calls))
+        if is_broken:  # it has no reward, and what broke it would break its gradient too
+            episode.vectors.clear()
+        self.fold(episode, [] if is_broken else calls)
+
+    def fold(self, episode: Episode, calls: list[Call]) -> None:
+        """Add these calls to the episode's vectors, in place of those that were waiting."""
+        episode.waiting_calls, batch = [], CallBatch(self._head, calls)
+        for name, coverage in self._recipe.reads.items():
+            if isinstance(so_far := episode.vectors.get(name, 0.0), str):
                 continue
-            try:  # a head that cannot be differentiated must not cost its episode the row
-                with torch.enable_grad():
-                    episode.vectors[method] = so_far + self._vector(method, calls, encode)
-            except Exception as error:
-                fix = "; lower --batch-width" if is_out_of_memory(error) else ""
-                episode.vectors[method] = describe(error)[:200] + fix
+            try:
+                episode.vectors[name] = _checked(so_far + self._vector(name, coverage, batch))
+            except _SecondSampleError as error:
+                episode.vectors[name] = shorten(error, 200)
+            except Exception as error:  # the episode keeps its row, and the read gets the error
+                fix = "; lower --gradient-batch" * is_out_of_memory(error)
+                episode.vectors[name] = shorten(describe(error), 200) + fix
 
-    def _vector(self, method: Method, calls: list[Call], encode: Callable[[], Any]) -> Array:
-        if method == "actions":
-            if self._features is None:
-                raise ValueError("no pilot episode gave two samples that decode")
-            return self._features.vector(calls)
-        terms = (self._grpo_terms if method == "grpo" else self._fpo_terms)(calls, encode())
-        if not self._is_large:  # one backward pass is quicker, if memory allows
-            terms = iter([torch.stack(list(terms)).sum()])
-        return self._gradient.of_sum(terms)
-
-    def _grpo_terms(self, calls: list[Call], context: Any) -> Iterator[Tensor]:
-        """The log-prob of what was sampled."""
-        samples = _tensor(call.chunk.sample for call in calls)
-        drawn = _tensor(call.chunk.drawn for call in calls)
-        parts = scores.log_prob_parts(self._head, self._decoder, context, samples, drawn)
-        # No name holds a part, so its graph is freed before the next one is built.
-        for is_drawn in torch.split(drawn, 1, dim=1) if self._decoder.steps else [drawn]:
-            yield next(parts).where(is_drawn, 0.0).sum()
-
-    def _fpo_terms(self, calls: list[Call], context: Any) -> Iterator[Tensor]:
-        """The flow-matching loss of a second sample less that of the chunk, at the same noise."""
-        head, steps = cast(FlowHead, self._head), self._decoder.steps
-        ours = _tensor(call.chunk.end for call in calls)
-        others = _tensor((call.chunk.second or call.chunk).end for call in calls)
-        streams = [noise.stream(call.key, noise.Domain.FLOW_MATCHING) for call in calls]
-        for step in sorted({int((n + 0.5) * steps / _FPO_TIMES) for n in range(_FPO_TIMES)}):
-            shared = _tensor(each.standard_normal(ours.shape[1:], np.float32) for each in streams)
-            t = flow.grid_time(step, steps)
-            for sign, chunk in (1, others), (-1, ours):
-                yield sign * scores.flow_matching_loss(head, context, chunk, shared, t).sum()
+    def _vector(self, name: str, coverage: Coverage, batch: "CallBatch") -> Array:
+        calls = batch.read_under(coverage)
+        if name == ACTIONS:
+            weights = [replan_weight(coverage, call.key) for call in calls]
+            with torch.no_grad():  # this read comes last, so no gradient needs its context
+                return self._features().vector(batch.with_second_samples(calls), weights)
+        if not calls:
+            return np.zeros(self._gradient.size, np.float32)
+        with torch.enable_grad():
+            return self._gradient.of_sum(read_objective(METHODS[name], coverage, batch))
 
     @cached_property
     def _gradient(self) -> GradientSample:
-        return GradientSample(trainable_parameters(self._head), MOST_COORDINATES)
+        parameters = trainable_parameters(self._head.policy)
+        return GradientSample(parameters, self._recipe.coordinates or every_coordinate(parameters))
 
 
-class Collectors:
-    """The collector of each cell of a stack, made when it is first needed."""
+class CallBatch:
+    """Some calls of one episode. Its reads share their contexts and second samples."""
 
-    def __init__(self, stack: Stack) -> None:
-        self._stack, self._made = stack, dict[tuple[object, ...], Collector]()
-        self._pilots = Pilots(stack)
+    def __init__(self, head: SampledHead, calls: Sequence[Call]) -> None:
+        self.head, self._calls = head, calls
+        self._contexts: dict[tuple[NoiseKey, ...], Callable[[], Any]] = {}
+        self._seconds = {call.key: call.chunk.second for call in calls}
 
-    def for_cell(self, cell: Cell, methods: list[Method]) -> Collector:
-        """No episode may be in flight, since this may run some of its own."""
-        if (key := (cell, *methods)) not in self._made:
-            features = self._pilots.action_features(cell, MOST_COORDINATES)
-            self._made[key] = Collector(self._stack, cell, methods, features)
-        return self._made[key]
+    def read_under(self, coverage: Coverage) -> list[Call]:
+        return [call for call in self._calls if replan_weight(coverage, call.key)]
+
+    def context(self, calls: Sequence[Call]) -> Any:
+        keys = tuple(call.key for call in calls)
+        return self._contexts.setdefault(keys, self.head.contexts_of(calls))()
+
+    def with_second_samples(self, calls: Sequence[Call]) -> list[tuple[Call, Chunk]]:
+        if lacking := [call for call in calls if self._seconds[call.key] is None]:
+            keys = [call.key for call in lacking]
+            chunks = self.head.second_samples(self.context(lacking), keys)
+            self._seconds |= zip(keys, chunks, strict=True)
+        return [(call, _as_chunk(self._seconds[call.key], call)) for call in calls]
 
 
-def _tensor(rows: Iterable[Any]) -> Tensor:
-    return torch.from_numpy(np.stack(list(rows)))
+def read_objective(method: Method, coverage: Coverage, batch: CallBatch) -> Iterator[Tensor]:
+    """Scalars whose sum estimates the method's objective over the batch's calls, without bias."""
+    head, calls = batch.head, batch.read_under(coverage)
+    weights: dict[int, Array] = {}
+    for row, call in enumerate(calls):
+        steps = method.steps(head, call)
+        taken = _keyed_steps(steps, method, coverage, call.key)
+        for step in taken:
+            of_rows = weights.setdefault(step, np.zeros(len(calls)))
+            of_rows[row] = replan_weight(coverage, call.key) * len(steps) / len(taken)
+    seconds = [] if method.is_log_prob else [each for _, each in batch.with_second_samples(calls)]
+    context, steps = batch.context(calls), sorted(weights)
+
+    def of_step(step: int) -> Tensor:
+        objective = method.objective(head, context, calls, step)
+        scores = objective([call.chunk for call in calls]).sum(dim=1)
+        if seconds:
+            scores = scores - objective(seconds).sum(dim=1)
+        return scores @ torch.from_numpy(weights[step]).to(scores)
+
+    for first in range(0, len(steps), _STEPS_PER_BACKWARD_PASS):
+        some = steps[first : first + _STEPS_PER_BACKWARD_PASS]
+        yield torch.stack(list(map(of_step, some))).sum()
+
+
+def replan_weight(coverage: Coverage, key: NoiseKey) -> int:
+    """How many replans this one stands for, or 0 if it is not read.
+
+    The first is always read, so that an episode of any length has a vector. Strides that divide
+    one another take the same replans.
+    """
+    if coverage.replan_stride == 1 or key.replan == 0:
+        return 1
+    phase, _ = _offsets(key._replace(replan=0, draw=0))
+    return 0 if (key.replan + phase) % coverage.replan_stride else coverage.replan_stride
+
+
+def _keyed_steps(steps: list[int], method: Method, coverage: Coverage, key: NoiseKey) -> list[int]:
+    """Evenly spaced from a keyed offset, so that each is as likely to be read as any other."""
+    count = math.ceil(min(len(steps), method.most_steps_read or len(steps)) / coverage.step_stride)
+    _, offset = _offsets(key._replace(replan=0, draw=0))
+    return [steps[int((n + offset) * len(steps) / count)] for n in range(count)]
+
+
+@lru_cache(maxsize=4096)
+def _offsets(key: NoiseKey) -> tuple[int, float]:
+    """The draws of a group share them, so that they are compared at the same replans and steps."""
+    rng = noise.stream(key, noise.Domain.READ_SAMPLE)
+    return int(rng.integers(2**32)), float(rng.random())
+
+
+def _needs_second_sample(name: str) -> bool:
+    return name == ACTIONS or not METHODS[name].is_log_prob
+
+
+def _as_chunk(second: Chunk | str | None, call: Call) -> Chunk:
+    if not isinstance(second, Chunk):
+        raise _SecondSampleError(f"the second sample failed with {second}")
+    return replace(second, actions=second.actions[: len(call.chunk.actions)])
+
+
+def _checked(vector: Array) -> Array:
+    if np.isnan(vector).any():
+        raise FloatingPointError("the gradient is NaN")
+    if np.abs(vector).max() >= _LARGEST_VALUE:
+        raise FloatingPointError("the gradient is infinite")
+    return vector

@@ -1,6 +1,7 @@
 """The files of a run folder, and the small ones' formats. The plan's version covers the rows."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -10,7 +11,6 @@ from grpo_probe.errors import InputError
 from grpo_probe.moved_files import relocated
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.frozen_plan import RUN_FORMAT, FrozenPlan
-from grpo_probe.probe.stages import Collection
 from grpo_probe.probe.table import LostEpisode
 from grpo_probe.tabular.limits import read_at_most
 from grpo_probe.text import decode_text
@@ -24,6 +24,7 @@ LOST_FILE = "lost.json"
 LOST_JOURNAL = ".lost.jsonl"
 VECTORS_FOLDER = "vectors"
 COLLECTION_FILE = "learnability.json"
+COORDINATES_FILE = "coordinates.json"
 TIME_FILE = "time.json"
 REPORT_FILE = "report.html"
 OVERVIEW_FILE = "probe.png"
@@ -35,6 +36,7 @@ RESULT_FILES = (
     LOST_FILE,
     VECTORS_FOLDER,
     COLLECTION_FILE,
+    COORDINATES_FILE,
     TIME_FILE,
     REPORT_FILE,
     OVERVIEW_FILE,
@@ -63,6 +65,10 @@ class Verification(BaseModel):
         return _load_if_there(cls, folder / ORACLES_FILE)
 
 
+class _Versioned(BaseModel):
+    format: int
+
+
 class LostEpisodes(BaseModel):
     format: Literal[1] = 1
     episodes: list[LostEpisode]
@@ -89,8 +95,11 @@ def load_lost(folder: Path) -> list[LostEpisode]:
     return stored.episodes if stored else []
 
 
-def load_collection(folder: Path) -> Collection:
-    return _load_if_there(Collection, folder / COLLECTION_FILE) or Collection()
+def refuse_newer_format(path: Path, content: bytes, newest: int) -> None:
+    """A later release's file must not be taken for a damaged one, and replaced."""
+    with suppress(ValidationError):
+        if (found := _Versioned.model_validate_json(content).format) > newest:
+            raise InputError(f"{path}: format {found} is not known here; upgrade grpo-probe.")
 
 
 def _load_if_there(model: type[_Stored], path: Path) -> _Stored | None:

@@ -12,20 +12,19 @@ import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.policies import live
+from grpo_probe.probe.collection import Collection
 from grpo_probe.probe.frozen_plan import FrozenPlan, differences, file_changes
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.run_folder.collection import load_collection
 from grpo_probe.probe.run_folder.files import (
     PLAN_FILE,
     ROWS_FILE,
     Verification,
-    load_collection,
     load_lost,
     load_plan,
 )
 from grpo_probe.probe.run_folder.vectors import load_vectors
-from grpo_probe.probe.stages import Collection
 from grpo_probe.probe.stored_starts import check_seeds
-from grpo_probe.probe.table import KEY, CellInfo, Table, Vectors, row_schema
+from grpo_probe.probe.table import KEY, CellInfo, Table, Vectors, VectorState, row_schema
 from grpo_probe.sim.start import Start
 from grpo_probe.tabular.json_lines import read_json_lines
 
@@ -58,10 +57,11 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     plans = [load_plan(folder) for folder in folders]
     frozen, warnings = _pooled(folders, plans), list[str]()
     reward = reward or frozen.plan.reward
-    parts, collections = [], [load_collection(folder) for folder in folders]
-    for folder, plan, collection in zip(folders, plans, collections, strict=True):
+    parts, collections = [], []
+    for folder, plan in zip(folders, plans, strict=True):
         parts.append(_load_with_reward(folder, frozen, reward, warnings))
-        _check_against_plan(parts[-1], plan, collection, folder / ROWS_FILE)
+        collections.append(load_collection(folder, plan, parts[-1]))
+        _check_against_plan(parts[-1], plan, collections[-1], folder / ROWS_FILE)
         if len(folders) > 1:  # the seeds that one run's stages added may be another run's own
             parts[-1] = parts[-1].filter(pl.col("seed").is_in(plan.plan.seeds))
     rows = pl.concat(parts)
@@ -70,10 +70,7 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
     if reward == "success" != frozen.plan.reward:
         rows = rows.with_columns(reward=pl.col("success").cast(pl.Float64))
-    collection = collections[0]
-    if len(folders) > 1:
-        methods = {cell: each for some in collections for cell, each in some.methods.items()}
-        collection = Collection(methods=methods)
+    collection = collections[0] if len(folders) == 1 else _pooled_collection(collections)
     added_rows, unfinished_stages = _rows_of_stages(rows, frozen, collection)
     if collection.stages:
         rows = rows.filter(pl.col("seed").is_in(frozen.plan.seeds))
@@ -101,10 +98,11 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
                 f"If the task {first_few(sorted(map(str, broken)))} cannot be mended, leave it out "
                 "of --suite, and give another --out."
             )
-    vectors = {
-        cell: {method: _pooled_vectors(folders, cell, method) for method in methods}
-        for cell, methods in collection.methods.items()
-    }
+    vectors, states = dict[str, dict[str, Vectors]](), {}
+    for cell, names in collection.methods.items():
+        for name in names:
+            found, states[cell, name] = _pooled_vectors(folders, cell, name)
+            vectors.setdefault(cell, {})[name] = found
     return Table(
         rows=complete,
         cells=cells,
@@ -116,13 +114,30 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         folders=folders,
         collection=collection,
         vectors=vectors,
+        vector_states=states,
         added_rows=added_rows,
         unfinished_stages=unfinished_stages,
     )
 
 
-def _pooled_vectors(folders: Sequence[Path], cell: str, method: Method) -> Vectors:
-    return {key: v for folder in folders for key, v in load_vectors(folder, cell, method).items()}
+def _pooled_collection(collections: Sequence[Collection]) -> Collection:
+    pooled = Collection(is_recovered=any(each.is_recovered for each in collections))
+    for each in collections:
+        pooled = pooled.with_reads({c: pooled.reads_of(c) | each.reads_of(c) for c in each.methods})
+        pooled.errors = pooled.errors | each.errors
+    return pooled
+
+
+def _pooled_vectors(folders: Sequence[Path], cell: str, name: str) -> tuple[Vectors, VectorState]:
+    """Vectors that were made in different ways are never read together."""
+    stored = [load_vectors(folder, cell, name) for folder in folders]
+    state = VectorState(
+        is_damaged=any(each.is_damaged for each in stored),
+        is_outdated=any(each.is_outdated for each in stored),
+        is_mixed=len({each.header for each in stored} - {None}) > 1,
+    )
+    vectors = {key: vector for each in stored for key, vector in each.vectors.items()}
+    return {} if state.is_mixed else vectors, state
 
 
 def _rows_of_stages(

@@ -13,31 +13,23 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel
 
-from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, first_few
-from grpo_probe.locking import locked
-from grpo_probe.policies import live
-from grpo_probe.probe.frozen_plan import (
-    FrozenPlan,
-    differences,
-    file_changes,
-    forbidden_changes,
-    plan_hash,
-)
-from grpo_probe.probe.methods import Method
+from grpo_probe.probe.collection import Collection
+from grpo_probe.probe.folders import FolderKind, Identity, open_folder
+from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.run_folder import files, vectors
+from grpo_probe.probe.run_folder import files
+from grpo_probe.probe.run_folder.collection import load_collection, save_collection
 from grpo_probe.probe.run_folder.files import (
     LostEpisodes,
     TimeSpent,
     Verification,
-    load_collection,
     load_lost,
     load_plan,
 )
 from grpo_probe.probe.run_folder.reading import hashed_digest, load_rows
 from grpo_probe.probe.stored_starts import check_seeds
-from grpo_probe.probe.table import KEY, LostEpisode, VectorKey, vector_key
+from grpo_probe.probe.table import KEY, LostEpisode
 from grpo_probe.sim.start import Start
 from grpo_probe.text import write_atomically
 
@@ -54,7 +46,9 @@ class RunWriter:
         _drop_cut_off_line(folder / files.ROWS_FILE)
         columns = KEY | _CHECKED | {"ticks": pl.Float64()}
         rows = load_rows(folder, columns, [], has_tasks=bool(frozen.plan.suite))
-        self.frozen = self._freeze(frozen, rows["cell"])
+        stored = load_plan(folder) if rows.height else None
+        self.collection = load_collection(folder, stored, rows) if stored else Collection()
+        self.frozen = self._freeze(frozen, stored, rows["cell"])
         # For each episode that has a row, what must come out the same if it is run again.
         self.done: dict[RowKey, tuple[Any, ...] | None] = {
             _key(*row[: len(KEY)]): row[len(KEY) :]
@@ -62,7 +56,6 @@ class RunWriter:
         }
         quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY)
         self.quickest = [_key(*key) for key in quickest.iter_rows()]  # one episode of each cell
-        self.collection = load_collection(folder)
         self._seconds_before = files.load_seconds_spent(folder) if self.done else 0.0
         self._opened, self._has_new_rows = time.monotonic(), False
         self.lost: list[LostEpisode] = []
@@ -74,29 +67,24 @@ class RunWriter:
     def gives_stored_row(self, key: RowKey, row: dict[str, Any]) -> bool:
         return self.done[key] == (hashed_digest(row["digest"]), row["reward"], row["success"])
 
-    def _freeze(self, frozen: FrozenPlan, cells_of_rows: pl.Series) -> FrozenPlan:
+    def _freeze(
+        self, frozen: FrozenPlan, stored: FrozenPlan | None, cells_of_rows: pl.Series
+    ) -> FrozenPlan:
         """Store the plan, or check it against the stored one and record what it adds."""
-        stored = load_plan(self.folder) if len(cells_of_rows) else None
         if stored is not None:
             stored = stored.renamed(stored.plan.moves_to(frozen.plan))
-            changed = differences(stored.provenance, frozen.provenance)
-            if changed := changed or file_changes(stored.files, frozen.files):
-                raise InputError(
-                    f"out: the rows in {self.folder} came from another set-up "
-                    f"({'; '.join(changed)}) and cannot be pooled with new ones; choose another "
-                    "folder."
-                )
             if dropped := stored.dropped_by(frozen, set(cells_of_rows.unique())):
                 raise InputError(
                     f"out: {self.folder} has the cells {first_few(dropped)}, and this plan does "
                     "not. A run can only gain cells; name them too, or choose another folder."
                 )
             # A stage's seeds stay in the run, so new ones must not repeat their stored starts.
-            stages = itertools.chain(*load_collection(self.folder).stages.values())
+            stages = itertools.chain(*self.collection.stages.values())
             check_seeds(sorted({*frozen.plan.seeds}.union(*stages)), frozen.stored_starts)
             frozen = stored.amended_to(frozen, len(cells_of_rows))
         else:  # an earlier plan that never got a row may have left these
-            (self.folder / files.COLLECTION_FILE).unlink(missing_ok=True)
+            for name in files.COLLECTION_FILE, files.COORDINATES_FILE:
+                (self.folder / name).unlink(missing_ok=True)
             shutil.rmtree(self.folder / files.VECTORS_FOLDER, ignore_errors=True)
         if stored is None or (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
             (self.folder / files.ORACLES_FILE).unlink(missing_ok=True)  # they checked another plan
@@ -114,17 +102,12 @@ class RunWriter:
             self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
         self.done[key] = None  # only the rows of earlier invocations are ever recomputed
 
-    def append_vector(self, key: RowKey, method: Method, vector: Array) -> None:
-        """Call this before `append`, so that no kill can leave a row without its vectors."""
-        cell, start, draw = key
-        vectors.append_vector(self.folder, cell, method, vector_key(start, draw), vector)
-
-    def keys_with_vectors(self, cell: str, method: Method) -> set[VectorKey]:
-        return set(vectors.load_vectors(self.folder, cell, method))
-
     def update_collection(self, **changes: Any) -> None:
         self.collection = self.collection.model_copy(update=changes)
-        self._save(files.COLLECTION_FILE, self.collection)
+        save_collection(self.folder, self.collection)
+        if not self.frozen.collects_vectors:
+            self.frozen = self.frozen.model_copy(update={"collects_vectors": True})
+            self._save(files.PLAN_FILE, self.frozen)
 
     @contextmanager
     def retrying_lost(self) -> Iterator[list[LostEpisode]]:
@@ -172,47 +155,40 @@ def _drop_cut_off_line(path: Path) -> None:
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
 
-def default_folder(plan: Plan) -> Path:
-    """It is named from the plan. If the project has moved, the folder of its old name is found."""
-    named = Path("runs", plan_hash(plan))
-    for path in (
-        ()
-        if named.exists()
-        else sorted(named.parent.glob(f"{'?' * len(named.name)}/{files.PLAN_FILE}"))
-    ):
-        with suppress(InputError):
-            if load_plan(path.parent).plan == plan:
-                return path.parent
-    return named
+class _RunFolder(FolderKind):
+    noun, identity_file = "plan's run", files.PLAN_FILE
+
+    def identity(self, folder: Path) -> Identity:
+        return _identity_of(load_plan(folder))
+
+    def has_results(self, folder: Path) -> bool:
+        rows = folder / files.ROWS_FILE
+        if not rows.exists():
+            return False
+        with rows.open("rb") as file:
+            return file.readline().endswith(b"\n")
+
+    def files_in_the_way(self, folder: Path) -> list[str]:
+        return [name for name in files.RESULT_FILES if (folder / name).exists()]
+
+    def keys_that_may_change(self, stored: Plan, present: Plan) -> set[str]:
+        """A run may gain seeds and cells, since no row depends on which others exist."""
+        loses_seeds = not set(stored.seeds) <= set(present.seeds)
+        return Plan.keys_that("may change") - ({"seeds"} if loses_seeds else set())
 
 
-def check_folder(folder: Path, plan: Plan) -> None:
-    """Refuse a folder that this plan must not write to. It changes nothing."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"out: {nearest} is not a folder that you can write to; choose another.")
-    if (folder / files.PLAN_FILE).exists():
-        stored, rows = load_plan(folder).plan, folder / files.ROWS_FILE
-        if (changed := forbidden_changes(stored, plan)) and rows.exists() and rows.stat().st_size:
-            if any(map(live.is_live, stored.policy)):
-                raise InputError(
-                    f"out: {folder} holds a run already; choose another. {live.LIMITS}"
-                )
-            raise InputError(
-                f"out: {folder} holds another plan's run ({'; '.join(changed)}); "
-                "choose another folder."
-            )
-    elif taken := [name for name in files.RESULT_FILES if (folder / name).exists()]:
-        raise InputError(
-            f"out: {folder} holds {first_few(taken)} but no {files.PLAN_FILE}; choose another "
-            "folder."
-        )
+RUN_FOLDER = _RunFolder()
+
+
+def _identity_of(frozen: FrozenPlan) -> Identity:
+    return Identity(frozen.plan, provenance=frozen.provenance, files=frozen.files)
 
 
 @contextmanager
 def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RunWriter]:
     """Lock the folder, and freeze the plan into it or take up its earlier run."""
-    with locked(folder):
-        check_folder(folder, frozen.plan)
-        with closing(RunWriter(folder, frozen)) as writer:
-            yield writer
+    with (
+        open_folder(RUN_FOLDER, folder, _identity_of(frozen)),
+        closing(RunWriter(folder, frozen)) as writer,
+    ):
+        yield writer

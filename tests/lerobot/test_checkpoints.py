@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -8,12 +9,17 @@ from safetensors.torch import load_file, save_file
 import grpo_probe
 from grpo_probe.arrays import leaves, stack
 from grpo_probe.decoders.noise import NoiseKey
-from grpo_probe.decoders.settings import Decoder
+from grpo_probe.decoders.settings import NEVER, Decoder
+from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.families.token import token_log_probs
 from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.policies.sampling import sample_chunks, sample_chunks_twice
+from grpo_probe.policies.parameters import overlay, trainable_parameters
+from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.probe.run_folder.reading import load_runs
 from grpo_probe.sim.lerobot_envs import STEP_LIMIT_ATTRIBUTE
 from grpo_probe.sim.pick_place import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
@@ -253,9 +259,91 @@ def test_one_context_serves_a_second_sample(checkpoint, kind):
     observation = env.reset(seed=0)[0]
     head.fit_env({path: each.shape for path, each in leaves(observation)}, 6, "Pick up the boat.")
     decoder, key = Decoder("sde", steps=3, noise_level=0.5), NoiseKey(0, 0, 0, 0)
-    (chunk,) = sample_chunks_twice(head, decoder, stack([observation]), [key])
+    (chunk,) = sample_chunks(head, decoder, stack([observation]), [key], twice=True)
     (anew,) = sample_chunks(head, decoder, stack([observation]), [key._replace(is_second=True)])
     assert (chunk.second.actions == anew.actions).all() and (chunk.actions != anew.actions).any()
+
+
+def fitted(folder, **settings):
+    """A checkpoint's head, and three observations for it."""
+    head = load_policy(str(folder), LoadSettings(**settings)).policy
+    env = PickPlaceEnv(cameras=True, image_size=32)
+    observations = [env.reset(seed=seed)[0] for seed in range(3)]
+    for number, each in enumerate(observations):
+        each["agent_pos"] = each["agent_pos"] + number
+    shapes = {path: each.shape for path, each in leaves(observations[0])}
+    head.fit_env(shapes, 6, "Pick up the boat.")
+    return head, observations
+
+
+@pytest.mark.parametrize("kind", ["smolvla", "pi0", "pi05"])
+def test_rows_of_the_rollouts_context_stand_in_for_another_encode(checkpoint, kind, monkeypatch):
+    head, observations = fitted(checkpoint(kind))
+    decoder, keys = (
+        Decoder("sde", steps=2, noise_level=0.5),
+        [NoiseKey(0, n, 0, 0) for n in range(3)],
+    )
+    chunks = sample_chunks(head, decoder, stack(observations), keys, True, context_rows=[2, 0])
+    calls = [Call(observations[row], keys[row], chunks[row]) for row in (2, 0)]
+    monkeypatch.delattr(type(head), "encode")
+    sampled = SampledHead(head, decoder)
+    seconds = sampled.second_samples(sampled.contexts_of(calls)(), [call.key for call in calls])
+    for call, second in zip(calls, seconds, strict=True):
+        assert second.actions == pytest.approx(call.chunk.second.actions, abs=1e-3)
+
+
+def test_a_checkpoints_padding_and_its_ticks_that_never_run_are_found(checkpoint):
+    plan, execution = load_settings(
+        None, SHORT | {"policy": checkpoint("pi05"), "ticks_per_replan": 3}
+    )
+    with open_stack(plan, execution) as loaded:
+        ticks, values = loaded.frozen.cells[-1].decoder.first_ticks
+    assert (ticks, values) == ((0, 1, 2, *[NEVER] * 3), (*[0] * 6, *[NEVER] * 26))
+
+
+@pytest.mark.parametrize("target", ["action_out_proj", "state_proj"])
+def test_on_a_lora_checkpoint_the_adapter_alone_is_read(checkpoint, tmp_path, target):
+    import peft
+
+    base = load_policy(str(checkpoint("smolvla"))).policy
+    expert = {
+        name.replace("_out_proj.", "_out_proj.base_layer.") for name in trainable_parameters(base)
+    }
+    ignored = shutil.ignore_patterns("model.*")
+    tuned = shutil.copytree(checkpoint("smolvla"), tmp_path / "tuned", ignore=ignored)
+    base.policy.name_or_path = str(checkpoint("smolvla"))
+    lora = peft.LoraConfig(r=2, target_modules=[target], init_lora_weights=False)
+    peft.get_peft_model(base.policy, lora).save_pretrained(tuned)
+    settings = SHORT | {"policy": tuned, "cells": "flow-sde0.5", "skip_oracles": True}
+    grpo_probe.run(**settings, out=tmp_path / "run")
+    head = load_policy(str(tuned)).policy
+    adapter = trainable_parameters(head)
+    assert len(adapter) == 2 and all(f"{target}.lora_" in name for name in adapter)
+    vectors = load_runs(tmp_path / "run").vectors["flow-sde0.5"]["grpo"]
+    size = sum(each.numel() for each in adapter.values())
+    assert len(vectors) == 4 and all(len(v) == size and v.any() for v in vectors.values())
+    # An earlier release trained the whole expert of such a checkpoint, and that still loads whole.
+    old = {n: torch.ones_like(each) for n, each in head.policy.named_parameters() if n in expert}
+    save_file(old, tmp_path / "head.safetensors")
+    overlay(head, tmp_path / "head.safetensors")
+    assert old and all((head.policy.get_parameter(name) == 1).all() for name in old)
+
+
+def test_pi0_fast_is_scored_in_one_pass_that_keeps_no_logits(checkpoint):
+    head, observations = fitted(checkpoint("pi0_fast"), trust_remote_code=True)
+    keys, shapes = [NoiseKey(0, seed, 0, 0) for seed in range(3)], []
+    chunks = sample_chunks(head, Decoder("temperature", 1.6), stack(observations), keys)
+    tokens = torch.tensor(np.stack([chunk.sample for chunk in chunks]))
+    drawn = torch.tensor(np.stack([chunk.drawn for chunk in chunks]))
+    context = head.encode(stack(observations))
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: shapes.append(x.shape) or x, lambda x: x
+    ):
+        scores = token_log_probs(head, context, tokens, drawn, temperature=1.6)
+    recorded = np.stack([chunk.log_prob for chunk in chunks])
+    assert scores.requires_grad and scores.detach().numpy() == pytest.approx(recorded, abs=1e-3)
+    vocabulary = head.to_logits(context.last_hidden).shape[-1]
+    assert shapes and not [each for each in shapes if each[-1:] == (vocabulary,)]
 
 
 def test_a_model_that_the_trainer_lacks_is_refused(checkpoint):

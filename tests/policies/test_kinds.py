@@ -13,7 +13,7 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies import live
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.policies.sampling import sample_chunks_twice
+from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
@@ -21,11 +21,11 @@ from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.view import View
-from tests.helpers import ROOT, TESTS, TOYS, flags, needs, roll_out, stored_rows, toy
-from tests.policies.kinds import Gaussian, Still
+from tests.helpers import ROOT, TOYS, flags, needs, roll_out, stored_rows, toy
+from tests.toys.kinds import Gaussian, Still
 from tests.toys.policies import Flow, Tokens
 
-HERE = f"{TESTS}/policies/kinds.py"
+HERE = f"{TOYS}/kinds.py"
 PARALLEL = {
     "policy": f"{ROOT}/examples/parallel_tokens.py:ParallelHead",
     "env": f"{ROOT}/examples/slide_env.py:make_env",
@@ -124,7 +124,7 @@ def test_parallel_tokens_cost_one_forward_pass_a_call_with_the_second_sample_too
     head, passes = load_policy(PARALLEL["policy"]).policy, []
     head.register_forward_hook(lambda *_: passes.append(1))
     observations, keys = np.zeros((1, 4), np.float32), [NoiseKey(0, 0, 0, 0)]
-    (chunk,) = sample_chunks_twice(head, Decoder("temperature", 1.6), observations, keys)
+    (chunk,) = sample_chunks(head, Decoder("temperature", 1.6), observations, keys, twice=True)
     assert len(passes) == 1 and len(set(chunk.sample)) > 1
     assert not np.array_equal(chunk.sample, chunk.second.sample)
 

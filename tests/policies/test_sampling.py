@@ -5,7 +5,7 @@ import torch
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
-from grpo_probe.policies.kinds import kind_of
+from grpo_probe.policies.families import checked_kind
 from grpo_probe.policies.sampling import sample_chunks
 from tests.toys.policies import Flow, Plain, Tokens
 
@@ -56,7 +56,7 @@ def test_nan_logits_give_nan_actions():
 def test_an_incomplete_head_is_told_what_it_lacks():
     half = type("Half", (), {"velocity": None, "encode": None})()
     with pytest.raises(InputError, match="Half lacks noise_shape, to_actions"):
-        kind_of(half)
+        checked_kind(half)
 
 
 def test_members_may_come_through_getattr_as_in_a_wrapper():
@@ -64,4 +64,4 @@ def test_members_may_come_through_getattr_as_in_a_wrapper():
         def __getattr__(self, name):
             return getattr(Flow(), name)
 
-    assert kind_of(Wrapper()) == "flow"
+    assert checked_kind(Wrapper()) == "flow"

@@ -14,16 +14,18 @@ import grpo_probe
 from grpo_probe.decoders import flow
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis.advice import advise
-from grpo_probe.probe.analysis.hand_off import expected_rounds, with_hand_off
+from grpo_probe.probe.analysis.evidence import Evidence
+from grpo_probe.probe.analysis.hand_off import expected_rounds
 from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
 from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.analysis.results import Learnability
-from grpo_probe.probe.cells import Traits, heads_left_out, plan_cells
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.plan_file import load_settings, plan_template, settings_over
+from grpo_probe.probe.rollout.cell_planning import Traits, heads_left_out, plan_cells
 from grpo_probe.probe.table import CellInfo, Table, row_schema
-from tests.helpers import TOYS, rows_of, toy
+from grpo_probe.probe.trainers import TRAINERS
+from tests.helpers import TOYS, codes, rows_of, toy
 
 BUNDLED = {"ar": Traits("token"), "flow": Traits("flow"), "student": Traits("student")}
 # Of eight draws, these many succeed. Both filters keep the three in the middle.
@@ -206,7 +208,7 @@ def test_rows_that_were_sampled_another_way_get_a_warning():
 
 def test_cells_that_the_trainer_cannot_run_get_no_overrides():
     reads = analyse(stored("flow-sde0.5", [OUTCOMES[3]] * 6), trainer="simplevla").reads
-    assert reads.advice.reasons[1].startswith("SimpleVLA-RL cannot train flow-sde0.5")
+    assert codes(reads.advice)[:2] == ["train", "trainer-cannot-train"]
     assert not reads.trainer_overrides and not hand_off_in_words(reads).cells
     wide = stored("gaussian-std2.0", heads={"g": Traits("gaussian")})
     assert "no key" in analyse(wide, trainer="rlinf").reads.hand_off.left_out["gaussian-std2.0"]
@@ -261,11 +263,11 @@ def test_the_advice_puts_grpo_first_or_says_that_it_does_not(p, method):
         "fpo": Learnability(z=6, p=1e-6, finding="learnable", **size),
     }
     reads = analysis.reads
-    advice = advise(table, reads.verdict, reads.cells, {cell: found}, [], [], {}, {cell})
-    reads = reads.model_copy(update={"advice": advice})
-    advice = with_hand_off(reads, table, analysis.groups, "rlinf").advice
-    assert advice.order[0].method == method
-    assert ("does not show that GRPO will gain" in advice.reasons[1]) == (method == "fpo")
+    evidence = Evidence(table, reads.verdict, reads.cells, {cell: found}, trainer=TRAINERS["rlinf"])
+    outcome = advise(evidence).outcome
+    assert outcome.order[0].method == method
+    assert (outcome.reasons[1].code == "trainer-has-another-method") == (method == "fpo")
+    assert evidence.unsettled == [cell] * (method == "fpo")  # more seeds might yet support GRPO
 
 
 def test_a_cell_that_fails_at_the_trainers_chunk_is_told_of_longer_ones():

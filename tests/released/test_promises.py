@@ -1,7 +1,8 @@
-"""What release 0.1.0 (commit 1d6369a) offered still works, and what it stored still opens.
+"""What each release offered still works, and what it stored still opens.
 
-That release wrote every data file beside this one. `run` is the command in RUN below, `training`
+Commit 1d6369a wrote the data files beside this one. `run` is the command in RUN below, `training`
 is TRAIN on it, and `pick-place` is `run --seeds 0-3 --draws 4 --episode-seconds 9 --cells ar-t1.6`.
+Commit 7d17d5f wrote those in the folder of that name, by WITH_VECTORS, SUITE and FPO below.
 """
 
 import json
@@ -13,14 +14,22 @@ from pathlib import Path
 import pytest
 
 import grpo_probe
+from grpo_probe.probe.analysis import agreement, learnability
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.plan_file import load_settings
-from tests.helpers import flags, stored_rows
+from grpo_probe.probe.run_folder.reading import load_runs
+from tests.helpers import codes, flags, stored_rows, stored_vectors
 
 HERE = Path(__file__).parent
 RUN = {"policy": "tests.released.stack:Steps", "env": "tests.released.stack:Walk", "seeds": "0-3"}
 RUN |= {"draws": 4, "effect": 0.1, "batch_width": 4, "temperatures": 1.0, "workers": 1}
 TRAIN = {"groups": 4, "learning_rate": 0.1, "held_out_seeds": 10, "workers": 1}
+SECOND = HERE / "7d17d5f"
+WITH_VECTORS = RUN | {"until_sure": True, "max_seeds": 16}
+FLOW = {key: value for key, value in RUN.items() if key != "temperatures"} | {"flow_steps": 3}
+FLOW |= {"policy": "tests.released.flow_stack:Drift", "env": "tests.released.flow_stack:Slope"}
+SUITE = FLOW | {"seeds": "0-9", "cells": "flow-sde0.5", "suite": "ground=steep,flat"}
+FPO = FLOW | TRAIN | {"cell": "flow-sde0.5", "method": "fpo"}
 MACHINE = ("cpu", "system", "python", "torch", "numpy", "mujoco", "gymnasium")
 WORDING = {"reasons", "text", "detail", "findings"}
 
@@ -79,7 +88,7 @@ def restored(tmp_path, this_machine):
 
     def copy(name, destination):
         folder = shutil.copytree(HERE / name, tmp_path / destination)
-        path = folder / ("training.json" if name == "training" else "plan.json")
+        path = folder / ("training.json" if "training" in name else "plan.json")
         stored = load(path)
         path.write_text(json.dumps(stored | {"provenance": stored["provenance"] | this_machine}))
         return folder
@@ -105,8 +114,7 @@ def test_a_run_folder_resumes_under_the_name_that_it_was_given(cli, restored):
     assert status == 0 and "which holds 9 episodes" in err
     assert_keeps(stored_rows(HERE / "run"), stored_rows(folder))
     released, present = load(HERE / "run/reads.json"), load(folder / "reads.json")
-    assert all("vector" in warning for warning in present["warnings"])
-    assert_keeps(corrected(released), without_new_cautions(present) | {"warnings": []})
+    assert_keeps(corrected(released), without_new_cautions(present))
 
 
 def test_a_training_folder_resumes_to_the_result_of_an_unbroken_training(cli, restored):
@@ -136,7 +144,57 @@ def test_the_plan_that_init_wrote_is_still_the_registered_plan(tmp_path):
         load_settings(tmp_path / "p.toml", {})
 
 
-@pytest.mark.parametrize(("command", "released"), load(HERE / "flags.json").items())
+@pytest.mark.parametrize("name", ["with-vectors", "suite"])
+def test_earlier_vectors_give_the_same_reads_and_say_what_they_lack(cli, name):
+    released = load(SECOND / name / "reads.json")
+    assert_keeps(released, grpo_probe.Reads.model_validate(released).model_dump(mode="json"))
+    present = json.loads(cli("read", SECOND / name, "--json", "--report", "r.html").out)
+    gradient_reads = sum(len(each) - 1 for each in released["learnability"].values())
+    assert len(present["warnings"]) == len(released.pop("warnings")) + gradient_reads
+    if name == "suite":  # its one task to train had no evidence but its spread
+        released["tasks"]["steep"]["decision"], released["tasks_to_train"] = "unsure", []
+    assert_keeps(released, present)
+
+
+def test_a_miss_in_earlier_vectors_rules_nothing_out(monkeypatch):
+    # The fixture is far smaller than a miss needs, so its reads are made to miss on enough seeds.
+    monkeypatch.setattr(learnability, "_rules_out", lambda *_, **__: True)
+    monkeypatch.setattr(learnability, "ERROR_RATE", 1e-9)
+    monkeypatch.setattr(agreement, "SHUFFLES_PER_LEVEL", 0)
+    reads = grpo_probe.read(SECOND / "with-vectors")
+    assert reads.learnability["ar-t1.0"]["actions"].finding == "not-detected"
+    assert reads.advice.decision == "unsure" and "outdated-vectors" in codes(reads.advice)
+    assert "--learnability auto" in reads.advice.command
+
+
+@pytest.mark.parametrize(("name", "settings"), [("with-vectors", WITH_VECTORS), ("suite", SUITE)])
+def test_a_resume_never_mixes_earlier_vectors_with_new_ones(restored, tmp_path, name, settings):
+    folder = restored(f"7d17d5f/{name}", "old")
+    stored = {path: path.read_bytes() for path in folder.glob("vectors/*")}
+    grpo_probe.run(folder, workers=1)  # nothing is left to run, so the old ones stay
+    assert stored == {path: path.read_bytes() for path in folder.glob("vectors/*")}
+    lines = (folder / "rows.jsonl").read_text().splitlines(keepends=True)
+    (folder / "rows.jsonl").write_text("".join(lines[:-3]))
+    resumed, fresh = (
+        grpo_probe.run(folder, workers=1),
+        grpo_probe.run(**settings, out=tmp_path / "new"),
+    )
+    assert_keeps(stored_rows(SECOND / name), stored_rows(folder))
+    assert stored_vectors(tmp_path / "new").items() <= stored_vectors(folder).items()
+    assert not any(each.is_outdated for each in load_runs(folder).vector_states.values())
+    assert (resumed.advice.decision, resumed.warnings) == (fresh.advice.decision, fresh.warnings)
+
+
+def test_an_fpo_training_resumes_under_its_name_to_the_result_of_an_unbroken_one(cli, restored):
+    folder = restored("7d17d5f/fpo-training", "runs/train-d25c2fee83-caf048")
+    assert "after step 2" in cli("train", *flags(FPO), "--steps", 4).err
+    assert_keeps(load(SECOND / "fpo-result-after-4-steps.json"), load(folder / "result.json"))
+
+
+@pytest.mark.parametrize(
+    ("command", "released"),
+    [*load(HERE / "flags.json").items(), *load(SECOND / "flags.json").items()],
+)
 def test_every_flag_is_still_there(cli, capfd, command, released):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")
@@ -157,6 +215,7 @@ def test_the_documented_imports_register_the_env(imports):
 
 
 def test_the_public_names_are_still_there():
-    names = "FlowHead InputError PlainPolicy ProbeError Reads StoppedError TokenHead Verification"
+    names = "FlowHead GaussianHead PlainPolicy TokenHead Reads Verification"
+    names += " InputError ProbeError StoppedError"
     for name in [*names.split(), "audit", "read", "run", "train", "verify"]:
         assert name in grpo_probe.__all__ and getattr(grpo_probe, name).__name__ == name

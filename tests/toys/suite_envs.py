@@ -127,3 +127,15 @@ class DiffersByProcess(Reach):
 
 def coin(ending):
     return zlib.crc32(ending["observation"].tobytes()) % 2
+
+
+class Pushes(Reach):
+    """One tick that pays for the first action times the task's slope, besides a luck of its own."""
+
+    def __init__(self, level=0, slopes=(1,)):
+        self.level, self.slope = level, slopes[level] if level < len(slopes) else 0
+
+    def step(self, action):
+        luck = np.random.default_rng([self.level, *action.astype(np.float32).view(np.uint32)])
+        reward = self.slope * float(action[0]) + 0.1 * luck.normal()
+        return self.position.astype(np.float32), reward, True, False, {}

@@ -1,10 +1,19 @@
 """The names that trainers give to what the checks need, as `column_key` spells them.
 
-Within each group verl's (and SimpleVLA-RL's) come first, then TRL's, then RLinf's. Where one is
-wanted, the first that a log holds is used.
+Within each group verl's come first, then TRL's, then those of the trainers that we hand off to.
+Where one is wanted, the first that a log holds is used.
 """
 
-CLIP = ("actor/pg_clipfrac", "clip_ratio/region_mean", "clip_ratio", "actor/clip_fraction")
+import re
+
+from grpo_probe.probe.trainers import TRAINERS
+from grpo_probe.probe.trainers.trainer import MetricNames
+
+_THEIRS = MetricNames(
+    *(sum(alike, ()) for alike in zip(*(each.metrics for each in TRAINERS.values()), strict=True))
+)
+
+CLIP = ("actor/pg_clipfrac", "clip_ratio/region_mean", "clip_ratio", *_THEIRS.clip)
 SAMPLER_KL = ("rollout_corr/k3_kl", "rollout_corr/kl", "mismatch/mismatch_kl")
 # These are mean absolute differences between the sampler and the learner, not KLs.
 SAMPLER_GAP = ("training/rollout_probs_diff_mean", "sampling/sampling_logp_difference/mean")
@@ -22,14 +31,16 @@ DATA = (FINGERPRINT, PROMPT_LENGTH)
 TOKENS_SO_FAR, COMPLETION_LENGTH = "num_tokens", "completions/mean_length"
 SEED = ("data/seed", "data_seed", "seed")
 
-REWARD = ("critic/score/mean", "critic/rewards/mean", "reward", "env/success_once", "env/return")
+REWARD = ("critic/score/mean", "critic/rewards/mean", "reward", *_THEIRS.reward)
 REWARD_STD, REWARD_PER_TICK = "reward_std", "env/reward"
 REWARD_DETAILS = (REWARD_STD, REWARD_PER_TICK)
-LENGTH = ("response_length/mean", COMPLETION_LENGTH, "completion_length", "env/episode_len")
+LENGTH = ("response_length/mean", COMPLETION_LENGTH, "completion_length", *_THEIRS.length)
 LOSS, ADVANTAGE = "actor/pg_loss", "critic/advantages/mean"
 
 # A pattern, since verl's name holds the data set's.
-EVALUATION = r"val_core/.+/mean(?:@|_at_)\d+|val/test_score/all|eval[_/]reward|eval/success_once"
+EVALUATION = "|".join(
+    [r"val_core/.+/mean(?:@|_at_)\d+", "eval[_/]reward", *map(re.escape, _THEIRS.evaluation)]
+)
 
 KNOWN = (
     *(*CLIP, *SAMPLER_KL, *SAMPLER_GAP, RATIO_KL, *IMPORTANCE_WEIGHT, REJECTED),

@@ -10,19 +10,19 @@ from grpo_probe.probe.analysis.strata import Strata
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import RLPR_REWARD, Plan
+from grpo_probe.probe.rollout.engine import Engine, finished
 from grpo_probe.probe.rollout.episode import Job
-from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of, row_schema
 from grpo_probe.sim.start import Start
 from grpo_probe.text import amount
 from grpo_probe.training.grpo.results import Gain
 
 
-def evaluate(stack: Stack, cell: Cell, starts: Sequence[Start]) -> pl.DataFrame:
+def evaluate(engine: Engine, cell: Cell, starts: Sequence[Start]) -> pl.DataFrame:
     """Draw 0 at each held-out start, so that before and after share their starts and noise."""
     jobs = [Job(cell, start, 0) for start in starts]
-    rows = [episode.row() for episode in stack.runner.run(jobs)]
-    schema = row_schema(stack.frozen) | {"return": pl.Float64()}
+    rows = [result.row for result in finished(engine, jobs)]
+    schema = row_schema(engine.frozen) | {"return": pl.Float64()}
     return pl.DataFrame(rows, schema=schema).sort("task", "seed")
 
 

@@ -13,11 +13,12 @@ import torch
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.errors import ProbeError
+from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.probe.checks import Check
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import update
 from grpo_probe.training.grpo.settings import TrainSettings
-from grpo_probe.training.grpo.update import Attempt, Call
+from grpo_probe.training.grpo.update import Attempt
 
 _RAGGED = ([1], [3, 2], [4, 4, 1])  # the terms in each call of three episodes
 _POSITIONS = 4
@@ -43,7 +44,9 @@ class Harness:
         drawn = np.arange(_POSITIONS) < np.array(counts)[:, None]
         log_probs = torch.zeros(drawn.shape, dtype=torch.float64, requires_grad=True)
         calls = (
-            Call(row, each, each, sampler_log_prob * each, NoiseKey(0, 0, 0, 0))
+            Call(
+                row, NoiseKey(0, 0, 0, 0), Chunk(each, drawn=each, log_prob=sampler_log_prob * each)
+            )
             for row, each in enumerate(drawn)
         )
         batch = [

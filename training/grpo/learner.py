@@ -11,9 +11,26 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from grpo_probe.errors import InputError, describe
-from grpo_probe.policies.parameters import restore, snapshot
+from grpo_probe.policies.parameters import parameters_named, restore, snapshot, trainable_parameters
 from grpo_probe.policies.trained import TRAINING_FORMAT
 from grpo_probe.text import write_atomically
+
+
+def parameters_to_train(policy: object, state: Path) -> dict[str, nn.Parameter]:
+    """A training that is resumed keeps the parameters that it began with."""
+    if not state.exists():
+        return trainable_parameters(policy)
+    with _reading(state), safe_open(state, "pt") as file:
+        parts = [key.partition("/") for key in file.keys()]  # noqa: SIM118
+        return parameters_named(policy, {name for part, _, name in parts if part == "now"})
+
+
+@contextmanager
+def _reading(state: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{state} is damaged ({describe(error)}); delete it.") from None
 
 
 class Learner:
@@ -56,15 +73,13 @@ class Learner:
 
     def load(self, path: Path) -> None:
         parts: dict[str, dict[str, Tensor]] = {}
-        try:
+        with _reading(path):
             with safe_open(path, "pt") as file:
                 notes = json.loads(file.metadata()["run"])
             for key, tensor in load_file(path).items():
                 part, _, name = key.partition("/")
                 parts.setdefault(part, {})[name] = tensor.clone()
             restore(self.parameters, parts["now"])
-        except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({describe(error)}); delete it.") from None
         self.log, self.mean_std = notes["log"], notes["mean_std"]
         self.past = [parts[f"past{n}"] for n in range(self._lag) if f"past{n}" in parts]
         timesteps = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}

@@ -5,15 +5,11 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from grpo_probe.policies.settings import LARGE_ABOVE_PARAMETERS
+from grpo_probe.probe.methods import DEFAULT_METHOD, MethodName
+from grpo_probe.probe.trainers import PresetName
 from grpo_probe.settings import Settings, setting
 
 Normaliser: TypeAlias = Literal["token-mean", "episode-mean", "episode-sum"]
-PresetName: TypeAlias = Literal["verl", "trl", "simplevla", "rlinf", "flow-grpo"]
-DEFAULT_LEARNING_RATES = {
-    "ar": 2e-4,
-    "flow": 2e-5,
-    "gaussian": 2e-4,
-}  # for heads as small as the bundled ones
 LARGE_HEAD_LEARNING_RATE = 5e-6
 _Count = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -24,8 +20,8 @@ class TrainSettings(Settings):
     cell: str | None = setting(
         None, "The cell to train. By default, the first that the run advises.", metavar="NAME"
     )
-    method: Literal["grpo", "fpo"] = setting(
-        "grpo",
+    method: MethodName = setting(
+        DEFAULT_METHOD,
         "grpo needs a log-prob, and fpo trains any flow cell. By default, the method that the run "
         "advises if --cell is left out too, and otherwise grpo.",
         example="fpo",
@@ -34,8 +30,7 @@ class TrainSettings(Settings):
     groups: _Count = setting(16, "Groups in a batch.")
     learning_rate: Annotated[float, Field(ge=0)] | None = setting(
         None,
-        f"Adam's learning rate. By default, {DEFAULT_LEARNING_RATES['ar']:g} for a token or "
-        f"Gaussian head and {DEFAULT_LEARNING_RATES['flow']:g} for flow, or "
+        "Adam's learning rate. By default, one that suits a small head of its family, or "
         f"{LARGE_HEAD_LEARNING_RATE:g} above {LARGE_ABOVE_PARAMETERS:,} parameters.",
     )
     epochs: _Count = setting(1, "Passes over each batch.")

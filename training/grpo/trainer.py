@@ -10,25 +10,27 @@ from safetensors.torch import save
 from grpo_probe.arrays import Digest
 from grpo_probe.errors import InputError, ProbeError, describe
 from grpo_probe.policies.devices import is_out_of_memory
-from grpo_probe.policies.parameters import snapshot, trainable_parameters
+from grpo_probe.policies.parameters import snapshot
+from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FORMAT
-from grpo_probe.probe.analysis.presets import PRESETS
 from grpo_probe.probe.checks import Check
+from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.engine import Engine, Result, Wanted, finished
+from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.table import diagnostics_of
+from grpo_probe.probe.trainers import PRESETS
 from grpo_probe.text import write_atomically, write_together
 from grpo_probe.training.grpo import batches, evaluation, update
 from grpo_probe.training.grpo.collapse import collapse_warning
+from grpo_probe.training.grpo.folder import LOG_FILE, STATE_FILE
 from grpo_probe.training.grpo.harness import Harness
-from grpo_probe.training.grpo.learner import Learner
+from grpo_probe.training.grpo.learner import Learner, parameters_to_train
 from grpo_probe.training.grpo.results import RESULT_FILE, TrainingResult
 from grpo_probe.training.grpo.settings import TrainSettings
 from grpo_probe.training.grpo.starts import TrainingStarts, check_starts
 
-STATE_FILE = "state.safetensors"
-LOG_FILE = "log.jsonl"
 _WORK_PER_SAVE = 10  # so that saving a large head takes at most a tenth of the time
 
 
@@ -38,22 +40,26 @@ class Trainer:
     def __init__(
         self,
         stack: Stack,
+        engine: Engine,
         settings: TrainSettings,
         starts: TrainingStarts,
         folder: Path,
         progress: Progress,
     ) -> None:
         assert settings.learning_rate is not None
-        self._stack, self._settings, self._folder = stack, settings, folder
+        self._stack, self._engine, self._settings, self._folder = stack, engine, settings, folder
         self._progress, self._cells = progress, {cell.name: cell for cell in stack.frozen.cells}
         self._starts, self._held_out = starts, starts.held_out(settings.held_out_seeds)
         self._cell = self._cells[str(settings.cell)]
         policy = stack.policies[self._cell.policy]
-        scorer = (
-            batches.flow_matching_scorer if settings.method == "fpo" else batches.log_prob_scorer
+        self._score = batches.scorer(
+            SampledHead(policy, self._cell.decoder), METHODS[settings.method]
         )
-        self._score, self._harness = scorer(policy, self._cell.decoder), Harness(settings)
-        self._learner = Learner(trainable_parameters(policy), settings.learning_rate, settings.lag)
+        self._harness, parameters = (
+            Harness(settings),
+            parameters_to_train(policy, folder / STATE_FILE),
+        )
+        self._learner = Learner(parameters, settings.learning_rate, settings.lag)
         if (folder / STATE_FILE).exists():
             self._learner.load(folder / STATE_FILE)
             progress.note(f"Resuming {folder} after step {len(self._learner.log)}.")
@@ -85,19 +91,17 @@ class Trainer:
         write_together({self._folder / HEAD_FILE: weights, self._folder / RESULT_FILE: text})
         return result
 
-    def _collect(self, step: int) -> list[Episode]:
+    def _collect(self, step: int) -> list[Result]:
         starts = self._starts.of_step(self._settings.data_seed, step, self._settings.groups)
         draws = range(self._stack.frozen.plan.draws)
         jobs = [Job(self._cell, start, draw) for start in starts for draw in draws]
-        return list(self._stack.runner.run(jobs, keep_traces=True))
+        return finished(self._engine, jobs, Wanted(calls=True))
 
-    def _as_groups(self, episodes: list[Episode]) -> list[list[update.Attempt]]:
+    def _as_groups(self, episodes: list[Result]) -> list[list[update.Attempt]]:
         groups = batches.as_groups(episodes)
-        if self._settings.method == "grpo":
+        if METHODS[self._settings.method].is_log_prob:
             return groups
-        return batches.with_flow_matching_terms(
-            groups, self._score, self._settings.micro_batch or 1
-        )
+        return batches.with_recorded_scores(groups, self._score, self._settings.micro_batch or 1)
 
     def _step(self, step: int) -> dict[str, float | None]:
         """One line of the log, under verl's metric names where it has one."""
@@ -107,7 +111,7 @@ class Trainer:
             episodes = self._collect(step)
             groups = self._as_groups(episodes)
         if not groups:
-            failures = {episode.row()["failure"] for episode in episodes} - {None}
+            failures = {episode.row["failure"] for episode in episodes} - {None}
             raise ProbeError(
                 f"at step {step + 1} every group broke ({', '.join(sorted(failures))})."
             )
@@ -126,7 +130,7 @@ class Trainer:
                 raise ProbeError(f"step {step + 1} failed ({describe(error)}); {fix}.") from None
         self._harness.saw_use(step, tally.used)
         attempts = [attempt for group in groups for attempt in group]
-        starts = Digest().add(np.array(sorted(each.row()["start_digest"] for each in episodes)))
+        starts = Digest().add(np.array(sorted(each.row["start_digest"] for each in episodes)))
         terms = [attempt.terms for attempt, _ in batch]
         return {
             "step": step + 1,
@@ -171,9 +175,9 @@ class Trainer:
         unit = diagnostics_of(self._stack.frozen).unit_of(plan.reward)
         names = [self._cell.name] + [str(self._cell.anchor)] * (not settings.skip_anchor)
         for cell in map(self._cells.__getitem__, dict.fromkeys(names)):
-            after = evaluation.evaluate(self._stack, cell, self._held_out)
+            after = evaluation.evaluate(self._engine, cell, self._held_out)
             with self._learner.as_of(self._learner.initial):
-                before = evaluation.evaluate(self._stack, cell, self._held_out)
+                before = evaluation.evaluate(self._engine, cell, self._held_out)
             held_out[cell.name] = evaluation.gains(before, after, self._stack.frozen)
             findings += evaluation.findings(cell.name, held_out[cell.name], plan, unit)
         findings += filter(None, [self._collapse_warning()])
@@ -212,9 +216,3 @@ def _success_rate(attempts: list[update.Attempt]) -> float | None:
 
 def _spread(groups: list[list[update.Attempt]]) -> float:
     return float(np.median([np.std([attempt.reward for attempt in group]) for group in groups]))
-
-
-def check_not_past(folder: Path, steps: int) -> None:
-    log = folder / LOG_FILE
-    if log.exists() and (done := len(log.read_bytes().splitlines())) > steps:
-        raise InputError(f"steps: {folder} has done {done} already; give that many or more.")

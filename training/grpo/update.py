@@ -1,7 +1,7 @@
 """One update, from a batch of scored groups to new weights.
 
-A term is one sampled token of a token head, or one stochastic step of a flow head's SDE. Under FPO
-it is one policy call, and minus its flow-matching loss takes the place of the log-prob.
+A term is one sampled token, SDE step or Gaussian tick that acts. Under a method whose objective is
+no log-prob, it is one policy call, and that objective takes the log-prob's place.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,16 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe.arrays import Array, Observation
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.arrays import Array
+from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.families.family import batch_of
 from grpo_probe.probe.analysis import statistics
 from grpo_probe.probe.analysis.presets import (
-    PRESETS,
     RLPR_DECAY,
     advantages,
     in_success_band,
     passes_rlpr,
 )
+from grpo_probe.probe.trainers import PRESETS
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo.settings import Normaliser, TrainSettings
 
@@ -29,26 +30,16 @@ _MOST_GRADIENT_NORM = 1.0
 _MOST_LOG_RATIO = 20.0
 
 
-class Call(NamedTuple):
-    """One policy call, as the sampler recorded it."""
-
-    observation: Observation
-    sample: Array
-    drawn: Array  # (positions,): which positions are terms
-    log_prob: Array  # (positions,)
-    key: NoiseKey
-
-
 class Attempt(NamedTuple):
     start: Start
     draw: int
     reward: float
     success: bool | None
-    calls: list[Call]
+    calls: Sequence[Call]
 
     @property
     def terms(self) -> int:
-        return sum(int(call.drawn.sum()) for call in self.calls)
+        return sum(int(np.asarray(call.chunk.drawn).sum()) for call in self.calls)
 
 
 Score: TypeAlias = Callable[[Sequence[Call]], Tensor]  # the learner's (calls, positions) log-probs
@@ -125,8 +116,8 @@ def update(
     owner = np.repeat(np.arange(len(batch)), [len(attempt.calls) for attempt, _ in batch])
     lengths = np.array([attempt.terms for attempt, _ in batch])
     advantage = torch.tensor([value for _, value in batch], dtype=torch.float64)[owner, None]
-    drawn = torch.from_numpy(np.stack([call.drawn for call in calls]))
-    sampler = proximal = torch.from_numpy(np.stack([call.log_prob for call in calls]))
+    drawn = batch_of(call.chunk.drawn for call in calls)
+    sampler = proximal = batch_of(call.chunk.log_prob for call in calls)
     if settings.tis_cap is not None:
         with torch.no_grad():
             parts = [score(calls[first : first + size]) for first in range(0, len(calls), size)]

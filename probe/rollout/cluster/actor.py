@@ -10,7 +10,7 @@ from typing import Any
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan, WorkerSettings
 from grpo_probe.probe.rollout.cluster.shipping import Shipment
-from grpo_probe.probe.rollout.engine import LocalEngine, MethodsByCell, Result
+from grpo_probe.probe.rollout.engine import LocalEngine, Result, Wanted
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.timing import Timing
@@ -45,12 +45,10 @@ class RunnerActor:
     def apply(self, function: Callable[[Stack], Any]) -> Any:
         return function(self._stack)
 
-    def results(
-        self, jobs: list[Job], methods: MethodsByCell
-    ) -> Iterator[FrozenPlan | Result | Timing]:
+    def results(self, jobs: list[Job], wanted: Wanted) -> Iterator[FrozenPlan | Result | Timing]:
         yield self._stack.frozen  # a restart may have moved it to another kind of node
         self._engine.timing = Timing()
-        yield from self._engine.results(jobs, methods)
+        yield from self._engine.results(jobs, wanted)
         yield self._engine.timing
 
     def close(self) -> list[str]:

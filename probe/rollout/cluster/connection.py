@@ -21,6 +21,7 @@ def loopback_only() -> Iterator[None]:
     """A Ray started in here binds to loopback, and contacts nothing.
 
     Ray has no public switch for either, so this is the one place that uses its private names.
+    That is why pyproject.toml allows only the release of Ray that the tests run on.
     """
     with (
         mock.patch.dict(os.environ, _PRIVATE),

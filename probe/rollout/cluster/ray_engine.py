@@ -16,7 +16,7 @@ from grpo_probe.probe.frozen_plan import FrozenPlan, differences
 from grpo_probe.probe.plan import Execution, Plan
 from grpo_probe.probe.rollout.cluster.actor import RunnerActor
 from grpo_probe.probe.rollout.cluster.shipping import pack
-from grpo_probe.probe.rollout.engine import MethodsByCell, Result, Returned
+from grpo_probe.probe.rollout.engine import ROWS_ONLY, Result, Returned, Wanted
 from grpo_probe.probe.rollout.episode import TRIES, Job
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.messages import Crash
@@ -71,7 +71,7 @@ class RayEngine:
         except _ACTOR_DIED:
             raise StoppedError("a Ray actor was lost; run the same command again.") from None
 
-    def results(self, jobs: Iterable[Job], methods: MethodsByCell) -> Iterator[Result]:
+    def results(self, jobs: Iterable[Job], wanted: Wanted = ROWS_ONLY) -> Iterator[Result]:
         upcoming, again = self._shards(jobs), deque[_Shard]()
         running: dict[Any, tuple[Any, _Shard]] = {}
         while True:
@@ -83,7 +83,7 @@ class RayEngine:
                 self._await_an_actor()
             if again and self._idle:
                 actor, shard = self._idle.popleft(), again.popleft()
-                running[actor.results.remote(list(shard.jobs), methods)] = actor, shard
+                running[actor.results.remote(list(shard.jobs), wanted)] = actor, shard
                 continue
             ((ready,), _) = ray.wait([*running, *self._loading])
             if ready in self._loading:

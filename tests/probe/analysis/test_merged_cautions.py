@@ -1,9 +1,8 @@
-from grpo_probe.probe.analysis.merged_cautions import merge_cautions, merge_warnings
-from grpo_probe.probe.analysis.results import Caution
+from grpo_probe.probe.analysis.merged_cautions import Raised, merge_cautions, merge_warnings
 
 
 def merged(*cautions):
-    return merge_cautions([Caution(code=a, cell=b, text=c) for a, b, c in cautions])
+    return merge_cautions([Raised(code, cell, said) for code, cell, *said in cautions])
 
 
 def test_cautions_with_one_cause_become_one_and_the_most_serious_comes_first():
@@ -27,10 +26,10 @@ def test_cautions_with_one_cause_become_one_and_the_most_serious_comes_first():
 
 def test_rare_success_joins_the_envs_own_caution_about_the_same_cell():
     found = merged(
-        ("spill", "a", "60% is spills. Mind it."),
+        ("spill", "a", "60% is spills.", "Mind it."),
         ("no-success", "a", "Few succeed."),
-        ("spill", "b", "70% is spills. Mind it."),
-        ("spill", "c", "80% is spills. Mind it."),
+        ("spill", "b", "70% is spills.", "Mind it."),
+        ("spill", "c", "80% is spills.", "Mind it."),
         ("no-success", "d", "None succeeds."),
     )
     assert [each.cells for each in found] == [["a", "b", "c"], ["d"]]
@@ -40,9 +39,5 @@ def test_rare_success_joins_the_envs_own_caution_about_the_same_cell():
 
 
 def test_a_warning_that_cells_share_is_given_once():
-    warnings = ["a: it saturates.", "note: no cell.", "b: it saturates.", "b: another."]
-    assert merge_warnings(warnings, ["a", "b"]) == [
-        "a, b: it saturates.",
-        "note: no cell.",
-        "b: another.",
-    ]
+    warnings = [("a", "it saturates."), ("b", "it saturates."), ("b", "another.")]
+    assert merge_warnings(warnings) == ["a, b: it saturates.", "b: another."]

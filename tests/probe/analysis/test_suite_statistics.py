@@ -6,8 +6,9 @@ import pytest
 
 from grpo_probe.arrays import to_bfloat16
 from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.agreement import Group, agreement, agreement_within_tasks
+from grpo_probe.probe.analysis.agreement import Group, agreement
 from grpo_probe.probe.analysis.strata import Strata
+from grpo_probe.probe.analysis.task_agreement import within_tasks
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 
@@ -76,7 +77,7 @@ def test_the_read_within_tasks_keeps_its_error_rate_on_luck():
 
     for _ in range(60):
         tasks = {task: [lucky_group() for _ in range(size)] for task, size in zip("abc", (2, 4, 8))}  # noqa: B905
-        p_values.append(agreement_within_tasks(tasks, 0.1)[0].p)
+        p_values.append(within_tasks(tasks, 0.1)[0].p)
     assert np.mean(np.array(p_values) <= 0.1) <= 0.2 and 0.4 < np.mean(p_values) < 0.6
 
 

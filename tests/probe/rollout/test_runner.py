@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.probe.cells import Traits, plan_cells
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.rollout import runner
+from grpo_probe.probe.rollout.cell_planning import Traits, plan_cells
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.sim.start import Start
 from tests.helpers import roll_out, stored_rows, toy

@@ -1,6 +1,6 @@
 """Each vector against a closed form or finite differences, and its mean against zero."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,19 +11,22 @@ from grpo_probe.arrays import from_bfloat16, to_bfloat16
 from grpo_probe.decoders import noise
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.gradients import GradientSample
-from grpo_probe.policies.sampling import sample_chunks, sample_chunks_twice
+from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.collection import Coverage, Recipe
+from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
-from grpo_probe.probe.rollout.episode import Call, Episode, Job
-from grpo_probe.probe.rollout.vectors import Collector
+from grpo_probe.probe.rollout.episode import Episode, Job
+from grpo_probe.probe.rollout.vectors import Collector, replan_weight
 from grpo_probe.sim.start import Start
+from grpo_probe.training.grpo.batches import scorer
 from tests.toys.learnable import LopsidedFlow, LopsidedPlain, LopsidedTokens
 
 TOKENS = Decoder("temperature", temperature=1.6)
 SDE = Decoder("sde", steps=4, noise_level=0.5)
 ODE = Decoder("heun", steps=4)
+EVERYTHING = Coverage()
 
 
 class NonlinearFlow:
@@ -42,24 +45,25 @@ class NonlinearFlow:
         return x
 
 
-def calls_of(policy, decoder, count):
+def calls_of(policy, decoder, count, twice=True, keys=None):
     """Calls at one observation, so that a mean over them is a mean given the observation."""
-    keys = [NoiseKey(0, 0, 0, draw) for draw in range(count)]
+    keys = keys or [NoiseKey(0, 0, 0, draw) for draw in range(count)]
     observations = np.tile(np.float32([1.5, -0.5]), (count, 1))
-    chunks = sample_chunks_twice(policy, decoder, observations, keys)
+    chunks = sample_chunks(policy, decoder, observations, keys, twice)
     return list(map(Call, observations, keys, chunks))
 
 
-def vectors_of(policy, decoder, method, episodes):
+def vectors_of(policy, decoder, method, episodes, coverage=EVERYTHING, batch=64):
     """One vector for each list of calls."""
-    cell, typical = Cell("c", "p", decoder, None, 8), calls_of(policy, decoder, 50)
-    pool = SimpleNamespace(env_info=lambda: SimpleNamespace(has_cameras=False))
-    stack = SimpleNamespace(policies={"p": policy}, frozen=SimpleNamespace(plan=Plan()), pool=pool)
-    job = Job(cell, Start(0), 0)
-    features = ActionFeatures([np.zeros(2), np.ones(2)], [call.chunk for call in typical], 1000)
-    collector, found = Collector(stack, cell, [method], features), []
+    typical = [(call, call.chunk.second) for call in calls_of(policy, decoder, 50)]
+    features = ActionFeatures([np.zeros(2), np.ones(2)], typical, 1000)
+    recipe, found = Recipe({method: coverage}, batch), []
+    collector = Collector(SampledHead(policy, decoder), recipe, lambda: features)
     for calls in episodes:
-        collector.add_calls(episode := Episode(job, 0, waiting_calls=calls), is_over=True)
+        episode = Episode(Job(Cell("c", "p", decoder, None, 8), Start(0), 0), 0)
+        for call in calls:
+            collector.add_call(episode, call)
+        collector.fold(episode, episode.waiting_calls)
         found.append(episode.vectors[method])
     return np.array(found)
 
@@ -117,8 +121,10 @@ def test_the_fpo_vector_is_the_gradient_of_the_second_samples_loss_less_the_chun
     def loss_gap():
         total = 0.0
         for call in calls:
-            stream = noise.stream(call.key, noise.Domain.FLOW_MATCHING)
-            for t in 1, 0.75, 0.5, 0.25:
+            for step, t in enumerate([1, 0.75, 0.5, 0.25]):
+                stream = noise.stream(call.key, noise.Domain.FLOW_MATCHING)
+                if offset := (step - int(stream.integers(4))) % 4:
+                    stream.bit_generator.advance(offset << 32)
                 shared = stream.standard_normal((1, 2), np.float32)
                 for sign, chunk in (1, call.chunk.second.actions), (-1, call.chunk.actions):
                     v = velocity_at(head, call, (1 - t) * chunk + t * shared, t)
@@ -132,9 +138,7 @@ def test_the_fpo_vector_is_the_gradient_of_the_second_samples_loss_less_the_chun
 def test_the_actions_vector_changes_sign_when_the_two_samples_swap():
     head, decoder = LopsidedPlain(), Decoder("plain")
     calls = calls_of(head, decoder, 4)
-    swapped = [
-        c._replace(chunk=type(c.chunk)(c.chunk.second.actions, second=c.chunk)) for c in calls
-    ]
+    swapped = [c._replace(chunk=replace(c.chunk.second, second=c.chunk)) for c in calls]
     ours, theirs = vectors_of(head, decoder, "actions", [calls, swapped])
     assert ours.any() and ours == pytest.approx(-theirs)
 
@@ -169,22 +173,54 @@ def test_the_second_sample_leaves_the_first_alone_and_differs_from_it(head, deco
     assert any(not np.array_equal(chunk.actions, chunk.second.actions) for chunk in twice)
 
 
-def test_a_gradient_sample_holds_the_gradient_of_one_tensor_at_a_time():
-    layers = nn.Sequential(*(nn.Linear(30, 30) for _ in range(6)))
-    parameters, held = dict(layers.named_parameters()), []
+@pytest.mark.parametrize(("decoder", "method"), [(SDE, "grpo"), (ODE, "fpo"), (SDE, "actions")])
+def test_a_vector_depends_on_neither_the_gradient_batch_nor_when_the_second_sample_is_drawn(
+    decoder, method
+):
+    head = NonlinearFlow()
+    (whole,) = vectors_of(head, decoder, method, [calls_of(head, decoder, 7)])
+    (in_pairs,) = vectors_of(head, decoder, method, [calls_of(head, decoder, 7, False)], batch=2)
+    assert whole.any() and in_pairs == pytest.approx(whole, rel=1e-3, abs=1e-4)
 
-    def count_gradients(_):
-        held.append(sum(each.grad is not None for each in parameters.values()))
 
-    for parameter in parameters.values():
-        parameter.register_hook(count_gradients)
-    inputs = torch.ones(2, 30)
-    sampled = GradientSample(parameters, 500).of_sum(layers(row).sum() for row in inputs)
-    assert len(held) > 12 and max(held) == 0
-    whole = torch.autograd.grad(layers(inputs).sum(), [parameters[n] for n in sorted(parameters)])
-    flat = torch.cat([each.flatten() for each in whole]).numpy()
-    chosen = np.sort(np.random.default_rng(0).choice(len(flat), 500, replace=False))
-    assert sampled == pytest.approx(flat[chosen], abs=1e-5)
+def test_a_keyed_sample_of_replans_and_steps_has_the_whole_vector_as_its_mean():
+    head, half = NonlinearFlow(), Coverage(replan_stride=2, step_stride=2)
+    calls = calls_of(head, SDE, 5, keys=[NoiseKey(0, 0, replan, 0) for replan in range(5)])
+    # The same chunks, under the keys of many starts.
+    rekeyed = [[c._replace(key=c.key._replace(seed=n)) for c in calls] for n in range(300)]
+    sampled, (whole,) = (
+        vectors_of(head, SDE, "grpo", rekeyed, half),
+        vectors_of(head, SDE, "grpo", [calls]),
+    )
+    distinct = np.unique(sampled.round(3), axis=0)
+    assert len(distinct) == 4 and distinct.mean(axis=0) == pytest.approx(whole, abs=2e-3)
+    assert (np.abs(sampled.mean(axis=0) - whole) < 4 * sampled.std(axis=0) / 300**0.5).all()
+
+
+def test_a_wider_stride_reads_some_of_the_same_replans_and_always_the_first():
+    def read(stride, seed):
+        keys = [NoiseKey(0, seed, replan, 0) for replan in range(33)]
+        return {key.replan for key in keys if replan_weight(Coverage(replan_stride=stride), key)}
+
+    for seed in range(20):
+        assert {0} < read(16, seed) < read(2, seed) and len(read(16, seed)) == 3
+
+
+def test_the_read_and_the_trainer_differentiate_one_log_prob():
+    head = NonlinearFlow()
+    calls = calls_of(head, SDE, 3)
+    scores = scorer(SampledHead(head, SDE), METHODS["grpo"])(calls)
+    assert scores.detach().numpy() == pytest.approx(np.array([c.chunk.log_prob for c in calls]))
+    (gradient,) = torch.autograd.grad(scores.sum(), head.weights)
+    assert vectors_of(head, SDE, "grpo", [calls])[0] == pytest.approx(gradient.numpy(), rel=1e-4)
+
+
+def test_the_read_and_the_trainer_differentiate_one_flow_matching_loss():
+    head, decoder = NonlinearFlow(), Decoder("euler", steps=1)  # so both take the same time
+    calls, score = calls_of(head, decoder, 3), scorer(SampledHead(head, decoder), METHODS["fpo"])
+    seconds = [call._replace(chunk=call.chunk.second) for call in calls]
+    (gradient,) = torch.autograd.grad((score(calls) - score(seconds)).sum(), head.weights)
+    assert vectors_of(head, decoder, "fpo", [calls])[0] == pytest.approx(gradient.numpy(), rel=1e-4)
 
 
 def test_stored_values_keep_their_range_and_two_digits():

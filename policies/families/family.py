@@ -1,0 +1,130 @@
+"""What a family of policy owns: its cells, its sampler, and its log-prob over the acting values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grpo_probe.arrays import Array, Observation
+from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.settings import Decoder, FirstTicks, NoisySolver
+from grpo_probe.errors import InputError
+from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.protocols import owns_noise, reuses_context
+
+NOISE_KEPT = 8  # a chunk keeps so many of its random numbers, for the oracles
+
+
+class SamplerSettings(NamedTuple):
+    """What a plan and its env say about the samplers to compare."""
+
+    draws: int
+    is_for_a_trainer: bool
+    temperatures: tuple[float, ...]
+    solver: NoisySolver
+    flow_steps: int
+    noise_levels: tuple[float, ...]
+    hedge_noise_level: float
+    std_scales: tuple[float, ...]
+    action_noise: tuple[float, ...]
+    action_range: tuple[tuple[float, ...], ...]
+
+
+class Sampler(NamedTuple):
+    """A cell, before it is tied to a policy."""
+
+    name: str
+    decoder: Decoder
+    draws: int = 1
+    anchor: str | None = None  # its own name, when its draw 0 is the anchor
+    hedge_for: str | None = None
+    runs_last: bool = False
+
+
+class Family(Protocol):
+    """A family subclasses this. The methods with a body suit a head, unless it overrides them."""
+
+    name: str | None  # in plan.json and reads.json; None if it has no head to train
+    kinds: tuple[str, ...]  # what messages and trainers call it, and then any variants of it
+    noun: str
+    protocol: type  # the members that its policies have
+    telling_member: str  # the one that shows which family was meant, if others are missing
+    may_be_a_helper: bool = False  # a policy of another family may well have that member too
+    decoders: tuple[str, ...]  # the values of `Decoder.method` that it samples by
+    learning_rate: float = 2e-4  # for a head as small as the bundled ones
+
+    def kind_of(self, policy: Any) -> str:
+        return self.kinds[0]
+
+    def check(self, policy: Any) -> None:
+        """Refuse a policy whose members have values that cannot work."""
+        if owns_noise(policy):
+            raise InputError(
+                f"policy: a {self.noun} takes its noise from the probe, so it cannot set "
+                "owns_noise; remove that, or give the policy only `act`."
+            )
+
+    def samplers(self, kind: str, settings: SamplerSettings) -> Iterator[Sampler]:
+        """Its cells."""
+
+    def evaluation(self, kind: str, settings: SamplerSettings) -> Decoder:
+        """How such a policy is usually evaluated."""
+
+    def encode(self, policy: Any, observations: Observation) -> Any:
+        """Do the part of a call that needs no noise, and return the context."""
+        return policy.encode(observations)
+
+    def reuses_context(self, policy: Any) -> bool:
+        """Whether one context serves several samples and scores."""
+        return reuses_context(policy)
+
+    def sample(
+        self, policy: Any, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
+    ) -> list[Chunk]:
+        """A chunk for each row of the context."""
+
+    def first_ticks(self, policy: Any, observations: Observation) -> FirstTicks:
+        """Which sampled values act, as `acting.find_first_ticks` gives it."""
+        return ()
+
+    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
+        """The chunk as it counts if its episode ended after so many of its ticks."""
+        return replace(chunk, actions=chunk.actions[:ticks])
+
+    def scored_steps(self, chunk: Chunk) -> list[int]:
+        """The forward passes that its log-prob takes."""
+        return [0]
+
+    def log_probs(
+        self, policy: Any, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
+    ) -> Tensor:
+        """(batch, terms) log-probs under the present weights, with their gradient.
+
+        They are 0 for a term that is not `drawn`, or that belongs to another step.
+        """
+
+
+def normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
+    """(batch, *shape) standard normal noise on the CPU, with a row from each stream."""
+    return batch_of(stream.standard_normal(shape, dtype=np.float32) for stream in streams)
+
+
+def batch_of(rows: Iterable[Any]) -> Tensor:
+    return torch.from_numpy(np.stack(list(rows)))
+
+
+def first_noise(noise: Array) -> Array:
+    return noise.ravel()[:NOISE_KEPT]
+
+
+def without_idle_terms(chunk: Chunk) -> Chunk:
+    """For a family whose terms lie along a sample's first axis: drop those that do not act."""
+    if chunk.drawn is None or chunk.log_prob is None or (acts := chunk.acts) is None:
+        return chunk
+    drawn = chunk.drawn & acts.reshape(len(acts), -1).any(axis=1)[: len(chunk.drawn)]
+    entropy = None if chunk.entropy is None else np.where(drawn, chunk.entropy, 0.0)
+    log_prob = np.where(drawn, chunk.log_prob, 0.0)
+    return replace(chunk, drawn=drawn, log_prob=log_prob, entropy=entropy)

@@ -1,0 +1,117 @@
+"""Gaussian heads. A term of the log-prob is one tick."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from grpo_probe.arrays import Array, Observation, batch_size
+from grpo_probe.decoders import noise
+from grpo_probe.decoders.gaussian import tick_log_probs
+from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.settings import NEVER, Decoder, FirstTicks
+from grpo_probe.policies import acting
+from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.families.family import (
+    Family,
+    Sampler,
+    SamplerSettings,
+    batch_of,
+    first_noise,
+    normal,
+    without_idle_terms,
+)
+from grpo_probe.policies.outputs import as_actions, mean_and_std, to_numpy
+from grpo_probe.policies.protocols import GaussianHead
+
+
+class _Encoded(NamedTuple):
+    context: Any
+    mean: Tensor  # (batch, ticks, action_dim)
+    std: Tensor
+
+
+class GaussianFamily(Family):
+    name, kinds, noun = "gaussian", ("gaussian",), "Gaussian head"
+    protocol, telling_member, may_be_a_helper = GaussianHead, "mean_and_std", True
+    decoders = ("gaussian",)
+
+    def samplers(self, kind: str, settings: SamplerSettings) -> Iterator[Sampler]:
+        yield Sampler("gaussian-mean", self.evaluation(kind, settings))
+        for scale in settings.std_scales:
+            decoder = Decoder("gaussian", noise_level=scale)
+            yield Sampler(f"gaussian-std{scale}", decoder, settings.draws, "gaussian-mean")
+
+    def evaluation(self, kind: str, settings: SamplerSettings) -> Decoder:
+        return Decoder("gaussian")
+
+    def encode(self, policy: GaussianHead, observations: Observation) -> _Encoded:
+        context = policy.encode(observations)
+        return _Encoded(context, *mean_and_std(policy, context, batch_size(observations)))
+
+    def reuses_context(self, policy: GaussianHead) -> bool:
+        return True
+
+    def sample(
+        self, policy: GaussianHead, decoder: Decoder, context: _Encoded, keys: Sequence[NoiseKey]
+    ) -> list[Chunk]:
+        mean, to_actions = context.mean, _to_actions(policy, context, decoder.ticks)
+        if not decoder.has_log_prob:
+            return [Chunk(row) for row in to_actions(mean.clone())]
+        added = normal([noise.stream(key, Domain.GAUSSIAN) for key in keys], tuple(mean.shape[1:]))
+        std = decoder.noise_level * context.std
+        x = mean + std * added.to(mean.device)
+        actions = to_actions(x.clone())
+        first_ticks = acting.confirmed_first_ticks(
+            decoder, actions, to_actions, x, lambda: acting.far_from(x)
+        )
+        rows = zip(actions, to_numpy(x), added.numpy(), first_ticks, strict=True)
+        drawn = np.ones(_terms(decoder, x.shape[1]), bool)
+        acts = acting.acting_values(
+            [Chunk(row, first_ticks=each) for row, each in zip(actions, first_ticks, strict=True)],
+            x,
+        )
+        log_probs = to_numpy(tick_log_probs(x, mean, std, acts))[:, : len(drawn)]
+        return [
+            without_idle_terms(
+                Chunk(row, True, sample, drawn, log_prob, None, first_noise(each), ticks)
+            )
+            for (row, sample, each, ticks), log_prob in zip(rows, log_probs, strict=True)
+        ]
+
+    def first_ticks(self, policy: GaussianHead, observations: Observation) -> FirstTicks:
+        context = self.encode(policy, observations)
+        pairs = list(acting.opposite_pairs(context.mean))
+        ticks, values = acting.find_first_ticks(_to_actions(policy, context), pairs) or ((), ())
+        # A tick is one term of the log-prob, so its values begin to act together.
+        return (ticks, tuple(NEVER * (each == NEVER) for each in values)) if ticks else ()
+
+    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
+        return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
+
+    def log_probs(
+        self, policy: Any, decoder: Decoder, context: _Encoded, chunks: Sequence[Chunk], step: int
+    ) -> Tensor:
+        x = batch_of(chunk.sample for chunk in chunks).to(context.mean.device)
+        std, acts = decoder.noise_level * context.std, acting.acting_values(chunks, x)
+        return tick_log_probs(x, context.mean, std, acts)[:, : _terms(decoder, x.shape[1])]
+
+
+def _to_actions(
+    head: GaussianHead, encoded: _Encoded, ticks: int | None = None
+) -> acting.ToActions:
+    def to_actions(x: Tensor) -> Array:
+        return as_actions(head.to_actions(encoded.context, x), len(x), ticks)
+
+    return to_actions
+
+
+def _terms(decoder: Decoder, sampled_ticks: int) -> int:
+    """How many of a sample's ticks can reach those that run."""
+    if decoder.ticks is None:
+        return sampled_ticks
+    first_ticks = decoder.first_ticks[0] if decoder.first_ticks else ()
+    reaching = [tick + 1 for tick, first in enumerate(first_ticks) if first < decoder.ticks]
+    return min(sampled_ticks, max([decoder.ticks, *reaching]))

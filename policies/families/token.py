@@ -1,0 +1,235 @@
+"""Token heads. A term of the log-prob is one token."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from grpo_probe.arrays import Array, Observation, batch_size, copied
+from grpo_probe.decoders import noise, tokens
+from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.settings import Decoder, FirstTicks
+from grpo_probe.duck_typing import follows
+from grpo_probe.errors import InputError
+from grpo_probe.policies import acting
+from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.families.family import (
+    NOISE_KEPT,
+    Family,
+    Sampler,
+    SamplerSettings,
+    batch_of,
+    without_idle_terms,
+)
+from grpo_probe.policies.members import is_count, require
+from grpo_probe.policies.outputs import as_actions, next_logits, to_numpy
+from grpo_probe.policies.protocols import (
+    ScoresFromHiddenStates,
+    ScoresWholeSequences,
+    TokenHead,
+    device_of,
+)
+
+_DRAWN_AHEAD = 1200
+_TOKENS_AT_ONCE = 32  # whose logits exist together, of a head that gives its hidden states
+
+
+class TokenFamily(Family):
+    name, kinds, noun = "ar", ("token",), "token head"
+    protocol, telling_member = TokenHead, "next_logits"
+    decoders = ("greedy", "temperature")
+
+    def check(self, policy: TokenHead) -> None:
+        require(is_count(policy.max_tokens), "max_tokens", policy.max_tokens, "a count")
+        is_token = policy.stop_token is None or is_count(policy.stop_token, least=-math.inf)
+        require(is_token, "stop_token", policy.stop_token, "a token's number, or None")
+        super().check(policy)
+
+    def samplers(self, kind: str, settings: SamplerSettings) -> Iterator[Sampler]:
+        yield Sampler("ar-greedy", self.evaluation(kind, settings))
+        for temperature in settings.temperatures:
+            decoder = Decoder("temperature", temperature=temperature)
+            yield Sampler(f"ar-t{temperature}", decoder, settings.draws, "ar-greedy")
+
+    def evaluation(self, kind: str, settings: SamplerSettings) -> Decoder:
+        return Decoder("greedy")
+
+    def sample(
+        self, policy: TokenHead, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
+    ) -> list[Chunk]:
+        uniforms, legal = _Uniforms(keys), _LegalTokens(policy, context, decoder.first_ticks)
+        sample = tokens.sample_tokens(
+            legal.next_logits,
+            uniforms.take,
+            batch=len(keys),
+            max_tokens=policy.max_tokens,
+            stop_token=policy.stop_token,
+            temperature=decoder.temperature,
+        )
+        actions, decoded = _decode(policy, context, sample.tokens, decoder.ticks)
+        sequences, drawn, log_prob, entropy = (field.numpy() for field in sample)
+        # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
+        broken = np.isnan(log_prob).any(axis=1)
+        actions[broken], decoded[broken] = np.nan, True
+        fields = [actions, decoded.tolist(), sequences]
+        if decoder.has_log_prob:
+            first_ticks = acting.confirmed_first_ticks(
+                decoder,
+                np.where(decoded[:, None, None], actions, np.nan),
+                _to_actions(policy, context),
+                sample.tokens,
+                lambda: legal.farthest_from(sample.tokens),
+            )
+            fields += [drawn, log_prob, entropy, uniforms.first, first_ticks]
+        return [without_idle_terms(Chunk(*row)) for row in zip(*fields, strict=True)]
+
+    def first_ticks(self, policy: TokenHead, observations: Observation) -> FirstTicks:
+        if policy.stop_token is not None:  # a position then stands for no fixed tick
+            return ()
+        batch, every_position = batch_size(observations), ((1,) * policy.max_tokens,)
+        context = policy.encode(copied(observations))
+        legal = _LegalTokens(policy, context, every_position)
+        greedy = tokens.sample_tokens(
+            legal.next_logits,
+            _Uniforms([]).take,
+            batch=batch,
+            max_tokens=policy.max_tokens,
+            stop_token=None,
+            temperature=0,
+        ).tokens
+        pairs = [(greedy, end) for end in legal.ends(greedy)]
+        found = acting.find_first_ticks(_to_actions(policy, context), pairs)
+        if not found:
+            return ()
+        # A token that later ones are conditioned on acts through them.
+        through_later = tuple(np.minimum.accumulate(found[0][::-1])[::-1].tolist())
+        sequences = greedy, legal.farthest_from(greedy)
+        if through_later != found[0] and _reads_earlier_tokens(policy, observations, *sequences):
+            return (through_later,)
+        return found
+
+    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
+        return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
+
+    def log_probs(
+        self, policy: TokenHead, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
+    ) -> Tensor:
+        sequences = batch_of(chunk.sample for chunk in chunks)
+        drawn = batch_of(chunk.drawn for chunk in chunks)
+        length = 1 + int(np.flatnonzero(drawn.any(dim=0)).max(initial=0))
+        some = (each[:, :length].to(device_of(policy)) for each in (sequences, drawn))
+        scores = token_log_probs(policy, context, *some, temperature=decoder.temperature)
+        return torch.nn.functional.pad(scores, (0, drawn.shape[1] - length))
+
+
+def token_log_probs(
+    head: TokenHead, context: Any, sequences: Tensor, drawn: Tensor, *, temperature: float
+) -> Tensor:
+    """The (batch, n) log-probs of (batch, n) tokens, and 0 for those that are not `drawn`."""
+
+    def scores(logits: Tensor, positions: slice) -> Tensor:
+        # After its end a row's logits may be anything, and a NaN there would spread in a gradient.
+        counts, chosen = (each[:, positions].to(logits.device) for each in (drawn, sequences))
+        tempered = tokens.tempered_log_probs(logits.where(counts[..., None], 0.0), temperature)
+        return tempered.gather(-1, chosen[..., None])[..., 0].where(counts, 0.0)
+
+    def from_hidden(to_logits: Callable[[Tensor], Tensor], hidden: Tensor, at: slice) -> Tensor:
+        return scores(to_logits(hidden[:, at]), at)
+
+    length = sequences.shape[1]
+    if follows(head, ScoresFromHiddenStates):
+        hidden = head.all_hidden(context, sequences)
+        # The backward pass computes each block's logits again, so none is kept.
+        blocks = (slice(n, n + _TOKENS_AT_ONCE) for n in range(0, length, _TOKENS_AT_ONCE))
+        parts = [
+            checkpoint(from_hidden, head.to_logits, hidden, block, use_reentrant=False)
+            for block in blocks
+        ]
+        return torch.cat(parts, dim=1)
+    if follows(head, ScoresWholeSequences):
+        return scores(head.all_logits(context, sequences), slice(None))
+    logits = [next_logits(head, context, sequences[:, :n]) for n in range(length)]
+    return scores(torch.stack(logits, dim=1), slice(None))
+
+
+class _Uniforms:
+    """Each row's token noise. It is drawn in bulk, since each call to a generator is slow."""
+
+    def __init__(self, keys: Sequence[NoiseKey]) -> None:
+        self._keys, self._ahead = keys, np.empty((len(keys), 0))
+        self._streams: list[np.random.Generator] = []
+        self.first = self._ahead
+
+    def take(self, size: int) -> Tensor:
+        if self._ahead.shape[1] < size:
+            self._streams = self._streams or [noise.stream(k, Domain.TOKENS) for k in self._keys]
+            more = np.stack([stream.random(max(size, _DRAWN_AHEAD)) for stream in self._streams])
+            self._ahead = np.hstack([self._ahead, more])
+            self.first = self.first if self.first.size else more[:, :NOISE_KEPT].copy()
+        taken, self._ahead = self._ahead[:, :size], self._ahead[:, size:]
+        return torch.from_numpy(taken)
+
+
+class _LegalTokens:
+    """Notes the lowest and highest legal token wherever one may not act, to try in its place."""
+
+    def __init__(self, head: TokenHead, context: Any, first_ticks: FirstTicks) -> None:
+        self._head, self._context, self._ends = head, context, dict[int, Tensor]()
+        self._watched = {n for axis in first_ticks for n, first in enumerate(axis) if first}
+
+    def next_logits(self, so_far: Tensor) -> Tensor:
+        logits = next_logits(self._head, self._context, so_far)
+        if so_far.shape[1] in self._watched:
+            is_legal = (logits > -torch.inf).byte()
+            highest = logits.shape[1] - 1 - is_legal.flip(1).argmax(dim=1)
+            self._ends[so_far.shape[1]] = torch.stack([is_legal.argmax(dim=1), highest])
+        return logits
+
+    def ends(self, sequences: Tensor) -> Tensor:
+        """(2, batch, n): the sequences with the lowest tokens, and with the highest."""
+        ends = torch.stack([sequences, sequences])
+        ends[..., list(self._ends)] = torch.stack(list(self._ends.values()), dim=-1).cpu()
+        return ends
+
+    def farthest_from(self, sequences: Tensor) -> Tensor:
+        lowest, highest = self.ends(sequences)
+        return torch.where(sequences - lowest > highest - sequences, lowest, highest)
+
+
+def _decode(
+    head: TokenHead, context: Any, sequences: Tensor, ticks: int | None = None
+) -> tuple[Array, Array]:
+    """The actions, and for each row whether it decoded."""
+    result = head.to_actions(context, sequences.to(device_of(head), copy=True))
+    if not isinstance(result, tuple) or to_numpy(result[-1]).shape != (len(sequences),):
+        raise InputError(
+            "policy: a token head's to_actions must return (actions, decoded), "
+            "where decoded holds one bool for each row."
+        )
+    return as_actions(result[0], len(sequences), ticks), to_numpy(result[1]).astype(bool)
+
+
+def _to_actions(head: TokenHead, context: Any) -> acting.ToActions:
+    def to_actions(sequences: Tensor) -> Array:
+        actions, decoded = _decode(head, context, sequences)
+        return np.where(decoded[:, None, None], actions, np.nan)
+
+    return to_actions
+
+
+def _reads_earlier_tokens(
+    head: TokenHead, observations: Observation, first: Tensor, second: Tensor
+) -> bool:
+    contexts = [head.encode(copied(observations)) for _ in range(2)]
+    return any(
+        not torch.equal(
+            next_logits(head, contexts[0], first[:, :n]),
+            next_logits(head, contexts[1], second[:, :n]),
+        )
+        for n in range(head.max_tokens)
+    )

@@ -1,0 +1,61 @@
+"""What a cell's reads say together: its best method, and whether more seeds could change that."""
+
+from collections.abc import Mapping
+
+from grpo_probe.probe.analysis.results import Learnability
+from grpo_probe.probe.methods import ACTIONS
+
+CellFindings = Mapping[str, Learnability]  # by read
+SUPPORTED_AT_P = 0.05
+FEWEST_SEEDS_FOR_A_MISS = 60
+
+
+def deciding(reads: CellFindings) -> dict[str, Learnability]:
+    return {name: read for name, read in reads.items() if read.decides}
+
+
+def best_method(reads: CellFindings) -> str | None:
+    """Once one read has shown a cell to be learnable, choosing its method takes less evidence."""
+    reads = deciding(reads)
+    if all(read.finding != "learnable" for read in reads.values()):
+        return None
+    supported = [name for name, read in reads.items() if read.p <= SUPPORTED_AT_P]
+    return max(supported, key=lambda name: rank(name, reads))
+
+
+def rank(name: str, reads: CellFindings) -> tuple[bool, float, float]:
+    # A gradient read speaks for a trainer, and `actions` only for the signal.
+    return name != ACTIONS, reads[name].score, reads[name].z
+
+
+def as_far_as_read(reads: CellFindings) -> dict[str, Learnability]:
+    """The deciding reads, with the findings of the episodes that have their vectors.
+
+    They only guide the search for evidence. The advice goes by the reads as they are.
+    """
+    return {
+        name: read.model_copy(update={"finding": read.cause.so_far}) if read.cause else read
+        for name, read in deciding(reads).items()
+        if read.cause is None or read.cause.so_far
+    }
+
+
+def is_settled(
+    reads: CellFindings, trainers_method: str | None = None, is_a_suite: bool = False
+) -> bool:
+    """Whether the cell's decision stands, whatever its unsure reads might still show."""
+    reads = as_far_as_read(reads)
+    still_open = {name for name, read in reads.items() if read.finding == "unsure"}
+    if (best := best_method(reads)) is None or best == ACTIONS:
+        return not still_open
+    if trainers_method in still_open and reads[str(trainers_method)].p > SUPPORTED_AT_P:
+        return False
+    return not is_a_suite or any(read.learnable_tasks for read in reads.values())
+
+
+def has_new_starts(reads: CellFindings) -> bool:
+    """Whether the env would give more seeds other starts."""
+    return any(
+        read.seeds < (read.most_seeds or max(FEWEST_SEEDS_FOR_A_MISS, 4 * read.groups))
+        for read in reads.values()
+    )

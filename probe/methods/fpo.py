@@ -1,0 +1,83 @@
+"""Flow policy optimisation (arXiv 2507.21053) lowers the better attempts' flow-matching loss.
+
+It needs no log-prob, so it trains an ODE too, and it can credit a flow's initial noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from grpo_probe.decoders.settings import NEVER
+from grpo_probe.probe.methods.method import Method, Objective
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+    from torch import Tensor
+
+    from grpo_probe.policies.chunk import Call, Chunk
+    from grpo_probe.policies.protocols import FlowHead
+    from grpo_probe.policies.sampling import SampledHead
+
+
+class Fpo(Method):
+    """A step is one of the sampler's times, with a keyed noise of its own."""
+
+    name, title = "fpo", "FPO, the likelihood-free update for flow heads"
+    needs = "a flow head"
+    is_log_prob, most_steps_read = False, 4
+
+    def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
+        return family == "flow"
+
+    def steps(self, head: SampledHead, call: Call) -> list[int]:
+        return list(range(head.decoder.steps))
+
+    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
+        return [_keyed_step(head, call)[0]]
+
+    def objective(
+        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
+    ) -> Objective:
+        from grpo_probe.decoders.flow import grid_time
+        from grpo_probe.policies.acting import acting_values
+        from grpo_probe.policies.families.family import batch_of, normal
+        from grpo_probe.policies.outputs import velocity_field
+        from grpo_probe.policies.protocols import device_of
+
+        policy, t = cast("FlowHead", head.policy), grid_time(step, head.decoder.steps)
+        streams = [_noise_stream(head, call, step) for call in calls]
+        noise = normal(streams, tuple(policy.noise_shape)).to(device_of(policy))
+        # A second sample is scored on the values of the first, so that the two compare.
+        acts = acting_values([call.chunk for call in calls], noise)
+        counts = batch_of(_values_in_a_whole_chunk(head, call.chunk) for call in calls)
+
+        def minus_flow_matching_loss(chunks: Sequence[Chunk]) -> Tensor:
+            ends = batch_of(chunk.end for chunk in chunks).to(noise.device)
+            x = (1 - t) * ends + t * noise
+            errors = x - t * velocity_field(policy, context)(x, t) - ends
+            squares = (errors if acts is None else errors.where(acts, 0.0)).square()
+            return -(squares.flatten(1).sum(dim=1) / counts.to(noise.device))[:, None]
+
+        return minus_flow_matching_loss
+
+
+def _keyed_step(head: SampledHead, call: Call) -> tuple[int, Generator]:
+    from grpo_probe.decoders.noise import Domain, stream
+
+    rng = stream(call.key, Domain.FLOW_MATCHING)
+    return int(rng.integers(head.decoder.steps)), rng
+
+
+def _noise_stream(head: SampledHead, call: Call, step: int) -> Generator:
+    keyed_step, rng = _keyed_step(head, call)
+    if offset := (step - keyed_step) % head.decoder.steps:
+        cast(Any, rng.bit_generator).advance(offset << 32)
+    return rng
+
+
+def _values_in_a_whole_chunk(head: SampledHead, chunk: Chunk) -> int:
+    """The loss is a mean over these, so a chunk that its episode's end cut short weighs less."""
+    if chunk.first_ticks is None:
+        return chunk.end.size
+    return max(1, int((chunk.first_ticks < (head.decoder.ticks or NEVER)).sum()))

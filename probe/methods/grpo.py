@@ -1,0 +1,34 @@
+"""GRPO raises the log-prob of the better attempts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from grpo_probe.probe.methods.method import Method, Objective
+
+if TYPE_CHECKING:
+    from grpo_probe.policies.chunk import Call
+    from grpo_probe.policies.sampling import SampledHead
+
+
+class Grpo(Method):
+    name, title = "grpo", "GRPO"
+    needs = "a log-prob, as a sampled cell of a token or Gaussian head or an SDE cell has"
+    is_log_prob, most_steps_read = True, None
+
+    def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
+        return family == "ar" if has_log_prob is None else has_log_prob
+
+    def steps(self, head: SampledHead, call: Call) -> list[int]:
+        return head.family.scored_steps(call.chunk)
+
+    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
+        return self.steps(head, call)
+
+    def objective(
+        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
+    ) -> Objective:
+        return lambda chunks: head.family.log_probs(
+            head.policy, head.decoder, context, chunks, step
+        )

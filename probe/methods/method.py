@@ -1,0 +1,41 @@
+"""What a method owns: one objective, which its read and the trainer both differentiate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from grpo_probe.policies.chunk import Call, Chunk
+    from grpo_probe.policies.sampling import SampledHead
+
+# From a chunk for each call to (calls, terms) scores, which training raises for the better ones.
+Objective: TypeAlias = Callable[[Sequence["Chunk"]], "Tensor"]
+
+
+class Method(Protocol):
+    """An objective is a sum over steps, each of which takes one forward pass of the head."""
+
+    name: str
+    title: str  # as in "Train it by ..."
+    needs: str  # as in "It needs ..."
+    # The sampler has recorded a log-prob's terms, and its gradient has a mean of zero. Any other
+    # objective is one term a call, and its read takes off that of a second sample.
+    is_log_prob: bool
+    most_steps_read: int | None  # of a call; with more, a read takes a keyed sample of them
+
+    def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
+        """`has_log_prob` is None if a table does not say."""
+
+    def steps(self, head: SampledHead, call: Call) -> list[int]:
+        """All that the objective of a call is made of."""
+
+    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
+        """Those that the trainer takes: all of them, or a keyed and uniform sample."""
+
+    def objective(
+        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
+    ) -> Objective:
+        """One step's part of it, over the values that act."""

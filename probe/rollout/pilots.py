@@ -1,0 +1,130 @@
+"""A few episodes of each policy, apart from the plan's, which show what is typical of it.
+
+They set the scales of the `actions` read, and find the parameters that get a gradient.
+"""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from grpo_probe.arrays import Observation
+from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.errors import ProbeError, describe
+from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.families import family_of_decoder
+from grpo_probe.policies.gradients import Coordinates, choose_coordinates
+from grpo_probe.policies.parameters import count_of, is_large_in_all, trainable_parameters
+from grpo_probe.policies.sampling import SampledHead
+from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.collection import MOST_COORDINATES, Coverage, Recipe
+from grpo_probe.probe.methods import ACTIONS, METHODS
+from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
+from grpo_probe.probe.rollout.cell_planning import sampler_settings
+from grpo_probe.probe.rollout.episode import jobs_of
+from grpo_probe.probe.rollout.lanes import Request, call_in_slots
+from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.rollout.vectors import CallBatch, read_objective
+from grpo_probe.sim.start import Start
+from grpo_probe.text import shorten
+
+_FIRST_SEED, _STARTS, _SAMPLES = 900_000, 4, 32
+_SHORT_REPLANS, _SHORT_SAMPLES = 1, 4
+
+
+def is_costly(stack: Stack, cell: Cell) -> bool:
+    """Whether a call of this cell's policy takes far more than a small network's."""
+    return stack.pool.env_info().has_cameras or is_large_in_all(stack.policies[cell.policy])
+
+
+class Pilot:
+    """Making one runs episodes, so none may be in flight. It then needs only the policy."""
+
+    def __init__(self, stack: Stack, cell: Cell, recipe: Recipe) -> None:
+        self._head, self._recipe = SampledHead(stack.policies[cell.policy], cell.decoder), recipe
+        actions = recipe.reads.get(ACTIONS)
+        # Whole episodes of a costly policy are worth it only if the `actions` read decides.
+        is_short = is_costly(stack, cell) and not (actions and actions.replan_stride == 1)
+        self._samples = _SHORT_SAMPLES if is_short else _SAMPLES
+        width = stack.frozen.plan.batch_width
+        self._width = min(width, self._samples) if is_short else width
+        if (cell.policy, is_short) not in stack.pilot_observations:
+            stack.pilot_observations[cell.policy, is_short] = _observations(stack, cell, is_short)
+        self._observations = stack.pilot_observations[cell.policy, is_short]
+        self._features: ActionFeatures | None = None
+
+    def action_features(self) -> ActionFeatures:
+        """It raises if the policy does, and then tries again when it is next called."""
+        if self._features is None:
+            calls = self._calls(twice=True)
+            pairs = CallBatch(self._head, calls).with_second_samples(calls)
+            states = list(map(flat_state, self._observations))
+            self._features = ActionFeatures(states, pairs, MOST_COORDINATES)
+        return self._features
+
+    def coordinates(self) -> Coordinates:
+        calls, size = self._calls(twice=False), self._recipe.gradient_batch
+        method = next(METHODS[name] for name in self._recipe.reads if name != ACTIONS)
+        few_steps = Coverage(step_stride=5)
+        scalars = itertools.chain.from_iterable(
+            read_objective(method, few_steps, CallBatch(self._head, calls[first : first + size]))
+            for first in range(0, len(calls), size)
+        )
+        with torch.enable_grad():
+            parameters = trainable_parameters(self._head.policy)
+            return choose_coordinates(parameters, scalars, MOST_COORDINATES)
+
+    def _calls(self, twice: bool) -> list[Call]:
+        if isinstance(self._observations, str):
+            raise RuntimeError(f"every pilot episode crashed, the last as {self._observations}")
+        width, observations, calls = self._width, itertools.cycle(self._observations), []
+        for number in range(math.ceil(self._samples / width)):
+            requests = {
+                slot: Request(next(observations), NoiseKey(0, _FIRST_SEED, number, slot), not twice)
+                for slot in range(width)
+            }
+            chunks = call_in_slots(self._head.policy, self._head.decoder, requests, width, twice)
+            calls += [Call(*requests[slot][:2], chunk) for slot, chunk in chunks.items()]
+        return calls
+
+
+def trial_coordinates(stack: Stack, cell: Cell, recipe: Recipe) -> Coordinates | str | None:
+    """Those to keep of this cell's gradients, None if all fit, or as text the trial's error."""
+    if count_of(trainable_parameters(stack.policies[cell.policy]).values()) <= MOST_COORDINATES:
+        return None
+    try:
+        return Pilot(stack, cell, recipe).coordinates()
+    except ProbeError:
+        raise
+    except Exception as error:
+        return shorten(describe(error), 200)
+
+
+def _observations(stack: Stack, cell: Cell, is_short: bool) -> list[Observation] | str:
+    """Some of what the policy sees in its usual evaluation, in a fixed random order."""
+    plan, family = stack.frozen.plan, family_of_decoder(cell.decoder)
+    usual = family.evaluation(family.kind_of(stack.policies[cell.policy]), sampler_settings(plan))
+    decoder = replace(usual, ticks=cell.decoder.ticks)
+    pilot, seen, error = replace(cell, decoder=decoder, draws=1, shares_slot=False), {}, ""
+    # Fixed starts give every plan the same scales. An env that refuses them gets the plan's.
+    tasks = plan.tasks
+    fixed = [Start(_FIRST_SEED + n, tasks[n * len(tasks) // _STARTS]) for n in range(_STARTS)]
+    most_replans = _SHORT_REPLANS if is_short else None
+    for starts in fixed, plan.starts[:_STARTS]:
+        jobs = jobs_of([pilot], starts)
+        for episode in stack.runner.tries(
+            jobs, True, needs_reward=False, most_replans=most_replans
+        ):
+            if episode.crash is not None:
+                error = episode.crash.error.rpartition("\n")[2]
+                continue
+            stride = math.ceil(episode.replans / _SAMPLES)
+            seen[episode.job.start] = [t for t in episode.timesteps if t.outcome is None][::stride]
+        if seen:
+            break
+    observations = [each.observation for start in sorted(seen) for each in seen[start]]
+    return [
+        observations[n] for n in np.random.default_rng(0).permutation(len(observations))
+    ] or error

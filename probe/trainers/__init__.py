@@ -1,0 +1,31 @@
+"""The trainers to hand off to. To add one, write its file and list it in TRAINERS."""
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from grpo_probe.probe.trainers import rlinf, simplevla
+from grpo_probe.probe.trainers.trainer import Preset, Trainer
+
+_ALL: tuple[Trainer, ...] = (
+    rlinf.Rlinf(),
+    simplevla.SimpleVla(),
+)
+TRAINERS = {each.name: each for each in _ALL}
+TRAINER_KEYS = frozenset(key for trainer in _ALL for key in trainer.plan)
+# Those of the trainers above, and of some that only `train` and the report imitate.
+PRESETS = {
+    "verl": Preset(1e-6),
+    "trl": Preset(1e-4),
+    **{each.name: each.preset for each in reversed(_ALL)},
+    "flow-grpo": Preset(1e-4, std_over_batch=True),
+}
+
+if TYPE_CHECKING:
+    TrainerName: TypeAlias = str
+    PresetName: TypeAlias = str
+else:
+    TrainerName, PresetName = Literal[tuple(TRAINERS)], Literal[tuple(PRESETS)]
+
+
+def plan_defaults(name: object) -> dict[str, Any]:
+    """The defaults of a plan for that trainer. A name that is unknown has none."""
+    return next((dict(each.plan) for each in _ALL if each.name == name), {})
