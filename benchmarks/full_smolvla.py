@@ -20,12 +20,19 @@ tiny.build(
 )
 """
 PLAN = "--cells flow-sde0.5 --seeds 0-1 --draws 2 --episode-seconds 3 --batch-width 2 --threads 2"
-PLAN += " --learnability off"  # on a CPU, the reads would take most of the time
+PLAN += " --learnability off"
+
+
+def build(folder: Path) -> Path:
+    """In a process of its own, which gives its memory back."""
+    folder.mkdir(exist_ok=True)
+    subprocess.run([sys.executable, "-c", BUILD, folder], check=True)
+    return folder
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-c", BUILD, folder], check=True)
+        build(Path(folder))
         rows = []
         for workers in 1, 2:
             out = Path(folder, f"run{workers}")

@@ -13,13 +13,18 @@ MOST_COORDINATES = 7_936  # at two bytes each, a stored vector and its key stay 
 
 
 class Coverage(BaseModel, frozen=True):
-    """How much of an episode a read takes: a keyed one in so many of its replans, and of steps."""
+    """How much a read takes: one in so many of the seeds, of their replans, and of their steps."""
 
+    seed_stride: int = Field(1, ge=1)
     replan_stride: int = Field(1, ge=1)
     step_stride: int = Field(1, ge=1)
 
     def covers(self, other: "Coverage") -> bool:
-        return self.replan_stride <= other.replan_stride and self.step_stride <= other.step_stride
+        return all(ours <= theirs for (_, ours), (_, theirs) in zip(self, other, strict=True))
+
+    @property
+    def is_every_call(self) -> bool:
+        return self.seed_stride == self.replan_stride == 1
 
 
 class Recipe(NamedTuple):

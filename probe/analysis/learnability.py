@@ -90,20 +90,21 @@ def _read_with_its_cause(table: Table, cell: str, name: str, groups: Groups) -> 
     usable, missing = _with_vectors(groups, vectors)
     read = _read(table, usable, vectors, level_of(table))
     cause, is_varied = None, groups.stds[groups.index] > 0
+    # Beside a gradient read, `actions` may be taken on too few calls to go by.
+    decides = name != ACTIONS or coverage.is_every_call
     if missing:
         code, detail = _why_missing(table, cell, name)
         is_usable = missing <= _MOST_MISSING * is_varied.sum()
         cause = Cause(
             code=code, episodes=missing, detail=detail, so_far=read.finding if is_usable else None
         )
-    elif is_varied.any():
+    elif decides and is_varied.any():
         needed = (key for key, varies in zip(_keys(groups), is_varied, strict=True) if varies)
         if not any(from_bfloat16(vectors[key]).any() for key in needed):
             cause = Cause(code="read-empty")
         elif read.finding == "not-detected":
             cause = lacks(table, cell, name)
-    # Beside a gradient read, `actions` may be taken on too few calls to go by.
-    update = {"decides": name != ACTIONS or coverage.replan_stride == 1, "cause": cause}
+    update = {"decides": decides, "cause": cause}
     return read.model_copy(update=update | ({"finding": "unsure"} if cause else {}))
 
 

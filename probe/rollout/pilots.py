@@ -16,7 +16,7 @@ from grpo_probe.errors import ProbeError, describe
 from grpo_probe.policies.chunk import Call
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.gradients import Coordinates, choose_coordinates
-from grpo_probe.policies.parameters import count_of, is_large_in_all, trainable_parameters
+from grpo_probe.policies.parameters import count_of, trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.collection import MOST_COORDINATES, Coverage, Recipe
@@ -25,18 +25,15 @@ from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
 from grpo_probe.probe.rollout.cell_planning import sampler_settings
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.lanes import Request, call_in_slots
+from grpo_probe.probe.rollout.recipes import is_costly
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.rollout.vectors import CallBatch, read_objective
 from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
 
 _FIRST_SEED, _STARTS, _SAMPLES = 900_000, 4, 32
-_SHORT_REPLANS, _SHORT_SAMPLES = 1, 4
-
-
-def is_costly(stack: Stack, cell: Cell) -> bool:
-    """Whether a call of this cell's policy takes far more than a small network's."""
-    return stack.pool.env_info().has_cameras or is_large_in_all(stack.policies[cell.policy])
+_COSTLY_SAMPLES = 4
+_SHORT_REPLANS = {True: 1, False: 4}  # by whether the policy is costly
 
 
 class Pilot:
@@ -44,12 +41,11 @@ class Pilot:
 
     def __init__(self, stack: Stack, cell: Cell, recipe: Recipe) -> None:
         self._head, self._recipe = SampledHead(stack.policies[cell.policy], cell.decoder), recipe
-        actions = recipe.reads.get(ACTIONS)
-        # Whole episodes of a costly policy are worth it only if the `actions` read decides.
-        is_short = is_costly(stack, cell) and not (actions and actions.replan_stride == 1)
-        self._samples = _SHORT_SAMPLES if is_short else _SAMPLES
-        width = stack.frozen.plan.batch_width
-        self._width = min(width, self._samples) if is_short else width
+        # Whole episodes are worth their cost only if the `actions` read decides.
+        is_short = not recipe.reads.get(ACTIONS, Coverage()).is_every_call
+        self._width, self._samples = stack.frozen.plan.batch_width, _SAMPLES
+        if is_short and is_costly(stack, cell):
+            self._width, self._samples = min(self._width, _COSTLY_SAMPLES), _COSTLY_SAMPLES
         if (cell.policy, is_short) not in stack.pilot_observations:
             stack.pilot_observations[cell.policy, is_short] = _observations(stack, cell, is_short)
         self._observations = stack.pilot_observations[cell.policy, is_short]
@@ -111,7 +107,7 @@ def _observations(stack: Stack, cell: Cell, is_short: bool) -> list[Observation]
     # Fixed starts give every plan the same scales. An env that refuses them gets the plan's.
     tasks = plan.tasks
     fixed = [Start(_FIRST_SEED + n, tasks[n * len(tasks) // _STARTS]) for n in range(_STARTS)]
-    most_replans = _SHORT_REPLANS if is_short else None
+    most_replans = _SHORT_REPLANS[is_costly(stack, cell)] if is_short else None
     for starts in fixed, plan.starts[:_STARTS]:
         jobs = jobs_of([pilot], starts)
         for episode in stack.runner.tries(

@@ -1,16 +1,17 @@
 """Which reads each cell gets, and how much of an episode each of them covers."""
 
+from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.collection import Coverage, Recipe
-from grpo_probe.probe.methods import ACTIONS, methods_for
+from grpo_probe.probe.methods import ACTIONS, METHODS, methods_for
 from grpo_probe.probe.plan import Execution
-from grpo_probe.probe.rollout.pilots import is_costly
 from grpo_probe.probe.rollout.stack import Stack
 
 _EVERYTHING = Coverage()
-_OF_A_COSTLY_HEAD = Coverage(replan_stride=2, step_stride=2)
 _FEW_CALLS = Coverage(replan_stride=16)
+# A second sample that takes a whole decode costs about as much for one call as for several.
+_FEW_CALLS_OF_FEW_EPISODES = Coverage(seed_stride=4, replan_stride=4)
 _GRADIENT_BATCHES = {"small": 64, "with cameras": 16, "large": 2}
 
 
@@ -26,6 +27,11 @@ def recipes_for(stack: Stack, execution: Execution) -> dict[str, Recipe]:
     }
 
 
+def is_costly(stack: Stack, cell: Cell) -> bool:
+    """Whether a call of this cell's policy takes far more than a small network's."""
+    return stack.pool.env_info().has_cameras or is_large_in_all(stack.policies[cell.policy])
+
+
 def _reads(stack: Stack, cell: Cell, learnability: str) -> dict[str, Coverage]:
     if learnability == "off":
         return {}
@@ -36,9 +42,20 @@ def _reads(stack: Stack, cell: Cell, learnability: str) -> dict[str, Coverage]:
         return {ACTIONS: _EVERYTHING}
     if learnability == "all":
         return dict.fromkeys([*methods, ACTIONS], _EVERYTHING)
-    # A small head's gradient costs little beside its episodes, and sampling it would lower z.
-    of_gradients = _OF_A_COSTLY_HEAD if is_costly(stack, cell) else _EVERYTHING
-    return dict.fromkeys(methods, of_gradients) | {ACTIONS: _FEW_CALLS}
+    policy, costly = stack.policies[cell.policy], is_costly(stack, cell)
+    # A small head's gradient costs little beside its episodes, and sampling it would lower z. But
+    # where the trainer itself takes a sample of the steps, they differ little.
+    reads = {
+        name: Coverage(
+            replan_stride=2 if costly else 1,
+            step_stride=2 if costly or METHODS[name].most_steps_read else 1,
+        )
+        for name in methods
+    }
+    shares_the_work = family_of_decoder(cell.decoder).reuses_context(policy) or not all(
+        METHODS[name].is_log_prob for name in methods
+    )
+    return reads | {ACTIONS: _FEW_CALLS if shares_the_work else _FEW_CALLS_OF_FEW_EPISODES}
 
 
 def _gradient_batch(stack: Stack, cell: Cell) -> int:

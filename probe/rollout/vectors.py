@@ -50,7 +50,7 @@ class Collector:
         self._head, self._recipe, self._features = head, recipe, features
         # A second sample at every call is cheapest in the rollout's own batch.
         self.samples_twice = any(
-            coverage.replan_stride == 1 and _needs_second_sample(name)
+            coverage.is_every_call and _needs_second_sample(name)
             for name, coverage in recipe.reads.items()
         )
 
@@ -158,6 +158,8 @@ def replan_weight(coverage: Coverage, key: NoiseKey) -> int:
     The first is always read, so that an episode of any length has a vector. Strides that divide
     one another take the same replans.
     """
+    if key.seed % coverage.seed_stride:
+        return 0
     if coverage.replan_stride == 1 or key.replan == 0:
         return 1
     phase, _ = _offsets(key._replace(replan=0, draw=0))

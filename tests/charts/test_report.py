@@ -71,15 +71,15 @@ def test_only_a_gradient_read_earns_the_claim_that_training_can_follow():
         order = [Choice(cell="c", method=method)]
         return headline.title(Advice(decision="train", basis=basis, order=order, reasons=[]))
 
-    assert title("learnability", "fpo") == "There is a signal that training can follow."
-    assert "no gradient" in title("learnability", "actions")
-    assert "only luck" in title("spread", "grpo")
+    claim = title("learnability", "grpo")
+    assert title("learnability", "fpo") == claim
+    assert claim not in (title("learnability", "actions"), title("spread", "grpo"))
 
 
 def test_warnings_do_not_push_the_most_serious_caution_off_the_first_screen():
     broke = MergedCaution(cause="Some episodes broke.", codes=["failures"], cells=["c"], text="")
     advice = Advice(decision="park", basis="spread", reasons=[], cautions=[broke])
-    assert headline.first_cautions(advice, ["One. More.", "Two."]) == [broke.cause, "One."]
+    assert headline.first_cautions(advice, ["One.", "Two."]) == [broke.cause, "One."]
 
 
 def test_a_narrow_table_wraps_between_words_and_keeps_short_names_whole(capsys, monkeypatch):

@@ -170,7 +170,9 @@ def test_a_key_that_loses_a_part_is_caught(monkeypatch, part):
 
 def test_a_runner_that_sends_the_wrong_key_is_caught(monkeypatch):
     request = runner.Request
-    monkeypatch.setattr(runner, "Request", lambda seen, key: request(seen, key._replace(replan=0)))
+    monkeypatch.setattr(
+        runner, "Request", lambda seen, key, _: request(seen, key._replace(replan=0))
+    )
     assert_caught("noise-streams", toy("Flow"), "lacks the draw or the replan")
     assert_caught("worker-count", toy("Flow"), "replan 1, the noise differs.*one-episode loop")
 

@@ -21,7 +21,7 @@ from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.view import View
-from tests.helpers import ROOT, TOYS, flags, needs, roll_out, stored_rows, toy
+from tests.helpers import ROOT, TOYS, codes, flags, needs, roll_out, stored_rows, toy
 from tests.toys.kinds import Gaussian, Still
 from tests.toys.policies import Flow, Tokens
 
@@ -92,7 +92,7 @@ def test_a_deterministic_policy_is_shown_a_command_that_gives_it_noise(
     reads = grpo_probe.run(
         **toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8), out="RUN", learnability="off"
     )
-    assert reads.advice.decision == "park" and "--action-noise" in " ".join(reads.advice.reasons)
+    assert reads.advice.decision == "park" and "needs-action-noise" in codes(reads.advice)
     assert main([*shlex.split(reads.advice.command)[1:], "--json", "--workers", "1"]) == 0
     noisy = json.loads(capsys.readouterr().out)
     assert (list(noisy["anchors"]), list(noisy["cells"])) == (

@@ -13,7 +13,7 @@ from grpo_probe.probe.analysis.learnability import looks_at
 from grpo_probe.probe.analysis.reads import analyse
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.run_folder.reading import load_runs
-from tests.helpers import TOYS, flags, stored_rows, stored_vectors, toy
+from tests.helpers import TOYS, codes, flags, stored_rows, stored_vectors, toy
 
 LUCK = f"{TOYS}/luck_envs.py:Luck"
 
@@ -40,12 +40,15 @@ def test_a_small_spread_that_is_learnable_is_train_and_its_command_confirms_it(c
     command = plan(effect=50, env="AimWithLuck", out="my run")
     del command["skip_oracles"]
     status, out, _ = cli("run", *flags(command))
-    advice, *rest = out.splitlines()
-    verdict, following = (next(s for s in rest if s.startswith(n)) for n in ("Verdict:", "Next:"))
-    assert status == 0 and advice.startswith("Advice: train. Train ar-t1.0 by GRPO.")
-    assert "differs from the registered verdict (park)" in advice
-    assert verdict.startswith("Verdict: park.")
+    following = next(line for line in out.splitlines() if line.startswith("Next:"))
     stored = json.loads((tmp_path / "my run/reads.json").read_text())
+    assert (status, stored["advice"]["decision"], stored["verdict"]["decision"]) == (
+        0,
+        "train",
+        "park",
+    )
+    reasons = [each["code"] for each in stored["advice"]["coded_reasons"]]
+    assert reasons == ["train", "signal", "differs-from-verdict"]
     assert list(stored)[:2] == ["format", "advice"] and stored["advice"]["basis"] == "learnability"
     assert stored["advice"]["order"] == [{"cell": "ar-t1.0", "method": "grpo"}]
     arguments = shlex.split(following.removeprefix("Next: grpo-probe "))
@@ -59,7 +62,10 @@ def test_a_wide_spread_of_luck_is_unsure_until_its_command_parks_it(cli, tmp_pat
     (following,) = [line for line in cli("read", "run").out.splitlines() if line[:5] == "Next:"]
     assert cli(*shlex.split(following)[2:]).status == 0
     last = grpo_probe.read("run")
-    assert last.advice.decision == "park" and "in 960 episodes" in last.advice.reasons[0]
+    assert last.advice.decision == "park" and codes(last.advice)[:2] == [
+        "no-signal",
+        "draws-disagree",
+    ]
     assert set(findings(last).values()) == {"not-detected"}
     assert (last.verdict, last.cells) == (first.verdict, first.cells)
     assert last.learnability_level == first.learnability_level == pytest.approx(0.025 / 4 / 2)
@@ -74,10 +80,10 @@ def test_a_wide_spread_of_luck_is_unsure_until_its_command_parks_it(cli, tmp_pat
 def test_until_sure_spends_no_more_on_a_cell_that_is_settled(tmp_path):
     settings = plan(temperatures=[1.0], out=tmp_path / "run", until_sure=True, max_seeds=70)
     policies = [settings["policy"], f"{TOYS}/learnable.py:LearnsElsewhere"]
-    reads = grpo_probe.run(**settings | {"policy": policies})
+    reads = grpo_probe.run(**settings | {"policy": policies}, learnability="all")
     seeds, settled = seeds_by_cell(tmp_path / "run"), reads.learnability["LearnsTokens/ar-t1.0"]
     settled_at = settled["grpo"].seeds
-    assert settled_at <= 30 and {read.finding for read in settled.values()} == {"learnable"}
+    assert settled_at <= 30 and settled["grpo"].finding == "learnable"
     assert (seeds["LearnsTokens/ar-t1.0"], seeds["LearnsElsewhere/ar-t1.0"]) == (settled_at, 70)
     assert findings(reads)["LearnsElsewhere/ar-t1.0", "grpo"] == "not-detected"
     assert [choice.method for choice in reads.advice.order] == ["grpo", "actions"]
@@ -105,8 +111,9 @@ def test_each_cell_gets_the_reads_that_could_train_it(tmp_path):
 def test_a_head_that_cannot_be_differentiated_keeps_its_rows_and_says_why(tmp_path):
     settings = plan("FlowWithoutAGradient", cells="flow-sde0.5", out=tmp_path, until_sure=True)
     reads = grpo_probe.run(**settings)
-    assert list(findings(reads)) == [("flow-sde0.5", "actions")] and not reads.not_run
-    assert "120 of 120 episodes have no grpo vector (RuntimeError" in reads.warnings[0]
+    cause = reads.learnability["flow-sde0.5"]["grpo"].cause
+    assert (reads.advice.decision, cause.code, cause.episodes) == ("unsure", "read-failed", 120)
+    assert cause.detail.startswith("RuntimeError") and not reads.not_run
     assert grpo_probe.run(**settings) == reads
 
 
@@ -146,7 +153,7 @@ def test_a_table_is_advised_on_its_spread_and_says_how_weak_that_is(tmp_path):
     )
     advice = grpo_probe.read(tmp_path / "t.csv", effect=1).advice
     assert (advice.decision, advice.basis, advice.order[0].method) == ("train", "spread", None)
-    assert "weak evidence" in advice.reasons[-1]
+    assert codes(advice) == ["train", "table-has-no-samples"]
 
 
 class TestResuming:
@@ -197,7 +204,7 @@ class TestResuming:
 
     def test_a_newer_format_is_refused(self, tmp_path, unbroken):
         path = next(shutil.copytree(unbroken[0], tmp_path / "run").glob("vectors/*"))
-        path.write_bytes(path.read_bytes().replace(b'"format":1', b'"format":2', 1))
+        path.write_bytes(path.read_bytes().replace(b'"format":2', b'"format":3', 1))
         with pytest.raises(grpo_probe.InputError, match="upgrade grpo-probe"):
             grpo_probe.read(tmp_path / "run")
 
@@ -210,7 +217,7 @@ def test_the_bundled_heads_store_at_most_16_kb_an_episode_for_each_method(bundle
 def test_the_commands_follow_the_reward_that_was_read_and_the_reads_that_were_asked_for(tmp_path):
     settings = plan(env="AimWithLuck", out=tmp_path, learnability="actions", seeds="0-29")
     advice = grpo_probe.run(**settings).advice
-    assert advice.reasons[0] == "Train ar-t1.0." and "No gradient was read" in advice.reasons[2]
+    assert codes(advice)[:3] == ["train", "signal", "no-gradient-read"]
     command = grpo_probe.read(tmp_path, reward="luck").advice.command
     assert command.endswith("--until-sure --learnability actions --reward luck --out runs/by-luck")
 
@@ -226,6 +233,4 @@ def test_a_reward_that_seldom_varies_is_named_as_the_reason_to_park(tmp_path):
     advice = grpo_probe.run(
         **plan("SharpTokens", env, out=tmp_path, until_sure=True, draws=2)
     ).advice
-    assert (
-        advice.decision == "park" and "of 120 groups had rewards that differ" in advice.reasons[1]
-    )
+    assert advice.decision == "park" and codes(advice)[1] == "few-groups-vary"

@@ -5,7 +5,7 @@ import pytest
 import grpo_probe
 from grpo_probe.api import run_with_progress
 from grpo_probe.probe.progress import Progress
-from tests.helpers import TOYS, flags, roll_out, stored_rows, toy
+from tests.helpers import TOYS, codes, flags, roll_out, stored_rows, toy
 
 
 def misleading(name):
@@ -41,7 +41,8 @@ def test_one_action_value_in_other_units_is_invalid(tmp_path):
 def test_starts_that_are_solved_at_reset_are_named(tmp_path, every, says_so, count):
     settings = toy(env=misleading("SolvedOnEvenSeeds"), out=tmp_path)
     reads = grpo_probe.run(**settings, env_kwargs={"every": every, "says_so": says_so})
-    assert reads.advice.reasons[0].startswith(f"{count} of 5 starts were solved at reset")
+    assert codes(reads.advice)[0] == "some-solved-at-reset"
+    assert reads.cells["sampled"].solved_at_reset == count
     assert "ceiling" not in " ".join(reads.verdict.reasons)
 
 

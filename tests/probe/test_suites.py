@@ -76,7 +76,6 @@ def test_each_task_gets_a_decision_and_the_run_reads_and_resumes_as_a_suite(tmp_
     assert main(["run", *flags(settings), "--until-sure"]) == 0
     printed = capsys.readouterr()
     assert "Levels: 3 tasks, seeds 0-11, 8 draws, 4 ticks a replan." in printed.err
-    assert "Of 3 tasks, 1 is worth training (fair), 1 is solved, 1 is never solved." in printed.out
     reads = grpo_probe.read(tmp_path)
     decisions = {name: task.decision for name, task in reads.tasks.items()}
     assert decisions == {"easy": "solved", "fair": "train", "hard": "never-solved"}

@@ -1,6 +1,7 @@
 """Whole runs and trainings on heads with a VLA's traits, and what their reads cost."""
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 import grpo_probe
@@ -96,8 +97,6 @@ def test_a_token_head_decodes_again_only_on_the_calls_that_actions_reads(tmp_pat
         rows = 0
 
         def next_logits(self, context, tokens):
-            import torch
-
             self.rows += len(tokens) * (tokens.shape[1] == 0 and not torch.is_grad_enabled())
             return super().next_logits(context, tokens)
 
@@ -109,5 +108,6 @@ def test_a_token_head_decodes_again_only_on_the_calls_that_actions_reads(tmp_pat
         )
         decoded[mode] = head.rows
     calls = sum(r["replans"] for r in stored_rows(tmp_path / "all").values() if "t1" in r["cell"])
-    # Both pay for the same pilot episodes. Each episode has under 20 replans, of which 3 are read.
-    assert calls - 8 * 3 <= decoded["all"] - decoded["auto"] < calls and calls > 8 * 12
+    pilots = 4 * 4 + 2 * 32  # their short episodes, and two samples at each of their calls
+    assert 0 < decoded["auto"] - decoded["off"] - pilots < calls / 4
+    assert decoded["all"] - decoded["off"] > calls

@@ -69,13 +69,14 @@ class FlowWithoutAGradient(LearnsFlow):
 
 
 class LearnsElsewhere(LearnsTokens):
-    """Its parameters decide only the second token, which does not reach the actions."""
+    """Its parameters decide only the second token, which moves the arm by next to nothing."""
 
     def next_logits(self, context, tokens):
         return super().next_logits(context, tokens) * tokens.shape[1]
 
     def to_actions(self, context, tokens):
-        return super().to_actions(context, tokens[:, [0, 0]])
+        actions, decoded = super().to_actions(context, tokens[:, [0, 0]])
+        return actions + 1e-6 * (tokens[:, 1:, None] == 2), decoded
 
 
 class LearnsItsSpread(LearnsFlow):

@@ -19,7 +19,7 @@ class PaddedFlow(LearnsFlow):
         self.mean = nn.Parameter(torch.zeros(self.noise_shape))
 
     def encode(self, observations):
-        return self.mean.expand(len(observations), -1, -1)
+        return self.mean.expand(len(observations), *self.noise_shape)
 
     def to_actions(self, context, x):
         return x[:, :1, :2]

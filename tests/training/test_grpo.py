@@ -78,10 +78,10 @@ def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (aim("LearnsFlow", cell="flow-heun30"), "no log-prob"),
+        (aim("LearnsFlow", cell="flow-heun30"), "give --method fpo"),
         (aim(), "give --cell, one of ar-t1.0, ar-t1.6"),
         (aim("ReadsTokens", cell="ar-t1.0"), "no torch parameters"),
-        (aim(cell="ar-t1.0", method="fpo"), "fpo trains flow heads"),
+        (aim(cell="ar-t1.0", method="fpo"), "give --method grpo"),
         (aim(steps=0), "steps: must be"),
     ],
 )

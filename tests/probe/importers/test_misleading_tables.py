@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import grpo_probe
-from tests.helpers import rows_of
+from tests.helpers import codes, rows_of
 
 RNG = np.random.default_rng(0)
 COINS = (RNG.random((15, 8)) < 0.4).astype(int)
@@ -40,7 +40,7 @@ def test_a_success_column_is_believed_over_a_two_valued_reward(read):
 def test_wide_groups_are_not_hidden_by_the_median(read):
     reads = read(rows_of(9 * NOISE * (np.arange(30) < 14)[:, None]), effect=1)
     assert reads.advice.decision == "unsure"
-    assert "14 of 30 groups spread widely" in reads.advice.reasons[0]
+    assert (codes(reads.advice)[0], reads.cells["c"].wide_groups) == ("some-groups-spread", 14)
     assert "deterministic" not in " ".join(reads.verdict.reasons)
 
 
@@ -51,19 +51,19 @@ def test_a_suite_gets_a_decision_for_each_task(read):
     assert decisions == ["solved"] * 5 + ["never-solved"] * 4 + ["train"]
     assert (reads.advice.decision, reads.tasks_to_train) == ("train", ["t9"])
     assert reads.tasks["t9"].cells["c"].success_rate == pytest.approx(COINS.mean())
-    assert "1 is worth training (t9), 5 are solved, 4 are never solved" in reads.advice.reasons[1]
+    assert codes(reads.advice) == ["train", "tasks", "table-has-no-samples"]
 
 
 def test_an_anchor_that_sampling_breaks_is_named(read):
     reads = read(rows_of(0 * COINS) + rows_of([[1]] * 15, "greedy"), anchor="greedy")
-    assert "greedy succeeds in 100%" in reads.advice.reasons[1]
+    assert (reads.advice.decision, reads.cells["c"].anchor_success_rate) == ("park", 1)
     assert "sampling breaks" in reads.verdict.reasons[1]
     assert "anchor-at-ceiling" in {caution.code for caution in reads.verdict.cautions}
 
 
 def test_one_seed_is_too_few_to_advise_on(read):
     advice = read(rows_of(NOISE[:1]), effect=1).advice
-    assert advice.decision == "unsure" and "too few seeds" in advice.reasons[0]
+    assert advice.decision == "unsure" and codes(advice)[0] == "too-few-seeds"
 
 
 def test_a_setting_under_any_name_is_refused_if_it_moves_the_reward(read):
