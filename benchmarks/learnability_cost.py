@@ -1,4 +1,4 @@
-"""Whole runs with the default learnability reads, in turn with the same under --learnability off."""
+"""Whole runs with the default reads, in turn with the same runs under --learnability off."""
 
 import statistics
 import tempfile

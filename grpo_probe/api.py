@@ -118,7 +118,7 @@ def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Prog
     with open_stack(plan, execution, progress.note) as stack:
         from grpo_probe.probe.rollout.estimate import estimate_plan
 
-        return estimate_plan(stack, time.monotonic() - started, execution)
+        return estimate_plan(stack, time.monotonic() - started, execution, progress.note)
 
 
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:

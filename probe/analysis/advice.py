@@ -141,6 +141,17 @@ def _why_park(evidence: Evidence) -> Iterator[Reason]:
     else:
         varies = any(cell.max_std for cell in evidence.cells.values())
         yield Reason(code="draws-disagree" if varies else "draws-alike")
+    coverage = evidence.table.collection.reads_of
+    sampled = [
+        name
+        for name, each in evidence.learnability.items()
+        if any(
+            r.varied_groups and not coverage(name)[m].is_every_call
+            for m, r in findings.deciding(each).items()
+        )
+    ]
+    if sampled:
+        yield Reason(code="read-on-a-sample", cells=sampled)
     if hinted := [name for name, read in reads if read.finding == "learnable"]:
         yield Reason(code="actions-hint", cells=hinted, method=ACTIONS)
 

@@ -84,6 +84,11 @@ def in_words(reason: Reason, evidence: Evidence, outcome: Outcome, tasks: Judged
                 f"The better draws of {cells} do act alike, so {_BY_ACTIONS}, might gain. With "
                 "--learnability all, that read counts too."
             )
+        case "read-on-a-sample":
+            return (
+                f"The gradients of {cells} were read on a sample of the calls, to save time. With "
+                "--learnability all, the same episodes can show a weaker signal."
+            )
         case "evidence-missing":
             return "Part of the evidence is missing, so nothing is decided."
         case "signal-so-far":

@@ -23,6 +23,13 @@ TASK_DECISIONS: dict[TaskDecision, str] = {
     "park": "not worth training",
     "unsure": "not judged",
 }
+VerdictCause: TypeAlias = Literal[
+    # park
+    "draws-alike", "broken-by-sampling", "too-costly", "noise-floor", "rarely-succeeds",
+    "at-ceiling", "few-wide-groups", "narrow",
+    # undecided
+    "no-group", "no-effect", "near-binary", "partial",
+]  # fmt: skip
 NextKind: TypeAlias = Literal["train", "collect"]
 CauseCode: TypeAlias = Literal[
     "read-failed",
@@ -43,6 +50,7 @@ ReasonCode: TypeAlias = Literal[
     "needs-a-gaussian-head", "order-may-change",
     # park
     "no-signal", "draws-disagree", "draws-alike", "few-groups-vary", "actions-hint",
+    "read-on-a-sample",
     # unsure
     "no-signal-yet", "strongest-read", "more-seeds-help", "too-few-starts", "all-solved-at-reset",
     "evidence-missing", "signal-so-far", "notes-lost", "not-run", "not-read", CauseCode,
@@ -174,6 +182,7 @@ class Verdict(_Result):
     decision: Decision
     order: list[str] = []  # the cells to train, first to last
     reasons: list[str]
+    cause: VerdictCause | None = None  # of `park` or `undecided`
     cautions: list[Caution] = []
     stability: Stability | None = None
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train

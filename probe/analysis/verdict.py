@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis.results import CellReads, Cost, Decision, Thresholds, Verdict
+from grpo_probe.probe.analysis.results import (
+    CellReads,
+    Cost,
+    Decision,
+    Thresholds,
+    Verdict,
+    VerdictCause,
+)
 from grpo_probe.probe.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.table import Table
@@ -168,18 +175,20 @@ def verdict(
     if failed_checks:
         return Verdict(decision="invalid", reasons=[HARNESS_AT_FAULT, *failed_checks])
     decision, order = decide(candidates_of(cells), thresholds, is_partial=bool(not_run))
+    cause: VerdictCause | None = None
     if decision == "train":
         reasons = [_which_to_train(order, cells, thresholds)]
         reasons += [_why_train(name, cells[name], thresholds, unit) for name in order]
     elif decision == "park":
-        reasons = ["Do not train yet.", _why_park(cells, thresholds, unit)]
+        cause, why = _why_park(cells, thresholds, unit)
+        reasons = ["Do not train yet.", why]
     else:
-        reasons = _why_undecided(candidates_of(cells), thresholds)
+        cause, reasons = _why_undecided(candidates_of(cells), thresholds)
     if any(cell.noise_floor is not None for cell in cells.values()):
         reasons.append("The run is paired-only: its cells share starts, but it is not bit-exact.")
     if not_run:
         reasons.append(f"The run is partial: {first_few(not_run, most=12)} did not finish.")
-    return Verdict(decision=decision, order=order, reasons=reasons)
+    return Verdict(decision=decision, order=order, reasons=reasons, cause=cause)
 
 
 def _which_to_train(
@@ -259,15 +268,19 @@ def _broken_by_sampling(cells: Mapping[str, CellReads]) -> str | None:
     )
 
 
-def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str) -> str:
+def _why_park(
+    cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str
+) -> tuple[VerdictCause, str]:
     candidates = candidates_of(cells)
     if not any(cell.varies for cell in candidates):
-        return why_flat(cells)
+        return "broken-by-sampling" if _broken_by_sampling(cells) else "draws-alike", why_flat(
+            cells
+        )
     if broken := _broken_by_sampling(cells):
-        return broken
+        return "broken-by-sampling", broken
     if costly := [cell.name for cell in candidates if clears(cell, thresholds)]:
         hint = " If that is a flow head, give --family flow: its cost alone would not rule it out."
-        return (
+        return "too-costly", (
             f"There is spread only at too high a cost: sampling as in {first_few(costly)} clearly "
             f"loses more reward against the anchor than {_allowed_loss(thresholds, unit)}."
             + hint
@@ -275,7 +288,7 @@ def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str)
         )
     if_exact = [cell._replace(noise_floor=0, noise_floor_mixed=0) for cell in candidates]
     if hidden := [cell.name for cell in if_exact if clears(cell, thresholds)]:
-        return (
+        return "noise-floor", (
             f"The spread of {first_few(hidden)} does not stand clear of the noise floor: episodes "
             "with identical policy noise differ nearly as much."
         )
@@ -290,31 +303,37 @@ def _why_park(cells: Mapping[str, CellReads], thresholds: Thresholds, unit: str)
     if known := [(c.success_rate, name) for name, c in cells.items() if c.success_rate is not None]:
         rate, best = max(known)
         if rate < RARELY_SUCCEEDS_BELOW:
-            return f"The policy rarely succeeds ({rate:.0%} at best): {shortfall}."
+            return (
+                "rarely-succeeds",
+                f"The policy rarely succeeds ({rate:.0%} at best): {shortfall}.",
+            )
         if rate > CEILING_ABOVE:
-            return f"The policy is at the ceiling ({rate:.0%} success in {best}): {shortfall}."
+            ceiling = f"The policy is at the ceiling ({rate:.0%} success in {best})"
+            return "at-ceiling", f"{ceiling}: {shortfall}."
     name, widest_cell = max(cells.items(), key=lambda each: each[1].wide_groups or 0)
     if wide := widest_cell.wide_groups:
-        return (
+        return "few-wide-groups", (
             f"Most starts give little to learn from: {shortfall}. But in {name}, {wide} of "
             f"{widest_cell.groups} groups spread widely."
         )
-    return f"The policy is close to deterministic: {shortfall}."
+    return "narrow", f"The policy is close to deterministic: {shortfall}."
 
 
-def _why_undecided(candidates: Sequence[Candidate], thresholds: Thresholds) -> list[str]:
+def _why_undecided(
+    candidates: Sequence[Candidate], thresholds: Thresholds
+) -> tuple[VerdictCause, list[str]]:
     if not candidates:
-        return ["No finished cell has a group to read."]
+        return "no-group", ["No finished cell has a group to read."]
     if None in (thresholds.bar, thresholds.cost_floor) and any(c.varies for c in candidates):
-        return [
+        return "no-effect", [
             "The reads need a scale before they can be judged.",
             "Give `grpo-probe read` an --effect: the smallest gain worth training for, in the "
             "reward's unit. No episode has to run again.",
         ]
     if names := [cell.name for cell in candidates if is_near_binary(cell, thresholds)]:
-        return [
+        return "near-binary", [
             f"The spread of {first_few(names)} misses the bar, yet at least {MIXED_BAR:.0%} of "
             "the groups mix success and failure.",
             "The reward is nearly two-valued, so read it again with --reward success.",
         ]
-    return ["No finished cell qualifies, but one of the rest may."]
+    return "partial", ["No finished cell qualifies, but one of the rest may."]

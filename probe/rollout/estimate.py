@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -30,7 +31,7 @@ _ORACLE_CALLS = 10  # about what the quick oracles make for each cell
 _ORACLE_ENVS = 10  # and about how many envs they build, besides one for each task
 _CALLS_TO_DIFFERENTIATE = 32
 _REPORT_SECONDS = 3.0
-_WITHOUT = "mend that, or estimate with --learnability actions or off"
+Warn = Callable[[str], object]
 
 
 class CellEstimate(BaseModel):
@@ -48,10 +49,10 @@ class Estimate(BaseModel):
     total_seconds: float = 0.0  # with the report, and without any hedge
 
 
-def estimate_plan(stack: Stack, start_up_s: float, execution: Execution) -> Estimate:
+def estimate_plan(stack: Stack, start_up_s: float, execution: Execution, warn: Warn) -> Estimate:
     """The stages of --until-sure are not counted, since they depend on what is found."""
     started = time.monotonic()
-    collectors = _collectors(stack, execution)
+    collectors = _collectors(stack, execution, warn)
     start_up_s += time.monotonic() - started
     planned, deadline = stack.frozen.cells, time.monotonic() + _SECONDS_IN_ALL
     reset_s, build_s = _time_an_env(stack)
@@ -66,6 +67,7 @@ def estimate_plan(stack: Stack, start_up_s: float, execution: Execution) -> Esti
             (deadline - time.monotonic()) / cells_left,
             reset_s,
             build_s,
+            warn,
         )
         for cell, cells_left in zip(planned, range(len(planned), 0, -1), strict=True)
     }
@@ -92,6 +94,7 @@ def _estimate(
     allowed_s: float,
     reset_s: float,
     build_s: float,
+    warn: Warn,
 ) -> CellEstimate:
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
     episodes, starting_s = _time_a_batch(stack, cell, collector, allowed_s)
@@ -110,7 +113,7 @@ def _estimate(
     calls = (turns - 1) * mean_replans + max(replans) + _ORACLE_CALLS
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
     if collector is not None:
-        inference_s += count * mean_replans * _vector_s_per_call(collector, episodes[0])
+        inference_s += count * mean_replans * _vector_s_per_call(collector, episodes[0], warn)
     chunk_s = (timing.physics_s + timing.rendering_s - starting_s) / timed
     # In a suite, each cell builds the envs of each task anew.
     envs = min(stack.pool.size.max_envs, 2 * plan.batch_width)
@@ -168,7 +171,7 @@ def _time_a_batch(
     return episodes, resets.physics_s + resets.rendering_s
 
 
-def _collectors(stack: Stack, execution: Execution) -> dict[str, Collector]:
+def _collectors(stack: Stack, execution: Execution, warn: Warn) -> dict[str, Collector]:
     recipes, collectors = recipes_for(stack, execution), {}
     coordinates: dict[str, dict[str, list[int]] | str | None] = {}
     for cell in stack.frozen.cells:
@@ -177,22 +180,24 @@ def _collectors(stack: Stack, execution: Execution) -> dict[str, Collector]:
         if cell.policy not in coordinates and list(recipe.reads) != [ACTIONS]:
             coordinates[cell.policy] = trial_coordinates(stack, cell, recipe)
         if isinstance(found := coordinates.get(cell.policy), str):
-            raise ProbeError(f"a trial gradient of {cell.name} failed ({found}); {_WITHOUT}.")
+            warn(f"Warning: a trial gradient of {cell.name} failed ({found}), so no read is timed.")
+            continue
         collectors[cell.name] = LocalEngine(stack).collector(
             cell, recipe._replace(coordinates=found)
         )
     return collectors
 
 
-def _vector_s_per_call(collector: Collector, episode: Episode) -> float:
+def _vector_s_per_call(collector: Collector, episode: Episode, warn: Warn) -> float:
     calls = episode.waiting_calls
     for _ in range(2):  # the first backward pass of a process is far slower than the rest
         episode.waiting_calls, started = [], time.perf_counter()
         for call in calls:
             collector.add_call(episode, call)
         collector.fold(episode, episode.waiting_calls)
-    if errors := [each for each in episode.vectors.values() if isinstance(each, str)]:
-        raise ProbeError(f"a read of {episode.job} failed ({errors[0]}); {_WITHOUT}.")
+    for name, vector in episode.vectors.items():
+        if isinstance(vector, str):
+            warn(f"Warning: {episode.job} has no {name} vector ({vector}).")
     return (time.perf_counter() - started) / len(calls)
 
 

@@ -12,7 +12,7 @@ import torch
 
 from grpo_probe.arrays import Observation
 from grpo_probe.decoders.noise import NoiseKey
-from grpo_probe.errors import ProbeError, describe
+from grpo_probe.errors import describe
 from grpo_probe.policies.chunk import Call
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.gradients import Coordinates, choose_coordinates
@@ -90,10 +90,9 @@ def trial_coordinates(stack: Stack, cell: Cell, recipe: Recipe) -> Coordinates |
     """Those to keep of this cell's gradients, None if all fit, or as text the trial's error."""
     if count_of(trainable_parameters(stack.policies[cell.policy]).values()) <= MOST_COORDINATES:
         return None
+    pilot = Pilot(stack, cell, recipe)
     try:
-        return Pilot(stack, cell, recipe).coordinates()
-    except ProbeError:
-        raise
+        return pilot.coordinates()
     except Exception as error:
         return shorten(describe(error), 200)
 

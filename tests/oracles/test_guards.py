@@ -50,7 +50,7 @@ def test_a_failed_guard_makes_the_run_invalid(run, settings, guard, cause):
 @pytest.mark.parametrize("policy", ["Deterministic", faulty_policy("SharpTokens")])
 def test_a_policy_that_rightly_repeats_itself_parks(run, policy):
     verdict = run(toy(policy)).verdict
-    assert verdict.decision == "park" and "deterministic" in verdict.reasons[1]
+    assert (verdict.decision, verdict.cause) == ("park", "draws-alike")
 
 
 def test_a_saturated_policy_parks_with_a_warning(run):

@@ -43,7 +43,7 @@ def test_starts_that_are_solved_at_reset_are_named(tmp_path, every, says_so, cou
     reads = grpo_probe.run(**settings, env_kwargs={"every": every, "says_so": says_so})
     assert codes(reads.advice)[0] == "some-solved-at-reset"
     assert reads.cells["sampled"].solved_at_reset == count
-    assert "ceiling" not in " ".join(reads.verdict.reasons)
+    assert reads.verdict.cause != "at-ceiling"
 
 
 @pytest.mark.parametrize("env", ["resets_itself", "GivesTensors"])

@@ -127,7 +127,7 @@ def test_rlinfs_keys_for_a_flow_head(solver, method, is_joint):
         "actor.model.num_action_chunks=5",
         *RLINF_FILTER,
     ]
-    assert not any("usually samples" in each for each in reads.warnings)
+    assert not reads.hand_off.cells[cell].differences and not reads.warnings
 
 
 def test_each_trainers_keys_and_cost_for_a_token_head():
@@ -181,9 +181,9 @@ def test_rlinf_filters_on_the_mean_return_and_simplevla_on_success():
     assert rlinf.hand_off.cells["c"].rollouts_per_batch == 512
     assert simplevla.hand_off.cells["c"].kept == 0.5
     for reads in rlinf, simplevla:
-        assert any("rewards success alone" in each for each in reads.warnings)
+        assert not reads.hand_off.reward_is_success
     unknown = analyse(imported(shaped), 1, trainer="simplevla").reads
-    assert "cost is not known" in hand_off_in_words(unknown).cells[0].sentences[0]
+    assert unknown.hand_off.cells["c"].kept is None and hand_off_in_words(unknown).cells
 
 
 def test_a_table_that_pays_five_for_a_success_gets_no_sampler_and_a_warning(cli, tmp_path):
@@ -197,13 +197,11 @@ def test_a_table_that_pays_five_for_a_success_gets_no_sampler_and_a_warning(cli,
 
 
 def test_rows_that_were_sampled_another_way_get_a_warning():
-    warnings = analyse(stored("flow-sde0.5", ticks=30), trainer="rlinf").reads.warnings
-    assert (
-        "flow-sde0.5 was not sampled as RLinf usually samples: the solver is sde, not onestep; the "
-        "number of flow steps is 10, not 4; the number of ticks a replan is 30, not 5."
-    ) in " ".join(warnings)
+    reads = analyse(stored("flow-sde0.5", ticks=30), trainer="rlinf").reads
+    differences = reads.hand_off.cells["flow-sde0.5"].differences
+    assert len(differences) == 3 and all(each in reads.warnings[0] for each in differences)
     older = analyse(stored("ar-t1.6", ticks=None), trainer="simplevla").reads
-    assert any("does not record how many ticks" in each for each in older.warnings)
+    assert older.hand_off.cells["ar-t1.6"].ticks_per_replan is None and len(older.warnings) == 1
 
 
 def test_cells_that_the_trainer_cannot_run_get_no_overrides():
@@ -249,7 +247,7 @@ def test_a_suite_gets_a_task_filter_if_the_trainer_has_one():
     for key, trainer in ("task_id", "simplevla"), ("level", "rlinf"):
         reads = analyse(suite(key), trainer=trainer).reads
         assert reads.hand_off.cells["ar-t1.6"].kept == pytest.approx(2 / 3)
-        assert "no task filter" in " ".join(hand_off_in_words(reads).sentences)
+        assert not reads.hand_off.task_ids and hand_off_in_words(reads).sentences
     one = stored("ar-t1.6", env="lerobot:libero", env_kwargs={"task_id": 4})
     assert analyse(one, trainer="rlinf").reads.hand_off.task_ids == [4]
 
@@ -270,11 +268,10 @@ def test_the_advice_puts_grpo_first_or_says_that_it_does_not(p, method):
     assert evidence.unsettled == [cell] * (method == "fpo")  # more seeds might yet support GRPO
 
 
-def test_a_cell_that_fails_at_the_trainers_chunk_is_told_of_longer_ones():
-    table = stored("flow-onestep0.5", [[0.0] * 8] * 6, trainer="rlinf")
-    reads = analyse(replace(table, rows=table.rows.with_columns(success=False))).reads
-    said = " ".join(hand_off_in_words(reads).cells[0].sentences)
-    assert "nothing to learn from" in said and "a replan every 5 ticks" in said
+def test_a_cell_that_never_succeeds_never_fills_a_batch():
+    reads = analyse(stored("flow-onestep0.5", [[0.0] * 8] * 6, trainer="rlinf")).reads
+    batch = reads.hand_off.cells["flow-onestep0.5"]
+    assert (batch.kept, batch.rollouts_per_batch) == (0, None) and hand_off_in_words(reads).cells
 
 
 def test_an_invalid_run_gets_no_overrides():

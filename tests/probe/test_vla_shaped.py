@@ -67,16 +67,10 @@ def rows_seen(head, folder, **settings):
     base = plan("", "Reach", cells="flow-sde0.5", seeds="0-3", flow_steps=10, out=folder)
     grpo_probe.run(**base | {"policy": head, "batch_width": 8} | settings)
     return {
-        (what, with_gradient): [
-            n for *kind, n in reordered(head.seen) if kind == [what, with_gradient]
-        ]
+        (what, with_gradient): [n for *kind, n in head.seen if kind == [what, with_gradient]]
         for what in ("encode", "forward")
         for with_gradient in (False, True)
     }
-
-
-def reordered(seen):
-    return [(what, with_gradient, size) for what, size, with_gradient in seen]
 
 
 def test_a_large_head_is_read_on_a_sample_in_small_batches_and_encoded_once(tmp_path):
@@ -88,8 +82,13 @@ def test_a_large_head_is_read_on_a_sample_in_small_batches_and_encoded_once(tmp_
     read = sum(auto["encode", True])
     assert read < 0.65 * calls and sum(auto["forward", True]) == 9 * read
     assert max(every["forward", True] + auto["forward", True]) == 2
-    assert not split["encode", True] and split["forward", True] == auto["forward", True]
-    assert stored_vectors(tmp_path / "split") == stored_vectors(tmp_path / "auto")
+    # Without an encode to pay for, GRPO's read takes every call.
+    assert not split["encode", True] and sum(split["forward", True]) == 5 * calls + 4 * read
+    assert fpo_vectors(tmp_path / "split") == fpo_vectors(tmp_path / "auto")
+
+
+def fpo_vectors(folder):
+    return {key: each for key, each in stored_vectors(folder).items() if key[1] == "fpo"}
 
 
 def test_a_token_head_decodes_again_only_on_the_calls_that_actions_reads(tmp_path):

@@ -132,11 +132,11 @@ class Counted(UnpaddedFlow):
         self.backbone, self.seen = nn.Linear(3000, 2000).requires_grad_(False), []
 
     def encode(self, observations):
-        self.seen.append(("encode", len(observations), torch.is_grad_enabled()))
+        self.seen.append(("encode", torch.is_grad_enabled(), len(observations)))
         return torch.zeros(len(observations), 1, 2)
 
     def velocity(self, context, x, t):
-        self.seen.append(("forward", len(x), torch.is_grad_enabled()))
+        self.seen.append(("forward", torch.is_grad_enabled(), len(x)))
         return super().velocity(context + self.mean, x, t)
 
 

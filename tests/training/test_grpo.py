@@ -39,7 +39,7 @@ def test_both_kinds_reach_the_optimum_and_the_control_does_not(train, settings):
         return -list(result.held_out.values())[1]["reward"].after
 
     result = train(**settings, steps=30)
-    assert distance_left(result) < 0.1 and "gained" in result.findings[0]
+    assert distance_left(result) < 0.1 and result.held_out[result.cell]["reward"].ci95[0] > 0
     assert result.curve[0]["rollout_corr/kl"] < 1e-9
     assert distance_left(train("control", **settings, steps=30, shuffle_advantages=True)) > 0.3
 
@@ -166,7 +166,9 @@ def test_fpo_trains_any_flow_cell_and_its_control_does_not(train, cell):
     settings = FLOW | {"head": "LearnsFlow", "cell": cell, "method": "fpo", "steps": 30}
     result, control = train(**settings), train("control", **settings, shuffle_advantages=True)
     assert result.method == "fpo" and result.episodes == 30 * 4 * 8
-    assert -result.held_out[cell]["reward"].after < 0.3 and "gained" in result.findings[0]
+    assert (
+        -result.held_out[cell]["reward"].after < 0.3 and result.held_out[cell]["reward"].ci95[0] > 0
+    )
     assert -control.held_out[cell]["reward"].after > 0.4
     assert result.curve[0]["rollout_corr/kl"] < 1e-9
 

@@ -8,7 +8,7 @@ from grpo_probe.probe.analysis.advice import advise
 from grpo_probe.probe.analysis.evidence import Evidence
 from grpo_probe.probe.analysis.learnability import score
 from grpo_probe.probe.analysis.results import CellReads, Learnability, Reason, Verdict
-from grpo_probe.probe.collection import Collection
+from grpo_probe.probe.collection import Collection, Coverage
 from grpo_probe.probe.frozen_plan import FrozenPlan
 from grpo_probe.probe.plan import Plan
 from grpo_probe.probe.table import Table
@@ -76,6 +76,12 @@ def test_actions_on_few_calls_decides_nothing_either_way():
     assert found.codes == ["no-signal", "draws-disagree", "actions-hint", "differs-from-verdict"]
     open_read = on_few_calls(read(0, NOTHING, groups=15))
     assert advice_on({"c": {"grpo": read(0, NOTHING), "actions": open_read}}).decision == "park"
+
+
+def test_a_miss_on_a_sample_of_the_calls_says_so():
+    evidence = evidence_on({"c": {"grpo": read(0, NOTHING)}})
+    evidence.table.collection.coverage = {"c": {"grpo": Coverage(replan_stride=2)}}
+    assert Reason(code="read-on-a-sample", cells=["c"]) in advise(evidence).outcome.reasons
 
 
 def test_the_order_follows_the_evidence_for_each_group_and_not_the_mean_reward():

@@ -94,7 +94,7 @@ def test_without_an_effect_only_a_reward_that_never_varies_is_decided():
         read_rows(rows_of([[0.1] * 3, [0.7] * 3, [9] * 3]), effect=None).verdict.decision == "park"
     )
     reads = read_rows(rows_of([[1, 2, 4]]), effect=None)
-    assert reads.verdict.decision == "undecided" and "--effect" in reads.verdict.reasons[1]
+    assert (reads.verdict.decision, reads.verdict.cause) == ("undecided", "no-effect")
     assert reads.cells["c"].clears is None
 
 

@@ -26,57 +26,49 @@ def test_the_published_verdict():
         THRESHOLDS,
     )
     assert (result.decision, result.order) == ("train", ["ar-t1.0", "flow-sde0.5"])
-    assert result.reasons[0] == "Train ar-t1.0 first, then flow-sde0.5."
 
 
 @pytest.mark.parametrize(
-    ("cells", "order", "words"),
+    ("cells", "order"),
     [
-        ({"a": cell("ar", 0.25)}, ["a"], "Train a."),
-        ({"a": cell("ar", 1, (-2, -3, -1))}, ["a"], "2 below the anchor"),
-        ({"a": cell("ar", 1, cost=None)}, ["a"], "spread by 1"),
-        ({"a": cell("ar", 1), "b": cell("ar", 3, COSTLY)}, ["a"], "b costs too much"),
-        ({"a": cell("ar", 2), "b": cell("ar", 1)}, ["a"], "Train a."),
-        ({"a": cell("ar", 2), "b": cell("ar", 1, (0, -1, 1))}, ["b"], "Train b."),
-        (
-            {"f": cell("flow", 1, COSTLY)},
-            ["f"],
-            "clearly more than the 1 that the cost floor allows",
-        ),
-        ({"n": cell(None, 3), "f": cell("flow", 2), "a": cell("ar", 1)}, ["a", "f", "n"], "first"),
-        ({"ode": cell("flow", 1, has_log_prob=False)}, ["ode"], "needs an SDE"),
+        ({"a": cell("ar", 0.25)}, ["a"]),
+        ({"a": cell("ar", 1, (-2, -3, -1))}, ["a"]),
+        ({"a": cell("ar", 1, cost=None)}, ["a"]),
+        ({"a": cell("ar", 1), "b": cell("ar", 3, COSTLY)}, ["a"]),
+        ({"a": cell("ar", 2), "b": cell("ar", 1)}, ["a"]),
+        ({"a": cell("ar", 2), "b": cell("ar", 1, (0, -1, 1))}, ["b"]),
+        ({"f": cell("flow", 1, COSTLY)}, ["f"]),
+        ({"n": cell(None, 3), "f": cell("flow", 2), "a": cell("ar", 1)}, ["a", "f", "n"]),
+        ({"ode": cell("flow", 1, has_log_prob=False)}, ["ode"]),
         (
             {
                 "ode": cell("flow", 2, has_log_prob=False),
                 "sde": cell("flow", 1, COSTLY, has_log_prob=True),
             },
             ["sde"],
-            "Train sde.",
         ),
     ],
 )
-def test_train(cells, order, words):
+def test_train(cells, order):
     result = verdict(cells, THRESHOLDS)
     assert (result.decision, result.order) == ("train", order)
-    assert words in " ".join(result.reasons)
 
 
 @pytest.mark.parametrize(
-    ("only", "decision", "words"),
+    ("only", "decision", "cause"),
     [
-        (cell("ar", 0), "park", "is deterministic"),
-        (cell("ar", 0.249, success_rate=0.5), "park", "close to deterministic"),
-        (cell("ar", 0.1, success_rate=0.05), "park", "rarely succeeds"),
-        (cell("ar", 0.1, success_rate=0.95), "park", "at the ceiling"),
-        (cell("ar", 2, COSTLY), "park", "too high a cost"),
-        (cell(None, 2, COSTLY), "park", "too high a cost"),
-        (cell("ar", 0.1, mixed_fraction=0.2), "undecided", "--reward success"),
+        (cell("ar", 0), "park", "draws-alike"),
+        (cell("ar", 0.249, success_rate=0.5), "park", "narrow"),
+        (cell("ar", 0.1, success_rate=0.05), "park", "rarely-succeeds"),
+        (cell("ar", 0.1, success_rate=0.95), "park", "at-ceiling"),
+        (cell("ar", 2, COSTLY), "park", "too-costly"),
+        (cell(None, 2, COSTLY), "park", "too-costly"),
+        (cell("ar", 0.1, mixed_fraction=0.2), "undecided", "near-binary"),
     ],
 )
-def test_nothing_qualifies(only, decision, words):
+def test_nothing_qualifies(only, decision, cause):
     result = verdict({"c": only}, THRESHOLDS)
-    assert (result.decision, result.order) == (decision, [])
-    assert words in " ".join(result.reasons)
+    assert (result.decision, result.order, result.cause) == (decision, [], cause)
 
 
 def test_a_failed_guard_is_invalid_whatever_the_spread():
@@ -89,4 +81,4 @@ def test_a_failed_guard_is_invalid_whatever_the_spread():
 def test_a_partial_run_may_train_but_never_parks():
     for spread, decision in (0, "undecided"), (2, "train"):
         result = verdict({"c": cell("ar", spread)}, THRESHOLDS, not_run=["later"])
-        assert result.decision == decision and "later did not finish" in result.reasons[-1]
+        assert (result.decision, result.cause) == (decision, None if spread else "partial")

@@ -41,7 +41,7 @@ def test_wide_groups_are_not_hidden_by_the_median(read):
     reads = read(rows_of(9 * NOISE * (np.arange(30) < 14)[:, None]), effect=1)
     assert reads.advice.decision == "unsure"
     assert (codes(reads.advice)[0], reads.cells["c"].wide_groups) == ("some-groups-spread", 14)
-    assert "deterministic" not in " ".join(reads.verdict.reasons)
+    assert reads.verdict.cause == "few-wide-groups"
 
 
 def test_a_suite_gets_a_decision_for_each_task(read):
@@ -57,7 +57,7 @@ def test_a_suite_gets_a_decision_for_each_task(read):
 def test_an_anchor_that_sampling_breaks_is_named(read):
     reads = read(rows_of(0 * COINS) + rows_of([[1]] * 15, "greedy"), anchor="greedy")
     assert (reads.advice.decision, reads.cells["c"].anchor_success_rate) == ("park", 1)
-    assert "sampling breaks" in reads.verdict.reasons[1]
+    assert reads.verdict.cause == "broken-by-sampling"
     assert "anchor-at-ceiling" in {caution.code for caution in reads.verdict.cautions}
 
 

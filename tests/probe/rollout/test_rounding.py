@@ -15,7 +15,7 @@ def run(policy, folder):
 @pytest.mark.parametrize("policy", ["RoundsBySlot", "SharpTokensRoundBySlot"])
 def test_a_policy_that_noise_does_not_move_reads_as_deterministic(tmp_path, policy):
     reads = run(policy, tmp_path)
-    assert reads.verdict.decision == "park" and "is deterministic" in reads.verdict.reasons[1]
+    assert (reads.verdict.decision, reads.verdict.cause) == ("park", "draws-alike")
     assert {cell.max_std for cell in reads.cells.values()} == {0}
     digests = {
         (cell, seed, row["digest"]) for (cell, seed, _), row in stored_rows(tmp_path).items()
