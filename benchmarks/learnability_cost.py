@@ -1,13 +1,17 @@
-"""Whole runs with the default reads, in turn with the same runs under --learnability off."""
+"""Whole runs with the default reads, each paired with the same under --learnability off."""
 
+import os
 import statistics
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Literal
 
 import tyro
 
 from benchmarks import full_smolvla
+from benchmarks.measure import Usage
 from benchmarks.registered_plan import run_plan
 
 TINY_PLAN = "--cells flow-sde0.5 --seeds 0-7 --episode-seconds 4 --batch-width 8"
@@ -16,11 +20,21 @@ FULL_PLAN += " --batch-width 2 --threads 2 --dtype float32 --skip-oracles"
 Name = Literal["registered", "tiny", "full"]
 
 
-def compare(label: str, flags: list[object], repeats: int) -> None:
-    pairs = [
-        [run_plan(2, *flags, "--learnability", reads) for reads in ("auto", "off")]
-        for _ in range(repeats)
-    ]
+def run_on_one_core(core: int, flags: list[object]) -> Usage:
+    os.sched_setaffinity(0, [core])
+    return run_plan(1, *flags)
+
+
+def pair(flags: list[object], side_by_side: bool) -> list[Usage]:
+    arms = [[*flags, "--learnability", reads] for reads in ("auto", "off")]
+    if not side_by_side:
+        return [run_plan(2, *each) for each in arms]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        return list(pool.map(run_on_one_core, sorted(os.sched_getaffinity(0)), arms))
+
+
+def compare(label: str, flags: list[object], repeats: int, side_by_side: bool) -> None:
+    pairs = [pair(flags, side_by_side) for _ in range(repeats)]
     cpu = statistics.median(with_reads.cpu_s / without.cpu_s for with_reads, without in pairs)
     memory = statistics.median(
         with_reads.peak_gb / without.peak_gb for with_reads, without in pairs
@@ -38,17 +52,25 @@ def tiny_smolvla(folder: Path) -> Path:
     return tiny.build("smolvla", folder, image_size=224, vlm_model_name=backbone, **sizes)
 
 
-def main(plans: tuple[Name, ...] = ("registered", "tiny"), repeats: int = 3) -> None:
-    """The plan `full` downloads SmolVLM2-500M, and takes about ten minutes a pair."""
+def main(
+    plans: tuple[Name, ...] = ("registered", "tiny"), repeats: int = 3, side_by_side: bool = False
+) -> None:
+    """Compare each plan's CPU time and memory.
+
+    Args:
+        plans: `full` downloads SmolVLM2-500M, and takes about twelve minutes a pair.
+        repeats: The pairs of runs of each plan.
+        side_by_side: Run a pair at once, on one core each, so that the machine's drift hits both.
+    """
     with tempfile.TemporaryDirectory() as name:
         if "registered" in plans:
-            compare("the registered plan", [], repeats)
+            compare("the registered plan", [], repeats, side_by_side)
         if "tiny" in plans:
             flags = ["--policy", tiny_smolvla(Path(name, "tiny")), *TINY_PLAN.split()]
-            compare("a two-layer SmolVLA", flags, repeats)
+            compare("a two-layer SmolVLA", flags, repeats, side_by_side)
         if "full" in plans:
             flags = ["--policy", full_smolvla.build(Path(name, "full")), *FULL_PLAN.split()]
-            compare("a full-size SmolVLA", flags, repeats)
+            compare("a full-size SmolVLA", flags, repeats, side_by_side)
 
 
 if __name__ == "__main__":

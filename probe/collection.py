@@ -32,6 +32,7 @@ class Recipe(NamedTuple):
 
     reads: Mapping[str, Coverage]
     gradient_batch: int
+    has_long_episodes: bool = False  # the calls of one would fill a rollout's batch
     coordinates: dict[str, list[int]] | None = None  # of each tensor; None stands for all
 
 

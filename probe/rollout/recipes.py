@@ -1,5 +1,7 @@
 """Which reads each cell gets, and how much of an episode each of them covers."""
 
+import math
+
 from grpo_probe.duck_typing import follows
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
@@ -24,6 +26,7 @@ def recipes_for(stack: Stack, execution: Execution) -> dict[str, Recipe]:
         cell.name: Recipe(
             _reads(stack, cell, execution.learnability),
             execution.gradient_batch or _gradient_batch(stack, cell),
+            _has_long_episodes(stack, cell),
         )
         for cell in stack.frozen.cells
         if cell.is_stochastic
@@ -60,6 +63,11 @@ def _coverage(method: Method, policy: Policy, is_costly: bool) -> Coverage:
         return Coverage(step_stride=2 if method.most_steps_read else 1)
     needs_only_its_gradient = method.is_log_prob and follows(policy, SplitsContext)
     return Coverage(replan_stride=1 if needs_only_its_gradient else 2, step_stride=2)
+
+
+def _has_long_episodes(stack: Stack, cell: Cell) -> bool:
+    ticks, frozen = stack.pool.env_info().longest_episode_ticks or 0, stack.frozen
+    return ticks / frozen.ticks_per_replan.get(cell.name, math.inf) >= frozen.plan.batch_width / 2
 
 
 def _gradient_batch(stack: Stack, cell: Cell) -> int:

@@ -48,10 +48,12 @@ class Collector:
         self, head: SampledHead, recipe: Recipe, features: Callable[[], ActionFeatures]
     ) -> None:
         self._head, self._recipe, self._features = head, recipe, features
-        # A second sample at every call is cheapest in the rollout's own batch.
+        # A second sample at every call is cheapest in the rollout's batch, unless an episode's own
+        # calls fill one, with no empty slot. `actions` needs it to be rounded as the first was.
         self.samples_twice = any(
-            coverage.is_every_call and _needs_second_sample(name)
+            name == ACTIONS or not (METHODS[name].is_log_prob or recipe.has_long_episodes)
             for name, coverage in recipe.reads.items()
+            if coverage.is_every_call
         )
 
     def differentiates(self, key: NoiseKey) -> bool:
@@ -178,10 +180,6 @@ def _offsets(key: NoiseKey) -> tuple[int, float]:
     """The draws of a group share them, so that they are compared at the same replans and steps."""
     rng = noise.stream(key, noise.Domain.READ_SAMPLE)
     return int(rng.integers(2**32)), float(rng.random())
-
-
-def _needs_second_sample(name: str) -> bool:
-    return name == ACTIONS or not METHODS[name].is_log_prob
 
 
 def _as_chunk(second: Chunk | str | None, call: Call) -> Chunk:
