@@ -21,9 +21,9 @@ from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import open_engine
 from grpo_probe.probe.run_folder.writing import open_run
 
-ENVS = ("Luck", "LuckEndsEarly", "LuckLasts", "RareLuck")
+ENVS = ("Luck", "LuckEndsEarly", "LuckLasts", "RareLuck", "LuckWaitsForAPush")
 HEADS = dict.fromkeys(["LopsidedTokens", "RareTokens", "SharpTokens"], "ar-t1.0")
-HEADS |= {"LopsidedFlow": "flow-sde0.5", "LopsidedPlain": "sampled"}
+HEADS |= {"LopsidedFlow": "flow-sde0.5", "SmoothFlow": "flow-sde0.5", "LopsidedPlain": "sampled"}
 CASES = list(itertools.product(ENVS, HEADS))
 
 

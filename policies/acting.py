@@ -33,11 +33,13 @@ def find_first_ticks(to_actions: ToActions, pairs: Sequence[tuple[Tensor, Tensor
             some, changed = slices[first : first + batch], samples.clone()
             for row, (axis, index) in enumerate(some):
                 changed[row].select(axis, index).copy_(others[row].select(axis, index))
-            for (axis, index), differs in zip(some, to_actions(changed) != before, strict=False):
+            for (axis, index), differs in zip(
+                some, _differs(to_actions(changed), before), strict=False
+            ):
                 ticks = np.flatnonzero(differs.any(axis=1))
                 found[axis][index] = min([found[axis][index], *ticks[:1]])
-    if not found or found[0].min() == NEVER:  # the actions were stuck at a limit, say
-        return ()
+    if found and found[0].min() == NEVER:
+        raise RuntimeError("no change to a trial sample changed its actions")
     return tuple(tuple(each.tolist()) for each in found)
 
 
@@ -67,21 +69,42 @@ def confirmed_first_ticks(
     samples: Tensor,
     others: Callable[[], Tensor],
 ) -> list[Array | None]:
-    """Each row's first ticks, or None where a value that did nothing in the trial acts here.
+    """Each row's first ticks, in which a value that did nothing in the trial but acts here has 0.
 
     That happens if a head uses some values only in some states, or only in one of its modes.
     """
     if not decoder.first_ticks:
         return [None] * len(samples)
     first_ticks = of_each_value(decoder.first_ticks)
-    if (acts := first_ticks < actions.shape[1]).all():
+    if not (is_idle := first_ticks >= actions.shape[1]).any():
         return [first_ticks] * len(samples)
-    changed = samples.where(torch.from_numpy(acts).to(samples.device), others())
-    try:
-        is_same = (to_actions(changed)[:, : actions.shape[1]] == actions).all(axis=(1, 2))
-    except (ArithmeticError, AssertionError, LookupError, ValueError):
-        return [None] * len(samples)  # a value that can make to_actions refuse is not idle
-    return [first_ticks if same else None for same in is_same]
+    replacements = others()
+
+    def is_changed_by(values: Array) -> Array:
+        """(batch,)"""
+        changed = replacements.where(torch.from_numpy(values).to(samples.device), samples)
+        try:
+            return _differs(to_actions(changed)[:, : actions.shape[1]], actions).any(axis=(1, 2))
+        except (ArithmeticError, AssertionError, LookupError, ValueError):
+            return np.ones(len(samples), bool)  # a value that makes to_actions refuse is not idle
+
+    # A row without actions may lack them because of any of its values.
+    has_actions, is_awake = np.isfinite(actions).all(axis=(1, 2)), is_changed_by(is_idle)
+    wakes = np.zeros(samples.shape, bool)
+    if (is_awake & has_actions).any():
+        wakes[is_awake], indices = is_idle, np.indices(is_idle.shape)
+        for of_axis, size in zip(indices, is_idle.shape, strict=True):
+            for index in range(size):
+                if (values := is_idle & (of_axis == index)).any():
+                    wakes[~is_changed_by(values)] &= ~values
+    return [
+        (np.where(woken, 0, first_ticks) if awake else first_ticks) if is_sound else None
+        for woken, awake, is_sound in zip(wakes, is_awake, has_actions, strict=True)
+    ]
+
+
+def _differs(actions: Array, others: Array) -> Array:
+    return np.asarray((actions != others) & ~(np.isnan(actions) & np.isnan(others)))
 
 
 def acting_values(chunks: Sequence[Chunk], like: Tensor) -> Tensor | None:

@@ -33,6 +33,10 @@ class GradientSample:
             parts[name] = parts[name] + part if name in parts else part
 
         _differentiate(self._parameters, scalars, take)
+        if not parts:
+            raise RuntimeError(
+                "the head's output is not a differentiable function of its parameters"
+            )
         device = next(iter(parts.values())).device
         whole = [
             parts[name].to(device) if name in parts else torch.zeros(len(indices), device=device)
@@ -52,16 +56,14 @@ def choose_coordinates(
     """At most `size` coordinates, nearly all among those that the scalars have a gradient in.
 
     Half go to the tensors by their size and half evenly, so that a small head is not lost beside a
-    large layer. A few go to the rest, which other states or tasks may reach.
+    large layer. A few, and any left over, go to the rest, which other states or tasks may reach.
     """
     rng, names = np.random.default_rng(0), sorted(parameters)
     reached = _reached_coordinates(parameters, scalars, size)
     counts = np.array([len(reached.get(name, ())) for name in names])
-    if not counts.any():
-        raise RuntimeError("the gradient is zero in every parameter that could be trained")
     totals = np.array([parameters[name].numel() for name in names])
     unseen = min(int((totals - counts).sum()), int(size * _SHARE_FOR_THE_UNSEEN))
-    weights = counts / counts.sum() + (counts > 0) / np.count_nonzero(counts)
+    weights = counts / (counts.sum() or 1) + (counts > 0) / (np.count_nonzero(counts) or 1)
     seen_quotas = _shared_out(size - unseen, weights, counts)
     unseen_quotas = _shared_out(size - seen_quotas.sum(), np.ones(len(names)), totals - counts)
     chosen = {}
@@ -111,12 +113,10 @@ def _differentiate(
     take: Callable[[str, Tensor], None],
 ) -> None:
     """Hand over each tensor's gradient as soon as it is whole, and then free it."""
-    reached = set()
 
     def take_and_free(name: str, parameter: Tensor) -> None:
         if parameter.grad is not None:
             take(name, parameter.grad.to_dense())
-            reached.add(name)
         parameter.grad = None
 
     with ExitStack() as hooks:
@@ -129,5 +129,3 @@ def _differentiate(
             if scalar.requires_grad:
                 scalar.backward(inputs=list(parameters.values()), retain_graph=True)  # type: ignore[no-untyped-call]
             del scalar
-    if not reached:
-        raise RuntimeError("the head's output is not a differentiable function of its parameters")

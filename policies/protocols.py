@@ -125,7 +125,7 @@ class ScoresFromHiddenStates(Protocol):
 
 
 class SplitsContext(Protocol):
-    """With these two, a gradient read takes its context from the rollout, and encodes nothing."""
+    """With these two and a reusable context, a read takes the rollout's, and encodes nothing."""
 
     def context_row(self, context: Any, row: int) -> Any:
         """A copy of one row's part of a context, or None if `encode` has weights to train."""

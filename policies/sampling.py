@@ -4,14 +4,13 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from grpo_probe.arrays import Observation, copied, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder, FirstTicks
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import ProbeError, describe
 from grpo_probe.policies.bundled.flow_head import BundledFlowHead
 from grpo_probe.policies.bundled.token_head import BundledTokenHead
@@ -41,8 +40,8 @@ class SampledHead:
             if not (made and self.family.reuses_context(self.policy)):
                 observations = stack([call.observation for call in calls])
                 rows = [call.chunk.context_row for call in calls]
-                if follows(self.policy, SplitsContext) and all(row is not None for row in rows):
-                    made[:] = [self.policy.joined_context(rows, observations)]
+                if all(row is not None for row in rows):
+                    made[:] = [cast(SplitsContext, self.policy).joined_context(rows, observations)]
                 else:
                     made[:] = [self.family.encode(self.policy, observations)]
             return made[0]
@@ -76,9 +75,9 @@ def sample_chunks(
         spare = copied(observations) if twice and not head.family.reuses_context(policy) else None
         context = head.family.encode(policy, observations)
         chunks = head.family.sample(policy, decoder, context, keys)
-        if context_rows and follows(policy, SplitsContext):
-            for row in context_rows:
-                chunks[row] = replace(chunks[row], context_row=policy.context_row(context, row))
+        for row in context_rows if context_rows and head.family.splits_context(policy) else ():
+            part = cast(SplitsContext, policy).context_row(context, row)
+            chunks[row] = replace(chunks[row], context_row=part)
         if not twice:
             return chunks
         seconds: list[Chunk | str] = []

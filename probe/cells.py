@@ -24,6 +24,8 @@ class Cell:
     # These follow from the policy. The second is a LeRobot policy's type.
     view: View = field(default=PLAIN_VIEW, compare=False)
     checkpoint: str | None = field(default=None, compare=False)
+    # The tick at which its episodes end whatever the policy does, if that is known.
+    last_tick: int | None = field(default=None, compare=False)
     # Why the trial could not find which sampled values act, if it could not.
     acting_error: str | None = field(default=None, compare=False)
 

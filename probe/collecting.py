@@ -93,11 +93,19 @@ class Collecting:
                 reads[name] = offered if may_start_anew and is_too_thin else stored[name]
             elif may_start_anew:
                 reads[name] = offered
+        if list(reads) == [ACTIONS] and files[ACTIONS].is_outdated:  # alone, it has to decide
+            reads[ACTIONS] = Coverage()
         self._left_behind[cell.name] = [name for name in stored if name not in reads]
         run.collection = run.collection.with_reads({cell.name: stored | reads} if reads else {})
-        if self._is_explicit:  # a read that has failed must not hold up one who does without it
-            failed = [n for n in stored if n not in offer.reads and _has_failed(files[n], done)]
-            self._set_aside(cell.name, failed)
+        # A read that has failed must not hold up a user who asks to do without it.
+        failed = [n for n in stored if n not in offer.reads and _has_failed(files[n], done)]
+        failed = failed if self._is_explicit and offer.reads else []
+        self._set_aside(cell.name, failed)
+        without = [
+            n for n in (*run.collection.set_aside.get(cell.name, []), *failed) if n not in reads
+        ]
+        set_aside = run.collection.set_aside | {cell.name: without}
+        run.collection.set_aside = {name: each for name, each in set_aside.items() if each}
         if can_rerun:
             errors = run.collection.errors
             own = {

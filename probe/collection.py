@@ -43,6 +43,7 @@ class Collection(BaseModel):
     coverage: dict[str, dict[str, Coverage]] = {}  # of each of those; by default, everything
     stages: dict[str, list[Seeds]] = {}  # by cell: the seeds that each stage adds to the plan's
     errors: dict[str, dict[str, str]] = {}  # by cell and read: why an episode got no vector
+    set_aside: dict[str, list[str]] = {}  # by cell: reads that failed, and that it goes on without
     max_seeds: int | None = None  # the most that --until-sure was allowed
     is_recovered: bool = Field(False, exclude=True)  # its file was gone or damaged
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder, FirstTicks, NoisySolver
+from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.policies.chunk import Chunk
-from grpo_probe.policies.protocols import owns_noise, reuses_context
+from grpo_probe.policies.protocols import SplitsContext, owns_noise, reuses_context
 
 NOISE_KEPT = 8  # a chunk keeps so many of its random numbers, for the oracles
 
@@ -81,6 +82,10 @@ class Family(Protocol):
         """Whether one context serves several samples and scores."""
         return reuses_context(policy)
 
+    def splits_context(self, policy: Any) -> bool:
+        """Whether a read can take its rows from the context that the rollout has used."""
+        return follows(policy, SplitsContext) and reuses_context(policy)
+
     def sample(
         self, policy: Any, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
     ) -> list[Chunk]:
@@ -91,8 +96,15 @@ class Family(Protocol):
         return ()
 
     def cut(self, chunk: Chunk, ticks: int) -> Chunk:
-        """The chunk as it counts if its episode ended after so many of its ticks."""
+        """The chunk as it counts if only so many of its ticks can run."""
         return replace(chunk, actions=chunk.actions[:ticks])
+
+    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
+        """The chunk as it counts if its episode happened to end after so many of its ticks.
+
+        A term may be dropped only if its noise cannot have changed the ticks before it.
+        """
+        return chunk
 
     def scored_steps(self, chunk: Chunk) -> list[int]:
         """The forward passes that its log-prob takes."""
@@ -120,9 +132,10 @@ def first_noise(noise: Array) -> Array:
     return noise.ravel()[:NOISE_KEPT]
 
 
-def without_idle_terms(chunk: Chunk) -> Chunk:
-    """For a family whose terms lie along a sample's first axis: drop those that do not act."""
-    if chunk.drawn is None or chunk.log_prob is None or (acts := chunk.acts) is None:
+def without_idle_terms(chunk: Chunk, ticks: int | None = None) -> Chunk:
+    """Drop the terms that change none of so many ticks. They lie along a sample's first axis."""
+    acts = chunk.acts if ticks is None else replace(chunk, actions=chunk.actions[:ticks]).acts
+    if chunk.drawn is None or chunk.log_prob is None or acts is None:
         return chunk
     drawn = chunk.drawn & acts.reshape(len(acts), -1).any(axis=1)[: len(chunk.drawn)]
     entropy = None if chunk.entropy is None else np.where(drawn, chunk.entropy, 0.0)

@@ -54,6 +54,9 @@ class GaussianFamily(Family):
     def reuses_context(self, policy: GaussianHead) -> bool:
         return True
 
+    def splits_context(self, policy: GaussianHead) -> bool:
+        return False  # the gradient has to pass through its mean and std
+
     def sample(
         self, policy: GaussianHead, decoder: Decoder, context: _Encoded, keys: Sequence[NoiseKey]
     ) -> list[Chunk]:
@@ -84,19 +87,23 @@ class GaussianFamily(Family):
     def first_ticks(self, policy: GaussianHead, observations: Observation) -> FirstTicks:
         context = self.encode(policy, observations)
         pairs = list(acting.opposite_pairs(context.mean))
-        ticks, values = acting.find_first_ticks(_to_actions(policy, context), pairs) or ((), ())
+        ticks, values = acting.find_first_ticks(_to_actions(policy, context), pairs)
         # A tick is one term of the log-prob, so its values begin to act together.
-        return (ticks, tuple(NEVER * (each == NEVER) for each in values)) if ticks else ()
+        return (ticks, tuple(NEVER * (each == NEVER) for each in values))
 
     def cut(self, chunk: Chunk, ticks: int) -> Chunk:
         return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
+
+    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
+        return without_idle_terms(chunk, ticks)
 
     def log_probs(
         self, policy: Any, decoder: Decoder, context: _Encoded, chunks: Sequence[Chunk], step: int
     ) -> Tensor:
         x = batch_of(chunk.sample for chunk in chunks).to(context.mean.device)
         std, acts = decoder.noise_level * context.std, acting.acting_values(chunks, x)
-        return tick_log_probs(x, context.mean, std, acts)[:, : _terms(decoder, x.shape[1])]
+        drawn = batch_of(chunk.drawn for chunk in chunks).to(x.device)
+        return tick_log_probs(x, context.mean, std, acts)[:, : drawn.shape[1]].where(drawn, 0.0)
 
 
 def _to_actions(

@@ -47,6 +47,9 @@ class PlainFamily(Family):
     def reuses_context(self, policy: PlainPolicy) -> bool:
         return False  # it may change the observations that it is given
 
+    def splits_context(self, policy: PlainPolicy) -> bool:
+        return False
+
     def sample(
         self, policy: PlainPolicy, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
     ) -> list[Chunk]:

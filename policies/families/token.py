@@ -89,32 +89,34 @@ class TokenFamily(Family):
         return [without_idle_terms(Chunk(*row)) for row in zip(*fields, strict=True)]
 
     def first_ticks(self, policy: TokenHead, observations: Observation) -> FirstTicks:
-        if policy.stop_token is not None:  # a position then stands for no fixed tick
-            return ()
-        batch, every_position = batch_size(observations), ((1,) * policy.max_tokens,)
+        every_position = ((1,) * policy.max_tokens,)
         context = policy.encode(copied(observations))
         legal = _LegalTokens(policy, context, every_position)
-        greedy = tokens.sample_tokens(
+        greedy, drawn, *_ = tokens.sample_tokens(
             legal.next_logits,
             _Uniforms([]).take,
-            batch=batch,
+            batch=batch_size(observations),
             max_tokens=policy.max_tokens,
-            stop_token=None,
+            stop_token=policy.stop_token,
             temperature=0,
-        ).tokens
+        )
         pairs = [(greedy, end) for end in legal.ends(greedy)]
-        found = acting.find_first_ticks(_to_actions(policy, context), pairs)
-        if not found:
-            return ()
+        (found,) = acting.find_first_ticks(_to_actions(policy, context), pairs)
+        # The trial shows nothing of the stop token or what follows it, so those count.
+        seen = int((drawn & (greedy != _stop_or_none(policy))).all(dim=0).sum())
+        own, unseen = found[:seen], (0,) * (policy.max_tokens - seen)
         # A token that later ones are conditioned on acts through them.
-        through_later = tuple(np.minimum.accumulate(found[0][::-1])[::-1].tolist())
-        sequences = greedy, legal.farthest_from(greedy)
-        if through_later != found[0] and _reads_earlier_tokens(policy, observations, *sequences):
-            return (through_later,)
-        return found
+        through_later = tuple(np.minimum.accumulate(own[::-1])[::-1].astype(int).tolist())
+        sequences = greedy[:, :seen], legal.farthest_from(greedy)[:, :seen]
+        if through_later != own and _reads_earlier_tokens(policy, observations, *sequences):
+            own = through_later
+        return (own + unseen,)
 
     def cut(self, chunk: Chunk, ticks: int) -> Chunk:
         return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
+
+    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
+        return without_idle_terms(chunk, ticks)
 
     def log_probs(
         self, policy: TokenHead, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
@@ -185,7 +187,8 @@ class _LegalTokens:
     def next_logits(self, so_far: Tensor) -> Tensor:
         logits = next_logits(self._head, self._context, so_far)
         if so_far.shape[1] in self._watched:
-            is_legal = (logits > -torch.inf).byte()
+            vocabulary = torch.arange(logits.shape[1], device=logits.device)
+            is_legal = ((logits > -torch.inf) & (vocabulary != _stop_or_none(self._head))).byte()
             highest = logits.shape[1] - 1 - is_legal.flip(1).argmax(dim=1)
             self._ends[so_far.shape[1]] = torch.stack([is_legal.argmax(dim=1), highest])
         return logits
@@ -193,12 +196,18 @@ class _LegalTokens:
     def ends(self, sequences: Tensor) -> Tensor:
         """(2, batch, n): the sequences with the lowest tokens, and with the highest."""
         ends = torch.stack([sequences, sequences])
-        ends[..., list(self._ends)] = torch.stack(list(self._ends.values()), dim=-1).cpu()
+        if self._ends:
+            ends[..., list(self._ends)] = torch.stack(list(self._ends.values()), dim=-1).cpu()
         return ends
 
     def farthest_from(self, sequences: Tensor) -> Tensor:
         lowest, highest = self.ends(sequences)
         return torch.where(sequences - lowest > highest - sequences, lowest, highest)
+
+
+def _stop_or_none(head: TokenHead) -> int:
+    """The stop token, or a number that is no token."""
+    return -1 if head.stop_token is None else head.stop_token
 
 
 def _decode(
@@ -231,5 +240,5 @@ def _reads_earlier_tokens(
             next_logits(head, contexts[0], first[:, :n]),
             next_logits(head, contexts[1], second[:, :n]),
         )
-        for n in range(head.max_tokens)
+        for n in range(first.shape[1])
     )

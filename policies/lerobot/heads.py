@@ -67,6 +67,8 @@ class FlowAdapter(Adapter):
     def joined_context(
         self, rows: Sequence[dict[str, Any]], observations: Observation
     ) -> dict[str, Any]:
+        if len({row["prefix_pad_masks"].shape for row in rows}) > 1:  # their texts' padding differs
+            return self.encode(observations)
         self.processing.batch(observations)  # relative actions follow the last batch's state
         return internals.combine_arguments(lambda parts: torch.cat(list(parts)), rows)
 

@@ -61,6 +61,9 @@ def _decide(evidence: Evidence) -> Outcome:
         for method, read in findings.deciding(reads).items()
         if read.finding == "unsure"
     ]
+    if not unsure and (set_aside := list(evidence.table.collection.set_aside)):
+        gap = Reason(code="read-set-aside", cells=set_aside)
+        return Outcome("unsure", basis, [Reason(code="evidence-missing"), gap])
     if not unsure:
         return Outcome("park", basis, list(_why_park(evidence)))
     reasons = [Reason(code="no-signal-yet")]
@@ -141,6 +144,13 @@ def _why_park(evidence: Evidence) -> Iterator[Reason]:
     else:
         varies = any(cell.max_std for cell in evidence.cells.values())
         yield Reason(code="draws-disagree" if varies else "draws-alike")
+    heads = [
+        name
+        for name, each in evidence.learnability.items()
+        if list(each) == [ACTIONS] and evidence.cells[name].family and each[ACTIONS].varied_groups
+    ]
+    if heads:
+        yield Reason(code="no-gradient-read", cells=heads)
     coverage = evidence.table.collection.reads_of
     sampled = [
         name

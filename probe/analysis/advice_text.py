@@ -46,8 +46,8 @@ def in_words(reason: Reason, evidence: Evidence, outcome: Outcome, tasks: Judged
             return f"The {method} read detected no signal in {reads[method].episodes} episodes."
         case "no-gradient-read":
             return (
-                "No gradient was read, so this does not say whether GRPO or FPO can use that "
-                "signal. Those reads need --learnability auto, and a head with torch parameters."
+                f"No gradient of {cells} was read, so this does not say what GRPO or FPO could "
+                "learn. Those reads need --learnability auto, and a head with torch parameters."
             )
         case "needs-a-gaussian-head":
             return "To train it by GRPO, make it a Gaussian head whose mean is its action."
@@ -97,6 +97,11 @@ def in_words(reason: Reason, evidence: Evidence, outcome: Outcome, tasks: Judged
             return "The run's learnability.json is missing or damaged; a resume writes it again."
         case "not-run":
             return f"Not every episode of {cells} has run."
+        case "read-set-aside":
+            return (
+                f"The gradient of {cells} could not be read, and its actions alone show no signal. "
+                "Mend the gradient, and resume with --learnability auto."
+            )
         case "not-read":
             return f"Learnability has not been read for {cells}."
         case (

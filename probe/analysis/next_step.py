@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from grpo_probe.probe.analysis.evidence import Evidence, Outcome
+from grpo_probe.probe.analysis.findings import deciding
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Choice, NextKind
 from grpo_probe.probe.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.env_kwargs import format_suite, task_name
@@ -31,16 +32,18 @@ def next_step(evidence: Evidence, outcome: Outcome, tasks_to_train: Sequence[str
         every_cell = " --cells noise0.05 noise0.1" * bool(frozen.plan.cells)
         flags = f"{ACTION_NOISE_FLAG}{every_cell} --out runs/{plan_hash(frozen.plan)}-noise"
         return NextStep("collect", f"{_RUN} {flags}") if frozen.has_finite_actions else NextStep()
+    if hopeless := _cells_whose_gradient_cannot_be_read(evidence):
+        has_actions = all(_has_sound_actions(evidence, cell) for cell in hopeless)
+        flags = f"{_as_before(evidence)} --learnability actions"
+        return NextStep("collect", _RUN + flags) if has_actions else NextStep()
     if lacking := [each for each in outcome.reasons if each.code in (*_NEW_VECTORS, *_RESUMABLE)]:
         cells = [cell for each in lacking if each.code != "not-run" for cell in each.cells]
-        flags = _until_sure(evidence) * bool(evidence.table.collection.max_seeds)
+        flags = _as_before(evidence)
         if not codes.isdisjoint(_NEW_VECTORS):
             flags += " --learnability auto" * (not _reads_only_actions(evidence))
         if not all(map(frozen.can_recompute, cells)):  # its rows would come out otherwise
             flags += f" --out runs/{plan_hash(frozen.plan)}-again"
         return NextStep("collect", _RUN + flags + _without_gradients(evidence))
-    if "read-empty" in codes:
-        return NextStep()
     if outcome.basis == "learnability" and outcome.order and outcome.order[0].method != ACTIONS:
         return NextStep("train", _train(evidence, frozen, outcome.order[0], tasks_to_train))
     if "more-seeds-help" not in codes:
@@ -70,6 +73,27 @@ def _train(evidence: Evidence, frozen: FrozenPlan, choice: Choice, tasks: Sequen
         if 0 < len(chosen) < len(values):
             flags += f" --suite {shlex.quote(format_suite(key, chosen))}"
     return f"grpo-probe train {RUN_PLACEHOLDER} {flags}"
+
+
+def _cells_whose_gradient_cannot_be_read(evidence: Evidence) -> list[str]:
+    """A read that is empty, or that failed in many episodes, would do the same at a resume."""
+    return [
+        cell
+        for cell, reads in evidence.learnability.items()
+        for read in deciding(reads).values()
+        if read.cause and read.cause.code in ("read-failed", "read-empty") and not read.cause.so_far
+    ]
+
+
+def _has_sound_actions(evidence: Evidence, cell: str) -> bool:
+    read = evidence.learnability[cell].get(ACTIONS)
+    return read is not None and read.cause is None
+
+
+def _as_before(evidence: Evidence) -> str:
+    """The flags that take a resume as far as the run went."""
+    most = evidence.table.collection.max_seeds
+    return f" --until-sure{f' --max-seeds {most}' * (most != FULL_LOOK_SEEDS)}" if most else ""
 
 
 def _until_sure(evidence: Evidence) -> str:

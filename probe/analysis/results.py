@@ -53,7 +53,8 @@ ReasonCode: TypeAlias = Literal[
     "read-on-a-sample",
     # unsure
     "no-signal-yet", "strongest-read", "more-seeds-help", "too-few-starts", "all-solved-at-reset",
-    "evidence-missing", "signal-so-far", "notes-lost", "not-run", "not-read", CauseCode,
+    "evidence-missing", "signal-so-far", "notes-lost", "not-run", "not-read", "read-set-aside",
+    CauseCode,
     # on the spread alone
     "as-the-verdict", "too-few-seeds", "some-groups-spread", "table-has-no-samples", "one-start",
     "no-vectors",

@@ -177,8 +177,10 @@ def judge_tasks(evidence: Evidence, outcome: Outcome) -> JudgedTasks:
 
 
 def _to_train_apart(shown: set[str], read: Learnability) -> list[str]:
-    """The tasks that oppose one with a stronger signal."""
+    """The tasks that oppose one that is kept. Those with few opponents and a high z are kept."""
     opposed, kept, apart = set(map(frozenset, read.opposed_tasks)), list[str](), list[str]()
-    for task in sorted(shown, key=lambda name: (-read.task_z.get(name, 0), name)):
+    for task in sorted(
+        shown, key=lambda n: (sum(n in pair for pair in opposed), -read.task_z.get(n, 0), n)
+    ):
         (apart if any(frozenset((task, each)) in opposed for each in kept) else kept).append(task)
     return apart

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
@@ -12,6 +12,9 @@ from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.probe.cells import Cell
 from grpo_probe.sim.messages import Crash, TimeStep
 from grpo_probe.sim.start import Start
+
+if TYPE_CHECKING:
+    from grpo_probe.policies.families.family import Family
 
 TRIES = 3  # an episode that crashes this often is lost
 
@@ -71,7 +74,7 @@ class Episode:
     replans: int = 0
     decode_failures: int = 0
     _ticks_before_last_call: int = 0
-    _ticks_sent: int = 0
+    ticks_sent: int = 0
     _log_prob: float = 0.0
     _entropy: float = 0.0
     _tokens: int = 0
@@ -95,8 +98,8 @@ class Episode:
 
     def act(self, chunk: Chunk) -> None:
         self.replans += 1
-        self._ticks_before_last_call = self._ticks_sent
-        self._ticks_sent += len(chunk.actions)
+        self._ticks_before_last_call = self.ticks_sent
+        self.ticks_sent += len(chunk.actions)
         self.decode_failures += not chunk.decoded
         if chunk.log_prob is not None:
             self._log_prob += float(chunk.log_prob.sum())
@@ -106,24 +109,39 @@ class Episode:
         if self.keep_trace:
             self.chunks.append(chunk)
 
-    def as_it_ran(self, call: Call) -> Call:
-        """A call of the finished episode, without any ticks that its end kept from running."""
-        from grpo_probe.policies.families import family_of_decoder  # it loads torch
+    def within_its_time(self, call: Call, ticks_before: int) -> Call:
+        """A call without the ticks that lie beyond the episode's longest length.
 
+        Where the episode really ends depends on the sample. A cut there would give the call's
+        vector a mean other than zero, and luck could then pass for a signal.
+        """
+        ticks = (self.job.cell.last_tick or 0) - ticks_before
+        if not 0 < ticks < len(call.chunk.actions):
+            return call
+        return call._replace(chunk=self._family.cut(call.chunk, ticks))
+
+    def as_it_ran(self, call: Call) -> Call:
+        """A call of the finished episode, without the terms that came after its end."""
         assert self.now.outcome is not None
         ticks = self.now.outcome["ticks"] - self._ticks_before_last_call
         if call.key.replan < self.replans - 1 or not 0 < ticks < len(call.chunk.actions):
             return call
-        return call._replace(chunk=family_of_decoder(self.job.cell.decoder).cut(call.chunk, ticks))
+        return call._replace(chunk=self._family.ended(call.chunk, ticks))
 
     def calls(self) -> list[Call]:
         """All those of a finished episode that kept its trace."""
-        return [
-            self.as_it_ran(Call(timestep.observation, self.key(replan), chunk))
-            for replan, (timestep, chunk) in enumerate(
-                zip(self.timesteps, self.chunks, strict=False)
-            )
-        ]
+        calls, ticks_before = [], 0
+        for replan, chunk in enumerate(self.chunks):
+            call = Call(self.timesteps[replan].observation, self.key(replan), chunk)
+            calls.append(self.as_it_ran(self.within_its_time(call, ticks_before)))
+            ticks_before += len(chunk.actions)
+        return calls
+
+    @property
+    def _family(self) -> "Family":
+        from grpo_probe.policies.families import family_of_decoder  # it loads torch
+
+        return family_of_decoder(self.job.cell.decoder)
 
     def row(self) -> dict[str, Any]:
         """The finished episode's line of rows.jsonl."""

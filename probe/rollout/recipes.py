@@ -2,10 +2,8 @@
 
 import math
 
-from grpo_probe.duck_typing import follows
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
-from grpo_probe.policies.protocols import Policy, SplitsContext
 from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.collection import Coverage, Recipe
 from grpo_probe.probe.methods import ACTIONS, METHODS, methods_for
@@ -48,20 +46,23 @@ def _reads(stack: Stack, cell: Cell, learnability: str) -> dict[str, Coverage]:
         return {ACTIONS: _EVERYTHING}
     if learnability == "all":
         return dict.fromkeys([*methods, ACTIONS], _EVERYTHING)
+    family = family_of_decoder(cell.decoder)
     policy, costly = stack.policies[cell.policy], is_costly(stack, cell)
-    reads = {name: _coverage(METHODS[name], policy, costly) for name in methods}
-    shares_the_work = family_of_decoder(cell.decoder).reuses_context(policy) or not all(
+    reads = {
+        name: _coverage(METHODS[name], costly, family.splits_context(policy)) for name in methods
+    }
+    shares_the_work = family.reuses_context(policy) or not all(
         METHODS[name].is_log_prob for name in methods
     )
     return reads | {ACTIONS: _FEW_CALLS if shares_the_work else _FEW_CALLS_OF_FEW_EPISODES}
 
 
-def _coverage(method: Method, policy: Policy, is_costly: bool) -> Coverage:
+def _coverage(method: Method, is_costly: bool, needs_no_encode: bool) -> Coverage:
     """Whatever is left out lowers z, so a read takes all that it can afford."""
     if not is_costly:
         # Where the trainer itself takes a sample of the steps, they differ little.
         return Coverage(step_stride=2 if method.most_steps_read else 1)
-    needs_only_its_gradient = method.is_log_prob and follows(policy, SplitsContext)
+    needs_only_its_gradient = method.is_log_prob and needs_no_encode
     return Coverage(replan_stride=1 if needs_only_its_gradient else 2, step_stride=2)
 
 

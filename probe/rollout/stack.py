@@ -33,6 +33,7 @@ from grpo_probe.probe.rollout.trial import (
     size_pool,
     try_cells,
     with_first_ticks,
+    with_last_tick,
     with_trainers_ticks,
 )
 from grpo_probe.probe.seeds import MAX_EPISODES
@@ -142,6 +143,7 @@ def open_stack(
             cells = with_trainers_ticks(plan, cells, policies, kinds, pool)
             cells, ticks_per_replan = try_cells(plan, cells, policies, pool)
             cells = with_first_ticks(plan, cells, policies, pool)
+            cells = with_last_tick(plan, cells, ticks_per_replan, pool)
             env = pool.env_info()
             frozen = FrozenPlan(
                 plan=plan,

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from grpo_probe.arrays import stack
 from grpo_probe.decoders.settings import FirstTicks
 from grpo_probe.errors import InputError, ProbeError, describe
@@ -18,6 +20,7 @@ from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
 
 _TRIAL_REPLANS = 12
+_TRIAL_CHUNKS = 4  # in a longer episode, the unused end of the last chunk counts for little
 _MOST_ENVS_PER_SLOT = 4  # two in each lane, of the cell that is ending and of the next
 
 
@@ -99,6 +102,32 @@ def with_first_ticks(
         return replace(cell, decoder=replace(cell.decoder, first_ticks=ticks))
 
     return [told(cell) if cell.draws > 1 and cell.policy in found else cell for cell in cells]
+
+
+def with_last_tick(
+    plan: Plan, cells: list[Cell], ticks_per_replan: Mapping[str, int], pool: Pool
+) -> list[Cell]:
+    chunk = max(ticks_per_replan.values(), default=1)
+    last_tick = pool.env_info().longest_episode_ticks
+    if last_tick is None and chunk > 1:
+        starts = [Start(seed, plan.tasks[-seed]) for seed in range(2)] + [Start(2, plan.tasks[0])]
+        if (first := _length_when_still(pool, starts[0], _TRIAL_CHUNKS * chunk)) is not None:
+            is_fixed = all(_length_when_still(pool, each, first) == first for each in starts[1:])
+            last_tick = first if is_fixed else None
+    return [replace(cell, last_tick=last_tick) for cell in cells]
+
+
+def _length_when_still(pool: Pool, start: Start, most_ticks: int) -> int | None:
+    """The ticks of an episode in which the robot holds still, if it ends within so many."""
+    episode_id, actions = pool.new_episode_id(), np.zeros((most_ticks, pool.env_info().action_dim))
+    reply = ask(pool, Reset(episode_id, start))
+    if isinstance(reply, TimeStep) and reply.outcome is None:
+        reply = ask(pool, Advance(episode_id, actions, hold_still=True))
+    if not isinstance(reply, TimeStep):
+        return None
+    if reply.outcome is None:
+        ask(pool, Release(episode_id))
+    return reply.outcome["ticks"] if reply.outcome and not reply.outcome["failure"] else None
 
 
 def _first_ticks(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> FirstTicks | str:

@@ -61,11 +61,12 @@ class Collector:
         return any(replan_weight(each, key) for name, each in reads.items() if name != ACTIONS)
 
     def add_call(self, episode: Episode, call: Call) -> None:
+        """Call this before the episode acts on it."""
         if any(replan_weight(coverage, call.key) for coverage in self._recipe.reads.values()):
             # The newest call always waits, since the episode may end in the middle of its chunk.
             if len(episode.waiting_calls) >= self._recipe.gradient_batch:
                 self.fold(episode, episode.waiting_calls)
-            episode.waiting_calls.append(call)
+            episode.waiting_calls.append(episode.within_its_time(call, episode.ticks_sent))
 
     def finish(self, episode: Episode) -> None:
         assert episode.now.outcome is not None

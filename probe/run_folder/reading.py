@@ -125,6 +125,7 @@ def _pooled_collection(collections: Sequence[Collection]) -> Collection:
     for each in collections:
         pooled = pooled.with_reads({c: pooled.reads_of(c) | each.reads_of(c) for c in each.methods})
         pooled.errors = pooled.errors | each.errors
+        pooled.set_aside = pooled.set_aside | each.set_aside
     return pooled
 
 

@@ -40,6 +40,7 @@ def sampled(head, decoder, observations=OBSERVATIONS):
         ((6,), lambda x: x.view(-1, 2, 3)[..., :2], [0, 0, N, 1, 1, N]),
         ((2, 3), lambda x: x @ torch.eye(3)[:, :2], [[0, 0, N], [1, 1, N]]),
         ((2, 2), lambda x: x.sum(dim=1, keepdim=True).repeat(1, 5, 1), [[0, 0], [0, 0]]),
+        ((2, 3), lambda x: (x[:, :1, :2] / 2).asin(), [[0, 0, N], [N, N, N]]),
         ((1, 3), lambda x: (x[..., :2] > 0.9).float(), [[0, 0, N]]),
         ((1, 3), lambda x: x.numpy()[..., :2].clip(-0.01, 0.01), [[0, 0, N]]),
     ],
@@ -68,12 +69,20 @@ def test_a_gaussians_log_prob_leaves_out_padding_and_the_ticks_that_never_run():
     decoder, (chunk, *_) = sampled(PaddedGaussian(), replace(GAUSSIAN, ticks=3))
     densities = stats.norm.logpdf(chunk.sample, 0, 0.1)[:3, :2].sum(axis=1)
     assert chunk.log_prob == pytest.approx(densities, abs=1e-4)
-    cut = family_of_decoder(decoder).cut(chunk, 2)
+    cut = family_of_decoder(decoder).ended(chunk, 2)
     assert cut.drawn.tolist() == [True, True, False] and cut.log_prob[2] == 0
 
 
-def test_tokens_of_padding_and_of_later_ticks_are_no_terms():
-    _, (chunk, *_) = sampled(PaddedTokens(), replace(TOKENS, ticks=2))
+def test_actions_that_no_sample_changes_are_an_error_and_not_a_mask():
+    with pytest.raises(RuntimeError):
+        trial_first_ticks(flow_with((2, 3), torch.zeros_like), SDE, OBSERVATIONS)
+
+
+@pytest.mark.parametrize("stop_token", [None, 7])
+def test_tokens_of_padding_and_of_later_ticks_are_no_terms(stop_token):
+    head = PaddedTokens()
+    head.stop_token = stop_token
+    _, (chunk, *_) = sampled(head, replace(TOKENS, ticks=2))
     assert np.flatnonzero(chunk.drawn).tolist() == [0, 1, 8, 9]
     assert chunk.log_prob.sum() == pytest.approx(4 * np.log(1 / 5))
 
@@ -99,7 +108,7 @@ def test_a_value_that_acts_only_in_some_states_counts_there():
             return x[..., :2] + seen[:, None, :1] * x[..., 2:4]
 
     _, (still, moving) = sampled(Gated(), GAUSSIAN, np.float32([[0, 0], [1, 0]]))
-    assert still.acts.sum() == 20 * 2 and moving.acts is None
+    assert still.acts.sum() == 20 * 2 and moving.acts.sum() == 20 * 4 and moving.acts[:, :4].all()
 
 
 def test_logits_after_a_rows_end_cannot_spoil_its_gradient():

@@ -40,7 +40,6 @@ def test_the_coordinates_go_to_what_gets_a_gradient_however_small_its_share():
     assert chosen["unreached"]  # another task might reach it
 
 
-def test_a_gradient_that_is_zero_everywhere_gives_no_coordinates():
+def test_a_gradient_that_is_zero_everywhere_spreads_the_coordinates_over_everything():
     weights = {"only": nn.Parameter(torch.ones(100))}
-    with pytest.raises(RuntimeError, match="zero"):
-        choose_coordinates(weights, [(0 * weights["only"]).sum()], 10)
+    assert len(choose_coordinates(weights, [(0 * weights["only"]).sum()], 10)["only"]) == 10

@@ -91,6 +91,7 @@ OF_ANY_FILE = {
 }
 OF_VECTORS = {
     "fail": fail,
+    "fail once": lambda path, _: fail(path, 0),
     "make NaN": make_nan,
     "empty": lambda path, _: with_vectors(path, lambda v: {key: 0 * x for key, x in v.items()}),
 }
@@ -118,7 +119,7 @@ def test_whatever_befalls_a_read(whole, tmp_path_factory, data, decision, share)
         ("delete", 1, "vectors-missing"),
         ("delete all vectors", 0, "vectors-missing"),
         ("lose a byte", 1, "vectors-damaged"),
-        ("fail", 1, "read-failed"),
+        ("fail once", 1, "read-failed"),
         ("append zeros", 1, None),
         ("delete", -1, "notes-lost"),
         ("cut off", -1, "notes-lost"),
@@ -134,10 +135,8 @@ def test_the_next_command_repairs_it(whole, cli, tmp_path, harm, part, cause):
     else:
         assert codes(harmed.advice)[:2] == ["evidence-missing", cause]
     command = shlex.split(harmed.advice.command or "grpo-probe run RUN")[1:]
-    same_size = ["--until-sure", "--max-seeds", 60]
-    assert (
-        cli(*[w for w in command if w != "--until-sure"], *same_size, "--skip-oracles").status == 0
-    )
+    same_size = ["--until-sure", "--max-seeds", 60] * (cause == "notes-lost")  # they held the cap
+    assert cli(*command, *same_size, "--skip-oracles").status == 0
     assert grpo_probe.read(folder) == before
     assert (stored_rows(folder), stored_vectors(folder)) == (
         stored_rows(unharmed),
@@ -176,9 +175,17 @@ def test_a_read_that_cannot_be_made_is_unsure_and_gets_no_more_seeds(
 
 def test_a_head_that_cannot_be_differentiated_can_go_on_by_its_actions(tmp_path):
     settings = plan("NanGradient", draws=8, out=tmp_path)
-    assert grpo_probe.run(**settings).advice.decision == "unsure"
+    assert grpo_probe.run(**settings).advice.command == "grpo-probe run RUN --learnability actions"
     advice = grpo_probe.run(**settings, learnability="actions").advice
     assert (advice.decision, advice.order[0].method) == ("train", "actions")
+
+
+def test_going_on_without_a_gradient_that_failed_cannot_park(tmp_path):
+    settings = plan("NanGradient", LUCK, until_sure=True, max_seeds=60, out=tmp_path)
+    grpo_probe.run(**settings)
+    reads = grpo_probe.run(**settings, learnability="actions")
+    assert reads.learnability["gaussian-std1.0"]["actions"].finding == "not-detected"
+    assert codes(reads.advice)[:2] == ["evidence-missing", "read-set-aside"]
 
 
 def test_a_resume_tries_again_an_episode_whose_gradient_failed_once(tmp_path, monkeypatch):

@@ -7,7 +7,9 @@ import numpy as np
 import grpo_probe
 from grpo_probe.arrays import to_bfloat16
 from grpo_probe.probe.analysis.agreement import Group
+from grpo_probe.probe.analysis.results import Learnability
 from grpo_probe.probe.analysis.task_agreement import between_tasks
+from grpo_probe.probe.analysis.tasks import _to_train_apart
 from tests.helpers import TOYS, codes, toy
 
 
@@ -39,6 +41,12 @@ def test_tasks_that_cancel_are_named_and_not_trained_together(tmp_path):
     assert (read.opposed_tasks, read.is_shared) == ([("0", "1")], False)
     assert {"tasks-opposed", "tasks-cancel"} <= set(codes(reads.advice))
     assert len(reads.tasks_to_train) == 1
+
+
+def test_of_opposed_tasks_the_larger_side_is_kept():
+    size = {"groups": 9, "seeds": 3, "episodes": 72, "varied_groups": 9, "z": 9, "p": 1e-4}
+    opposed = {"opposed_tasks": [("a", "b"), ("b", "c")], "task_z": {"a": 5, "b": 9, "c": 6}}
+    assert _to_train_apart({*"abc"}, Learnability(finding="learnable", **size, **opposed)) == ["b"]
 
 
 def test_tasks_that_pull_the_same_way_are_all_trained(tmp_path):

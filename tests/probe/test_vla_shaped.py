@@ -62,6 +62,13 @@ def test_training_moves_only_the_weights_of_values_that_act(head, cell, method, 
     assert result.curve[0]["rollout_corr/kl"] < 1e-9
 
 
+def test_luck_that_ends_an_episode_in_the_middle_of_a_chunk_is_no_signal(tmp_path):
+    settings = plan("", f"{TOYS}/luck_envs.py:LuckWaitsForAPush", cells="flow-sde0.5", seeds="0-99")
+    settings |= {"policy": f"{TOYS}/learnable.py:SmoothFlow", "learnability": "all"}
+    reads = grpo_probe.run(**settings, out=tmp_path).learnability["flow-sde0.5"]
+    assert len(reads) == 3 and all(read.p > 0.01 for read in reads.values())
+
+
 def rows_seen(head, folder, **settings):
     """The batch sizes of a head's passes, without and with a gradient."""
     base = plan("", "Reach", cells="flow-sde0.5", seeds="0-3", flow_steps=10, out=folder)

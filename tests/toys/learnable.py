@@ -95,3 +95,21 @@ class RareTokens(LopsidedTokens):
         self.logits = nn.Parameter(
             4 * torch.randn(2, 300, generator=torch.Generator().manual_seed(0))
         )
+
+
+class SmoothFlow(LearnsFlow):
+    """Its eight ticks share most of their noise, as those of a real chunk do."""
+
+    noise_shape = (8, 2)
+
+    def __init__(self):
+        self.mean = nn.Parameter(torch.zeros(self.noise_shape))
+
+    def encode(self, observations):
+        return self.mean
+
+    def velocity(self, context, x, t):
+        covariance = 0.3 * torch.ones(8, 8) + 0.05 * torch.eye(8)
+        gain = t * torch.eye(8) - (1 - t) * covariance
+        spread = t**2 * torch.eye(8) + (1 - t) ** 2 * covariance
+        return gain @ spread.inverse() @ (x - (1 - t) * context) - context

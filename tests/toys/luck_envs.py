@@ -54,3 +54,20 @@ class LuckLasts(Luck):
 
     def outcome(self, luck):
         return luck.exponential() ** 2, luck.random() < 0.4 or self.ticks == 8
+
+
+class LuckWaitsForAPush(Luck):
+    """A coin is the reward. After heads, the episode ends at the first action above zero."""
+
+    def reset(self, *, seed=None, options=None):
+        self.is_heads, self.start = None, seed
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.is_heads is None:
+            bits = action.astype(np.float32).view(np.uint32)
+            self.is_heads = np.random.default_rng([self.salt, self.start, *bits]).random() < 0.5
+        self.ticks += 1
+        is_over = self.ticks == 8 or bool(self.is_heads and action[0] > 0)
+        reward = float(self.is_heads and is_over)
+        return self.position.astype(np.float32), reward, is_over, False, {}
