@@ -26,7 +26,7 @@ def test_a_partial_run_stops_between_cells_and_never_parks(cli, tmp_path):
     status, out, err = cli(*command)
     verdict = json.loads(out)["verdict"]
     assert (status, verdict["decision"]) == (3, "undecided") and "Stopping" in err
-    assert verdict["cause"] == "partial"
+    assert json.loads(out)["not_run"] == ["ar-t1.6"]
     assert {cell for cell, _, _ in stored_rows(tmp_path / "run")} == {"ar-greedy", "ar-t1.0"}
     assert cli(*command).status == 0
     assert stored_rows(tmp_path / "run") == roll_out(**toy("Tokens"))

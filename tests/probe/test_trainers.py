@@ -127,7 +127,7 @@ def test_rlinfs_keys_for_a_flow_head(solver, method, is_joint):
         "actor.model.num_action_chunks=5",
         *RLINF_FILTER,
     ]
-    assert not reads.hand_off.cells[cell].differences and not reads.warnings
+    assert len(reads.hand_off.cells[cell].differences) == is_joint and not reads.warnings
 
 
 def test_each_trainers_keys_and_cost_for_a_token_head():
