@@ -124,6 +124,19 @@ def normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Te
     return batch_of(stream.standard_normal(shape, dtype=np.float32) for stream in streams)
 
 
+class SequentialFamily(Family):
+    """Each term, such as a token or a tick, is drawn with fresh noise after those before it.
+
+    So the later terms can be dropped wherever an episode ends, and the rest keep a mean of zero.
+    """
+
+    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
+        return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
+
+    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
+        return without_idle_terms(chunk, ticks)
+
+
 def batch_of(rows: Iterable[Any]) -> Tensor:
     return torch.from_numpy(np.stack(list(rows)))
 

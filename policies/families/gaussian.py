@@ -1,7 +1,6 @@
 """Gaussian heads. A term of the log-prob is one tick."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +14,9 @@ from grpo_probe.decoders.settings import NEVER, Decoder, FirstTicks
 from grpo_probe.policies import acting
 from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.families.family import (
-    Family,
     Sampler,
     SamplerSettings,
+    SequentialFamily,
     batch_of,
     first_noise,
     normal,
@@ -33,7 +32,7 @@ class _Encoded(NamedTuple):
     std: Tensor
 
 
-class GaussianFamily(Family):
+class GaussianFamily(SequentialFamily):
     name, kinds, noun = "gaussian", ("gaussian",), "Gaussian head"
     protocol, telling_member, may_be_a_helper = GaussianHead, "mean_and_std", True
     decoders = ("gaussian",)
@@ -90,12 +89,6 @@ class GaussianFamily(Family):
         ticks, values = acting.find_first_ticks(_to_actions(policy, context), pairs)
         # A tick is one term of the log-prob, so its values begin to act together.
         return (ticks, tuple(NEVER * (each == NEVER) for each in values))
-
-    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
-        return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
-
-    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
-        return without_idle_terms(chunk, ticks)
 
     def log_probs(
         self, policy: Any, decoder: Decoder, context: _Encoded, chunks: Sequence[Chunk], step: int

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,9 @@ from grpo_probe.policies import acting
 from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.families.family import (
     NOISE_KEPT,
-    Family,
     Sampler,
     SamplerSettings,
+    SequentialFamily,
     batch_of,
     without_idle_terms,
 )
@@ -39,7 +38,7 @@ _DRAWN_AHEAD = 1200
 _TOKENS_AT_ONCE = 32  # whose logits exist together, of a head that gives its hidden states
 
 
-class TokenFamily(Family):
+class TokenFamily(SequentialFamily):
     name, kinds, noun = "ar", ("token",), "token head"
     protocol, telling_member = TokenHead, "next_logits"
     decoders = ("greedy", "temperature")
@@ -111,12 +110,6 @@ class TokenFamily(Family):
         if through_later != own and _reads_earlier_tokens(policy, observations, *sequences):
             own = through_later
         return (own + unseen,)
-
-    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
-        return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
-
-    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
-        return without_idle_terms(chunk, ticks)
 
     def log_probs(
         self, policy: TokenHead, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
