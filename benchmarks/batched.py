@@ -11,12 +11,12 @@ import tyro
 
 from benchmarks.measure import GRPO_PROBE, measure
 from grpo_probe import GaussianHead
-from grpo_probe.probe.collecting import Collecting
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Wanted, open_engine
 from grpo_probe.probe.rollout.episode import jobs_of
-from grpo_probe.probe.run_folder.writing import open_run
+from grpo_probe.probe.run.vector_collector import Collecting
+from grpo_probe.probe.store.writing import open_run
 from grpo_probe.sim.batched.slots import Slots
 
 SLOTS, DRAWS = 1024, 8

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.table import CellInfo, Table, row_schema
 
 PROBES, DRAWS = 200, 8

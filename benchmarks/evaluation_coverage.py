@@ -10,14 +10,14 @@ import tyro
 from scipy.special import ndtr, ndtri
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.analysis.differences import TAIL, Estimate, Rewards, Starts, estimate
-from grpo_probe.probe.analysis.evaluation_changes import (
+from grpo_probe.probe.analysis.compare.changes import (
     RATE_MARGIN,
     Judging,
     episodes_to_settle,
     finding_of,
 )
-from grpo_probe.probe.analysis.evaluation_reads import compare_evaluations
+from grpo_probe.probe.analysis.compare.differences import TAIL, Estimate, Rewards, Starts, estimate
+from grpo_probe.probe.analysis.compare.evaluations import compare_evaluations
 from grpo_probe.probe.table import Evaluations
 
 RATE = Rewards(0, 1, is_two_valued=True)

@@ -14,12 +14,12 @@ from pathlib import Path
 import tyro
 from scipy import stats
 
-from grpo_probe.probe.driver import Driver
-from grpo_probe.probe.execution import usable_cores
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.execution import usable_cores
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import open_engine
-from grpo_probe.probe.run_folder.writing import open_run
+from grpo_probe.probe.run.driver import Driver
+from grpo_probe.probe.store.writing import open_run
 
 ENVS = ("Luck", "LuckEndsEarly", "LuckLasts", "RareLuck", "LuckWaitsForAPush")
 HEADS = dict.fromkeys(["LopsidedTokens", "RareTokens", "SharpTokens"], "ar-t1.0")
@@ -50,7 +50,7 @@ def probe(number: int, is_batched: bool) -> dict[str, object]:
     plan, execution = load_settings(None, settings)
     with (
         tempfile.TemporaryDirectory() as folder,
-        open_engine(plan, execution, Progress().note) as engine,
+        open_engine(plan, execution, Progress().log) as engine,
         open_run(Path(folder), engine.frozen) as run,
     ):
         reads = Driver(engine, run, execution, Progress(), None).drive().reads

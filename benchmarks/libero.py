@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import pinned
-from grpo_probe.probe.collecting import Collecting
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Wanted, finished, open_engine
 from grpo_probe.probe.rollout.episode import Job
-from grpo_probe.probe.run_folder.writing import open_run
+from grpo_probe.probe.run.vector_collector import Collecting
+from grpo_probe.probe.store.writing import open_run
 from grpo_probe.sim.start import Start
 from grpo_probe.timing import Timing
 

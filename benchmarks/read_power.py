@@ -22,7 +22,7 @@ SEEDS = 60
 PROBE = """
 import json, sys, time, psutil
 from grpo_probe.api import run_with_progress
-from grpo_probe.probe.driver import Driver
+from grpo_probe.probe.run.driver import Driver
 from grpo_probe.probe.progress import Progress
 
 settings, as_if_costly = json.loads(sys.argv[1])

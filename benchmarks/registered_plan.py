@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.measure import GRPO_PROBE, Usage, measure, median_usage, pinned
 from grpo_probe.arrays import Array
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.sim.pick_place import scene, so101

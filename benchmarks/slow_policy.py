@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.measure import pinned
 from benchmarks.registered_plan import planned_jobs
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 

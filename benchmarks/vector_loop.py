@@ -11,8 +11,8 @@ from benchmarks.measure import pinned
 from benchmarks.registered_plan import planned_jobs
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack, open_stack
 from grpo_probe.sim.bundled import BUNDLED_TASK

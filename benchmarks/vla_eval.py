@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import pinned
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim.start import Start

@@ -17,7 +17,7 @@ from grpo_probe.charts.terminal import (
     say_advice,
     say_command,
 )
-from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
+from grpo_probe.probe.analysis.advice.hand_off_text import hand_off_in_words
 from grpo_probe.probe.analysis.results import Advice, Reads
 from grpo_probe.text import printable
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from grpo_probe.charts.page import save_page
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis import evaluation_text as words
-from grpo_probe.probe.analysis.evaluation_results import Change
+from grpo_probe.probe.analysis.compare import evaluation_text as words
+from grpo_probe.probe.analysis.compare.results import Change
 from grpo_probe.probe.analysis.results import Reads
 
 

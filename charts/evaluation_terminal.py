@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from grpo_probe.charts.terminal import MOST_LINES, new_console, say, say_command
-from grpo_probe.probe.analysis import evaluation_text as words
-from grpo_probe.probe.analysis.evaluation_results import Change, EvaluationReads
+from grpo_probe.probe.analysis.compare import evaluation_text as words
+from grpo_probe.probe.analysis.compare.results import Change, EvaluationReads
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.text import printable, shorten
 

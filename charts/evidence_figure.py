@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator
 
 from grpo_probe.charts.figures import BLUE, GREEN, VERMILION, label
-from grpo_probe.probe.analysis.learnability import looks_at
-from grpo_probe.probe.analysis.reads import Analysis
+from grpo_probe.probe.analysis.analyse import Analysis
 from grpo_probe.probe.analysis.results import Learnability
+from grpo_probe.probe.analysis.signal.learnability import looks_at
 from grpo_probe.probe.methods import READS
 
 CAPTION = (

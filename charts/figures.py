@@ -14,10 +14,10 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 
 from grpo_probe.charts import task_figure
-from grpo_probe.probe.analysis.groups import Groups
-from grpo_probe.probe.analysis.reads import Analysis
+from grpo_probe.probe.analysis.analyse import Analysis
+from grpo_probe.probe.analysis.measure.groups import Groups
+from grpo_probe.probe.analysis.registered import MIXED_BAR
 from grpo_probe.probe.analysis.results import Reads
-from grpo_probe.probe.analysis.verdict import MIXED_BAR
 from grpo_probe.sim.diagnostics import Trace
 from grpo_probe.text import shorten
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from grpo_probe.charts.summary import success_with_interval
 from grpo_probe.errors import first_few
+from grpo_probe.probe.analysis.advice.merged_cautions import ABOUT_THE_VERDICT
+from grpo_probe.probe.analysis.advice.next_step import NextStep, command_of
 from grpo_probe.probe.analysis.forecast import text as in_words
 from grpo_probe.probe.analysis.forecast.results import Forecast
 from grpo_probe.probe.analysis.forecast.track_record import how_often_it_came_true, track_record
-from grpo_probe.probe.analysis.merged_cautions import ABOUT_THE_VERDICT
-from grpo_probe.probe.analysis.next_step import NextStep, command_of
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, MergedCaution, Reads, Reason
-from grpo_probe.probe.commands import command_for, for_the_shell
 from grpo_probe.probe.methods import ACTIONS
-from grpo_probe.probe.run_folder.files import load_machine_settings, load_plan, load_time_spent
+from grpo_probe.probe.plan.commands import command_for, for_the_shell
+from grpo_probe.probe.store.files import load_machine_settings, load_plan, load_time_spent
 from grpo_probe.probe.table import Table
 from grpo_probe.text import amount, counted, shorten
 

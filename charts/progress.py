@@ -21,7 +21,7 @@ class _Lines(Progress):
         self.total = self.done = 0
         self.started = self.last_shown = time.monotonic()
 
-    def note(self, text: str) -> None:
+    def log(self, text: str) -> None:
         print(printable_lines(text), file=sys.stderr, flush=True)
 
     def checked(self, oracle: Check) -> None:
@@ -32,7 +32,7 @@ class _Lines(Progress):
             self.started = self.last_shown = time.monotonic()
         self.total += episodes
         if episodes:
-            self.note(f"Running {episodes} episodes.")
+            self.log(f"Running {episodes} episodes.")
 
     def episode_ended(self, cell: str) -> None:
         self.done += 1
@@ -46,7 +46,7 @@ class _Lines(Progress):
         pause = max(_SECONDS_BETWEEN_LINES, (now - self.started) / 20)
         if now - self.last_shown >= pause or 0 < self.done == self.total:
             self.last_shown = now
-            self.note(status)
+            self.log(status)
 
 
 class _Bar(_Lines):
@@ -54,7 +54,7 @@ class _Bar(_Lines):
         super().__init__()
         self._bar, self._task = bar, bar.add_task("starting", total=None)
 
-    def note(self, text: str) -> None:
+    def log(self, text: str) -> None:
         self._bar.console.print(printable_lines(text), markup=False, highlight=False, emoji=False)
 
     def show(self, status: str, now: float) -> None:

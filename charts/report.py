@@ -16,12 +16,12 @@ from grpo_probe.charts import (
 from grpo_probe.charts.glossary import Glossary
 from grpo_probe.charts.page import Chart, as_pairs, drawn, save_page
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
-from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
-from grpo_probe.probe.analysis.reads import Analysis
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import SAMPLER_KEYS
-from grpo_probe.probe.run_folder.reading import group_rows
+from grpo_probe.probe.analysis.advice.hand_off_text import hand_off_in_words
+from grpo_probe.probe.analysis.analyse import Analysis
+from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.settings import SAMPLER_KEYS
+from grpo_probe.probe.store.reading import group_rows
 
 
 def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = None) -> None:

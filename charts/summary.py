@@ -2,11 +2,10 @@
 
 import math
 
-from grpo_probe.probe.analysis.findings import deciding
 from grpo_probe.probe.analysis.forecast.results import Chance, Forecast
 from grpo_probe.probe.analysis.forecast.text import as_percent
-from grpo_probe.probe.analysis.kept_groups import BATCH_GROUPS
-from grpo_probe.probe.analysis.learnability import ERROR_RATE
+from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
+from grpo_probe.probe.analysis.registered import MIXED_BAR
 from grpo_probe.probe.analysis.results import (
     TASK_DECISIONS,
     AnchorReads,
@@ -17,7 +16,8 @@ from grpo_probe.probe.analysis.results import (
     Reads,
     TaskCell,
 )
-from grpo_probe.probe.analysis.verdict import MIXED_BAR
+from grpo_probe.probe.analysis.signal.findings import deciding
+from grpo_probe.probe.analysis.signal.learnability import ERROR_RATE
 from grpo_probe.probe.methods import ACTIONS
 from grpo_probe.settings import as_toml
 from grpo_probe.text import amount, percent

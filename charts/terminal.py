@@ -11,9 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from grpo_probe.errors import first_few
-from grpo_probe.probe.budget import duration
-from grpo_probe.probe.run_folder.files import Verification
-from grpo_probe.text import printable
+from grpo_probe.probe.store.files import Verification
+from grpo_probe.text import duration, printable
 
 if TYPE_CHECKING:
     from grpo_probe.probe.rollout.estimate import Estimate

@@ -10,7 +10,7 @@ import av
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.probe.table import diagnostics_of
 from grpo_probe.sim.filming import film

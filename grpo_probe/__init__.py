@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from grpo_probe.errors import InputError, ProbeError, StoppedError
     from grpo_probe.policies.protocols import FlowHead, GaussianHead, PlainPolicy, TokenHead
     from grpo_probe.probe.analysis.results import Reads
-    from grpo_probe.probe.run_folder.files import Verification
+    from grpo_probe.probe.store.files import Verification
 
 __all__ = [
     "FlowHead",

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from grpo_probe import live
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.probe.analysis.evaluation_reads import read_evaluations
-from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.analysis.compare.evaluations import read_evaluations
 from grpo_probe.probe.analysis.results import Reads
-from grpo_probe.probe.budget import Budget
-from grpo_probe.probe.commands import command_for
-from grpo_probe.probe.execution import Execution, usable_cores
-from grpo_probe.probe.implied import as_it_began
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings, settings_over
+from grpo_probe.probe.plan.commands import command_for
+from grpo_probe.probe.plan.execution import Execution, usable_cores
+from grpo_probe.probe.plan.implied import as_it_began
+from grpo_probe.probe.plan.plan_file import load_settings, settings_over
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.read_settings import ReadSettings
-from grpo_probe.probe.run_folder import files
-from grpo_probe.probe.run_folder.files import Verification
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.run.time_budget import Budget
 from grpo_probe.probe.sources import load_paths
+from grpo_probe.probe.store import files
+from grpo_probe.probe.store.files import Verification
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.trainers import load_trainer_config
 from grpo_probe.settings import given
 from grpo_probe.text import shorten
@@ -61,21 +61,21 @@ def run_with_progress(
     plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
-    from grpo_probe.probe.driver import Driver
-    from grpo_probe.probe.folders import Identity, check_folder, default_folder
     from grpo_probe.probe.rollout.engine import open_engine
-    from grpo_probe.probe.run_folder.writing import RUN_FOLDER, open_run
+    from grpo_probe.probe.run.driver import Driver
+    from grpo_probe.probe.store.folders import Identity, check_folder, default_folder
+    from grpo_probe.probe.store.writing import RUN_FOLDER, open_run
 
     started = time.monotonic()
     plan, execution = _settings_of(plan_file, settings)
     config = load_trainer_config(execution.trainer_config, plan.trainer)
     for note in config.notes if config else ():
-        progress.note(f"Warning: {note.text}")
+        progress.log(f"Warning: {note.text}")
     budget = Budget(3600 * execution.budget_hours, started) if execution.budget_hours else None
     folder = execution.out or default_folder(RUN_FOLDER, plan)
     check_folder(RUN_FOLDER, folder, Identity(plan))  # before anything slow is loaded
     with (
-        open_engine(plan, execution, progress.note) as engine,
+        open_engine(plan, execution, progress.log) as engine,
         open_run(folder, engine.frozen) as run,
     ):
         run.save_execution(execution, config)
@@ -84,13 +84,13 @@ def run_with_progress(
             progress.resumable_by(command_for(plan, "run", str(folder), given_here))
         verification = Verification.load(folder)
         if verification is None and not execution.skip_oracles:
-            progress.note("Checking that the policy and the env repeat themselves.")
+            progress.log("Checking that the policy and the env repeat themselves.")
             run.save_verification(verification := engine.apply(_quick_oracles))
         if verification is None or verification.passed:
             analysis = Driver(engine, run, execution, progress, budget).drive()
-            progress.note(engine.timing.summary(execution.workers, usable_cores()))
+            progress.log(engine.timing.summary(execution.workers, usable_cores()))
         else:
-            progress.note("A quick oracle failed, so no episode ran; see `grpo-probe verify`.")
+            progress.log("A quick oracle failed, so no episode ran; see `grpo-probe verify`.")
             analysis = analyse(load_runs(folder))
         from grpo_probe.charts.figures import save_overview
         from grpo_probe.charts.report import save_report
@@ -141,10 +141,10 @@ def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Prog
     plan, execution = _settings_of(plan_file, settings)
     if execution.ray is not None:
         raise InputError("estimate: it times one machine; run it on a node, without --ray.")
-    with open_stack(plan, execution, progress.note) as stack:
+    with open_stack(plan, execution, progress.log) as stack:
         from grpo_probe.probe.rollout.estimate import estimate_plan
 
-        return estimate_plan(stack, time.monotonic() - started, execution, progress.note)
+        return estimate_plan(stack, time.monotonic() - started, execution, progress.log)
 
 
 def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
@@ -158,7 +158,7 @@ def verify_with_progress(
 ) -> Verification:
     from grpo_probe.probe.rollout.stack import open_stack
 
-    with open_stack(*_settings_of(plan_file, settings), progress.note) as stack:
+    with open_stack(*_settings_of(plan_file, settings), progress.log) as stack:
         from grpo_probe.oracles.suite import run_oracles
 
         return run_oracles(stack, quick=False, progress=progress)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import TypeAlias
 
@@ -84,3 +85,7 @@ def percent(share: float, sign: str = "") -> str:
 def amount(value: float | None, unit: str, sign: str = "") -> str:
     """An amount of reward, with its unit if it has one."""
     return f"{value:{sign}.3g} {unit}".rstrip()
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))

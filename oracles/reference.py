@@ -6,7 +6,7 @@ from grpo_probe.arrays import Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.sim.remote_simulator import RemoteSimulator
 

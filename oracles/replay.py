@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from grpo_probe.errors import InputError, ProbeError, first_few, suggest
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.frozen_plan import FrozenPlan, differences, file_changes
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
+from grpo_probe.probe.plan.seeds import format_seeds
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.run_folder.files import load_plan
-from grpo_probe.probe.run_folder.reading import group_rows
-from grpo_probe.probe.seeds import format_seeds
+from grpo_probe.probe.store.files import load_plan
+from grpo_probe.probe.store.reading import group_rows
 from grpo_probe.sim.start import Start
 
 

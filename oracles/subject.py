@@ -24,8 +24,8 @@ from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.checks import NotApplicableError
+from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.rollout.episode import Episode, Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.pool import WorkerPool

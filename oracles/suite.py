@@ -12,14 +12,14 @@ from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simula
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.policies.devices import is_out_of_memory
-from grpo_probe.probe.analysis.statistics import noise_floor
-from grpo_probe.probe.cells import repeats_cell
+from grpo_probe.probe.analysis.measure.statistics import noise_floor
 from grpo_probe.probe.checks import Check, NotApplicableError
-from grpo_probe.probe.execution import usable_cores
+from grpo_probe.probe.plan.cells import repeats_cell
+from grpo_probe.probe.plan.execution import usable_cores
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.run_folder.files import Verification
+from grpo_probe.probe.store.files import Verification
 from grpo_probe.sim.messages import ResetError
 from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten

@@ -6,8 +6,8 @@ from grpo_probe.probe.checks import Check
 class Progress:
     """Hears how a run is going. This base class keeps quiet."""
 
-    def note(self, text: str) -> None:
-        """Something that the user should know."""
+    def log(self, text: str) -> None:
+        """A line about the work in progress. What a result says is a `Note`."""
 
     def resumable_by(self, call: str) -> None:
         """The work holds live objects, so only this Python call can go on with it."""

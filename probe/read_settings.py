@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import ConfigDict
 
 from grpo_probe.probe.importers.settings import ColumnSettings
-from grpo_probe.probe.plan import Scale
+from grpo_probe.probe.plan.settings import Scale
+from grpo_probe.probe.plan.training_budget import TrainingBudget
 from grpo_probe.probe.trainers import TrainerName
-from grpo_probe.probe.training_budget import TrainingBudget
 from grpo_probe.settings import setting
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.importers.settings import ColumnSettings
-from grpo_probe.probe.run_folder.files import ORACLES_FILE, PLAN_FILE, READS_FILE, run_folder_of
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store.files import ORACLES_FILE, PLAN_FILE, READS_FILE, run_folder_of
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.table import Table
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")

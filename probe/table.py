@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.probe.cells import Cell
 from grpo_probe.probe.checks import Check
-from grpo_probe.probe.collection import Collection
-from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.collection import Collection
+from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.sim.diagnostics import BUNDLED_DIAGNOSTICS, Diagnostics
 from grpo_probe.sim.start import Start

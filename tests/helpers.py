@@ -4,11 +4,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from grpo_probe.probe.analysis.reads import analyse
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.table import CellInfo, Table, row_schema
 
 TESTS = Path(__file__).parent

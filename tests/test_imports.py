@@ -24,7 +24,7 @@ def test_help_loads_nothing_heavy(arguments):
 
 def test_read_loads_no_policy_or_simulator(bundled_run):
     modules = loaded_by(f"from grpo_probe.cli.main import main; main(['read', '{bundled_run}'])")
-    assert "grpo_probe.probe.analysis.agreement" in modules and not modules & HEAVY
+    assert "grpo_probe.probe.analysis.signal.agreement" in modules and not modules & HEAVY
 
 
 def test_a_simulator_worker_loads_no_torch():

@@ -15,9 +15,9 @@ from grpo_probe.policies.bundled import features
 from grpo_probe.policies.bundled.flow_head import BundledFlowHead, BundledStudent, FlowContext
 from grpo_probe.policies.bundled.token_head import BundledTokenHead, TokenContext, tokenise
 from grpo_probe.policies.bundled.weights import BundledHead, save_head
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.execution import WorkerSettings, usable_cores
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.execution import WorkerSettings, usable_cores
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import open_pool

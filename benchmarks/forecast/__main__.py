@@ -9,7 +9,7 @@ import tyro
 
 from benchmarks.forecast import cases, fitting, published, recipes, records, running, smolvla
 from grpo_probe.probe.analysis.forecast.model import CONSTANTS_FILE
-from grpo_probe.probe.execution import usable_cores
+from grpo_probe.probe.plan.execution import usable_cores
 from grpo_probe.text import write_atomically
 
 Set = Literal["design", "test", "luck", "published", "smolvla", "recipes"]

@@ -8,9 +8,9 @@ from scipy import optimize
 
 from benchmarks.forecast import cases, records
 from grpo_probe.probe.analysis.forecast import model
-from grpo_probe.probe.analysis.forecast.model import Constants, Futures, Prospect
-from grpo_probe.probe.analysis.forecast.prospects import sightings_of
-from grpo_probe.probe.analysis.forecast.summary import chance_of
+from grpo_probe.probe.analysis.forecast.figures import chance_of
+from grpo_probe.probe.analysis.forecast.inputs import pilot_measurements
+from grpo_probe.probe.analysis.forecast.model import Constants, Futures, ProbeSummary
 
 # Where the search begins. A weak pull back to it keeps a constant that the cases say little about.
 START = Constants(
@@ -39,13 +39,13 @@ _PULL_STD = np.array(
 _SMOOTHING = 0.03  # of the gain; it widens each future, so that a few thousand make a density
 
 
-def design_set(folder: Path) -> list[tuple[cases.Case, list[Prospect], dict, dict]]:
+def design_set(folder: Path) -> list[tuple[cases.Case, list[ProbeSummary], dict, dict]]:
     parts = [records.load(folder, each) for each in ("design-probes", "design-pilots", "trainings")]
     probes, pilots, trainings = parts
     return [
         (
             c,
-            [Prospect(**each) for each in probes[c.name]["looks"]],
+            [ProbeSummary(**each) for each in probes[c.name]["looks"]],
             pilots[c.name],
             trainings[c.name],
         )
@@ -53,8 +53,8 @@ def design_set(folder: Path) -> list[tuple[cases.Case, list[Prospect], dict, dic
     ]
 
 
-def sightings(pilot: dict) -> list[model.Sighting]:
-    return sightings_of(pilot["gain"], pilot["error"], pilot["means"], pilot["errors"])
+def measurements(pilot: dict) -> list[model.PilotMeasurement]:
+    return pilot_measurements(pilot["gain"], pilot["error"], pilot["means"], pilot["errors"])
 
 
 def _density(futures: Futures, case: cases.Case, truth: dict) -> float:
@@ -67,11 +67,13 @@ def _log_likelihood(constants: Constants, design: list) -> float:
     """Of each read and each outcome at every look, and of the pilot and the outcome after it."""
     total = 0.0
     for case, looks, pilot, truth in design:
-        for prospect in looks:
-            futures = Futures(prospect, constants, 1_000)
+        for summary in looks:
+            futures = Futures(summary, constants, 1_000)
             total += np.log(_density(futures, case, truth)) / len(looks)
         total += np.log(model.signal_likelihood(looks[-1], constants).sum())
-        total += np.log(futures.narrow(*sightings(pilot))) + np.log(_density(futures, case, truth))
+        total += np.log(futures.narrow(*measurements(pilot))) + np.log(
+            _density(futures, case, truth)
+        )
     return total
 
 
@@ -100,7 +102,7 @@ def _coverage_after_a_pilot(constants: Constants, design: list) -> float:
     holds = []
     for case, looks, pilot, truth in design:
         futures = Futures(looks[-1], constants, 20_000)
-        futures.narrow(*sightings(pilot))
+        futures.narrow(*measurements(pilot))
         low, high = chance_of(futures, case.steps, 1, None).ci80
         holds.append(low <= truth["gain"] <= high)
     return float(np.mean(holds))

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 import grpo_probe
-from grpo_probe.probe.analysis.forecast.prospects import ends_of, prospect_of, with_read
-from grpo_probe.probe.analysis.learnability import read_learnability
-from grpo_probe.probe.analysis.reads import Analysis, analyse
-from grpo_probe.probe.analysis.statistics import NORMAL_975
-from grpo_probe.probe.analysis.step_costs import pilot_settings
-from grpo_probe.probe.collection import FULL_LOOK_SEEDS
+from grpo_probe.probe.analysis.advice.step_costs import pilot_settings
+from grpo_probe.probe.analysis.analyse import Analysis, analyse
+from grpo_probe.probe.analysis.forecast.inputs import ends_of, summarise_groups, with_read
+from grpo_probe.probe.analysis.measure.statistics import NORMAL_975
+from grpo_probe.probe.analysis.signal.learnability import read_learnability
+from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.training.grpo import launch
 from grpo_probe.training.grpo.results import Gain, TrainingResult
 
@@ -105,8 +105,8 @@ def design_probe(case, plan: dict, folder: Path) -> dict:
     for seeds in _DESIGN_LOOKS:
         groups = analysis.groups[cell].where(pl.col("seed") < seeds)
         read = read_learnability(analysis.table, {cell: groups})[cell][case.method]
-        prospect = prospect_of(groups, ends_of(plan["reward"], [groups], None))
-        looks.append(with_read(prospect, read)._asdict())
+        summary = summarise_groups(groups, ends_of(plan["reward"], [groups], None))
+        looks.append(with_read(summary, read)._asdict())
     return {"looks": looks}
 
 

@@ -13,10 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 from pydantic import BaseModel, Field
 
 from grpo_probe.errors import InputError, StoppedError
-from grpo_probe.probe.execution import Execution, FolderSettings, LongRunSettings, WorkerSettings
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.execution import (
+    Execution,
+    FolderSettings,
+    LongRunSettings,
+    WorkerSettings,
+)
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.plan.training_budget import TrainerConfigFile, TrainingBudget
 from grpo_probe.probe.read_settings import ReadSettings
-from grpo_probe.probe.training_budget import TrainerConfigFile, TrainingBudget
 from grpo_probe.settings import Settings, setting
 from grpo_probe.sim.start import Start
 from grpo_probe.text import printable
@@ -72,7 +77,7 @@ def run(
     """Run a plan's episodes and say whether to train, which cell first, and by which method."""
     from grpo_probe import api
     from grpo_probe.charts.terminal import print_estimate
-    from grpo_probe.probe.run_folder.files import REPORT_FILE
+    from grpo_probe.probe.store.files import REPORT_FILE
 
     if estimate:
         with _progress_on_stderr() as progress:
@@ -110,7 +115,7 @@ class _Paths(Settings):
 def read(paths: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Give the advice again from run folders or tables, or compare evaluations."""
     from grpo_probe import api
-    from grpo_probe.probe.run_folder.files import run_folder_of
+    from grpo_probe.probe.store.files import run_folder_of
 
     folder = run_folder_of(paths[0]) if len(paths) == 1 else None
     return _show_reads(api.read(*paths, **settings), as_json, folder, settings.get("report"))
@@ -218,7 +223,7 @@ class _Init(Settings):
 @_command(_Init)
 def init(**flags: Any) -> int:
     """Write the registered plan as a commented file to edit."""
-    from grpo_probe.probe.plan_file import plan_template
+    from grpo_probe.probe.plan.plan_file import plan_template
 
     path = _Init.checked(flags).path
     try:
@@ -248,7 +253,7 @@ def demos(**flags: Any) -> int:
     from grpo_probe.training.recording import REPO_ID, record_demos
 
     with _progress_on_stderr() as progress:
-        record_demos(asked.out, asked.episodes, asked.first_seed, asked.image_size, progress.note)
+        record_demos(asked.out, asked.episodes, asked.first_seed, asked.image_size, progress.log)
     print(f"Wrote {asked.out}. Give it to lerobot-train as --dataset.root, with ", end="")
     print(f"--dataset.repo_id={REPO_ID}.")
     return 0

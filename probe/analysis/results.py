@@ -4,10 +4,10 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from grpo_probe.probe.analysis.evaluation_results import EvaluationReads
+from grpo_probe.probe.analysis.compare.results import EvaluationReads
 from grpo_probe.probe.analysis.forecast.results import Forecasts, Recipe
 from grpo_probe.probe.checks import Check
-from grpo_probe.probe.frozen_plan import Amendment
+from grpo_probe.probe.plan.frozen import Amendment
 from grpo_probe.probe.table import LostEpisode
 from grpo_probe.probe.trainers.config import ConfigNote
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.probe.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLUMNS, Episodes
 from grpo_probe.probe.importers.evaluations import (
     find_evaluations,
@@ -19,6 +18,7 @@ from grpo_probe.probe.importers.evaluations import (
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.importers.starts import check_seeds_vary
 from grpo_probe.probe.importers.tools import EVALUATORS, read_file
+from grpo_probe.probe.plan.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.table import KEY, SUCCESS_NAMES, CellInfo, Table, with_start
 from grpo_probe.tabular.files import check_row_counts
 from grpo_probe.tabular.limits import check_shape, check_sizes

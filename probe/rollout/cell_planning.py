@@ -9,8 +9,8 @@ from typing import NamedTuple
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.policies.families import family_of_kind
 from grpo_probe.policies.families.family import SamplerSettings
-from grpo_probe.probe.cells import Cell, repeats_cell
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.cells import Cell, repeats_cell
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.sim.view import PLAIN_VIEW, View
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from grpo_probe.arrays import Array
 from grpo_probe.policies.chunk import Call
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.collection import Recipe
-from grpo_probe.probe.execution import Execution
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.collection import Recipe
+from grpo_probe.probe.plan.execution import Execution
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cluster.connection import ray_connection
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack, open_stack
@@ -113,13 +113,13 @@ class LocalEngine:
 
 
 @contextmanager
-def open_engine(plan: Plan, execution: Execution, note: Callable[[str], None]) -> Iterator[Engine]:
+def open_engine(plan: Plan, execution: Execution, log: Callable[[str], None]) -> Iterator[Engine]:
     if execution.ray is None:
-        with open_stack(plan, execution, note) as stack:
+        with open_stack(plan, execution, log) as stack:
             yield LocalEngine(stack)
         return
     with ray_connection(execution.ray):
         from grpo_probe.probe.rollout.cluster.ray_engine import ray_engine
 
-        with ray_engine(plan, execution, note) as engine:
+        with ray_engine(plan, execution, log) as engine:
             yield engine

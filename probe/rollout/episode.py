@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.chunk import Call, Chunk
-from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.remembering import with_memory
 from grpo_probe.sim.messages import Crash, TimeStep
 from grpo_probe.sim.start import Start

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 from grpo_probe.errors import ProbeError
 from grpo_probe.policies.chunk import Call
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.collection import Recipe
-from grpo_probe.probe.execution import Execution, usable_cores
 from grpo_probe.probe.methods import ACTIONS
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.collection import Recipe
+from grpo_probe.probe.plan.execution import Execution, usable_cores
 from grpo_probe.probe.rollout.engine import LocalEngine
 from grpo_probe.probe.rollout.episode import Episode, jobs_of
 from grpo_probe.probe.rollout.lanes import Request

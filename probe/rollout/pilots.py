@@ -18,9 +18,9 @@ from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.gradients import Coordinates, choose_coordinates
 from grpo_probe.policies.parameters import count_of, trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.collection import MOST_COORDINATES, Coverage, Recipe
 from grpo_probe.probe.methods import ACTIONS, METHODS
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.collection import MOST_COORDINATES, Coverage, Recipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
 from grpo_probe.probe.rollout.cell_planning import sampler_settings
 from grpo_probe.probe.rollout.episode import jobs_of

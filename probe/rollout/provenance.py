@@ -14,7 +14,7 @@ from grpo_probe.factories import source_file
 from grpo_probe.policies.layouts import layout_of
 from grpo_probe.policies.loading import LoadedPolicy
 from grpo_probe.policies.trained import first_base
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.settings import as_tuple
 from grpo_probe.sim.config import EnvInfo
 

@@ -4,11 +4,11 @@ import math
 
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.collection import Coverage, Recipe
-from grpo_probe.probe.execution import Execution
 from grpo_probe.probe.methods import ACTIONS, METHODS, methods_for
 from grpo_probe.probe.methods.method import Method
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.collection import Coverage, Recipe
+from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.rollout.stack import Stack
 
 _EVERYTHING = Coverage()

@@ -13,8 +13,8 @@ from grpo_probe.errors import ProbeError
 from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.episode import TRIES, Episode, Job
 from grpo_probe.probe.rollout.lanes import Request, call_in_slots
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward

@@ -27,10 +27,12 @@ from grpo_probe.policies.protocols import (
     owns_noise,
 )
 from grpo_probe.policies.watchdog import watching
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.seeds import MAX_EPISODES
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.plan.stored_starts import check_seeds
 from grpo_probe.probe.rollout.trial import (
     size_pool,
     try_cells,
@@ -38,8 +40,6 @@ from grpo_probe.probe.rollout.trial import (
     with_last_tick,
     with_trainers_ticks,
 )
-from grpo_probe.probe.seeds import MAX_EPISODES
-from grpo_probe.probe.stored_starts import check_seeds
 from grpo_probe.sim.batched import IsBatchedError, adapter_of
 from grpo_probe.sim.config import LEROBOT_PREFIX
 from grpo_probe.sim.diagnostics import declared_by

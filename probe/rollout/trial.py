@@ -9,9 +9,9 @@ from grpo_probe.arrays import stack
 from grpo_probe.decoders.settings import FirstTicks
 from grpo_probe.errors import InputError, ProbeError, describe
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.remembering import with_memory
 from grpo_probe.sim import memory

@@ -23,9 +23,9 @@ from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.gradients import GradientSample, every_coordinate
 from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
-from grpo_probe.probe.collection import Coverage, Recipe
 from grpo_probe.probe.methods import ACTIONS, METHODS
 from grpo_probe.probe.methods.method import Method
+from grpo_probe.probe.plan.collection import Coverage, Recipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.text import shorten

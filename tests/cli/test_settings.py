@@ -3,9 +3,9 @@
 import pytest
 
 from grpo_probe.cli.flags import parse_flags
-from grpo_probe.probe.execution import Execution
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings, plan_as_toml, plan_template
+from grpo_probe.probe.plan.execution import Execution
+from grpo_probe.probe.plan.plan_file import load_settings, plan_as_toml, plan_template
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.settings import as_toml, declaration, flag_spelling
 
 FIELDS = Plan.model_fields | Execution.model_fields

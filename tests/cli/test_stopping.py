@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.plan_file import load_settings, plan_as_toml
+from grpo_probe.probe.plan.plan_file import load_settings, plan_as_toml
 from tests.helpers import flags, needs, stored_rows, toy
 
 COMMAND = [sys.executable, "-m", "grpo_probe"]

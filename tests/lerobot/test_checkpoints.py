@@ -17,9 +17,9 @@ from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.parameters import overlay, trainable_parameters
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.policies.settings import LoadSettings
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.sim.lerobot_envs import STEP_LIMIT_ATTRIBUTE
 from grpo_probe.sim.pick_place import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend

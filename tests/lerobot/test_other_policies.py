@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import grpo_probe
 from grpo_probe.arrays import stack
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim.rendering import working_backend

@@ -10,7 +10,7 @@ import grpo_probe
 from grpo_probe.oracles.simulation import env_closing
 from grpo_probe.oracles.subject import Subject
 from grpo_probe.oracles.suite import consult
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim.libero import TASK_COUNTS

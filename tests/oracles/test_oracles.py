@@ -10,7 +10,7 @@ import grpo_probe
 from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.oracles import suite
 from grpo_probe.oracles.subject import Subject
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout import episode, runner
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.text import counted

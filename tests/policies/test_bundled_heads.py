@@ -7,7 +7,7 @@ from grpo_probe.policies.bundled import features
 from grpo_probe.policies.bundled.token_head import detokenise, tokenise
 from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER
 from grpo_probe.policies.loading import load_policy
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.pool import WorkerPool
 from grpo_probe.training.cloning import success_rate

@@ -13,7 +13,7 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim import rendering

@@ -5,9 +5,9 @@ import torch
 import grpo_probe
 from grpo_probe.errors import InputError
 from grpo_probe.policies.sampling import SampledHead
-from grpo_probe.probe.collection import Coverage
 from grpo_probe.probe.methods import METHODS
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.collection import Coverage
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.rollout.vectors import CallBatch, read_objective

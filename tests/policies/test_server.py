@@ -9,7 +9,7 @@ from grpo_probe.arrays import stack
 from grpo_probe.cli.main import main
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.settings import LoadSettings
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.sim.view import with_instruction
 from tests.helpers import flags, stored_rows, toy
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.budget import Budget
+from grpo_probe.probe.run.time_budget import Budget
 from grpo_probe.timing import Timing
 from tests.helpers import flags, roll_out, stored_rows, toy
 

@@ -8,7 +8,7 @@ import pytest
 
 import grpo_probe
 from grpo_probe.charts import headline
-from grpo_probe.probe.analysis.extremes import find_extremes
+from grpo_probe.probe.analysis.measure.extremes import find_extremes
 from grpo_probe.text import percent
 from tests.helpers import TOYS, codes, flags, stored_rows, toy
 

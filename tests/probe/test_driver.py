@@ -6,9 +6,9 @@ from filelock import FileLock
 import grpo_probe
 from grpo_probe.api import run_with_progress
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.run_folder import reading
-from grpo_probe.probe.run_folder.files import load_plan
-from grpo_probe.probe.run_folder.writing import open_run
+from grpo_probe.probe.store import reading
+from grpo_probe.probe.store.files import load_plan
+from grpo_probe.probe.store.writing import open_run
 from grpo_probe.probe.table import LostEpisode
 from tests.helpers import stored_rows, toy
 

@@ -9,10 +9,10 @@ import pytest
 
 import grpo_probe
 from grpo_probe.api import run_with_progress
-from grpo_probe.probe.analysis.learnability import looks_at
-from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.analysis.signal.learnability import looks_at
 from grpo_probe.probe.progress import Progress
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store.reading import load_runs
 from tests.helpers import TOYS, codes, flags, stored_rows, stored_vectors, toy
 
 LUCK = f"{TOYS}/luck_envs.py:Luck"

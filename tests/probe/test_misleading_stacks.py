@@ -63,7 +63,7 @@ def test_a_success_signal_that_is_no_flag_is_refused(cli, value, shown):
 
 def test_an_env_that_never_ends_is_pointed_at_max_ticks(tmp_path):
     class StopsAtTheWarning(Progress):
-        def note(self, text):
+        def log(self, text):
             if "--max-ticks" in text:
                 raise KeyboardInterrupt(text)
 

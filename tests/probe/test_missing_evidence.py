@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import grpo_probe
-from grpo_probe.probe.run_folder import vectors
-from grpo_probe.probe.run_folder.collection import save_collection
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store import vectors
+from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.probe.store.vector_notes import save_collection
 from tests.helpers import TOYS, codes, stored_rows, stored_vectors, toy
 
 LUCK = f"{TOYS}/luck_envs.py:Luck"

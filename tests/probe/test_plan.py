@@ -1,11 +1,11 @@
 import pytest
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.frozen_plan import plan_hash
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings, plan_template
+from grpo_probe.probe.plan.frozen import plan_hash
+from grpo_probe.probe.plan.plan_file import load_settings, plan_template
+from grpo_probe.probe.plan.seeds import format_seeds, parse_seeds
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cell_planning import Traits, plan_cells
-from grpo_probe.probe.seeds import format_seeds, parse_seeds
 
 BUNDLED = {"ar": Traits("token"), "flow": Traits("flow"), "student": Traits("student")}
 

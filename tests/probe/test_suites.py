@@ -7,7 +7,7 @@ import pytest
 import grpo_probe
 from grpo_probe import InputError, api
 from grpo_probe.cli.main import main
-from grpo_probe.probe.plan_file import load_settings, plan_as_toml
+from grpo_probe.probe.plan.plan_file import load_settings, plan_as_toml
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack

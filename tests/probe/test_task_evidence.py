@@ -6,10 +6,10 @@ import numpy as np
 
 import grpo_probe
 from grpo_probe.arrays import to_bfloat16
-from grpo_probe.probe.analysis.agreement import Group
+from grpo_probe.probe.analysis.advice.tasks import _to_train_apart
 from grpo_probe.probe.analysis.results import Learnability
-from grpo_probe.probe.analysis.task_agreement import between_tasks
-from grpo_probe.probe.analysis.tasks import _to_train_apart
+from grpo_probe.probe.analysis.signal.agreement import Group
+from grpo_probe.probe.analysis.signal.task_agreement import between_tasks
 from tests.helpers import TOYS, codes, toy
 
 

@@ -8,11 +8,11 @@ import pytest
 
 import grpo_probe
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.reads import analyse
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.implied import as_it_began
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings, settings_over
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.implied import as_it_began
+from grpo_probe.probe.plan.plan_file import load_settings, settings_over
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cell_planning import Traits, plan_cells
 from grpo_probe.probe.table import Table
 from grpo_probe.probe.trainers import load_trainer_config

@@ -13,14 +13,14 @@ import torch
 import grpo_probe
 from grpo_probe.decoders import flow
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.advice import advise
-from grpo_probe.probe.analysis.hand_off import expected_rounds
-from grpo_probe.probe.analysis.hand_off_text import hand_off_in_words
-from grpo_probe.probe.analysis.reads import analyse
+from grpo_probe.probe.analysis.advice.decide import advise
+from grpo_probe.probe.analysis.advice.hand_off import expected_rounds
+from grpo_probe.probe.analysis.advice.hand_off_text import hand_off_in_words
+from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.results import Choice, Learnability
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings, plan_template, settings_over
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.plan_file import load_settings, plan_template, settings_over
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cell_planning import Traits, heads_left_out, plan_cells
 from grpo_probe.probe.table import CellInfo, Table, row_schema
 from grpo_probe.probe.trainers import TRAINERS

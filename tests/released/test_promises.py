@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.analysis import agreement, learnability
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.analysis.signal import agreement, learnability
+from grpo_probe.probe.plan.plan_file import load_settings
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.store.reading import load_runs
 from tests.helpers import codes, flags, stored_rows, stored_vectors
 
 HERE = Path(__file__).parent

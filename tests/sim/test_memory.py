@@ -1,6 +1,6 @@
 import pytest
 
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim import memory
 from grpo_probe.sim.gpus import gpu_variables

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.simulator import Simulator

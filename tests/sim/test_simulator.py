@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
 from tests.helpers import TOYS

@@ -43,7 +43,7 @@ def test_both_kinds_reach_the_optimum_and_the_control_does_not(train, settings):
 @pytest.mark.parametrize("settings", [{}, {"lag": 2, "tis_cap": 2.0, "rlpr_filter": True}])
 def test_a_run_is_reproducible_and_resumes(train, tmp_path, settings):
     class Interrupts(Progress):
-        def note(self, text):
+        def log(self, text):
             if text.startswith("step 3"):
                 raise KeyboardInterrupt
 
@@ -216,7 +216,7 @@ def test_a_finished_training_is_not_overwritten_once_its_state_is_gone(train, tm
 @pytest.mark.parametrize("moment", ["step 4", "Evaluating"])
 def test_a_finished_result_stays_until_its_successor_is_whole(train, tmp_path, moment):
     class Interrupts(Progress):
-        def note(self, text):
+        def log(self, text):
             if text.startswith(moment):
                 raise KeyboardInterrupt
 

@@ -67,7 +67,7 @@ def test_an_interrupted_training_leaves_the_policy_as_it_was_and_resumes(tmp_pat
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
-        patches.setattr("grpo_probe.probe.progress.Progress.note", lambda _, text: interrupt(text))
+        patches.setattr("grpo_probe.probe.progress.Progress.log", lambda _, text: interrupt(text))
         grpo_probe.train(**settings, out=tmp_path / "t")
     assert state_of(live["policy"]) == before
     resumed = grpo_probe.train(**settings | objects(), out=tmp_path / "t")

@@ -6,11 +6,11 @@ from typing import Any
 
 from grpo_probe.errors import InputError
 from grpo_probe.live import is_live
-from grpo_probe.probe.analysis.reads import analyse
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.run_folder.files import load_plan, load_train_episodes
-from grpo_probe.probe.run_folder.reading import load_runs
-from grpo_probe.probe.training_budget import USUAL_TRAIN_EPISODES
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
+from grpo_probe.probe.store.files import load_plan, load_train_episodes
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.training.grpo.outlook import Brief
 from grpo_probe.training.grpo.results import FrozenTraining
 
@@ -22,7 +22,7 @@ def brief_for(
     source: Path | None,
     keywords: Mapping[str, Any],
     train_episodes: int | None,
-    note: Callable[[str], None],
+    log: Callable[[str], None],
 ) -> Brief:
     if source is None or not source.is_dir():
         return Brief(frozen.plan.effect, train_episodes or USUAL_TRAIN_EPISODES)
@@ -36,12 +36,12 @@ def brief_for(
     try:
         analysis = analyse(load_runs(source))
     except InputError as error:
-        note(f"Warning: the forecast will rest on this pilot alone. {error}")
+        log(f"Warning: the forecast will rest on this pilot alone. {error}")
         return brief
     cell, method = str(frozen.settings.cell), frozen.settings.method
     read = analysis.reads.learnability.get(cell, {}).get(method)
     return brief._replace(
-        prospect=analysis.prospects.get(cell, {}).get(method),
+        summary=analysis.summaries.get(cell, {}).get(method),
         has_shown_a_signal=read is not None and read.finding == "learnable",
     )
 

@@ -9,8 +9,8 @@ import polars as pl
 from pydantic import BaseModel
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.analysis.statistics import NORMAL_975, student_interval
-from grpo_probe.probe.analysis.strata import Strata
+from grpo_probe.probe.analysis.measure.statistics import NORMAL_975, student_interval
+from grpo_probe.probe.analysis.measure.strata import Strata
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo.results import CurvePoint, Gain, Trend
 

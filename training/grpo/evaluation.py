@@ -10,9 +10,9 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.policies.parameters import digest_of
-from grpo_probe.probe.analysis.events import event_rates
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.frozen_plan import FrozenPlan
+from grpo_probe.probe.analysis.measure.events import event_rates
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.table import diagnostics_of, row_schema
 from grpo_probe.sim.start import Start

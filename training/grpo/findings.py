@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from grpo_probe.probe.plan import RLPR_REWARD
+from grpo_probe.probe.plan.settings import RLPR_REWARD
 from grpo_probe.text import amount, counted, percent
 from grpo_probe.training.grpo.results import Alarm, Control, Gain, Outcome, TrainingResult
 

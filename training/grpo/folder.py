@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from grpo_probe.errors import InputError
 from grpo_probe.moved_files import relocated
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, base_of
-from grpo_probe.probe.folders import FolderKind, Identity
 from grpo_probe.probe.methods import DEFAULT_METHOD
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.store.folders import FolderKind, Identity
 from grpo_probe.training.grpo.results import RESULT_FILE, FrozenTraining
 from grpo_probe.training.grpo.settings import TrainSettings
 

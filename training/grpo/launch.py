@@ -11,20 +11,20 @@ from grpo_probe.errors import InputError, ProbeError, first_few
 from grpo_probe.oracles.suite import run_oracles
 from grpo_probe.policies.parameters import is_large, trainable_parameters
 from grpo_probe.policies.trained import TRAINING_FILE
-from grpo_probe.probe.analysis.reads import analyse
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.commands import for_python
-from grpo_probe.probe.execution import Execution
-from grpo_probe.probe.folders import default_folder, open_folder
-from grpo_probe.probe.frozen_plan import differences
+from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.methods import METHODS, methods_for
-from grpo_probe.probe.plan import Plan
-from grpo_probe.probe.plan_file import load_settings, plan_as_toml, settings_over
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.commands import for_python
+from grpo_probe.probe.plan.execution import Execution
+from grpo_probe.probe.plan.frozen import differences
+from grpo_probe.probe.plan.plan_file import load_settings, plan_as_toml, settings_over
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Engine, LocalEngine, open_engine
 from grpo_probe.probe.rollout.stack import Stack, open_stack
-from grpo_probe.probe.run_folder.files import HowItRan, load_plan, load_stored_config
-from grpo_probe.probe.run_folder.reading import load_runs
+from grpo_probe.probe.store.files import HowItRan, load_plan, load_stored_config
+from grpo_probe.probe.store.folders import default_folder, open_folder
+from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.trainers import TRAINERS, load_trainer_config
 from grpo_probe.settings import given
 from grpo_probe.text import write_atomically
@@ -58,7 +58,7 @@ def train(source: Path | None, keywords: Mapping[str, Any], progress: Progress) 
         settings = _completed(settings, stack, cell)
         imitated = TRAINERS.get(settings.preset)
         if imitated and not imitated.is_filtered(plan.reward == "success"):
-            progress.note(
+            progress.log(
                 f"The {imitated.name} preset keeps groups by their success rate. {imitated.title} "
                 "itself goes by their mean return, which is the same only if the reward is 1 for a "
                 "success and else 0."
@@ -82,9 +82,9 @@ def train(source: Path | None, keywords: Mapping[str, Any], progress: Progress) 
                 named = None if source is None else str(source)
                 progress.resumable_by(for_python("train", named, again))
             with _open_engine(stack, execution, progress) as engine:
-                rig = Rig(stack, engine, cell, starts, folder / STATE_FILE, progress.note)
+                rig = Rig(stack, engine, cell, starts, folder / STATE_FILE, progress.log)
                 deadline = started + 3600 * (execution.budget_hours or math.inf)
-                brief = brief_for(frozen, source, keywords, execution.train_episodes, progress.note)
+                brief = brief_for(frozen, source, keywords, execution.train_episodes, progress.log)
                 result = Pilot(rig, frozen, folder, progress).run(brief, deadline)
     result.episode_seconds = rig.episode_s
     result.machine_settings = dict(HowItRan.of(execution).settings.items())
@@ -104,7 +104,7 @@ def estimate(
         if not execution.skip_oracles:
             _require_quick_oracles(stack)
         starts = TrainingStarts(plan.tasks, stack.frozen.stored_starts)
-        rig = Rig(stack, LocalEngine(stack), cell, starts, None, progress.note)
+        rig = Rig(stack, LocalEngine(stack), cell, starts, None, progress.log)
         return estimate_pilot(rig, settings, time.monotonic() - started)
 
 
@@ -138,8 +138,8 @@ def _asked(
 def _open_stack(plan: Plan, execution: Execution, progress: Progress) -> Iterator[Stack]:
     """With Ray, this process only updates and checks, so one simulator is enough for it."""
     here = execution.model_copy(update={"workers": 1}) if execution.ray else execution
-    with open_stack(plan, here, progress.note) as stack:
-        progress.note(stack.frozen.header())
+    with open_stack(plan, here, progress.log) as stack:
+        progress.log(stack.frozen.header())
         yield stack
 
 
@@ -148,7 +148,7 @@ def _open_engine(stack: Stack, execution: Execution, progress: Progress) -> Iter
     if execution.ray is None:
         yield LocalEngine(stack)
         return
-    with open_engine(stack.frozen.plan, execution, progress.note) as engine:
+    with open_engine(stack.frozen.plan, execution, progress.log) as engine:
         if changed := differences(engine.frozen.provenance, stack.frozen.provenance):
             raise InputError(
                 f"ray: the actors differ from this process, which makes the updates "

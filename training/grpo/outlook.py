@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from grpo_probe.probe.analysis.forecast.figures import FEWEST_STUDIED_PILOT_STEPS, forecast_of
+from grpo_probe.probe.analysis.forecast.inputs import best_of, pilot_measurements, tail_of
 from grpo_probe.probe.analysis.forecast.model import (
     GROUPS_A_STEP,
     Futures,
-    Prospect,
-    Sighting,
+    PilotMeasurement,
+    ProbeSummary,
     fitted_constants,
 )
-from grpo_probe.probe.analysis.forecast.prospects import best_of, sightings_of, tail_of
 from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast
-from grpo_probe.probe.analysis.forecast.summary import FEWEST_STUDIED_PILOT_STEPS, forecast_of
+from grpo_probe.probe.analysis.measure.statistics import NORMAL_975
 from grpo_probe.probe.analysis.results import AdviceDecision
-from grpo_probe.probe.analysis.statistics import NORMAL_975
 from grpo_probe.training.grpo.results import PilotAdvice, PilotReason, TrainingResult
 
 GO_ON_FROM, STOP_UNDER = 0.6, 0.4  # the chance of gaining an effect
@@ -43,7 +43,7 @@ class Brief(NamedTuple):
 
     effect: float | None
     train_episodes: int
-    prospect: Prospect | None = None
+    summary: ProbeSummary | None = None
     has_shown_a_signal: bool = False
 
 
@@ -57,15 +57,15 @@ def with_outlook(
     """`untrained` has the rows of the held-out starts from before the training."""
     if reason := _why_no_forecast(result):
         return result.model_copy(update={"advice": _advice(reason)})
-    batch, sightings = result.episodes // len(result.curve), sightings_in(result)
-    prospect = brief.prospect or _own_prospect(result, untrained.drop_nulls("reward"), draws)
-    futures = Futures(prospect, fitted_constants(), _FUTURES)
-    futures.narrow(*sightings)
+    batch, measurements = result.episodes // len(result.curve), measurements_in(result)
+    summary = brief.summary or _own_summary(result, untrained.drop_nulls("reward"), draws)
+    futures = Futures(summary, fitted_constants(), _FUTURES)
+    futures.narrow(*measurements)
     if batch != GROUPS_A_STEP * draws or len(result.curve) < FEWEST_STUDIED_PILOT_STEPS:
         extrapolations = [*extrapolations, "pilot"]
     budget = max(brief.train_episodes, result.episodes)
-    forecast = forecast_of(futures, prospect, budget, batch, brief.effect, "pilot", extrapolations)
-    has_risen = any(each.value > _RISE_Z * each.error for each in sightings[1:])
+    forecast = forecast_of(futures, summary, budget, batch, brief.effect, "pilot", extrapolations)
+    has_risen = any(each.value > _RISE_Z * each.error for each in measurements[1:])
     has_gained = result.outcome in ("gained", "gained-under-effect")
     is_shown = has_gained or (has_risen and result.control is None) or brief.has_shown_a_signal
     advice = _advice(decide(forecast, is_shown))
@@ -74,11 +74,13 @@ def with_outlook(
     )
 
 
-def sightings_in(result: TrainingResult) -> list[Sighting]:
+def measurements_in(result: TrainingResult) -> list[PilotMeasurement]:
     gain = result.held_out[result.cell]["reward"]
     means = [line["critic/score/mean"] or 0.0 for line in result.curve]
     errors = [error for line in result.curve if (error := line.get("score_error")) is not None]
-    return sightings_of(gain.gain, (gain.ci95[1] - gain.ci95[0]) / 2 / NORMAL_975, means, errors)
+    return pilot_measurements(
+        gain.gain, (gain.ci95[1] - gain.ci95[0]) / 2 / NORMAL_975, means, errors
+    )
 
 
 def decide(forecast: Forecast, has_a_signal: bool) -> PilotReason:
@@ -103,13 +105,13 @@ def _why_no_forecast(result: TrainingResult) -> PilotReason | None:
     return next((reason for reason, holds in causes.items() if holds), None)
 
 
-def _own_prospect(result: TrainingResult, untrained: pl.DataFrame, draws: int) -> Prospect:
+def _own_summary(result: TrainingResult, untrained: pl.DataFrame, draws: int) -> ProbeSummary:
     """Without a probe there is no read, so the pilot alone says how strong the signal is."""
     rewards, first = untrained["reward"].to_numpy(), result.curve[0]
     is_binary = result.reward == "success" or np.unique(rewards).tolist() == [0, 1]
     groups = result.episodes // draws
     flat_share = np.mean([line.get("flat_groups") or 0.0 for line in result.curve])
-    return Prospect(
+    return ProbeSummary(
         mean=float(rewards.mean()),
         top=1.0 if is_binary else best_of(rewards),
         tail=tail_of(rewards),

@@ -11,13 +11,12 @@ import polars as pl
 from grpo_probe.errors import InputError
 from grpo_probe.policies.parameters import is_large, save_weights
 from grpo_probe.policies.trained import HEAD_FILE, WEIGHTS_FORMAT
-from grpo_probe.probe.analysis.forecast.summary import beyond_the_study
-from grpo_probe.probe.budget import duration
+from grpo_probe.probe.analysis.forecast.figures import beyond_the_study
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.table import diagnostics_of
 from grpo_probe.probe.trainers import PRESETS
-from grpo_probe.text import Content, write_together
+from grpo_probe.text import Content, duration, write_together
 from grpo_probe.training.grpo import curve, findings
 from grpo_probe.training.grpo.evaluation import Evaluator, gains
 from grpo_probe.training.grpo.export import export
@@ -47,7 +46,7 @@ from grpo_probe.training.grpo.workload import cells_to_evaluate, workload
 
 class Pilot:
     def __init__(self, rig: Rig, frozen: FrozenTraining, folder: Path, progress: Progress) -> None:
-        self._rig, self._frozen, self._folder, self._note = rig, frozen, folder, progress.note
+        self._rig, self._frozen, self._folder, self._log = rig, frozen, folder, progress.log
         self._settings, self._evaluator = frozen.settings, Evaluator(rig, folder / EVALUATIONS_FILE)
         self._held_out = rig.starts.held_out(self._settings.held_out_seeds)
         self._validation = rig.starts.validation(self._settings.validation_seeds)
@@ -60,7 +59,7 @@ class Pilot:
         at_once = min(rig.plan.batch_width, rig.stack.pool.size.max_envs)
         of_starts = check_starts(rig.stack.pool, rig.starts, settings, at_once)
         for check in (each for each in of_starts if each.status == "failed"):
-            self._note(f"Warning: {check.detail}")
+            self._log(f"Warning: {check.detail}")
         trained, harness = self._train(settings, self._folder, deadline)
         control = None
         if settings.control:
@@ -68,7 +67,7 @@ class Pilot:
             (self._folder / CONTROL_FOLDER).mkdir(exist_ok=True)
             arguments = settings.model_copy(update=shuffled), self._folder / CONTROL_FOLDER
             control, _ = self._train(*arguments, math.inf)
-        self._note(f"Evaluating on {len(self._held_out)} held-out seeds.")
+        self._log(f"Evaluating on {len(self._held_out)} held-out seeds.")
         first, *rest = harness.checks()
         checks = [first, of_starts[0], *rest, of_starts[1]]
         result = self._result(trained, control, brief.effect, checks)
@@ -99,7 +98,7 @@ class Pilot:
             self._updating_s += updating_s
             done = int(line["step"] or 0)
             left_s = self._seconds_left(done, settings.steps, is_control)
-            self._note(
+            self._log(
                 f"{'control, ' * is_control}step {done}/{settings.steps}: reward "
                 f"{line['critic/score/mean']:.3g}, spread {line['spread']:.3g}, KL "
                 f"{line['step_kl'] or 0:.2g}; about {duration(left_s)} left"
@@ -107,7 +106,7 @@ class Pilot:
             return time.monotonic() + self._seconds_left(done, done + 1, is_control) <= deadline
 
         trainer = Trainer(self._rig, settings, self._frozen.is_of_format_1)
-        return trainer.train(folder, self._evaluator, self._note, goes_on), trainer.harness
+        return trainer.train(folder, self._evaluator, self._log, goes_on), trainer.harness
 
     def _seconds_left(self, done: int, steps: int, is_control: bool) -> float:
         is_control_due = self._settings.control and not is_control

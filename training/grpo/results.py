@@ -10,7 +10,7 @@ from grpo_probe.policies.trained import TRAINING_FORMAT
 from grpo_probe.probe.analysis.forecast.results import Forecasts
 from grpo_probe.probe.analysis.results import AdviceDecision
 from grpo_probe.probe.checks import Check
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.text import percent
 from grpo_probe.training.grpo.settings import TrainSettings
 

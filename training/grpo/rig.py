@@ -8,7 +8,7 @@ from pathlib import Path
 from grpo_probe.live import is_live
 from grpo_probe.policies.parameters import restore, snapshot
 from grpo_probe.policies.sampling import SampledHead
-from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.rollout.engine import Engine, Result, Wanted, finished
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import Stack
@@ -30,7 +30,7 @@ class Rig:
         cell: Cell,
         starts: TrainingStarts,
         state: Path | None,
-        note: Callable[[str], object],
+        log: Callable[[str], object],
     ) -> None:
         self.stack, self.engine, self.cell, self.starts = stack, engine, cell, starts
         self.plan = stack.frozen.plan
@@ -41,7 +41,7 @@ class Rig:
             for each in self.parameters.values():
                 each.data = each.data.clone()
         self._episodes, self._seconds = 0, 0.0
-        self._note, self._has_used_a_spare = note, False
+        self._log, self._has_used_a_spare = log, False
 
     @property
     def episode_s(self) -> float:
@@ -78,7 +78,7 @@ class Rig:
             return results
         if not self._has_used_a_spare:
             job, crash = next(iter(failed.items()))
-            self._note(f"In {job}, {crash.error}\nA spare seed takes the place of any such seed.")
+            self._log(f"In {job}, {crash.error}\nA spare seed takes the place of any such seed.")
             self._has_used_a_spare = True
         others = [
             job._replace(start=self.starts.spare_for(job.start) or job.start) for job in failed

@@ -51,14 +51,14 @@ class Trainer:
         self,
         folder: Path,
         evaluator: Evaluator,
-        note: Callable[[str], None],
+        log: Callable[[str], None],
         goes_on: Callable[[LogLine, float], bool],
     ) -> Trained:
         """`goes_on` gets each step's line and its update's seconds, and may end the training."""
         learner, settings, save_at, has_time = self.learner, self._settings, 0.0, True
         if (folder / STATE_FILE).exists():
             learner.load(folder / STATE_FILE)
-            note(f"Resuming {folder} after step {len(learner.notes.log)}.")
+            log(f"Resuming {folder} after step {len(learner.notes.log)}.")
         notes = learner.notes
         if settings.eval_every:
             notes.scores[0] = evaluator.scores(self._rig.initial, self._validation)
@@ -67,7 +67,7 @@ class Trainer:
             step, episodes = len(notes.log), self.sample()
             if alarm := self._alarm(episodes):
                 notes.alarms.append(alarm)
-                note(f"Warning: {alarm}")
+                log(f"Warning: {alarm}")
                 if alarm.response == "stepped-back":
                     learner.step_back()
                 continue

@@ -15,8 +15,8 @@ from torch import Tensor
 from grpo_probe.arrays import Array
 from grpo_probe.policies.chunk import Call
 from grpo_probe.policies.families.family import batch_of
-from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.presets import (
+from grpo_probe.probe.analysis.measure import statistics
+from grpo_probe.probe.analysis.measure.presets import (
     RLPR_DECAY,
     advantages,
     in_success_band,

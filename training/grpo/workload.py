@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from grpo_probe.probe.cells import Cell
+from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.training.grpo.rig import Rig
 from grpo_probe.training.grpo.settings import TrainSettings
 

@@ -7,26 +7,26 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.analysis.findings import CellFindings, deciding
+from grpo_probe.probe.analysis.forecast.figures import beyond_the_study, chance_of, forecast_of
+from grpo_probe.probe.analysis.forecast.inputs import Ends, summarise_groups, with_read
 from grpo_probe.probe.analysis.forecast.model import (
     GROUPS_A_STEP,
     Futures,
-    Prospect,
+    ProbeSummary,
     fitted_constants,
 )
-from grpo_probe.probe.analysis.forecast.prospects import Ends, prospect_of, with_read
 from grpo_probe.probe.analysis.forecast.results import (
     Extrapolation,
     Forecast,
     ForecastBasis,
     Forecasts,
 )
-from grpo_probe.probe.analysis.forecast.summary import beyond_the_study, chance_of, forecast_of
-from grpo_probe.probe.analysis.groups import Groups
+from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.results import Learnability
-from grpo_probe.probe.collection import Coverage
-from grpo_probe.probe.env_kwargs import MAX_TASKS
+from grpo_probe.probe.analysis.signal.findings import CellFindings, deciding
 from grpo_probe.probe.methods import DEFAULT_METHOD, methods_for
+from grpo_probe.probe.plan.collection import Coverage
+from grpo_probe.probe.plan.env_kwargs import MAX_TASKS
 from grpo_probe.probe.table import Table
 
 _FUTURES_A_TASK = 1_000
@@ -43,33 +43,33 @@ def forecast_cells(
     groups: Mapping[str, Groups],
     learnability: Mapping[str, CellFindings],
     question: Question,
-) -> tuple[Forecasts, dict[str, dict[str, Prospect]]]:
+) -> tuple[Forecasts, dict[str, dict[str, ProbeSummary]]]:
     """The forecasts, and what each was made from. A cell with no read has the room to go by."""
     forecasts: Forecasts = {}
-    prospects: dict[str, dict[str, Prospect]] = {}
+    summaries: dict[str, dict[str, ProbeSummary]] = {}
     for cell in (each for each in table.cells if groups.get(each.name)):
         own, reads = groups[cell.name], deciding(learnability.get(cell.name, {}))
         has_log_prob = cell.decoder.has_log_prob if cell.decoder else None
         names = list(reads) or methods_for(cell.family, has_log_prob)[:1] or [DEFAULT_METHOD]
-        whole, tasks = prospect_of(own, question.ends), _task_prospects(own, question.ends)
+        whole, tasks = summarise_groups(own, question.ends), _task_summaries(own, question.ends)
         for name in names:
             read = reads.get(name)
-            prospect = with_read(whole, read)
+            summary = with_read(whole, read)
             # Only a large head, or one with cameras, is read on a sample of its calls.
             is_whole = table.collection.reads_of(cell.name).get(name, Coverage()).is_every_call
             is_large = bool(cell.checkpoint) or not is_whole
             beyond = beyond_the_study(cell.decoder, is_large, bool(tasks), name)
             of_tasks = {
-                task: _task_futures(task, each, prospect, read, len(tasks))
+                task: _task_futures(task, each, summary, read, len(tasks))
                 for task, each in tasks.items()
             }
-            forecast = _forecast(prospect, of_tasks, question, beyond)
+            forecast = _forecast(summary, of_tasks, question, beyond)
             if tasks:
                 room = float(f"{np.mean([each.room for each in tasks.values()]):.3g}")
                 forecast = forecast.model_copy(update={"room": room})
             forecasts.setdefault(cell.name, {})[name] = forecast
-            prospects.setdefault(cell.name, {})[name] = prospect
-    return forecasts, prospects
+            summaries.setdefault(cell.name, {})[name] = summary
+    return forecasts, summaries
 
 
 class _Suite:
@@ -84,29 +84,34 @@ class _Suite:
 
 
 def _forecast(
-    prospect: Prospect, tasks: dict[str, Futures], question: Question, beyond: list[Extrapolation]
+    summary: ProbeSummary,
+    tasks: dict[str, Futures],
+    question: Question,
+    beyond: list[Extrapolation],
 ) -> Forecast:
-    futures = _Suite(tasks.values()) if tasks else Futures(prospect, fitted_constants())
-    (episodes, effect, _), batch = question, GROUPS_A_STEP * prospect.draws
-    basis: ForecastBasis = "room" if prospect.z is None else "signal"
+    futures = _Suite(tasks.values()) if tasks else Futures(summary, fitted_constants())
+    (episodes, effect, _), batch = question, GROUPS_A_STEP * summary.draws
+    basis: ForecastBasis = "room" if summary.z is None else "signal"
     share = {"episodes": episodes // max(len(tasks), 1)}
     chances = {
         task: chance_of(each, episodes, batch, effect).model_copy(update=share)
         for task, each in tasks.items()
     }
-    forecast = forecast_of(futures, prospect, episodes, batch, effect, basis, beyond)
+    forecast = forecast_of(futures, summary, episodes, batch, effect, basis, beyond)
     return forecast.model_copy(update={"tasks": chances})
 
 
-def _task_prospects(groups: Groups, ends: Ends | None) -> dict[str, Prospect]:
+def _task_summaries(groups: Groups, ends: Ends | None) -> dict[str, ProbeSummary]:
     if not 1 < groups.rows["task"].n_unique() <= MAX_TASKS:
         return {}
     rows = groups.rows.filter(pl.col("task").is_not_null()).partition_by("task", as_dict=True)
-    return {str(task): prospect_of(Groups(own, own, None), ends) for (task,), own in rows.items()}
+    return {
+        str(task): summarise_groups(Groups(own, own, None), ends) for (task,), own in rows.items()
+    }
 
 
 def _task_futures(
-    task: str, own: Prospect, whole: Prospect, read: Learnability | None, tasks: int
+    task: str, own: ProbeSummary, whole: ProbeSummary, read: Learnability | None, tasks: int
 ) -> Futures:
     """A task that goes with the rest learns from every group, and any other from its own alone."""
     own = own._replace(directions=whole.directions)

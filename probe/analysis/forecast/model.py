@@ -50,7 +50,7 @@ def fitted_constants() -> Constants:
     return Constants.model_validate_json(CONSTANTS_FILE.read_bytes())
 
 
-class Prospect(NamedTuple):
+class ProbeSummary(NamedTuple):
     """All that a probe has measured of one cell, for one method. Rewards are in their own unit."""
 
     mean: float
@@ -74,7 +74,7 @@ class Prospect(NamedTuple):
         return max(0.0, self.top - self.mean)
 
 
-class Sighting(NamedTuple):
+class PilotMeasurement(NamedTuple):
     """What a pilot measured: the sum of its gains at these steps, under these weights."""
 
     steps: Sequence[float]
@@ -83,51 +83,51 @@ class Sighting(NamedTuple):
     error: float
 
 
-def signal_likelihood(prospect: Prospect, constants: Constants) -> Array:
+def signal_likelihood(summary: ProbeSummary, constants: Constants) -> Array:
     """The prior density of each of `_LOG_SIGNALS`, times the likelihood of the read's z."""
     density = _student(_LOG_SIGNALS - constants.log_signal, constants.log_signal_std, _SIGNAL_TAILS)
-    if prospect.z is None:
+    if summary.z is None:
         return density
-    exposure = prospect.varied_groups * prospect.draws / USUAL_DRAWS
-    dilution = prospect.calls**constants.dilution_by_calls
-    dilution *= (prospect.directions / USUAL_DIRECTIONS) ** constants.dilution_by_directions
+    exposure = summary.varied_groups * summary.draws / USUAL_DRAWS
+    dilution = summary.calls**constants.dilution_by_calls
+    dilution *= (summary.directions / USUAL_DIRECTIONS) ** constants.dilution_by_directions
     expected_z = np.exp(_LOG_SIGNALS) * exposure / dilution
-    return density * _student(prospect.z - expected_z, np.sqrt(1 + expected_z / 2), _Z_TAILS)
+    return density * _student(summary.z - expected_z, np.sqrt(1 + expected_z / 2), _Z_TAILS)
 
 
 class Futures:
-    """Equally likely trainings of one prospect, until `narrow` weighs them."""
+    """Equally likely trainings of one summary, until `narrow` weighs them."""
 
-    def __init__(self, prospect: Prospect, constants: Constants, count: int = 4_000) -> None:
+    def __init__(self, summary: ProbeSummary, constants: Constants, count: int = 4_000) -> None:
         c, (rank, of_pace, of_steepness, of_reach, of_share, of_drift) = constants, _chances(count)
         rng, self._late_std = np.random.default_rng(1), c.log_late_std
-        cumulative = signal_likelihood(prospect, c).cumsum()
+        cumulative = signal_likelihood(summary, c).cumsum()
         log_signal = np.interp(rank * cumulative[-1], cumulative, _LOG_SIGNALS)
-        log_pace = c.pace_by_signal * (log_signal + np.log(prospect.signal_kept))
+        log_pace = c.pace_by_signal * (log_signal + np.log(summary.signal_kept))
         log_pace += c.log_pace_std * of_pace
         self._steepness, log_reach = (
             np.exp(c.log_steepness_std * of_steepness),
             c.log_reach_std * of_reach,
         )
-        self._gap = None if prospect.bottom is None else prospect.top - prospect.bottom
+        self._gap = None if summary.bottom is None else summary.top - summary.bottom
         if self._gap is None:
             # Rewards that pile up under the best have met a ceiling, and a long tail has not.
-            headroom = prospect.room + prospect.tail * np.exp(c.log_tails_beyond + log_reach)
+            headroom = summary.room + summary.tail * np.exp(c.log_tails_beyond + log_reach)
             learnable = 1 / (
                 1 + np.exp(c.log_half_signal - log_signal - c.log_share_std * of_share)
             )
             self._reach = headroom * learnable
             log_pace += c.log_pace_shaped
         else:
-            failures = prospect.trials * min(prospect.room / self._gap, 1.0)
-            self._success = rng.beta(prospect.trials - failures + 0.5, failures + 0.5, count)
+            failures = summary.trials * min(summary.room / self._gap, 1.0)
+            self._success = rng.beta(summary.trials - failures + 0.5, failures + 0.5, count)
             self._reach = np.exp(log_reach + c.log_reach_binary)  # in log-odds
             log_pace += c.log_pace_binary
-        flat_groups = prospect.groups - prospect.varied_groups
-        flat = rng.beta(flat_groups + 0.5, prospect.varied_groups + _UNSEEN_GROUPS, count)
+        flat_groups = summary.groups - summary.varied_groups
+        flat = rng.beta(flat_groups + 0.5, summary.varied_groups + _UNSEEN_GROUPS, count)
         # A step in which no group varies has no gradient.
-        self._pace = np.exp(log_pace) * (1 - flat**GROUPS_A_STEP) * prospect.can_vary
-        self._drift = prospect.spread * (c.drift + c.drift_std * of_drift)
+        self._pace = np.exp(log_pace) * (1 - flat**GROUPS_A_STEP) * summary.can_vary
+        self._drift = summary.spread * (c.drift + c.drift_std * of_drift)
         self._correction, self._log_late, self._pilot_steps = np.zeros(count), np.zeros(count), 1.0
         self.weights = np.full(count, 1 / count)
 
@@ -146,7 +146,7 @@ class Futures:
             self._gap * ((success + unlearned / self._gap).clip(0, 1) - self._success)
         )
 
-    def narrow(self, held_out: Sighting, *others: Sighting) -> float:
+    def narrow(self, held_out: PilotMeasurement, *others: PilotMeasurement) -> float:
         """Weigh the futures by a pilot, and return how likely the model found that pilot.
 
         A curve may depart from the model's shape, so each is also moved towards the held-out gain,

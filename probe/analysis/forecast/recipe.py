@@ -2,7 +2,7 @@
 
 import math
 
-from grpo_probe.probe.analysis.forecast.model import Prospect
+from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.forecast.results import Recipe
 from grpo_probe.probe.analysis.results import Learnability
 from grpo_probe.probe.table import CellInfo, Table
@@ -13,11 +13,11 @@ _FEWEST_GROUPS, _FEWEST_STEPS = 8, 100
 
 
 def recipe_for(
-    table: Table, name: str, prospect: Prospect, read: Learnability, episodes: int
+    table: Table, name: str, summary: ProbeSummary, read: Learnability, episodes: int
 ) -> Recipe:
-    draws, scale = draws_for(prospect), noise_scale(read)
+    draws, scale = draws_for(summary), noise_scale(read)
     # A group of more draws is as much less noisy.
-    wanted = math.inf if scale is None else scale * prospect.draws / draws
+    wanted = math.inf if scale is None else scale * summary.draws / draws
     groups = max(_FEWEST_GROUPS, min(wanted, episodes / draws / _FEWEST_STEPS))
     cell = next(each for each in table.cells if each.name == name)
     levels = {_noise_level(each) for each in table.cells if _are_rivals(table, cell, each)}
@@ -37,10 +37,10 @@ def noise_scale(read: Learnability) -> float | None:
     return float(f"{max(1 / read.cosine - 1, 0) * read.groups / read.varied_groups:.2g}")
 
 
-def draws_for(prospect: Prospect) -> int:
+def draws_for(summary: ProbeSummary) -> int:
     """The fewest with which a third of the groups would hold different rewards."""
-    flat = 1 - prospect.varied_groups / prospect.groups
-    enough = (k for k in _DRAWS if 1 - flat ** (k / prospect.draws) >= _VARIED_SHARE)
+    flat = 1 - summary.varied_groups / summary.groups
+    enough = (k for k in _DRAWS if 1 - flat ** (k / summary.draws) >= _VARIED_SHARE)
     return next(enough, _DRAWS[-1])
 
 

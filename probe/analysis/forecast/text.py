@@ -1,12 +1,12 @@
 """A forecast and a recipe in words, for a probe and a pilot alike."""
 
-from grpo_probe.probe.analysis.forecast.model import GROUPS_A_STEP
-from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast, Recipe
-from grpo_probe.probe.analysis.forecast.summary import (
+from grpo_probe.probe.analysis.forecast.figures import (
     FEWEST_STUDIED_PILOT_STEPS,
     STUDIED_EPISODES,
     STUDIED_TICKS,
 )
+from grpo_probe.probe.analysis.forecast.model import GROUPS_A_STEP
+from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast, Recipe
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.text import amount, percent
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from grpo_probe.probe.execution import WorkerSettings
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.execution import WorkerSettings
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cluster.shipping import Shipment
 from grpo_probe.probe.rollout.engine import LocalEngine, Result, Wanted
 from grpo_probe.probe.rollout.episode import Job

@@ -12,9 +12,9 @@ from typing import Any, cast
 import ray
 
 from grpo_probe.errors import InputError, ProbeError, StoppedError
-from grpo_probe.probe.execution import Execution
-from grpo_probe.probe.frozen_plan import FrozenPlan, differences
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.execution import Execution
+from grpo_probe.probe.plan.frozen import FrozenPlan, differences
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cluster.actor import RunnerActor
 from grpo_probe.probe.rollout.cluster.shipping import pack
 from grpo_probe.probe.rollout.engine import ROWS_ONLY, Result, Returned, Wanted
@@ -42,10 +42,10 @@ class _Shard:
 
 
 class RayEngine:
-    def __init__(self, plan: Plan, execution: Execution, note: Callable[[str], None]) -> None:
-        self._note, self._width, self.timing = note, plan.batch_width, Timing()
+    def __init__(self, plan: Plan, execution: Execution, log: Callable[[str], None]) -> None:
+        self._log, self._width, self.timing = log, plan.batch_width, Timing()
         count, cpus, gpus = _actor_sizes(execution)
-        note(f"Ray: {count} actors, each with {cpus} CPUs and {gpus:g} GPUs.")
+        log(f"Ray: {count} actors, each with {cpus} CPUs and {gpus:g} GPUs.")
         actor = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=-1)(RunnerActor)
         # A default stays a default, which the actor may lower if memory is short.
         is_set, values = execution.model_fields_set, dict(execution)
@@ -105,7 +105,7 @@ class RayEngine:
                 if shard.tries_without_a_row >= TRIES:
                     yield from (Result(job, Crash(error, is_final=True)) for job in shard.jobs)
                 elif shard.jobs:
-                    self._note(f"A Ray actor was lost, and {len(shard.jobs)} episodes run again.")
+                    self._log(f"A Ray actor was lost, and {len(shard.jobs)} episodes run again.")
                     again.append(shard)
 
     def close_envs(self) -> None:
@@ -113,7 +113,7 @@ class RayEngine:
             with suppress(ray.exceptions.RayError):  # every row is safe by now
                 warnings = ray.get(closing, timeout=_CLOSING_SECONDS)
                 for warning in dict.fromkeys(itertools.chain(*warnings)):
-                    self._note(warning)
+                    self._log(warning)
 
     def _shards(self, jobs: Iterable[Job]) -> Iterator[_Shard]:
         """Split each cell so that every actor gets a part, unless that would leave slots empty."""
@@ -144,7 +144,7 @@ class RayEngine:
             elif time.monotonic() > deadline:
                 raise StoppedError("no Ray actor came up in 30 minutes; check `ray status`.")
             else:
-                self._note("Waiting for Ray to place an actor, and for it to load.")
+                self._log("Waiting for Ray to place an actor, and for it to load.")
 
     def _admit(self, answer: Any) -> None:
         actor = self._loading.pop(answer)
@@ -213,10 +213,8 @@ def _actor_sizes(execution: Execution) -> tuple[int, int, float]:
 
 
 @contextmanager
-def ray_engine(
-    plan: Plan, execution: Execution, note: Callable[[str], None]
-) -> Iterator[RayEngine]:
-    engine = RayEngine(plan, execution, note)
+def ray_engine(plan: Plan, execution: Execution, log: Callable[[str], None]) -> Iterator[RayEngine]:
+    engine = RayEngine(plan, execution, log)
     try:
         yield engine
         engine.close_envs()

@@ -7,7 +7,7 @@ from typing import Any
 
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory, source_file
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.settings import as_tuple
 
 _MAX_BYTES = 50 << 20

@@ -4,16 +4,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from grpo_probe.probe.analysis.advice import advise
-from grpo_probe.probe.analysis.evidence import Evidence
-from grpo_probe.probe.analysis.findings import deciding
+from grpo_probe.probe.analysis.advice.decide import advise
+from grpo_probe.probe.analysis.advice.evidence import Evidence
+from grpo_probe.probe.analysis.advice.next_step import command_of
 from grpo_probe.probe.analysis.forecast.results import Forecast
-from grpo_probe.probe.analysis.learnability import score
-from grpo_probe.probe.analysis.next_step import command_of
 from grpo_probe.probe.analysis.results import CellReads, Learnability, Reason, Verdict
-from grpo_probe.probe.collection import Collection, Coverage
-from grpo_probe.probe.frozen_plan import FrozenPlan
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.analysis.signal.findings import deciding
+from grpo_probe.probe.analysis.signal.learnability import score
+from grpo_probe.probe.plan.collection import Collection, Coverage
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.table import Table
 
 SURE, LEANS, NOTHING = 1e-4, 0.02, 0.5

@@ -5,8 +5,8 @@ import pytest
 from scipy import special
 
 from grpo_probe.arrays import from_bfloat16, to_bfloat16
-from grpo_probe.probe.analysis import agreement as module
-from grpo_probe.probe.analysis.agreement import Group, agreement
+from grpo_probe.probe.analysis.signal import agreement as module
+from grpo_probe.probe.analysis.signal.agreement import Group, agreement
 
 
 def groups_of(rewards, vectors):

@@ -6,7 +6,7 @@ from scipy import stats
 
 from benchmarks import evaluation_coverage as simulated
 from benchmarks.evaluation_coverage import DESIGNS, RATE, coin, lognormal, normal, sparse
-from grpo_probe.probe.analysis.differences import Rewards, Starts, estimate
+from grpo_probe.probe.analysis.compare.differences import Rewards, Starts, estimate
 
 FIRST, SECOND = np.random.default_rng(0).normal(size=(2, 40))
 WIDE = Rewards(-9, 9, is_two_valued=False)

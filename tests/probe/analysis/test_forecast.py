@@ -5,15 +5,20 @@ import polars as pl
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.analysis.forecast.model import Futures, Prospect, Sighting, fitted_constants
-from grpo_probe.probe.analysis.forecast.prospects import sightings_of
+from grpo_probe.probe.analysis.forecast.figures import forecast_of
+from grpo_probe.probe.analysis.forecast.inputs import pilot_measurements
+from grpo_probe.probe.analysis.forecast.model import (
+    Futures,
+    PilotMeasurement,
+    ProbeSummary,
+    fitted_constants,
+)
 from grpo_probe.probe.analysis.forecast.recipe import draws_for, noise_scale
-from grpo_probe.probe.analysis.forecast.summary import forecast_of
 from grpo_probe.probe.analysis.results import Learnability
-from grpo_probe.probe.run_folder.files import load_time_spent
+from grpo_probe.probe.store.files import load_time_spent
 from tests.helpers import TOYS, codes, flags, read_rows, rows_of, toy
 
-BINARY = Prospect(
+BINARY = ProbeSummary(
     mean=0.4,
     top=1.0,
     tail=0.0,
@@ -32,28 +37,28 @@ AIM = toy(f"{TOYS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0], seeds=
 CELL = "ar-t1.0"
 
 
-def forecast(prospect, *sightings, episodes=25_000, effect=0.1):
-    futures = Futures(prospect, fitted_constants())
-    if sightings:
-        futures.narrow(*sightings)
-    return forecast_of(futures, prospect, episodes, 128, effect, "signal", [])
+def forecast(summary, *measurements, episodes=25_000, effect=0.1):
+    futures = Futures(summary, fitted_constants())
+    if measurements:
+        futures.narrow(*measurements)
+    return forecast_of(futures, summary, episodes, 128, effect, "signal", [])
 
 
 def width(each):
     return each.ci80[1] - each.ci80[0]
 
 
-@pytest.mark.parametrize("prospect", [BINARY, SHAPED])
-def test_more_room_more_signal_and_more_episodes_each_buy_more(prospect):
-    usual = forecast(prospect).gain
-    assert forecast(prospect._replace(mean=0.9)).gain < usual
-    assert forecast(prospect._replace(z=3.0)).gain < usual
-    assert forecast(prospect, episodes=2_000).gain < usual
+@pytest.mark.parametrize("summary", [BINARY, SHAPED])
+def test_more_room_more_signal_and_more_episodes_each_buy_more(summary):
+    usual = forecast(summary).gain
+    assert forecast(summary._replace(mean=0.9)).gain < usual
+    assert forecast(summary._replace(z=3.0)).gain < usual
+    assert forecast(summary, episodes=2_000).gain < usual
 
 
-@pytest.mark.parametrize("prospect", [BINARY, SHAPED])
-def test_the_curve_runs_from_nothing_to_the_forecast(prospect):
-    found = forecast(prospect, episodes=1_000)
+@pytest.mark.parametrize("summary", [BINARY, SHAPED])
+def test_the_curve_runs_from_nothing_to_the_forecast(summary):
+    found = forecast(summary, episodes=1_000)
     first, last = found.curve[0], found.curve[-1]
     assert (first.episodes, first.gain, first.ci80) == (0, 0, (0, 0))
     assert (last.episodes, last.gain, last.ci80) == (1_000, found.gain, found.ci80)
@@ -90,18 +95,18 @@ def test_draws_that_cannot_differ_gain_nothing():
 
 
 def test_a_pilot_narrows_the_forecast_and_can_overrule_it():
-    before, after = forecast(SHAPED), forecast(SHAPED, Sighting([60], [1.0], 0.2, 0.01))
+    before, after = forecast(SHAPED), forecast(SHAPED, PilotMeasurement([60], [1.0], 0.2, 0.01))
     assert width(after) < 0.8 * width(before) and after.ci80[0] > before.ci80[0]
-    assert forecast(SHAPED, Sighting([20], [1.0], -3.0, 0.01)).ci80[1] < -2
-    assert forecast(SHAPED, Sighting([20], [1.0], 30.0, 0.1)).ci80[0] > 20
-    useless = forecast(SHAPED, Sighting([20], [1.0], 5.0, 1e4))
+    assert forecast(SHAPED, PilotMeasurement([20], [1.0], -3.0, 0.01)).ci80[1] < -2
+    assert forecast(SHAPED, PilotMeasurement([20], [1.0], 30.0, 0.1)).ci80[0] > 20
+    useless = forecast(SHAPED, PilotMeasurement([20], [1.0], 5.0, 1e4))
     # Learning after the pilot is scaled by a log-normal factor, whose mean is a little above 1.
     assert useless.gain == pytest.approx(before.gain, rel=0.15)
 
 
 def test_a_pilots_batches_show_their_rise_after_the_first_quarter():
-    held_out, rise = sightings_of(0.5, 0.1, [1, 1, 3, 3, 3, 3, 3, 3], [0.3] * 8)
-    assert held_out == Sighting([8], [1.0], 0.5, 0.1)
+    held_out, rise = pilot_measurements(0.5, 0.1, [1, 1, 3, 3, 3, 3, 3, 3], [0.3] * 8)
+    assert held_out == PilotMeasurement([8], [1.0], 0.5, 0.1)
     assert (rise.value, rise.error) == pytest.approx((2, 0.3 * (1 / 2 + 1 / 6) ** 0.5))
 
 

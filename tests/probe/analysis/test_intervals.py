@@ -6,9 +6,9 @@ from scipy import stats
 
 from benchmarks.coverage import WORLDS
 from grpo_probe.charts.summary import spread_table
-from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.presets import passes_rlpr
-from grpo_probe.probe.analysis.strata import Strata
+from grpo_probe.probe.analysis.measure import statistics
+from grpo_probe.probe.analysis.measure.presets import passes_rlpr
+from grpo_probe.probe.analysis.measure.strata import Strata
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 

@@ -1,4 +1,4 @@
-from grpo_probe.probe.analysis.merged_cautions import Raised, merge_cautions, merge_warnings
+from grpo_probe.probe.analysis.advice.merged_cautions import Raised, merge_cautions, merge_warnings
 
 
 def merged(*cautions):

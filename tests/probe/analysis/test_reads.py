@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from grpo_probe.probe.analysis.statistics import registered_interval
+from grpo_probe.probe.analysis.measure.statistics import registered_interval
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from grpo_probe.probe.analysis.presets import advantages
-from grpo_probe.probe.analysis.statistics import median_interval
+from grpo_probe.probe.analysis.measure.presets import advantages
+from grpo_probe.probe.analysis.measure.statistics import median_interval
 from grpo_probe.probe.table import CellInfo
 from grpo_probe.probe.trainers import PRESETS
 from tests.helpers import read_rows, rows_of

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 
 from grpo_probe.arrays import to_bfloat16
-from grpo_probe.probe.analysis import statistics
-from grpo_probe.probe.analysis.agreement import Group, agreement
-from grpo_probe.probe.analysis.strata import Strata
-from grpo_probe.probe.analysis.task_agreement import within_tasks
+from grpo_probe.probe.analysis.measure import statistics
+from grpo_probe.probe.analysis.measure.strata import Strata
+from grpo_probe.probe.analysis.signal.agreement import Group, agreement
+from grpo_probe.probe.analysis.signal.task_agreement import within_tasks
 from grpo_probe.probe.table import CellInfo
 from tests.helpers import read_rows, rows_of
 

@@ -1,7 +1,7 @@
 import pytest
 
+from grpo_probe.probe.analysis.registered import verdict
 from grpo_probe.probe.analysis.results import CellReads, Cost, Thresholds
-from grpo_probe.probe.analysis.verdict import verdict
 
 THRESHOLDS = Thresholds(effect=1, bar=0.25, live_threshold=0.05, cost_floor=-1)
 CHEAP, COSTLY = (-0.2, -0.5, 0.1), (-2, -2.5, -1.5)

@@ -10,7 +10,7 @@ import pytest
 import grpo_probe
 from grpo_probe.api import run_with_progress
 from grpo_probe.errors import InputError
-from grpo_probe.probe.plan_file import load_settings
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.cluster import shipping
 from grpo_probe.probe.rollout.cluster.connection import loopback_only
@@ -25,7 +25,7 @@ class Watcher(Progress):
     def __init__(self, on_episode):
         self.on_episode, self.episodes, self.notes = on_episode, 0, []
 
-    def note(self, text):
+    def log(self, text):
         self.notes.append(text)
 
     def episode_ended(self, cell):

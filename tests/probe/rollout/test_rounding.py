@@ -4,7 +4,7 @@ import pytest
 
 import grpo_probe
 from grpo_probe.probe.rollout import lanes
-from grpo_probe.probe.run_folder.files import load_plan
+from grpo_probe.probe.store.files import load_plan
 from tests.helpers import faulty_policy, roll_out, stored_rows, toy
 
 

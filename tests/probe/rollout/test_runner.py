@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from grpo_probe.errors import InputError, ProbeError
-from grpo_probe.probe.plan import Plan
+from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout import runner
 from grpo_probe.probe.rollout.cell_planning import Traits, plan_cells
 from grpo_probe.probe.rollout.episode import Job

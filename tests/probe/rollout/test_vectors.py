@@ -13,9 +13,9 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.chunk import Call
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
-from grpo_probe.probe.cells import Cell
-from grpo_probe.probe.collection import Coverage, Recipe
 from grpo_probe.probe.methods import METHODS
+from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.plan.collection import Coverage, Recipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.vectors import Collector, replan_weight

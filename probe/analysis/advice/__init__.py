@@ -1,0 +1,1 @@
+"""What to do: the decision, its reasons and cautions, and the next command."""

@@ -1,0 +1,161 @@
+"""The reads of files that each hold one episode a start: do these evaluations differ?"""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator
+
+import polars as pl
+
+from grpo_probe.errors import InputError
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.analysis.compare.changes import RATE_MARGIN, Judging, compare, side_by_side
+from grpo_probe.probe.analysis.compare.differences import TAIL, Rewards
+from grpo_probe.probe.analysis.compare.evaluation_text import NO_SIGNAL, note_in_words
+from grpo_probe.probe.analysis.compare.results import (
+    EvaluationComparison,
+    EvaluationNote,
+    EvaluationReads,
+)
+from grpo_probe.probe.analysis.results import Advice, Reads, Reason, Thresholds, Verdict
+from grpo_probe.probe.table import Evaluations, Table
+
+_LARGEST_REWARD = 1e100  # its square must stay finite
+_BEYOND_CHANCE_Z = 3.3
+_LIBERO_SUITE = re.compile(r"libero_(spatial|object|goal|10|90)(?!\d)")
+
+
+def read_evaluations(table: Table, effect: float | None) -> Reads:
+    """The comparison. Files that may be repeats of one policy are also read as its draws."""
+    assert table.evaluations is not None
+    found = compare_evaluations(table.evaluations, table.reward, effect)
+    reads = _without_advice(table.reward, found, effect)
+    if not table.cells:
+        return reads
+    repeats = analyse(table, effect).reads
+    differ = any(each.overall.finding in ("higher", "lower") for each in found.comparisons)
+    if differ or any(note.code == "another-start" for note in found.notes):
+        # Their spread is then no policy's own, so its figures stay but decide nothing.
+        warnings = list(dict.fromkeys([*repeats.warnings, *found.warnings]))
+        kept = {"cells": repeats.cells, "thresholds": repeats.thresholds, "warnings": warnings}
+        return reads.model_copy(update=kept)
+    found = found.model_copy(update={"may_be_repeats": True})
+    return repeats.model_copy(update={"evaluations": found})
+
+
+def compare_evaluations(given: Evaluations, reward: str, effect: float | None) -> EvaluationReads:
+    finite = pl.when(pl.col("reward").is_finite()).then("reward")
+    rows = {name: each.with_columns(reward=finite) for name, each in given.rows.items()}
+    rewards = _range_of(pl.concat(each["reward"] for each in rows.values()), reward)
+    is_rate = rewards == (0, 1, True)
+    baseline, *others = rows
+    judging = Judging(rewards, effect or (RATE_MARGIN if is_rate else None), TAIL / len(others))
+    pairs = [compare((baseline, name), rows[baseline], rows[name], judging) for name in others]
+    comparisons = [comparison for comparison, _ in pairs]
+    notes = _merged([*_notes(given, rows, comparisons), *(n for _, own in pairs for n in own)])
+    return EvaluationReads(
+        files={name: list(map(str, paths)) for name, paths in given.files.items()},
+        is_rate=is_rate,
+        margin=judging.margin,
+        comparisons=comparisons,
+        notes=notes,
+        warnings=[*given.warnings, *(note_in_words(note, baseline) for note in notes)],
+        command=_command(rows[baseline]["task"].unique(maintain_order=True), is_rate, effect),
+    )
+
+
+def _range_of(rewards: pl.Series, name: str) -> Rewards:
+    values = rewards.drop_nulls().unique().sort()
+    if values.is_in([0.0, 1.0]).all():
+        return Rewards(0, 1, is_two_valued=True)
+    if max(-values[0], values[-1]) > _LARGEST_REWARD:
+        raise InputError(f"{name}: values pass {_LARGEST_REWARD:g}; rescale or blank them.")
+    return Rewards(values[0], values[-1], is_two_valued=len(values) == 2)
+
+
+def _notes(
+    given: Evaluations, rows: dict[str, pl.DataFrame], comparisons: list[EvaluationComparison]
+) -> Iterator[EvaluationNote]:
+    for name, each in rows.items():
+        if count := each["reward"].null_count():
+            yield EvaluationNote(code="no-reward", evaluations=[name], count=count)
+    column = [given.start_column] if given.start_column else []
+    baseline, *others = rows.values()
+    if given.other_start_column and any(_pairs_better(baseline, each) for each in others):
+        yield EvaluationNote(code="another-start", names=[*column, given.other_start_column])
+    if given.differing_settings:
+        yield EvaluationNote(code="settings-differ", names=given.differing_settings)
+    if given.start_source == "fixed-seed":
+        yield EvaluationNote(code="fixed-seed", names=column)
+    elif given.start_source == "none":
+        yield EvaluationNote(code="no-start-column")
+    elif given.start_source == "number" and any(c.design != "unpaired" for c in comparisons):
+        yield EvaluationNote(code="paired-by-number")
+
+
+def _pairs_better(first: pl.DataFrame, second: pl.DataFrame) -> bool:
+    """Whether rewards agree clearly better when `other_start` pairs them than when `seed` does."""
+    for rows in first, second:
+        if rows["other_start"].null_count() or rows.n_unique(["task", "other_start"]) < rows.height:
+            return False
+    z = {}
+    for start in "seed", "other_start":
+        pairs = side_by_side(first, second, "reward", start).drop_nulls(["first", "second"])
+        sides = pl.col("first", "second")
+        centred = pairs.select(sides - sides.mean().over("task"))
+        correlation = centred.select(pl.corr("first", "second").fill_nan(0).fill_null(0)).item()
+        z[start] = correlation * math.sqrt(pairs.height - pairs["task"].n_unique())
+    return bool(z["other_start"] - max(z["seed"], 0) > _BEYOND_CHANCE_Z)
+
+
+def _merged(notes: list[EvaluationNote]) -> list[EvaluationNote]:
+    """One note for each code. Episodes add up, and any other count is the largest."""
+    merged = []
+    for code in dict.fromkeys(note.code for note in notes):
+        own = [note for note in notes if note.code == code]
+        counts = [note.count for note in own]
+        merged.append(
+            EvaluationNote(
+                code=code,
+                evaluations=[name for note in own for name in note.evaluations],
+                names=list(dict.fromkeys(name for note in own for name in note.names)),
+                count=sum(counts) if code == "no-reward" else max(counts),
+            )
+        )
+    return merged
+
+
+def _command(tasks: pl.Series, is_rate: bool, effect: float | None) -> str:
+    """Words in capitals stand for what the files do not record."""
+    env = ["--env", "ENV"]
+    if suite := _LIBERO_SUITE.search(" ".join(tasks)):
+        env = ["--env", "lerobot:libero", "--env-kwargs", f"task={suite[0]}"]
+        env += ["--ticks-per-replan", "10"]
+    scale = ["--reward", "success"] * is_rate
+    if effect or not is_rate:
+        scale += ["--effect", f"{effect:g}" if effect else "GAIN"]
+    return shlex.join(["grpo-probe", "run", "--policy", "POLICY", *env, *scale, "--until-sure"])
+
+
+def _without_advice(reward: str, found: EvaluationReads, effect: float | None) -> Reads:
+    return Reads(
+        advice=Advice(
+            decision="unsure",
+            basis="spread",
+            reasons=[NO_SIGNAL],
+            coded_reasons=[Reason(code="table-has-no-samples")],
+        ),
+        evaluations=found,
+        reward=reward,
+        exploratory=False,
+        departures=[],
+        thresholds=Thresholds(effect=effect, bar=None, live_threshold=None, cost_floor=None),
+        cells={},
+        anchors={},
+        not_run=[],
+        paired_only=False,
+        guards=[],
+        oracles=[],
+        warnings=found.warnings,
+        verdict=Verdict(decision="undecided", reasons=[NO_SIGNAL], cause="no-group"),
+    )

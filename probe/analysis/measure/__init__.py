@@ -1,0 +1,1 @@
+"""What the rows show: groups, their spread and success, and the guards on them."""

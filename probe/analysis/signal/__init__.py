@@ -1,0 +1,1 @@
+"""Whether the better attempts have something in common that a policy can learn."""

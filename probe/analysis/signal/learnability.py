@@ -1,0 +1,227 @@
+"""The learnability reads: for each cell and method, a finding at a shared error rate."""
+
+import math
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from grpo_probe.arrays import Array, from_bfloat16
+from grpo_probe.probe.analysis.measure import statistics
+from grpo_probe.probe.analysis.measure.groups import Groups
+from grpo_probe.probe.analysis.results import Cause, CauseCode, Finding, Learnability
+from grpo_probe.probe.analysis.signal.agreement import Agreement, Group, agreement
+from grpo_probe.probe.analysis.signal.findings import FEWEST_SEEDS_FOR_A_MISS
+from grpo_probe.probe.analysis.signal.task_agreement import between_tasks, within_tasks
+from grpo_probe.probe.methods import ACTIONS
+from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS, stage_sizes
+from grpo_probe.probe.plan.seeds import parse_seeds
+from grpo_probe.probe.table import Table, VectorKey, Vectors, VectorState, vector_key
+from grpo_probe.sim.start import Start
+
+ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
+_Z_OF_CHANCE = 2
+_FEWEST_TO_DRAW = 4  # seeds
+_FEWEST_GROUPS_FOR_A_MISS = 15
+_FEWEST_STORED_STARTS_FOR_A_MISS = 45  # so that all 50 of a LIBERO task will do
+_MOST_MISSING = 0.1  # of the episodes; with more, a read is not worth adding seeds to
+
+
+def level_of(table: Table) -> float:
+    """The p that a finding must reach: the error rate, divided among all the tests of a run.
+
+    The looks that `--until-sure` would take are counted even without it, since it may follow.
+    """
+    assert table.frozen is not None
+    added = [parse_seeds(each.seeds) for each in table.frozen.amendments if each.seeds]
+    collection, seeds = (
+        table.collection,
+        max(1, len(table.frozen.plan.seeds) - sum(map(len, added))),
+    )
+    looks = 1 + len(stage_sizes(seeds, max(FULL_LOOK_SEEDS, collection.max_seeds or 0)))
+    looks += len(added)
+    return ERROR_RATE / (looks * sum(map(len, collection.methods.values())))
+
+
+def score(z: float, stds: Array) -> float:
+    """How far the rewards spread, times how well the groups' updates line up.
+
+    z grows in step with the groups, so z per group compares reads that stopped at different stages.
+    It goes as the square of an update's cosine with the shared direction, hence the root.
+    """
+    return float(stds.mean() * np.sqrt(max(z - _Z_OF_CHANCE, 0) / len(stds)))
+
+
+def read_learnability(
+    table: Table, groups: Mapping[str, Groups]
+) -> dict[str, dict[str, Learnability]]:
+    """`groups` are those of the plan's seeds and of every finished stage."""
+    return {
+        cell: {name: _read_with_its_cause(table, cell, name, own) for name in table.vectors[cell]}
+        for cell, own in groups.items()
+        if cell in table.vectors and len(own) >= 2
+    }
+
+
+def lacks(table: Table, cell: str, name: str) -> Cause | None:
+    """What may hide a signal from a gradient read, though all its vectors are there."""
+    if name == ACTIONS:
+        return None
+    if table.vector_states.get((cell, name), VectorState()).is_outdated:
+        return Cause(code="outdated-vectors", so_far="not-detected")
+    error = next((each.acting_error for each in table.cells if each.name == cell), None)
+    return Cause(code="acting-unknown", detail=error, so_far="not-detected") if error else None
+
+
+def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnability]:
+    """The same read on the first eighth, quarter and half of the seeds. It decides nothing."""
+    groups, _ = _with_vectors(groups, vectors)
+    seeds = groups.rows["seed"].unique().sort()
+    counts = sorted({math.ceil(len(seeds) / parts) for parts in (8, 4, 2)})
+    earlier = (groups.where(pl.col("seed") <= seeds[n - 1]) for n in counts if n >= _FEWEST_TO_DRAW)
+    return [_read(table, each, vectors, ERROR_RATE, judges_tasks=False) for each in earlier]
+
+
+def _read_with_its_cause(table: Table, cell: str, name: str, groups: Groups) -> Learnability:
+    """A read that lacks any vector that it needs is unsure, whatever the others show."""
+    vectors, coverage = table.vectors[cell][name], table.collection.reads_of(cell)[name]
+    usable, missing = _with_vectors(groups, vectors)
+    read = _read(table, usable, vectors, level_of(table))
+    cause, is_varied = None, groups.stds[groups.index] > 0
+    # Beside a gradient read, `actions` may be taken on too few calls to go by.
+    decides = name != ACTIONS or coverage.is_every_call
+    if missing:
+        code, detail = _why_missing(table, cell, name)
+        is_usable = missing <= _MOST_MISSING * is_varied.sum()
+        cause = Cause(
+            code=code, episodes=missing, detail=detail, so_far=read.finding if is_usable else None
+        )
+    elif decides and is_varied.any():
+        needed = (key for key, varies in zip(_keys(groups), is_varied, strict=True) if varies)
+        if not any(from_bfloat16(vectors[key]).any() for key in needed):
+            cause = Cause(code="read-empty")
+        elif read.finding == "not-detected":
+            cause = lacks(table, cell, name)
+    update = {"decides": decides, "cause": cause}
+    return read.model_copy(update=update | ({"finding": "unsure"} if cause else {}))
+
+
+def _why_missing(table: Table, cell: str, name: str) -> tuple[CauseCode, str | None]:
+    state = table.vector_states.get((cell, name), VectorState())
+    if state.is_mixed:
+        return "vectors-mixed", None
+    if error := table.collection.errors.get(cell, {}).get(name):
+        return "read-failed", error
+    if not all(map(_is_finite, table.vectors[cell][name].values())):
+        return "read-failed", "the gradient is NaN or infinite"
+    return "vectors-damaged" if state.is_damaged else "vectors-missing", None
+
+
+def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
+    """The groups without the episodes that lack a vector, and the number of those.
+
+    A group whose rewards are all the same has no update, and so needs none.
+    """
+    rows = zip(_keys(groups), groups.stds[groups.index], strict=True)
+    usable = [not std or (key in vectors and _is_finite(vectors[key])) for key, std in rows]
+    if all(usable):
+        return groups, 0
+    return groups.where(pl.lit(pl.Series(usable, dtype=pl.Boolean))), usable.count(False)
+
+
+def _keys(groups: Groups) -> list[VectorKey]:
+    rows = groups.rows.select("task", "seed", "draw").iter_rows()
+    return [vector_key(Start(seed, task), draw) for task, seed, draw in rows]
+
+
+def _is_finite(vector: Array) -> bool:
+    return bool(np.isfinite(from_bfloat16(vector)).all())
+
+
+def _varied_by_task(groups: Groups, vectors: Vectors) -> dict[str, list[Group]]:
+    if not groups:
+        return {}
+    keys, by_task = _keys(groups), dict[str, list[Group]]()
+    deviations, ends = statistics.deviations(groups.rewards, groups.index), groups.sizes.cumsum()
+    first_alike = pl.col("index").min().over("group", "action_digest", "reward")
+    numbered = groups.rows.with_row_index().select("group", first=first_alike)
+    episodes = (
+        numbered.select(pl.col("first").rank("dense").over("group") - 1).to_series().to_numpy()
+    )
+    slices = map(slice, ends - groups.sizes, ends)
+    for rows, std, (task, *start) in zip(slices, groups.stds, groups.starts.rows(), strict=True):
+        if std > 0:
+            # Tasks that differ only in a goal or a parameter begin alike at each seed.
+            alike, own = None if task is None else tuple(start), [vectors[k] for k in keys[rows]]
+            group = Group(deviations[rows] / std, own, episodes[rows], alike)
+            by_task.setdefault(task, []).append(group)
+    return by_task
+
+
+def _read(
+    table: Table, groups: Groups, vectors: Vectors, level: float, judges_tasks: bool = True
+) -> Learnability:
+    by_task, of_tasks = _varied_by_task(groups, vectors), dict[str, Any]()
+    varied = [group for of_task in by_task.values() for group in of_task]
+    if table.frozen is None or len(table.frozen.plan.tasks) == 1:
+        z, p, null, _ = shared = agreement(varied, level)
+    else:
+        # Tasks may share a direction, or each have its own. The two tests share the error rate.
+        shared, (best, own) = agreement(varied, level / 2), within_tasks(by_task, level / 2)
+        z, p, null, _ = min(shared, best, key=lambda each: (each.p, -each.z))
+        p = min(1.0, 2 * p)
+        of_tasks = {"task_z": {task: each.z for task, each in own.items()}}
+        of_tasks["is_shared"] = 2 * shared.p <= level
+        if judges_tasks and p <= level:
+            of_tasks |= _of_learnable_tasks(by_task, own, level)
+    finding: Finding = "learnable" if p <= level else "unsure"
+    if p > level and groups and _rules_out(table, groups, is_flat=not varied):
+        finding = "not-detected"
+    return Learnability(
+        groups=len(groups),
+        varied_groups=len(varied),
+        seeds=groups.rows["seed"].n_unique(),
+        most_seeds=table.frozen.most_seeds if table.frozen else None,
+        episodes=groups.rows.height,
+        z=z,
+        p=p,
+        null_z95=null,
+        cosine=shared.cosine_error and shared.z * shared.cosine_error,
+        cosine_error=shared.cosine_error,
+        finding=finding,
+        score=score(z, groups.stds) if groups else 0.0,
+        **of_tasks,
+    )
+
+
+def _of_learnable_tasks(
+    by_task: Mapping[str, list[Group]], own: Mapping[str, Agreement], level: float
+) -> dict[str, Any]:
+    """A task's updates may agree with each other, or with the rest. Each gets half the level."""
+    with_the_rest, pair_z = between_tasks(by_task, level / 2)
+    learnable = [
+        task
+        for task in by_task
+        if any(task in test and 2 * test[task].p <= level for test in (own, with_the_rest))
+    ]
+    pairs = {pair: z for pair, z in pair_z.items() if not set(pair).isdisjoint(learnable)}
+    highest_z = NormalDist().inv_cdf(ERROR_RATE / max(len(pairs), 1))
+    opposed = sorted((pair for pair, z in pairs.items() if z <= highest_z), key=pairs.__getitem__)
+    return {"learnable_tasks": learnable, "opposed_tasks": opposed}
+
+
+def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
+    """Whether enough was looked at for a miss to mean something."""
+    # Each task may need a direction of its own, so more tasks do not stand in for more seeds.
+    tasks = groups.rows["task"].n_unique()
+    has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS * tasks
+    if is_flat:  # every advantage is zero
+        return has_starts or groups.have_identical_actions
+    wanted = max(FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
+    if stored := table.frozen and table.frozen.most_seeds:
+        wanted = min(wanted, max(stored, _FEWEST_STORED_STARTS_FOR_A_MISS))
+    # A few seeds may have dropped out, since their episodes broke.
+    tried = {*groups.every_row["seed"].unique(), *(start.seed for start in table.left_out)}
+    return has_starts and len(tried) >= 0.9 * wanted

@@ -1,0 +1,1 @@
+"""What to run: the settings, the plan file, what a plan implies, and the frozen plan."""

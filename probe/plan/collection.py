@@ -1,0 +1,91 @@
+"""What a run collects for the learnability reads, and the seeds that `--until-sure` adds."""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel, Field
+
+from grpo_probe.probe.methods import READS
+from grpo_probe.probe.plan.seeds import Seeds
+
+FULL_LOOK_SEEDS = 120
+MOST_COORDINATES = 7_936  # at two bytes each, a stored vector and its key stay under 16,000 bytes
+
+
+class Coverage(BaseModel, frozen=True):
+    """How much a read takes: one in so many of the seeds, of their replans, and of their steps."""
+
+    seed_stride: int = Field(1, ge=1)
+    replan_stride: int = Field(1, ge=1)
+    step_stride: int = Field(1, ge=1)
+
+    def covers(self, other: "Coverage") -> bool:
+        return all(ours <= theirs for (_, ours), (_, theirs) in zip(self, other, strict=True))
+
+    @property
+    def is_every_call(self) -> bool:
+        return self.seed_stride == self.replan_stride == 1
+
+
+class Recipe(NamedTuple):
+    """How the vectors of one cell are made."""
+
+    reads: Mapping[str, Coverage]
+    gradient_batch: int
+    has_long_episodes: bool = False  # the calls of one would fill a rollout's batch
+    coordinates: dict[str, list[int]] | None = None  # of each tensor; None stands for all
+
+
+class Collection(BaseModel):
+    """It is stored beside the vectors. A run without any has an empty one."""
+
+    methods: dict[str, list[str]] = {}  # by cell: the names of its reads
+    coverage: dict[str, dict[str, Coverage]] = {}  # of each of those; by default, everything
+    stages: dict[str, list[Seeds]] = {}  # by cell: the seeds that each stage adds to the plan's
+    errors: dict[str, dict[str, str]] = {}  # by cell and read: why an episode got no vector
+    set_aside: dict[str, list[str]] = {}  # by cell: reads that failed, and that it goes on without
+    max_seeds: int | None = None  # the most that --until-sure was allowed
+    is_recovered: bool = Field(False, exclude=True)  # its file was gone or damaged
+
+    def reads_of(self, cell: str) -> dict[str, Coverage]:
+        known = self.coverage.get(cell, {})
+        return {name: known.get(name, Coverage()) for name in self.methods.get(cell, [])}
+
+    def with_reads(self, by_cell: Mapping[str, Mapping[str, Coverage]]) -> Self:
+        """These take the place of their cells' reads."""
+        every = {cell: self.reads_of(cell) for cell in self.methods} | dict(by_cell)
+        coverage = {
+            cell: {name: reads[name] for name in READS if name in reads}
+            for cell, reads in every.items()
+            if reads
+        }
+        methods = {cell: list(reads) for cell, reads in coverage.items()}
+        return self.model_copy(update={"methods": methods, "coverage": coverage})
+
+    def added_seeds(self, cell: str) -> set[int]:
+        return {seed for stage in self.stages.get(cell, []) for seed in stage}
+
+    def next_stage(
+        self, cell: str, planned: tuple[int, ...], most: int, stored_starts: Set[int] = frozenset()
+    ) -> tuple[int, ...]:
+        """The seeds that follow the highest so far, or none if the cell has `most` already.
+
+        If tasks store so many starts, a seed that would repeat one of them is passed over.
+        """
+        seeds, added = {*planned, *self.added_seeds(cell)}, list[int]()
+        size = next(iter(stage_sizes(len(seeds), min([most, *stored_starts]))), len(seeds))
+        taken = {(count, seed % count) for count in stored_starts for seed in seeds}
+        for seed in range(max(seeds) + 1, max(seeds) + 1 + max([size, *stored_starts])):
+            own = {(count, seed % count) for count in stored_starts}
+            if len(seeds) + len(added) < size and not own & taken:
+                added.append(seed)
+                taken |= own
+        return tuple(added)
+
+
+def stage_sizes(seeds: int, most: int) -> list[int]:
+    """A cell's number of seeds after each stage. Each stage doubles it, up to `most`."""
+    sizes = []
+    while seeds < most:
+        sizes.append(seeds := min(2 * seeds, most))
+    return sizes

@@ -1,0 +1,37 @@
+"""Spell a command for the shell, or as a Python call if its plan holds live objects."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from grpo_probe import live
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.settings import as_tuple, flag_spelling
+
+
+def for_the_shell(verb: str, source: str, settings: Mapping[str, Any]) -> str:
+    words = ["grpo-probe", verb, f"./{source}" if source.startswith("-") else source]
+    for key, value in settings.items():
+        words += [f"--{flag_spelling(key)}", *map(str, () if value is True else as_tuple(value))]
+    return shlex.join(words)
+
+
+def for_python(verb: str, source: str | None, settings: Mapping[str, Any]) -> str:
+    """A live object is written as a variable that is named after its setting."""
+    arguments = [repr(source)] * (source is not None)
+    for key, value in settings.items():
+        values = as_tuple(value)
+        if any(map(live.is_live, values)):
+            names = [f"{key}{n + 1}" if len(values) > 1 else key for n in range(len(values))]
+            words = [n if live.is_live(v) else repr(v) for n, v in zip(names, values, strict=True)]
+            listed = ", ".join(words)
+            arguments.append(f"{key}={listed}" if len(words) == 1 else f"{key}=[{listed}]")
+        else:
+            arguments.append(f"{key}={value!r}")
+    return f"grpo_probe.{verb}({', '.join(arguments)})"
+
+
+def command_for(plan: Plan, verb: str, source: str, settings: Mapping[str, Any]) -> str:
+    if objects := plan.live_settings:
+        return for_python(verb, source, objects | dict(settings))
+    return for_the_shell(verb, source, settings)

@@ -1,0 +1,283 @@
+"""Load run folders as a table of rows."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from grpo_probe import live
+from grpo_probe.errors import InputError, suggest
+from grpo_probe.probe.plan.collection import Collection
+from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
+from grpo_probe.probe.plan.stored_starts import check_seeds
+from grpo_probe.probe.store.files import (
+    PLAN_FILE,
+    ROWS_FILE,
+    Verification,
+    load_lost,
+    load_plan,
+    load_stored_config,
+    load_train_episodes,
+)
+from grpo_probe.probe.store.left_out_starts import starts_to_leave_out, warnings_about_lost
+from grpo_probe.probe.store.vector_notes import load_collection
+from grpo_probe.probe.store.vectors import load_vectors
+from grpo_probe.probe.table import (
+    KEY,
+    OWN_COLUMNS,
+    SUCCESS_NAMES,
+    CellInfo,
+    Table,
+    Vectors,
+    VectorState,
+    row_schema,
+)
+from grpo_probe.sim.start import Start
+from grpo_probe.tabular.json_lines import read_json_lines
+
+
+def load_rows(
+    folder: Path, schema: dict[str, pl.DataType], warnings: list[str], has_tasks: bool
+) -> pl.DataFrame:
+    """Some columns of a run's rows, of which there may be none yet. Digests come hashed."""
+    # Without a suite, a `task` in the rows is one of the env's own measures.
+    stored = {name: each for name, each in schema.items() if has_tasks or name != "task"}
+    path = folder / ROWS_FILE
+    blocks = read_json_lines(path, stored, warnings) if path.exists() else []
+    rows = pl.concat(map(_hash_digests, itertools.chain([pl.DataFrame(schema=stored)], blocks)))
+    return (rows if has_tasks else rows.with_columns(task=pl.lit(None, pl.String))).select(*schema)
+
+
+def _hash_digests(rows: pl.DataFrame) -> pl.DataFrame:
+    """Digests are only ever compared with each other, and their hashes take far less memory."""
+    digests = pl.col("^((start|start_state|action)_)?digest$")
+    return rows.with_columns(pl.when(digests.is_not_null()).then(digests.hash()))
+
+
+def hashed_digest(digest: str) -> int:
+    """A new row's digest, in the form that `load_rows` gives."""
+    return int(_hash_digests(pl.DataFrame({"digest": [digest]})).item())
+
+
+def load_runs(*folders: Path, reward: str | None = None) -> Table:
+    """Runs that differ only in their seeds, as one. `reward` names another column to read."""
+    plans = [load_plan(folder) for folder in folders]
+    frozen, warnings = _pooled(folders, plans), list[str]()
+    reward = _stored_name(reward or frozen.plan.reward, frozen, folders[0])
+    parts, collections = [], []
+    for folder, plan in zip(folders, plans, strict=True):
+        parts.append(_load_with_reward(folder, frozen, reward, warnings))
+        collections.append(load_collection(folder, plan, parts[-1]))
+        _check_against_plan(parts[-1], plan, collections[-1], folder / ROWS_FILE)
+        if len(folders) > 1:  # the seeds that one run's stages added may be another run's own
+            parts[-1] = parts[-1].filter(pl.col("seed").is_in(plan.plan.seeds))
+    rows = pl.concat(parts)
+    if rows["success"].any():  # an env may signal success only when it happens
+        unsignalled = pl.when(pl.col("failure").is_null()).then(False)
+        rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
+    if reward == "success" != frozen.plan.reward:
+        rows = rows.with_columns(reward=pl.col("success").cast(pl.Float64))
+    collection = collections[0] if len(folders) == 1 else _pooled_collection(collections)
+    lost = [episode for folder in folders for episode in load_lost(folder)]
+    left_out = starts_to_leave_out(lost, rows)
+    added_rows, unfinished_stages = _rows_of_stages(rows, frozen, collection, left_out)
+    if collection.stages:
+        rows = rows.filter(pl.col("seed").is_in(frozen.plan.seeds))
+    counts = dict(rows.group_by("cell").len().iter_rows())
+    starts = len(set(frozen.plan.starts) - left_out)
+    # A cell cannot be judged without its noise floor, so the two finish together.
+    unfinished = {
+        cell.repeats_of or cell.name
+        for cell in frozen.cells
+        if counts.get(cell.name) != starts * cell.draws
+    }
+    cells = [CellInfo.of(c, (c.repeats_of or c.name) not in unfinished) for c in frozen.cells]
+    complete = rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete]))
+    verifications = [each for folder in folders if (each := Verification.load(folder))]
+    worst = min(verifications, key=lambda each: each.passed, default=None)
+    oracles = worst.oracles if worst else []
+    if frozen.plan.live_settings:
+        warnings.append(live.LIMITS)
+    warnings += warnings_about_lost(lost, left_out, len(frozen.plan.tasks))
+    vectors, states = dict[str, dict[str, Vectors]](), {}
+    for cell, names in collection.methods.items():
+        for name in names:
+            found, states[cell, name] = _pooled_vectors(folders, cell, name)
+            vectors.setdefault(cell, {})[name] = found
+    return Table(
+        rows=complete,
+        cells=cells,
+        reward=reward,
+        frozen=frozen,
+        warnings=warnings,
+        oracles=oracles,
+        lost=lost,
+        left_out=left_out,
+        measures=partial(_load_measures, folders, bool(frozen.plan.suite)),
+        folders=folders,
+        collection=collection,
+        vectors=vectors,
+        vector_states=states,
+        added_rows=added_rows,
+        unfinished_stages=unfinished_stages,
+        train_episodes=load_train_episodes(folders[0]),
+        trainer_config=load_stored_config(folders[0]),
+    )
+
+
+def _stored_name(reward: str, frozen: FrozenPlan, folder: Path) -> str:
+    """Rows keep the env's flag as `success`, whichever of its names the env used."""
+    if reward not in SUCCESS_NAMES:
+        return reward
+    if reward != "success" and frozen.plan.success not in (None, reward):
+        raise InputError(
+            f"reward: {folder} took success from {frozen.plan.success}, and did not keep {reward}; "
+            f"give --reward success, or run again with --success {reward}."
+        )
+    return "success"
+
+
+def _pooled_collection(collections: Sequence[Collection]) -> Collection:
+    pooled = Collection(is_recovered=any(each.is_recovered for each in collections))
+    for each in collections:
+        pooled = pooled.with_reads({c: pooled.reads_of(c) | each.reads_of(c) for c in each.methods})
+        pooled.errors = pooled.errors | each.errors
+        pooled.set_aside = pooled.set_aside | each.set_aside
+    return pooled
+
+
+def _pooled_vectors(folders: Sequence[Path], cell: str, name: str) -> tuple[Vectors, VectorState]:
+    """Vectors that were made in different ways are never read together."""
+    stored = [load_vectors(folder, cell, name) for folder in folders]
+    state = VectorState(
+        is_damaged=any(each.is_damaged for each in stored),
+        is_outdated=any(each.is_outdated for each in stored),
+        is_mixed=len({each.header for each in stored} - {None}) > 1,
+    )
+    vectors = {key: vector for each in stored for key, vector in each.vectors.items()}
+    return {} if state.is_mixed else vectors, state
+
+
+def _rows_of_stages(
+    rows: pl.DataFrame, frozen: FrozenPlan, collection: Collection, left_out: frozenset[Start]
+) -> tuple[pl.DataFrame | None, list[str]]:
+    """The rows that finished stages added, and the cells whose last stage is not finished.
+
+    Short episodes end first, so part of a stage would be a biased sample.
+    """
+    parts, unfinished = [], []
+    for cell in frozen.cells:
+        for stage in collection.stages.get(cell.name, []):
+            seeds = sorted(set(stage) - set(frozen.plan.seeds))  # the plan may have grown since
+            part = rows.filter(pl.col("seed").is_in(seeds), cell=cell.name)
+            if part.height < len(set(frozen.plan.starts_at(seeds)) - left_out) * cell.draws:
+                unfinished.append(cell.name)
+                break
+            parts.append(part)
+    return pl.concat(parts) if parts else None, unfinished
+
+
+def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
+    first, seeds = plans[0], set[int]()
+    for folder, frozen in zip(folders, plans, strict=True):
+        settings = [
+            each.plan.model_dump(mode="json", exclude={"seeds"}) for each in (first, frozen)
+        ]
+        for what, changed in (
+            ("plans", differences(*settings)),
+            ("hardware, libraries or weights", differences(first.provenance, frozen.provenance)),
+            ("files", file_changes(first.files, frozen.files)),
+        ):
+            if changed:
+                raise InputError(
+                    f"{folder} and {folders[0]} have different {what} ({'; '.join(changed)}), "
+                    "so they cannot be pooled; read them apart."
+                )
+        if shared := seeds & set(frozen.plan.seeds):
+            raise InputError(
+                f"{folder}: seed {min(shared)} is in two of the runs, so its draws would be "
+                "duplicates; pool only runs of different seeds."
+            )
+        seeds.update(frozen.plan.seeds)
+    check_seeds(sorted(seeds), first.stored_starts)
+    plan = first.plan.model_copy(update={"seeds": tuple(sorted(seeds))})
+    return first.model_copy(
+        update={"plan": plan, "amendments": [each for run in plans for each in run.amendments]}
+    )
+
+
+def _load_with_reward(
+    folder: Path, frozen: FrozenPlan, reward: str, warnings: list[str]
+) -> pl.DataFrame:
+    schema, path, has_tasks = row_schema(frozen), folder / ROWS_FILE, bool(frozen.plan.suite)
+    if reward in ("success", "reward"):
+        return load_rows(folder, schema, warnings, has_tasks)
+    rows = load_rows(folder, {reward: pl.String()} | schema, warnings, has_tasks)
+    value = pl.col(reward)
+    if rows.schema[reward] == pl.String:  # a measure of the user's may be true or false
+        value = value.str.to_lowercase().replace({"true": "1", "false": "0"})
+    rows = rows.with_columns(last_reward=value.cast(pl.Float64, strict=False)).select(*schema)
+    if reward == frozen.plan.reward:
+        return rows
+    if rows.height and not rows["last_reward"].count():
+        first = next(read_json_lines(path, None, []))
+        names = [c.name for c in first if c.dtype.is_numeric() or c.dtype == pl.Boolean]
+        fix = suggest(reward, ["success", *names])
+        raise InputError(f"reward: the rows of {path} hold no number {reward!r}; {fix}")
+    return rows.with_columns(reward=pl.when(pl.col("failure").is_null()).then("last_reward"))
+
+
+def _check_against_plan(
+    rows: pl.DataFrame, frozen: FrozenPlan, collection: Collection, path: Path
+) -> None:
+    draws = {cell.name: cell.draws for cell in frozen.cells}
+    has_seed = pl.col("seed").is_in(frozen.plan.seeds)
+    for cell in collection.stages:
+        added = list(collection.added_seeds(cell))
+        has_seed |= (pl.col("cell") == cell) & pl.col("seed").is_in(added)
+    planned = has_seed & pl.col("draw").is_between(
+        0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
+    )
+    if frozen.plan.suite:
+        planned &= pl.col("task").is_in(frozen.plan.tasks)
+    keys = rows.select(*KEY)
+    suspects = keys.filter(keys.hash_rows().is_duplicated())  # hashes take less memory than keys
+    faults = {
+        f"is not in {PLAN_FILE}": keys.filter(~planned.fill_null(False)),
+        "has two rows": suspects.filter(suspects.is_duplicated()),
+    }
+    for fault, found in faults.items():
+        if found.height:
+            cell, task, seed, draw = found.row(0)
+            raise InputError(
+                f"{path}: {cell}, {Start(seed, task)}, draw {draw} {fault}; delete the stray line."
+            )
+
+
+def _load_measures(folders: Sequence[Path], has_tasks: bool) -> pl.DataFrame:
+    """The key of every row, its return, and the numbers that the env reported at its end."""
+    first = next(read_json_lines(folders[0] / ROWS_FILE, None, []))
+    numbers = [each.name for each in first if each.dtype.is_numeric()]
+    schema = KEY | {name: pl.Float64() for name in numbers if name not in OWN_COLUMNS}
+    rows = pl.concat(load_rows(folder, schema, [], has_tasks) for folder in folders)
+    return rows.unique(list(KEY), maintain_order=True)
+
+
+def group_rows(folder: Path, cell: str, start: Start) -> list[dict[str, Any]]:
+    """The whole rows of one cell at one start, by draw."""
+    if not (folder / ROWS_FILE).exists():
+        return []
+    rows, mark = [], re.compile(rb'"seed":\s*%d\b' % start.seed)
+    with (folder / ROWS_FILE).open("rb") as file:
+        for line in filter(mark.search, file):
+            with contextlib.suppress(ValueError):  # a cut-off line
+                rows.append(json.loads(line))
+    chosen = [row for row in rows if (row.get("cell"), row.get("seed")) == (cell, start.seed)]
+    chosen = [row for row in chosen if start.task in (None, row.get("task"))]
+    return sorted(chosen, key=lambda row: row["draw"])

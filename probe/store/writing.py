@@ -1,0 +1,210 @@
+"""Start or resume a run folder, as its only writer."""
+
+import itertools
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel
+
+from grpo_probe.errors import InputError, first_few
+from grpo_probe.probe.plan.collection import Collection
+from grpo_probe.probe.plan.execution import Execution
+from grpo_probe.probe.plan.frozen import FrozenPlan
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.plan.stored_starts import check_seeds
+from grpo_probe.probe.store import files
+from grpo_probe.probe.store.files import (
+    LostEpisodes,
+    TimeSpent,
+    Verification,
+    load_lost,
+    load_plan,
+)
+from grpo_probe.probe.store.folders import FolderKind, Identity, open_folder
+from grpo_probe.probe.store.reading import hashed_digest, load_rows
+from grpo_probe.probe.store.vector_notes import load_collection, save_collection
+from grpo_probe.probe.table import KEY, LostEpisode
+from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.sim.start import Start
+from grpo_probe.text import write_atomically
+
+_SYNC_EVERY_SECONDS = 10
+_CHECKED = {"digest": pl.String(), "reward": pl.Float64(), "success": pl.Boolean()}
+RowKey = tuple[str, Start, int]  # a cell's name, a start and a draw
+
+
+class RunWriter:
+    """Appends rows as episodes end, and knows which episodes have a row already."""
+
+    def __init__(self, folder: Path, frozen: FrozenPlan) -> None:
+        self.folder, self._sync_at = folder, 0.0
+        _drop_cut_off_line(folder / files.ROWS_FILE)
+        columns = KEY | _CHECKED | {"ticks": pl.Float64()}
+        rows = load_rows(folder, columns, [], has_tasks=bool(frozen.plan.suite))
+        stored = load_plan(folder) if rows.height else None
+        self.collection = load_collection(folder, stored, rows) if stored else Collection()
+        self.frozen = self._freeze(frozen, stored, rows["cell"])
+        # For each episode that has a row, what must come out the same if it is run again.
+        self.done: dict[RowKey, tuple[Any, ...] | None] = {
+            _key(*row[: len(KEY)]): row[len(KEY) :]
+            for row in rows.select(*KEY, *_CHECKED).iter_rows()
+        }
+        quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY)
+        self.quickest = [_key(*key) for key in quickest.iter_rows()]  # one episode of each cell
+        self._time = files.load_time_spent(folder) if self.done else TimeSpent(seconds=0)
+        self._opened, self._has_new_rows = time.monotonic(), False
+        self.lost: list[LostEpisode] = []
+        self._file = (folder / files.ROWS_FILE).open("ab", buffering=0)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def gives_stored_row(self, key: RowKey, row: dict[str, Any]) -> bool:
+        return self.done[key] == (hashed_digest(row["digest"]), row["reward"], row["success"])
+
+    def _freeze(
+        self, frozen: FrozenPlan, stored: FrozenPlan | None, cells_of_rows: pl.Series
+    ) -> FrozenPlan:
+        """Store the plan, or check it against the stored one and record what it adds."""
+        if stored is not None:
+            stored = stored.renamed(stored.plan.moves_to(frozen.plan))
+            if dropped := stored.dropped_by(frozen, set(cells_of_rows.unique())):
+                raise InputError(
+                    f"out: {self.folder} has the cells {first_few(dropped)}, and this plan does "
+                    "not. A run can only gain cells; name them too, or choose another folder."
+                )
+            # A stage's seeds stay in the run, so new ones must not repeat their stored starts.
+            stages = itertools.chain(*self.collection.stages.values())
+            check_seeds(sorted({*frozen.plan.seeds}.union(*stages)), frozen.stored_starts)
+            frozen = stored.amended_to(frozen, len(cells_of_rows))
+        else:  # an earlier plan that never got a row may have left these
+            for name in files.COLLECTION_FILE, files.COORDINATES_FILE:
+                (self.folder / name).unlink(missing_ok=True)
+            shutil.rmtree(self.folder / files.VECTORS_FOLDER, ignore_errors=True)
+        if stored is None or (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
+            (self.folder / files.ORACLES_FILE).unlink(missing_ok=True)  # they checked another plan
+        self._save(files.PLAN_FILE, frozen)
+        return frozen
+
+    def append(self, key: RowKey, row: dict[str, Any]) -> None:
+        line = json.dumps(row, allow_nan=False).encode() + b"\n"
+        while line:
+            line = line[self._file.write(line) :]
+        self._has_new_rows = True
+        if time.monotonic() > self._sync_at:  # a machine that is pre-empted loses its disk cache
+            os.fsync(self._file.fileno())
+            self._save_time()
+            self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
+        self.done[key] = None  # only the rows of earlier invocations are ever recomputed
+
+    def update_collection(self, **changes: Any) -> None:
+        self.collection = self.collection.model_copy(update=changes)
+        save_collection(self.folder, self.collection)
+        if not self.frozen.collects_vectors:
+            self.frozen = self.frozen.model_copy(update={"collects_vectors": True})
+            self._save(files.PLAN_FILE, self.frozen)
+
+    @contextmanager
+    def retrying_lost(self) -> Iterator[list[LostEpisode]]:
+        """Start a new list of lost episodes, and yield the old one."""
+        before, journal = load_lost(self.folder), self.folder / files.LOST_JOURNAL
+        journal.write_bytes(b"")
+        (self.folder / files.LOST_FILE).unlink(missing_ok=True)
+        try:
+            yield before
+        finally:
+            with suppress(OSError):  # on a full disk, the journal still holds them
+                if self.lost:
+                    self._save(files.LOST_FILE, LostEpisodes(episodes=self.lost))
+                journal.unlink()
+
+    def append_lost(self, episode: LostEpisode) -> None:
+        self.lost.append(episode)
+        with (self.folder / files.LOST_JOURNAL).open("ab") as journal:
+            journal.write(f"{episode.model_dump_json()}\n".encode())
+
+    def save_execution(self, execution: Execution, config: TrainerConfig | None) -> None:
+        ran = files.HowItRan.of(execution)
+        if config is not None:
+            self._save(files.TRAINER_CONFIG_FILE, config)
+            ran.train_episodes = ran.train_episodes or config.episodes_at(self.frozen.plan.draws)
+        ran.train_episodes = ran.train_episodes or files.load_train_episodes(self.folder)
+        self._save(files.EXECUTION_FILE, ran)
+
+    def record_pace(self, episodes: int, seconds: float) -> None:
+        if self._time is not None:
+            self._time.rollouts += episodes
+            self._time.rollout_seconds += seconds
+            self._save_time()
+
+    def save_verification(self, verification: Verification) -> None:
+        self._save(files.ORACLES_FILE, verification)
+
+    def save_reads(self, reads: BaseModel) -> None:
+        self._save(files.READS_FILE, reads)
+        self._save_time()
+
+    def _save_time(self) -> None:
+        if self._has_new_rows and self._time is not None:
+            seconds = round(self._time.seconds + time.monotonic() - self._opened, 1)
+            self._save(files.TIME_FILE, self._time.model_copy(update={"seconds": seconds}))
+
+    def _save(self, name: str, content: BaseModel) -> None:
+        write_atomically(self.folder / name, content.model_dump_json(indent=2))
+
+
+def _key(cell: str, task: str | None, seed: int, draw: int) -> RowKey:
+    return cell, Start(seed, task), draw
+
+
+def _drop_cut_off_line(path: Path) -> None:
+    """A run that was killed while writing leaves half a line, whose episode simply runs again."""
+    if path.exists():
+        with path.open("r+b") as file:
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+
+
+class _RunFolder(FolderKind):
+    noun, identity_file = "plan's run", files.PLAN_FILE
+
+    def identity(self, folder: Path) -> Identity:
+        return _identity_of(load_plan(folder))
+
+    def has_results(self, folder: Path) -> bool:
+        rows = folder / files.ROWS_FILE
+        if not rows.exists():
+            return False
+        with rows.open("rb") as file:
+            return file.readline().endswith(b"\n")
+
+    def files_in_the_way(self, folder: Path) -> list[str]:
+        return [name for name in files.RESULT_FILES if (folder / name).exists()]
+
+    def keys_that_may_change(self, stored: Plan, present: Plan) -> set[str]:
+        """A run may gain seeds and cells, since no row depends on which others exist."""
+        loses_seeds = not set(stored.seeds) <= set(present.seeds)
+        return Plan.keys_that("may change") - ({"seeds"} if loses_seeds else set())
+
+
+RUN_FOLDER = _RunFolder()
+
+
+def _identity_of(frozen: FrozenPlan) -> Identity:
+    return Identity(frozen.plan, provenance=frozen.provenance, files=frozen.files)
+
+
+@contextmanager
+def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RunWriter]:
+    """Lock the folder, and freeze the plan into it or take up its earlier run."""
+    with (
+        open_folder(RUN_FOLDER, folder, _identity_of(frozen)),
+        closing(RunWriter(folder, frozen)) as writer,
+    ):
+        yield writer
