@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from grpo_probe.charts.summary import success_with_interval
+from grpo_probe.charts.words import forecast as in_words
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.advice.merged_cautions import ABOUT_THE_VERDICT
 from grpo_probe.probe.analysis.advice.next_step import NextStep, command_of
-from grpo_probe.probe.analysis.forecast import text as in_words
 from grpo_probe.probe.analysis.forecast.results import Forecast
 from grpo_probe.probe.analysis.forecast.track_record import how_often_it_came_true, track_record
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, MergedCaution, Reads, Reason

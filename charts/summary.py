@@ -2,8 +2,8 @@
 
 import math
 
+from grpo_probe.charts.words.forecast import as_percent
 from grpo_probe.probe.analysis.forecast.results import Chance, Forecast
-from grpo_probe.probe.analysis.forecast.text import as_percent
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.registered import MIXED_BAR
 from grpo_probe.probe.analysis.results import (

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.notes import Note
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import Collection
@@ -152,8 +153,9 @@ class Table:
     cells: list[CellInfo]
     reward: str = "reward"
     frozen: FrozenPlan | None = None
-    warnings: list[str] = field(default_factory=list)
-    premise: str | None = None  # what must be true of the files, and only their owner can know
+    warnings: list[Note] = field(default_factory=list)
+    # What must be true of the files, and only their owner can know.
+    assumptions: list[Note] = field(default_factory=list)
     are_files_draws: bool = False  # each file was one evaluation, so K is their number
     evaluations: Evaluations | None = None  # if they cannot be draws too, there are no `cells`
     oracles: list[Check] = field(default_factory=list)

@@ -64,7 +64,10 @@ def analyse(
     trainer = trainer or (table.trainer_config.trainer if table.trainer_config else None)
     trainer = trainer or (table.frozen.plan.trainer if table.frozen else None)
     theirs = TRAINERS[trainer] if trainer else None
-    warnings = [*table.warnings, *cautions.warnings_about_diagnostics(table)]
+    warnings = [
+        *(each.text for each in table.warnings),
+        *cautions.warnings_about_diagnostics(table),
+    ]
     warnings += cautions.warnings_about_own_noise(table)
     guards, unit = check_guards(table), table.diagnostics.unit_of(table.reward)
     table = replace(table, rows=with_groups(table.rows, warnings))  # this frees the unsorted rows
@@ -213,7 +216,7 @@ def _with_added(rows: pl.DataFrame, added: pl.DataFrame | None) -> pl.DataFrame:
 
 def _premises(table: Table, rows: pl.DataFrame, extremes: Extremes | None) -> list[Reason]:
     found = [
-        Reason(code="table-premise", detail=table.premise),
+        *(Reason(code="table-premise", detail=each.text) for each in table.assumptions),
         Reason(code="some-solved-at-reset", detail=cautions.warning_about_solved_starts(rows)),
         Reason(code="extreme-rewards", detail=str(extremes) if extremes else None),
     ]

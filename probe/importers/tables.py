@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.notes import warning
 from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLUMNS, Episodes
 from grpo_probe.probe.importers.evaluations import (
     find_evaluations,
@@ -87,8 +88,8 @@ def _as_groups(files: list[Episodes], settings: ColumnSettings, warnings: list[s
         rows,
         cells,
         files[0].reward,
-        warnings=list(dict.fromkeys(warnings)),
-        premise=premise,
+        warnings=[warning("unworded", sentence=each) for each in dict.fromkeys(warnings)],
+        assumptions=[warning("unworded", sentence=premise)] if premise else [],
         are_files_draws=are_draws,
     )
 

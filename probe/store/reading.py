@@ -13,6 +13,7 @@ import polars as pl
 
 from grpo_probe import live
 from grpo_probe.errors import InputError, suggest
+from grpo_probe.notes import warning
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
 from grpo_probe.probe.plan.stored_starts import check_seeds
@@ -115,7 +116,7 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         cells=cells,
         reward=reward,
         frozen=frozen,
-        warnings=warnings,
+        warnings=[warning("unworded", sentence=each) for each in warnings],
         oracles=oracles,
         lost=lost,
         left_out=left_out,
