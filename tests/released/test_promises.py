@@ -1,15 +1,13 @@
 """What each release offered still works, and what it stored still opens.
 
-Commit 1d6369a wrote the data files beside this one. `run` is the command in RUN below, `training`
+Commit 1d6369a wrote the data files beside this one. `run` is the command in helpers.RUN, `training`
 is TRAIN on it, and `pick-place` is `run --seeds 0-3 --draws 4 --episode-seconds 9 --cells ar-t1.6`.
-Commit 7d17d5f wrote those in the folder of that name, by WITH_VECTORS, SUITE and FPO below.
+Commit 7d17d5f wrote those in the folder of that name, by WITH_VECTORS, SUITE and FPO there.
 """
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -19,51 +17,16 @@ from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.store.reading import load_runs
 from tests.helpers import codes, flags, stored_rows, stored_vectors
-
-HERE = Path(__file__).parent
-RUN = {"policy": "tests.released.stack:Steps", "env": "tests.released.stack:Walk", "seeds": "0-3"}
-RUN |= {"draws": 4, "effect": 0.1, "batch_width": 4, "temperatures": 1.0, "workers": 1}
-TRAIN = {"groups": 4, "learning_rate": 0.1, "held_out_seeds": 10, "workers": 1}
-SECOND = HERE / "7d17d5f"
-WITH_VECTORS = RUN | {"until_sure": True, "max_seeds": 16}
-FLOW = {key: value for key, value in RUN.items() if key != "temperatures"} | {"flow_steps": 3}
-FLOW |= {"policy": "tests.released.flow_stack:Drift", "env": "tests.released.flow_stack:Slope"}
-SUITE = FLOW | {"seeds": "0-9", "cells": "flow-sde0.5", "suite": "ground=steep,flat"}
-FPO = FLOW | TRAIN | {"cell": "flow-sde0.5", "method": "fpo"}
-MACHINE = ("cpu", "system", "python", "torch", "numpy", "mujoco", "gymnasium")
-WORDING = {"reasons", "text", "detail", "findings"}
-
-
-def load(path):
-    return json.loads(path.read_text())
-
-
-def corrected(released):
-    """A stored result without its wrong figures: narrow intervals, and a forecast of seeds."""
-    for cell in released.get("cells", {}).values():
-        cell["cost"]["registered_ci95"] = cell["cost"].pop("ci95")
-    for gains in released.get("held_out", {}).values():
-        for gain in gains.values():
-            del gain["ci95"]
-    if "verdict" in released:
-        del released["verdict"]["stability"]["seeds_to_settle"]
-    return released
-
-
-def assert_keeps(released, present, where="top"):
-    """Every field is still there with its value. Fields may be added, and sentences reworded."""
-    if isinstance(released, dict):
-        for key, value in released.items():
-            assert key in present, f"{where}.{key}"
-            if key not in WORDING:
-                assert_keeps(value, present[key], f"{where}.{key}")
-    elif isinstance(released, list):
-        for index, pair in enumerate(zip(released, present, strict=True)):
-            assert_keeps(*pair, f"{where}[{index}]")
-    elif isinstance(released, float):  # another CPU may round differently
-        assert present == pytest.approx(released, rel=1e-4, abs=1e-6), where
-    else:
-        assert present == released, where
+from tests.released.helpers import (
+    HERE,
+    RUN,
+    SECOND,
+    SUITE,
+    WITH_VECTORS,
+    assert_keeps,
+    corrected,
+    load,
+)
 
 
 def without_new_cautions(reads):
@@ -73,27 +36,6 @@ def without_new_cautions(reads):
         each for each in cautions if each["code"] not in ("wide-cost", "anchor-at-ceiling")
     ]
     return reads
-
-
-@pytest.fixture(scope="module")
-def this_machine(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fresh")
-    grpo_probe.run(**RUN, out=folder)
-    return {key: load(folder / "plan.json")["provenance"][key] for key in MACHINE}
-
-
-@pytest.fixture
-def restored(tmp_path, this_machine):
-    """Copy a fixture as if it had been written here, since other hardware is rightly refused."""
-
-    def copy(name, destination):
-        folder = shutil.copytree(HERE / name, tmp_path / destination)
-        path = folder / ("training.json" if "training" in name else "plan.json")
-        stored = load(path)
-        path.write_text(json.dumps(stored | {"provenance": stored["provenance"] | this_machine}))
-        return folder
-
-    return copy
 
 
 @pytest.mark.parametrize("name", ["run", "pick-place"])
@@ -115,22 +57,6 @@ def test_a_run_folder_resumes_under_the_name_that_it_was_given(cli, restored):
     assert_keeps(stored_rows(HERE / "run"), stored_rows(folder))
     released, present = load(HERE / "run/reads.json"), load(folder / "reads.json")
     assert_keeps(corrected(released), without_new_cautions(present))
-
-
-def test_a_training_folder_resumes_to_the_result_of_an_unbroken_training(cli, restored):
-    folder = restored("training", "runs/train-bf25a40793-97e3c5")
-    status, _, err = cli("train", HERE / "run", *flags(TRAIN), "--steps", 4)
-    assert "after step 2" in err
-    present = load(folder / "result.json")
-    # The env has only 16 starts, so its held-out seeds repeat those that were trained on.
-    assert (status, present["checks"].pop()["status"]) == (1, "failed")
-    assert_keeps(corrected(load(HERE / "result-after-4-steps.json")), present)
-
-
-def test_a_training_folders_probe_toml_runs_the_trained_head(tmp_path):
-    trained = grpo_probe.run(HERE / "training/probe.toml", out=tmp_path, workers=1)
-    before = grpo_probe.read(HERE / "run")
-    assert trained.cells["ar-t1.0"].mean_reward > before.cells["ar-t1.0"].mean_reward
 
 
 def test_the_plan_that_init_wrote_is_still_the_registered_plan(tmp_path):
@@ -183,12 +109,6 @@ def test_a_resume_never_mixes_earlier_vectors_with_new_ones(restored, tmp_path, 
     assert stored_vectors(tmp_path / "new").items() <= stored_vectors(folder).items()
     assert not any(each.is_outdated for each in load_runs(folder).vector_states.values())
     assert (resumed.advice.decision, resumed.warnings) == (fresh.advice.decision, fresh.warnings)
-
-
-def test_an_fpo_training_resumes_under_its_name_to_the_result_of_an_unbroken_one(cli, restored):
-    folder = restored("7d17d5f/fpo-training", "runs/train-d25c2fee83-caf048")
-    assert "after step 2" in cli("train", *flags(FPO), "--steps", 4).err
-    assert_keeps(load(SECOND / "fpo-result-after-4-steps.json"), load(folder / "result.json"))
 
 
 @pytest.mark.parametrize(
