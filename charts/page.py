@@ -22,14 +22,16 @@ class Chart(NamedTuple):
     width_inches: float = 8.5
 
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+
+
 def save_page(template: str, path: Path, **values: Any) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    page = environment.get_template(template).render(values)
+    page = _TEMPLATES.get_template(template).render(values)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, page)
 

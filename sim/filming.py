@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-import mujoco
 import numpy as np
 
 from grpo_probe.arrays import Array, is_image, leaves
@@ -14,6 +13,7 @@ from grpo_probe.factories import is_factory, load_callable
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import LEROBOT_PREFIX, EnvConfig
 from grpo_probe.sim.messages import TimeStep
+from grpo_probe.sim.physics import is_mujoco_data
 from grpo_probe.sim.protocols import HasMujocoModel
 from grpo_probe.sim.rendering import Renderer, working_backend
 from grpo_probe.sim.simulator import Simulator
@@ -60,7 +60,7 @@ def _camera(
     if env.render_mode == "rgb_array":
         return lambda _: np.asarray(env.render())
     inner = env.unwrapped
-    if follows(inner, HasMujocoModel) and isinstance(inner.data, mujoco.MjData):
+    if follows(inner, HasMujocoModel) and is_mujoco_data(inner.data):
         model, data = inner.model, inner.data
         renderer = Renderer(model, 240, 320)
         return lambda _: renderer.render(model, data, None)

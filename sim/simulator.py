@@ -7,7 +7,6 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
-import mujoco
 import numpy as np
 
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves, stack
@@ -20,7 +19,7 @@ from grpo_probe.sim.lerobot_envs import step_limit
 from grpo_probe.sim.loading import make_env
 from grpo_probe.sim.messages import TimeStep, observed_state
 from grpo_probe.sim.outcome import Ending, outcome_of, start_fields
-from grpo_probe.sim.physics import NON_FINITE_ACTION, physics_failure
+from grpo_probe.sim.physics import NON_FINITE_ACTION, is_mujoco_data, physics_failure
 from grpo_probe.sim.protocols import (
     HasMujocoData,
     HasTickLength,
@@ -249,7 +248,7 @@ class Simulator:
 
     def _mujoco_data(self) -> Any:
         inner = self.env.unwrapped
-        has_data = follows(inner, HasMujocoData) and isinstance(inner.data, mujoco.MjData)
+        has_data = follows(inner, HasMujocoData) and is_mujoco_data(inner.data)
         return cast(HasMujocoData, inner).data if has_data else None
 
     def _state(self, observation: Observation) -> Array:

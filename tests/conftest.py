@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -14,16 +13,18 @@ class Result(NamedTuple):
 
 
 @pytest.fixture(autouse=True)
-def unrendered_figures(request, monkeypatch):
-    """Rendering figures takes longer than a toy run. They are still built, but saved empty."""
+def no_figures(request, monkeypatch):
+    """Figures take longer than a toy run, so reports have only their words, unless a test asks."""
     if request.node.get_closest_marker("real_figures") or "charts" in request.path.parts:
         return
-
-    def save_empty(figure, target, **_):
-        if isinstance(target, Path):
-            target.touch()
-
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save_empty)
+    for drawing in (
+        "grpo_probe.charts.figures.save_overview",
+        "grpo_probe.charts.report.drawn",
+        "grpo_probe.charts.training_report.drawn",
+        "grpo_probe.charts.training_figures.gain_curve",
+    ):
+        monkeypatch.setattr(drawing, lambda *_, **__: "")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
 
 
 @pytest.fixture(autouse=True)

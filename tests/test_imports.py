@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.helpers import stored_rows, toy
+
 HEAVY = {"torch", "mujoco", "gymnasium", "lerobot", "ray"}
 
 
@@ -33,3 +35,11 @@ def test_a_simulator_worker_loads_no_torch():
         "Simulator(EnvConfig('grpo_probe/PickPlace-v0', {}, 1, 'return')).reset(0)"
     )
     assert "mujoco" in modules and not modules & {"torch", "pydantic"}
+
+
+def test_a_run_of_an_env_without_mujoco_loads_it_in_no_process(tmp_path):
+    (tmp_path / "score.py").write_text("import sys\nreward = lambda _: 'mujoco' in sys.modules")
+    settings = toy(reward=f"{tmp_path}/score.py:reward", seeds="0-1", out=str(tmp_path / "run"))
+    modules = loaded_by(f"import grpo_probe; grpo_probe.run(**{settings})")
+    assert "torch" in modules and "mujoco" not in modules
+    assert {row["reward"] for row in stored_rows(tmp_path / "run").values()} == {0}

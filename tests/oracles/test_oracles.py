@@ -14,7 +14,7 @@ from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout import episode, runner
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.text import counted
-from tests.helpers import faulty_env, faulty_policy, flags, toy
+from tests.helpers import TOYS, faulty_env, faulty_policy, flags, toy
 
 ORACLES = {
     each.__name__.replace("_", "-"): each for each in suite.QUICK_ORACLES + suite.SLOW_ORACLES
@@ -114,12 +114,16 @@ def test_pixels_observations_and_state_are_told_apart():
     assert_caught(
         "reset-again", flickering, r"observation \(pixels\) differs by up to 1\. .*renderer"
     )
-    sensor = {"env": faulty_env("NoisySensor"), "policy": "student", "workers": 1}
+    sensor = {"env": f"{TOYS}/faulty_arms.py:NoisySensor", "policy": "student", "workers": 1}
     assert_caught("reset-again", sensor, "the observation differs.*adds noise")
 
 
 def test_a_fault_that_needs_contact_is_caught():
-    worn = {"env": faulty_env("WearsOutOnContact"), "episode_seconds": 9, "policy": "student"}
+    worn = {
+        "env": f"{TOYS}/faulty_arms.py:WearsOutOnContact",
+        "episode_seconds": 9,
+        "policy": "student",
+    }
     assert consult("reset-again", worn | {"workers": 1}).status == "passed"
     assert_caught("env-reuse", worn | {"workers": 1}, "at replan [3-9], the state differs")
 

@@ -6,7 +6,6 @@ import os
 import gymnasium as gym
 import numpy as np
 
-from grpo_probe.sim.pick_place.env import PickPlaceEnv
 from tests.toys.envs import Reach
 
 _resets = itertools.count()
@@ -72,22 +71,6 @@ class FlickeringCamera(gym.ObservationWrapper):
     def observation(self, observation):
         pixels = np.random.default_rng().integers(2, size=(16, 16, 3), dtype=np.uint8)
         return {"agent_pos": observation, "pixels": pixels}
-
-
-class WearsOutOnContact(PickPlaceEnv):
-    """Its fingers get slicker with each episode, which shows only once they touch the boat."""
-
-    def reset(self, *, seed=None, options=None):
-        for pad in "fixed_pad", "moving_pad":
-            self.model.geom(pad).friction[0] *= 0.99
-        return super().reset(seed=seed)
-
-
-class NoisySensor(PickPlaceEnv):
-    def observe(self):
-        observation = super().observe()
-        observation["agent_pos"] += np.random.default_rng().normal(0, 0.01, 6).astype(np.float32)
-        return observation
 
 
 class SeedsTheGlobalGenerator(Reach):
