@@ -14,7 +14,7 @@ from grpo_probe.charts.figures import BLUE, GREEN, VERMILION, label
 from grpo_probe.probe.analysis.analyse import Analysis
 from grpo_probe.probe.analysis.results import Learnability
 from grpo_probe.probe.analysis.signal.learnability import looks_at
-from grpo_probe.probe.methods import READS
+from grpo_probe.probe.methods import METHODS
 
 CAPTION = (
     "The evidence as seeds are added. A real signal climbs out of the grey band, which holds 95% "
@@ -22,7 +22,7 @@ CAPTION = (
     "a read that was found learnable, which takes more than leaving the band."
 )
 _COLUMNS = 3
-_STYLES = dict(zip(READS, cycle([(BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), ("black", "D")])))
+_STYLES = dict(zip(METHODS, cycle([(BLUE, "o"), (VERMILION, "s"), (GREEN, "^"), ("black", "D")])))
 _NULL_COLOUR = "#DDDDDD"
 _LINEAR_UP_TO_Z = 5
 

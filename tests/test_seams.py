@@ -121,7 +121,7 @@ def test_a_new_family_is_read_and_trained_by_a_new_method_for_a_new_trainer(tmp_
     settings = toy("head.py:Head", "Aim", seeds="0-19", trainer="homemade", out="run")
     del settings["draws"]
     reads = command("run", *flags(settings))
-    assert list(reads["learnability"]["laplace"]) == ["grpo", "regression", "actions"]
+    assert list(reads["learnability"]["laplace"]) == ["grpo", "regression"]
     assert reads["advice"]["order"] == [{"cell": "laplace", "method": "regression"}]
     assert reads["trainer_overrides"] == {"laplace": ["k=6", "scale=0.2"]}
     brief = "--steps", 4, "--groups", 4, "--learning-rate", 0.02, "--held-out-seeds", 10

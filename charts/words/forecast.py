@@ -30,7 +30,7 @@ def as_percent(p_gain: float) -> str:
 def forecast_in_words(
     forecast: Forecast, cell: str, method: str, reward: str, unit: str, effect: float | None
 ) -> list[str]:
-    by = f" by {method.upper()}" * (method in METHODS and forecast.basis != "room")
+    by = f" by {method.upper()}" * (METHODS[method].takes_gradient and forecast.basis != "room")
     low, high = forecast.ci80
     verb = "might" if forecast.basis == "room" else "should"
     said = [

@@ -21,6 +21,8 @@ class Method(Protocol):
     name: str
     title: str  # as in "Train it by ..."
     needs: str  # as in "It needs ..."
+    # Without one, it has no steps, its read is made of the sampled actions, and `train` lacks it.
+    takes_gradient: bool = True
     # The sampler has recorded a log-prob's terms, and its gradient has a mean of zero. Any other
     # objective is one term a call, and its read takes off that of a second sample.
     is_log_prob: bool

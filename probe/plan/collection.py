@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
-from grpo_probe.probe.methods import READS
+from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.seeds import Seeds
 
 FULL_LOOK_SEEDS = 120
@@ -13,9 +13,8 @@ MOST_COORDINATES = 7_936  # at two bytes each, a stored vector and its key stay 
 
 
 class Coverage(BaseModel, frozen=True):
-    """How much a read takes: one in so many of the seeds, of their replans, and of their steps."""
+    """How much a read takes: one in so many of an episode's replans, and of their steps."""
 
-    seed_stride: int = Field(1, ge=1)
     replan_stride: int = Field(1, ge=1)
     step_stride: int = Field(1, ge=1)
 
@@ -24,7 +23,7 @@ class Coverage(BaseModel, frozen=True):
 
     @property
     def is_every_call(self) -> bool:
-        return self.seed_stride == self.replan_stride == 1
+        return self.replan_stride == 1
 
 
 class Recipe(NamedTuple):
@@ -55,7 +54,7 @@ class Collection(BaseModel):
         """These take the place of their cells' reads."""
         every = {cell: self.reads_of(cell) for cell in self.methods} | dict(by_cell)
         coverage = {
-            cell: {name: reads[name] for name in READS if name in reads}
+            cell: {name: reads[name] for name in METHODS if name in reads}
             for cell, reads in every.items()
             if reads
         }

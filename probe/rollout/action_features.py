@@ -67,20 +67,20 @@ class ActionFeatures:
         self._frequencies = rng.normal(size=(count, len(std))) / np.sqrt(varies.sum() or 1)
         self._phases, self._size = rng.uniform(0, 2 * np.pi, count), min(size, count * len(scale))
 
-    def vector(self, pairs: Sequence[Pair], weights: Sequence[int]) -> Array:
-        """The weighted sum of random Fourier features ⊗ (action - second sample), flattened."""
+    def vector(self, pairs: Sequence[Pair]) -> Array:
+        """The sum of random Fourier features ⊗ (action - second sample), flattened."""
         usable = [
-            (call.observation, difference, weight)
-            for (call, second), weight in zip(pairs, weights, strict=True)
+            (call.observation, difference)
+            for call, second in pairs
             if (difference := _difference(call, second)) is not None
         ]
         if not usable:
             return np.zeros(self._size)
-        observations, differences, counts = zip(*usable, strict=True)
+        observations, differences = zip(*usable, strict=True)
         states = np.array(list(map(flat_state, observations)))
         standard = ((states - self._mean) * self._inverse_std).clip(-_MOST_STDS, _MOST_STDS)
         # einsum does not use BLAS, whose rounding would depend on its number of threads.
         features = np.cos(np.einsum("cs,fs->cf", standard, self._frequencies) + self._phases)
         # tanh is odd, so it tames outliers and keeps the mean at zero.
-        unusual = np.tanh(np.array(differences) / self._scale) * np.array(counts)[:, None]
+        unusual = np.tanh(np.array(differences) / self._scale)
         return np.asarray(np.einsum("cf,ca->fa", features, unusual).ravel()[: self._size])

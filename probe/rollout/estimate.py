@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from grpo_probe.errors import ProbeError
 from grpo_probe.policies.chunk import Call
-from grpo_probe.probe.methods import ACTIONS
+from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import Recipe
 from grpo_probe.probe.plan.execution import Execution, usable_cores
@@ -186,7 +186,7 @@ def _collectors(stack: Stack, execution: Execution, warn: Warn) -> dict[str, Col
     for cell in stack.frozen.cells:
         if not (recipe := recipes.get(cell.name, Recipe({}, 1))).reads:
             continue
-        if cell.policy not in coordinates and list(recipe.reads) != [ACTIONS]:
+        if cell.policy not in coordinates and with_gradient(recipe.reads):
             coordinates[cell.policy] = trial_coordinates(stack, cell, recipe)
         if isinstance(found := coordinates.get(cell.policy), str):
             warn(f"Warning: a trial gradient of {cell.name} failed ({found}), so no read is timed.")

@@ -18,7 +18,7 @@ from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.gradients import Coordinates, choose_coordinates
 from grpo_probe.policies.parameters import count_of, trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
-from grpo_probe.probe.methods import ACTIONS, METHODS
+from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import MOST_COORDINATES, Coverage, Recipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
@@ -41,8 +41,8 @@ class Pilot:
 
     def __init__(self, stack: Stack, cell: Cell, recipe: Recipe) -> None:
         self._head, self._recipe = SampledHead(stack.policies[cell.policy], cell.decoder), recipe
-        # Whole episodes are worth their cost only if the `actions` read decides.
-        is_short = not recipe.reads.get(ACTIONS, Coverage()).is_every_call
+        # Whole episodes are worth their cost only if they set the scales of a read of actions.
+        is_short = list(recipe.reads) == with_gradient(recipe.reads)
         self._width, self._samples = stack.frozen.plan.batch_width, _SAMPLES
         if is_short and is_costly(stack, cell):
             self._width, self._samples = min(self._width, _COSTLY_SAMPLES), _COSTLY_SAMPLES
@@ -62,7 +62,7 @@ class Pilot:
 
     def coordinates(self) -> Coordinates:
         calls, size = self._calls(twice=False), self._recipe.gradient_batch
-        method = next(METHODS[name] for name in self._recipe.reads if name != ACTIONS)
+        method = METHODS[with_gradient(self._recipe.reads)[0]]
         few_steps = Coverage(step_stride=5)
         scalars = itertools.chain.from_iterable(
             read_objective(method, few_steps, CallBatch(self._head, calls[first : first + size]))

@@ -4,7 +4,7 @@ import math
 
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
-from grpo_probe.probe.methods import ACTIONS, METHODS, methods_for
+from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.methods.method import Method
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import Coverage, Recipe
@@ -12,9 +12,6 @@ from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.rollout.stack import Stack
 
 _EVERYTHING = Coverage()
-_FEW_CALLS = Coverage(replan_stride=16)
-# A second sample that takes a whole decode costs about as much for one call as for several.
-_FEW_CALLS_OF_FEW_EPISODES = Coverage(seed_stride=4, replan_stride=4)
 _GRADIENT_BATCHES = {"small": 64, "with cameras": 16, "large": 2}
 
 
@@ -39,22 +36,21 @@ def is_costly(stack: Stack, cell: Cell) -> bool:
 def _reads(stack: Stack, cell: Cell, learnability: str) -> dict[str, Coverage]:
     if learnability == "off":
         return {}
-    methods = methods_for(cell.family, cell.decoder.has_log_prob)
-    if learnability == "actions" or not (
-        methods and trainable_parameters(stack.policies[cell.policy])
-    ):
-        return {ACTIONS: _EVERYTHING}
+    policy = stack.policies[cell.policy]
+    able = [
+        n for n, each in METHODS.items() if each.can_train(cell.family, cell.decoder.has_log_prob)
+    ]
+    by_gradient = with_gradient(able)
+    without = [name for name in able if name not in by_gradient]
+    if learnability == "actions" or not (by_gradient and trainable_parameters(policy)):
+        return dict.fromkeys(without, _EVERYTHING)
     if learnability == "all":
-        return dict.fromkeys([*methods, ACTIONS], _EVERYTHING)
-    family = family_of_decoder(cell.decoder)
-    policy, costly = stack.policies[cell.policy], is_costly(stack, cell)
-    reads = {
-        name: _coverage(METHODS[name], costly, family.splits_context(policy)) for name in methods
+        return dict.fromkeys(able, _EVERYTHING)
+    needs_no_encode = family_of_decoder(cell.decoder).splits_context(policy)
+    return {
+        name: _coverage(METHODS[name], is_costly(stack, cell), needs_no_encode)
+        for name in by_gradient
     }
-    shares_the_work = family.reuses_context(policy) or not all(
-        METHODS[name].is_log_prob for name in methods
-    )
-    return reads | {ACTIONS: _FEW_CALLS if shares_the_work else _FEW_CALLS_OF_FEW_EPISODES}
 
 
 def _coverage(method: Method, is_costly: bool, needs_no_encode: bool) -> Coverage:

@@ -23,7 +23,7 @@ from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.policies.gradients import GradientSample, every_coordinate
 from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
-from grpo_probe.probe.methods import ACTIONS, METHODS
+from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.methods.method import Method
 from grpo_probe.probe.plan.collection import Coverage, Recipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures
@@ -49,16 +49,17 @@ class Collector:
     ) -> None:
         self._head, self._recipe, self._features = head, recipe, features
         # A second sample at every call is cheapest in the rollout's batch, unless an episode's own
-        # calls fill one, with no empty slot. `actions` needs it to be rounded as the first was.
+        # calls fill one, with no empty slot. A read of actions needs it rounded as the first was.
         self.samples_twice = any(
-            name == ACTIONS or not (METHODS[name].is_log_prob or recipe.has_long_episodes)
+            not METHODS[name].takes_gradient
+            or not (METHODS[name].is_log_prob or recipe.has_long_episodes)
             for name, coverage in recipe.reads.items()
             if coverage.is_every_call
         )
 
     def differentiates(self, key: NoiseKey) -> bool:
         reads = self._recipe.reads
-        return any(replan_weight(each, key) for name, each in reads.items() if name != ACTIONS)
+        return any(replan_weight(reads[name], key) for name in with_gradient(reads))
 
     def add_call(self, episode: Episode, call: Call) -> None:
         """Call this before the episode acts on it."""
@@ -92,10 +93,9 @@ class Collector:
 
     def _vector(self, name: str, coverage: Coverage, batch: "CallBatch") -> Array:
         calls = batch.read_under(coverage)
-        if name == ACTIONS:
-            weights = [replan_weight(coverage, call.key) for call in calls]
+        if not METHODS[name].takes_gradient:
             with torch.no_grad():  # this read comes last, so no gradient needs its context
-                return self._features().vector(batch.with_second_samples(calls), weights)
+                return self._features().vector(batch.with_second_samples(calls))
         if not calls:
             return np.zeros(self._gradient.size, np.float32)
         with torch.enable_grad():
@@ -161,8 +161,6 @@ def replan_weight(coverage: Coverage, key: NoiseKey) -> int:
     The first is always read, so that an episode of any length has a vector. Strides that divide
     one another take the same replans.
     """
-    if key.seed % coverage.seed_stride:
-        return 0
     if coverage.replan_stride == 1 or key.replan == 0:
         return 1
     phase, _ = _offsets(key._replace(replan=0, draw=0))

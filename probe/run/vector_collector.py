@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from grpo_probe.arrays import Array, Digest
-from grpo_probe.probe.methods import ACTIONS, READS
+from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import Coverage, Recipe
 from grpo_probe.probe.plan.execution import Execution
@@ -79,7 +79,7 @@ class Collecting:
         seeds = sorted({*run.frozen.plan.seeds, *run.collection.added_seeds(cell.name)})
         jobs = [j for j in jobs_of([cell], run.frozen.plan.starts_at(seeds)) if j.is_in_a_group]
         done = {vector_key(job.start, job.draw) for job in jobs if job.key in run.done}
-        files = {name: vectors.load_vectors(run.folder, cell.name, name) for name in READS}
+        files = {name: vectors.load_vectors(run.folder, cell.name, name) for name in METHODS}
         is_whole = len(done) == len(jobs) and all(done <= files[n].vectors.keys() for n in stored)
         can_rerun = not done or run.frozen.can_recompute(cell.name)
         may_start_anew = not done or (can_rerun and self._is_asked_for)
@@ -93,8 +93,6 @@ class Collecting:
                 reads[name] = offered if may_start_anew and is_too_thin else stored[name]
             elif may_start_anew:
                 reads[name] = offered
-        if list(reads) == [ACTIONS] and files[ACTIONS].is_outdated:  # alone, it has to decide
-            reads[ACTIONS] = Coverage()
         self._left_behind[cell.name] = [name for name in stored if name not in reads]
         run.collection = run.collection.with_reads({cell.name: stored | reads} if reads else {})
         # A read that has failed must not hold up a user who asks to do without it.
@@ -120,7 +118,7 @@ class Collecting:
 
     def _with_coordinates(self, cell: Cell, recipe: Recipe) -> Recipe:
         """If they cannot be chosen, the gradient reads get that error in place of vectors."""
-        if not (gradients := [name for name in recipe.reads if name != ACTIONS]):
+        if not (gradients := with_gradient(recipe.reads)):
             return recipe
         place = str(self._run.frozen.plan.policies.index(cell.policy))
         if place not in self._coordinates and place not in self._trials:
@@ -128,7 +126,9 @@ class Collecting:
         if error := self._trials.get(place):
             for name in gradients:
                 self._run.collection.errors = self._errors_with(cell.name, name, error)
-            return recipe._replace(reads={n: c for n, c in recipe.reads.items() if n == ACTIONS})
+            return recipe._replace(
+                reads={n: c for n, c in recipe.reads.items() if n not in gradients}
+            )
         return recipe._replace(coordinates=self._coordinates.get(place))
 
     def _choose_coordinates(self, place: str, cell: Cell, recipe: Recipe) -> str | None:
@@ -156,7 +156,7 @@ class Collecting:
     def _header(self, cell: str, name: str, size: int) -> vectors.Header:
         recipe = self.recipes[cell]
         header = vectors.Header(cell=cell, method=name, size=size, coverage=recipe.reads[name])
-        if name == ACTIONS or recipe.coordinates is None:
+        if not METHODS[name].takes_gradient or recipe.coordinates is None:
             return header
         if cell not in self._digests:
             self._digests[cell] = Digest().add(np.array(json.dumps(recipe.coordinates))).text()

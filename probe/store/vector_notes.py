@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
-from grpo_probe.probe.methods import READS
+from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.collection import Collection, Coverage, stage_sizes
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.store import files
@@ -47,8 +47,8 @@ def save_coordinates(folder: Path, coordinates: StoredCoordinates) -> None:
 
 def _recovered(folder: Path, frozen: FrozenPlan, rows: pl.DataFrame) -> Collection:
     reads: dict[str, dict[str, Coverage]] = {}
-    headers = [each for each in stored_headers(folder) if each.method in READS]
-    for header in sorted(headers, key=lambda each: READS.index(each.method)):
+    headers = [each for each in stored_headers(folder) if each.method in METHODS]
+    for header in sorted(headers, key=lambda each: list(METHODS).index(each.method)):
         reads.setdefault(header.cell, {})[header.method] = header.coverage
     stages, planned = {}, frozen.plan.seeds
     for cell in (cell for cell in frozen.cells if cell.is_stochastic):

@@ -114,10 +114,11 @@ def delete_vectors(folder: Path, cell: str, method: str) -> None:
 def append_vector(folder: Path, header: Header, key: VectorKey, vector: Array) -> None:
     if not (path := _path(folder, header.cell, header.method)).exists():
         rewrite_vectors(folder, header, {})
-    record = _record(line := _line_of(header), key, to_bfloat16(vector))
+    line, stored = _first_line(path)
+    if stored != header:
+        raise InputError(f"{path} holds vectors that were made in another way; delete it.")
+    record = _record(line, key, to_bfloat16(vector))
     with path.open("r+b") as file:
-        if file.read(len(line)) != line:
-            raise InputError(f"{path} holds vectors that were made in another way; delete it.")
         whole_records = (file.seek(0, os.SEEK_END) - len(line)) // len(record)
         file.seek(len(line) + whole_records * len(record))  # over a record that a kill cut off
         file.write(record)

@@ -63,7 +63,7 @@ def test_a_wide_spread_of_luck_stays_unsure_and_is_parked_only_below_the_effect(
     assert codes(grpo_probe.read("run", effect=10).advice)[:2] == ["park", "gain-under-effect"]
     assert set(findings(last).values()) == {"not-detected"}
     assert (last.verdict, last.cells) == (first.verdict, first.cells)
-    assert last.learnability_level == first.learnability_level == pytest.approx(0.025 / 4 / 2)
+    assert last.learnability_level == first.learnability_level == pytest.approx(0.025 / 4)
     assert seeds_by_cell(tmp_path / "run") == {"ar-greedy": 15, "ar-t1.0": 120}
     analysis = analyse(load_runs(tmp_path / "run"))
     groups, vectors = analysis.all_groups["ar-t1.0"], analysis.table.vectors["ar-t1.0"]["grpo"]
@@ -93,8 +93,8 @@ def test_rare_tokens_do_not_make_lucky_short_episodes_look_learnable(tmp_path):
 def test_each_cell_gets_the_reads_that_could_train_it(tmp_path):
     reads = grpo_probe.run(**plan("LearnsFlow", out=tmp_path / "all", effect=0.02))
     assert {cell: list(each) for cell, each in reads.learnability.items()} == {
-        "flow-heun30": ["fpo", "actions"],
-        "flow-sde0.5": ["grpo", "fpo", "actions"],
+        "flow-heun30": ["fpo"],
+        "flow-sde0.5": ["grpo", "fpo"],
     }
     assert {choice.cell: choice.method for choice in reads.advice.order}["flow-heun30"] == "fpo"
     some = grpo_probe.run(**plan("LearnsFlow", out=tmp_path / "some", learnability="actions"))
@@ -207,7 +207,7 @@ class TestResuming:
 
 def test_the_bundled_heads_store_at_most_16_kb_an_episode_for_each_method(bundled_run):
     sizes = [path.stat().st_size / 9 for path in bundled_run.glob("vectors/*")]
-    assert len(sizes) == 11 and 15_000 < max(sizes) <= 16_000
+    assert len(sizes) == 6 and 15_000 < max(sizes) <= 16_000
 
 
 def test_the_commands_follow_the_reward_that_was_read_and_the_reads_that_were_asked_for(tmp_path):

@@ -63,7 +63,7 @@ def in_words(reason: Reason, evidence: Evidence, outcome: Outcome, tasks: Judged
         case "gain-uncertain":
             return f"{cell} has a signal, but this budget may or may not buy a gain worth having."
         case "pilot-helps":
-            where = " in your own trainer" * (method not in METHODS)
+            where = " in your own trainer" * (not METHODS[str(method)].takes_gradient)
             return (
                 f"A pilot training{where} would settle it, in about {reason.episodes:,} episodes."
             )

@@ -18,7 +18,7 @@ from grpo_probe.probe.analysis.results import (
 )
 from grpo_probe.probe.analysis.signal import findings
 from grpo_probe.probe.analysis.signal.learnability import read_learnability
-from grpo_probe.probe.methods import METHODS
+from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.frozen import FrozenPlan, plan_hash
 from grpo_probe.probe.plan.settings import SAMPLER_KEYS
 from grpo_probe.probe.table import KEY, Table
@@ -105,7 +105,7 @@ def _only_the_sampler_succeeds(
 
 def _does_it_carry_over(table: Table, frozen: FrozenPlan, name: str) -> FollowUp:
     """A pilot measures the usual evaluation too. Else less noise shows where success ends."""
-    if frozen.has_starts_to_train_on and METHODS.keys() & table.collection.reads_of(name).keys():
+    if frozen.has_starts_to_train_on and with_gradient(table.collection.reads_of(name)):
         return FollowUp(verb="train", settings={"cell": name})
     cell = next(each for each in frozen.cells if each.name == name)
     for key in SAMPLER_KEYS.get(cell.family, ())[:1]:

@@ -121,7 +121,7 @@ def _cells_whose_gradient_cannot_be_read(evidence: Evidence) -> list[str]:
 
 def _has_sound_actions(evidence: Evidence, cell: str) -> bool:
     read = evidence.learnability[cell].get(ACTIONS)
-    return read is not None and read.cause is None
+    return read is None or read.cause is None
 
 
 def _as_before(evidence: Evidence) -> _Settings:

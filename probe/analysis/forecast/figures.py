@@ -68,7 +68,8 @@ def beyond_the_study(
     ways: dict[Extrapolation, bool] = {
         "large-policy": is_large,
         "suite": is_a_suite,
-        "sampler": method not in METHODS or (decoder is not None and not decoder.has_log_prob),
+        "sampler": not METHODS[method].takes_gradient
+        or (decoder is not None and not decoder.has_log_prob),
     }
     return [code for code, holds in ways.items() if holds]
 
