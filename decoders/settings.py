@@ -1,5 +1,6 @@
 """A decoder's settings, kept apart from the samplers so that naming one loads no torch."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -21,13 +22,32 @@ class Decoder:
     # The std of the noise that is added to a plain policy's actions, as a share of half the range.
     action_noise: float = 0.0
     action_range: tuple[tuple[float, ...], ...] = ()  # with such noise, the env's lows and highs
-    # It follows from the policy. Where it is empty, every value of a sample is taken to act.
+    # A trial of the policy finds these two. Without first ticks, every sampled value counts.
     first_ticks: FirstTicks = field(default=(), compare=False)
+    sample_acts: bool | None = field(default=None, compare=False)  # None if no trial could tell
 
     @property
     def has_log_prob(self) -> bool:
         """Whether its samples have a density, which a policy gradient needs."""
         return self.temperature > 0 or self.noise_level > 0
+
+    @property
+    def draws_tokens(self) -> bool:
+        """Whether its samples are discrete, so that a log-prob is the chance of drawing one."""
+        return self.temperature > 0
+
+    @property
+    def call_surprise_nats(self) -> float:
+        """For continuous samples: minus the log of the chance that two calls rightly act alike."""
+        if self.sample_acts is not None:
+            # If the sample does act, a clamp or a rounding may still give many samples one action.
+            return 0.0 if self.sample_acts else math.inf
+        # Without a trial, only the noise of a flow's last step is known to reach the actions.
+        if self.method == "sde" or (self.method == "onestep" and self.steps == 1):
+            return math.inf
+        if self.method == "onestep":
+            return -math.log1p(-1 / self.steps)
+        return 0.0
 
     def settings(self) -> dict[str, str | int | float]:
         """What a trainer needs in order to sample the same way."""

@@ -99,10 +99,8 @@ class FlowFamily(Family):
 
     def first_ticks(self, policy: FlowHead, observations: Observation) -> FirstTicks:
         centre = torch.zeros((batch_size(observations), *policy.noise_shape))
-        pairs = list(acting.opposite_pairs(centre.to(device_of(policy))))
-        return acting.find_first_ticks(
-            _to_actions(policy, self.encode(policy, observations)), pairs
-        )
+        to_actions = _to_actions(policy, self.encode(policy, observations))
+        return acting.find_first_ticks_around(to_actions, centre.to(device_of(policy)))
 
     def cut(self, chunk: Chunk, ticks: int) -> Chunk:
         return _over_acting_values(replace(chunk, actions=chunk.actions[:ticks]))

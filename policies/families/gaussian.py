@@ -87,10 +87,9 @@ class GaussianFamily(SequentialFamily):
 
     def first_ticks(self, policy: GaussianHead, observations: Observation) -> FirstTicks:
         context = self.encode(policy, observations)
-        pairs = list(acting.opposite_pairs(context.mean))
-        ticks, values = acting.find_first_ticks(_to_actions(policy, context), pairs)
+        ticks, values = acting.find_first_ticks_around(_to_actions(policy, context), context.mean)
         # A tick is one term of the log-prob, so its values begin to act together.
-        return (ticks, tuple(NEVER * (each == NEVER) for each in values))
+        return (ticks, tuple(NEVER if each == NEVER else 0 for each in values))
 
     def log_probs(
         self, policy: Any, decoder: Decoder, context: _Encoded, chunks: Sequence[Chunk], step: int

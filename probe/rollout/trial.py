@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -96,12 +97,12 @@ def with_first_ticks(
 ) -> list[Cell]:
     """The sampled cells, told which of their policy's sampled values act."""
     sampled = {cell.policy: cell for cell in cells if cell.draws > 1 and cell.family is not None}
-    found = {name: _first_ticks(plan, cell, policies[name], pool) for name, cell in sampled.items()}
+    found = {name: _find_acting(plan, cell, policies[name], pool) for name, cell in sampled.items()}
 
     def told(cell: Cell) -> Cell:
-        if isinstance(ticks := found[cell.policy], str):
-            return replace(cell, acting_error=ticks)
-        return replace(cell, decoder=replace(cell.decoder, first_ticks=ticks))
+        first_ticks, sample_acts, error = found[cell.policy]
+        decoder = replace(cell.decoder, first_ticks=first_ticks, sample_acts=sample_acts)
+        return replace(cell, decoder=decoder, acting_error=error)
 
     return [told(cell) if cell.draws > 1 and cell.policy in found else cell for cell in cells]
 
@@ -132,20 +133,33 @@ def _length_when_still(pool: Pool, start: Start, most_ticks: int) -> int | None:
     return reply.outcome["ticks"] if reply.outcome and not reply.outcome["failure"] else None
 
 
-def _first_ticks(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> FirstTicks | str:
-    """They are found at one observation. If that fails, the error comes back as text."""
+class _Acting(NamedTuple):
+    """What a trial at one observation shows of a policy's sampled values."""
+
+    first_ticks: FirstTicks = ()
+    sample_acts: bool | None = None
+    error: str | None = None
+
+
+def _find_acting(plan: Plan, cell: Cell, policy: Policy, pool: Pool) -> _Acting:
+    from grpo_probe.policies.acting import NoActingValueError
     from grpo_probe.policies.sampling import trial_first_ticks
 
-    if (begun := _begin_trial(plan, cell, pool)) is None:
-        return "no trial episode could be reset"
-    ask(pool, Release(begun[0]))
+    begun = _begin_trial(plan, cell, pool)
+    if begun is None:
+        return _Acting(error="no trial episode could be reset")
+    episode_id, timestep = begun
+    ask(pool, Release(episode_id))
     try:
-        observations = stack([begun[1].observation] * plan.batch_width)
-        return trial_first_ticks(policy, cell.decoder, observations)
+        observations = stack([timestep.observation] * plan.batch_width)
+        first_ticks = trial_first_ticks(policy, cell.decoder, observations)
     except ProbeError:
         raise
+    except NoActingValueError as error:
+        return _Acting(sample_acts=error.sample_acts, error=str(error))
     except Exception as error:
-        return shorten(describe(error), 200)
+        return _Acting(error=shorten(describe(error), 200))
+    return _Acting(first_ticks, sample_acts=True if first_ticks else None)
 
 
 def _begin_trial(plan: Plan, cell: Cell, pool: Pool) -> tuple[int, TimeStep] | None:

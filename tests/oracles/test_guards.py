@@ -26,6 +26,8 @@ def failed(reads):
             "pixels",
         ),
         (toy(faulty_policy("FlowIgnoresItsSample")), "noise-reaches-policy", "does not reach"),
+        (toy(faulty_policy("StudentIgnoresItsSample")), "noise-reaches-policy", "does not reach"),
+        (toy(faulty_policy("GaussianIgnoresItsSample")), "noise-reaches-policy", "does not reach"),
         (toy(faulty_policy("TokensIgnoreTheirSample")), "noise-reaches-policy", "does not reach"),
         (
             toy(faulty_policy("CachesItsActions"), faulty_env("ForgetsItsStart")),
@@ -51,6 +53,15 @@ def test_a_failed_guard_makes_the_run_invalid(run, settings, guard, cause):
 def test_a_policy_that_rightly_repeats_itself_parks(run, policy):
     verdict = run(toy(policy)).verdict
     assert (verdict.decision, verdict.cause) == ("park", "draws-alike")
+
+
+@pytest.mark.parametrize(
+    "head", ["GaussianOfNoStd", "ClampedGaussian", "RoundedGaussian", "RoundedFlow"]
+)
+def test_noise_that_is_absent_or_too_small_to_act_is_no_fault(run, tmp_path, head):
+    reads = run(toy(faulty_policy(head), std_scales=1, learnability="off"), skip_oracles=True)
+    assert len({(row["seed"], row["action_digest"]) for row in stored_rows(tmp_path).values()}) == 5
+    assert reads.verdict.decision == "park" and not failed(reads)
 
 
 def test_a_saturated_policy_parks_with_a_warning(run):

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import torch
 
+from tests.toys.kinds import Gaussian
 from tests.toys.policies import Deterministic, Flow, Plain, Tokens, rounded_by_slot
 
 
@@ -54,6 +55,44 @@ class FlowIgnoresItsSample(Flow):
 class TokensIgnoreTheirSample(Tokens):
     def to_actions(self, context, tokens):
         return super().to_actions(context, torch.ones_like(tokens))
+
+
+class StudentIgnoresItsSample(FlowIgnoresItsSample):
+    one_step = True
+
+
+class GaussianIgnoresItsSample(Gaussian):
+    def to_actions(self, batch, x):
+        return self.mean_and_std(batch)[0] - 0.3
+
+
+class GaussianOfNoStd(GaussianIgnoresItsSample):
+    """No fault: it draws nothing, so there is no sample to use."""
+
+    def mean_and_std(self, batch):
+        mean, std = super().mean_and_std(batch)
+        return mean, 0 * std
+
+
+class ClampedGaussian(Gaussian):
+    """No fault: a clamp inside the env's range hides all of its noise."""
+
+    def to_actions(self, batch, x):
+        return (x - 50).clamp(-0.5, 0.5)
+
+
+class RoundedGaussian(Gaussian):
+    """No fault: its steps are far wider than its noise."""
+
+    def to_actions(self, batch, x):
+        return 0.5 * (x / 4).round() - 0.3
+
+
+class RoundedFlow(Flow):
+    """No fault, likewise."""
+
+    def to_actions(self, context, x):
+        return 0.5 * (x / 20).round() - 0.3
 
 
 class SharpTokens(Tokens):

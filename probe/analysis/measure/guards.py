@@ -1,7 +1,5 @@
 """Guards: faults of the harness that show in the rows themselves."""
 
-import math
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -48,10 +46,13 @@ def check_guards(table: Table) -> list[Check]:
             checks.append(Check(name=name, status="skipped", detail=str(reason)))
         else:
             status = "failed" if fault else "passed"
-            if fault and table.rows["task"].count():  # a start is then written as in 4/0
-                fault = re.sub(r"\bseed (?=[^,.:]*/)", "task/seed ", fault)
             checks.append(Check(name=name, status=status, detail=fault or promise))
     return checks
+
+
+def _start_noun(table: Table) -> str:
+    """What the `start` column holds. In a suite, a start is written as in 4/0."""
+    return "task/seed" if table.rows["task"].count() else "seed"
 
 
 def _rows_with(table: Table, *columns: str) -> pl.DataFrame:
@@ -73,7 +74,7 @@ def _group_start(table: Table) -> str | None:
     split = groups.filter(pl.col("start_digest") > 1).sort("cell", "start")
     if split.is_empty():
         return None
-    cell, seed, starts, states, known = split.row(0)
+    cell, start, starts, states, known = split.row(0)
     cause = (
         "only their pixels differ, so suspect the renderer, or a part of the scene that the seed "
         "does not fix"
@@ -81,7 +82,7 @@ def _group_start(table: Table) -> str | None:
         else "reset depends on more than its seed, such as a counter or a global generator"
     )
     return (
-        f"The draws of {cell}, seed {seed} have {starts} different starts "
+        f"The draws of {cell}, {_start_noun(table)} {start} have {starts} different starts "
         f"({split.height} groups are split): {cause}."
     )
 
@@ -94,25 +95,22 @@ def _paired_start(table: Table) -> str | None:
     unpaired = starts.filter(pl.col("start_digest").n_unique().over("start") > 1)
     if unpaired.is_empty():
         return None
-    seeds = first_few(unpaired["start"].unique().sort())
+    starts_at_fault = first_few(unpaired["start"].unique().sort())
     return (
-        f"The cells start differently at seed {seeds}, so they cannot be paired: "
-        "the env's reset depends on what ran before it."
+        f"The cells start differently at {_start_noun(table)} {starts_at_fault}, so they cannot "
+        "be paired: the env's reset depends on what ran before it."
     )
 
 
 def _surprise_nats(cell: CellInfo) -> pl.Expr:
     """Minus the log of the chance that other noise gives an episode's actions again."""
-    decoder = cell.decoder
-    if decoder is None or decoder.method == "temperature":
+    if cell.decoder is None or cell.decoder.draws_tokens:
         # If a table has no log-prob, the entropy gives its expected value.
         by_entropy = pl.col("token_entropy") * pl.col("tokens").fill_null(1)
         return pl.coalesce(-pl.col("log_prob"), by_entropy, 0.0)
-    if decoder.method == "sde" or (decoder.method == "onestep" and decoder.steps == 1):
-        return pl.lit(math.inf)  # the last step's noise lands on the actions themselves
-    if decoder.method == "onestep":
-        return pl.col("replans") * -math.log1p(-1 / decoder.steps)
-    return pl.lit(0.0)  # a sharp head may map all initial noise to one chunk
+    drew_nothing = pl.col("log_prob") == 0  # as when every std of a Gaussian head is 0
+    of_all_calls = pl.col("replans").fill_null(1) * cell.decoder.call_surprise_nats
+    return pl.when(drew_nothing).then(0.0).otherwise(of_all_calls)
 
 
 def _sampled_rows(table: Table) -> pl.DataFrame:
@@ -180,51 +178,53 @@ def _env_repeats(table: Table) -> str | None:
     split = duplicates.filter(pl.col("digest").n_unique().over(key) > 1).sort("cell", "start")
     if split.is_empty():
         return None
+    cell, start = split.select("cell", "start").row(0)
     return (
-        f"In {split['cell'][0]}, seed {split['start'][0]}, the same actions led to different "
-        "states or rewards: the env has noise that its seed does not fix, which would pass for "
-        "spread."
+        f"In {cell}, {_start_noun(table)} {start}, the same actions led to different states or "
+        "rewards: the env has noise that its seed does not fix, which would pass for spread."
     )
 
 
 def _no_replays(table: Table) -> str | None:
     rows = _rows_with(table, "digest", "start_state_digest")
     # A one-call episode, or a policy without noise, may rightly do the same from two starts.
-    suspects = {
-        "digest": rows.select("cell", "start", "draw", "digest", "start_state_digest").filter(
-            rows["replans"] > 1
-        ),
-        "actions": _sampled_rows(table).filter(pl.col("surprise") > _IMPOSSIBLE_NATS),
-    }
-    for column, candidates in suspects.items():
-        candidates_seen_twice = candidates.filter(pl.col(column).is_duplicated())
-        duplicates = candidates_seen_twice.filter(
-            pl.col("start_state_digest").n_unique().over("cell", column) > 1
-        )
-        # Clamped or coarse actions may coincide now and then; a cache does it all the time.
-        if duplicates.height > (
-            0 if column == "digest" else candidates.height / 2 / len(table.cells)
-        ):
-            duplicates = duplicates.sort("cell", column, "start", "draw")
-            duplicates = duplicates.unique("start_state_digest", keep="first", maintain_order=True)
-            (cell, seed, draw), (_, other, _) = duplicates.select("cell", "start", "draw").rows()[
-                :2
-            ]
-            cause = (
-                "the env forgets its start" if column == "digest" else "the policy replays actions"
-            )
-            return (
-                f"{cell}, seed {seed}, draw {draw} is a replay of an episode of seed {other}, "
-                f"which has another start: {cause}."
-            )
+    long_episodes = rows.select("cell", "start", "draw", "digest", "start_state_digest").filter(
+        rows["replans"] > 1
+    )
+    noisy_episodes = _sampled_rows(table).filter(pl.col("surprise") > _IMPOSSIBLE_NATS)
+    replays = _alike_from_other_starts(long_episodes, "digest")
+    if not replays.is_empty():
+        return _replay_fault(table, replays, "the env forgets its start")
+    replays = _alike_from_other_starts(noisy_episodes, "actions")
+    # Clamped or coarse actions may coincide now and then; a cache does it all the time.
+    if replays.height > noisy_episodes.height / 2 / len(table.cells):
+        return _replay_fault(table, replays, "the policy replays actions")
     return None
+
+
+def _alike_from_other_starts(rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    """The rows that share this column's value with a row of their cell from another start."""
+    seen_twice = rows.filter(pl.col(column).is_duplicated())
+    alike = seen_twice.filter(pl.col("start_state_digest").n_unique().over("cell", column) > 1)
+    return alike.sort("cell", column, "start", "draw")
+
+
+def _replay_fault(table: Table, replays: pl.DataFrame, cause: str) -> str:
+    by_start = replays.unique("start_state_digest", keep="first", maintain_order=True)
+    cell, start, draw = by_start.select("cell", "start", "draw").row(0)
+    noun = _start_noun(table)
+    return (
+        f"{cell}, {noun} {start}, draw {draw} is a replay of an episode of {noun} "
+        f"{by_start['start'][1]}, which has another start: {cause}."
+    )
 
 
 def _declared(guard: Guard, table: Table) -> str | None:
     failing = _rows_with(table, guard.column).filter(holds(guard))
     if failing.is_empty():
         return None
-    return f"{guard.if_failed} It happened at seed {first_few(failing['start'].unique().sort())}."
+    starts = first_few(failing["start"].unique().sort())
+    return f"{guard.if_failed} It happened at {_start_noun(table)} {starts}."
 
 
 def _action_units(table: Table) -> str | None:
@@ -237,17 +237,22 @@ def _action_units(table: Table) -> str | None:
         pl.col("stray_action").is_not_null().mean().over("cell") > _MOST_OUT_OF_RANGE
     )
     stray = stray.drop_nulls("stray_action").sort("cell", "start", "draw")
-    findings = [
-        f"In {cell}, {percent(worst)} of the action values lie beyond twice the env's range."
-        for cell, worst in wrong.head(1).iter_rows()
-    ] + [
-        f"Most episodes of {cell} are far out of range: at seed {start}, {text}."
-        for cell, start, text in stray.select("cell", "start", "stray_action").head(1).iter_rows()
-    ]
-    if not findings:
+    sentences = []
+    if not wrong.is_empty():
+        cell, worst = wrong.row(0)
+        sentences.append(
+            f"In {cell}, {percent(worst)} of the action values lie beyond twice the env's range."
+        )
+    if not stray.is_empty():
+        cell, start, text = stray.select("cell", "start", "stray_action").row(0)
+        sentences.append(
+            f"Most episodes of {cell} are far out of range: at {_start_noun(table)} {start}, "
+            f"{text}."
+        )
+    if not sentences:
         return None
     return (
-        f"{' '.join(findings)} The units probably differ, as with degrees sent to an env in "
+        f"{' '.join(sentences)} The units probably differ, as with degrees sent to an env in "
         "radians. If that is intended, set allow-out-of-range = true."
     )
 
