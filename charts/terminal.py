@@ -120,10 +120,12 @@ def print_estimate(estimate: "Estimate") -> None:
 def print_audit(audit: "Audit") -> None:
     console = new_console()
     for warning in audit.warnings:
-        say(console, warning, "Warning: ", "yellow")
-    lines: list[tuple[str, str, list[str], str]]
-    lines = [(each.status, each.name, each.arms, each.detail) for each in audit.checks]
-    lines += [("remark", each.name, each.arms, each.detail) for each in audit.remarks]
-    for status, name, arms, detail in sorted(lines, key=lambda x: list(_AUDIT_COLOURS).index(x[0])):
-        text = f"{name}, {first_few(arms)}: {detail}"
-        _say_status(console, status, text, 12, _AUDIT_COLOURS[status])
+        say(console, warning.text, "Warning: ", "yellow")
+    lines: dict[str, list[str]] = {status: [] for status in _AUDIT_COLOURS}
+    for check in audit.checks:
+        lines[check.status].append(f"{check.name}, {first_few(check.arms)}: {check.detail}")
+    for remark in audit.remarks:
+        lines["remark"].append(f"{remark.name}, {first_few(remark.cells)}: {remark.text}")
+    for status, colour in _AUDIT_COLOURS.items():
+        for text in lines[status]:
+            _say_status(console, status, text, 12, colour)

@@ -1,35 +1,39 @@
 """Text on its way in from people's files, and out to files and terminals."""
 
+import codecs
+import io
 import json
 import math
 import os
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TextIO, TypeAlias
 
-Content: TypeAlias = (
-    str | bytes | Callable[[Path], None]
-)  # the last writes a file too large to copy
+# A function writes a file that is too large to copy.
+Content: TypeAlias = str | bytes | Callable[[Path], None]
 
-# Given every encoding to choose from, a detector reads one accent in a table as another alphabet.
-_ENCODINGS = (
-    *("ascii", "cp1252", "utf-8", "utf-8-sig"),
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-)
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+# A detector would pick one encoding for a whole file, so one stray byte would change the others.
+codecs.register_error("as-windows-1252", _as_windows_1252)
+
+
+def _as_text(file: io.BufferedReader) -> TextIO:
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="as-windows-1252")
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a user's file: UTF-8, UTF-16, UTF-32 or Windows-1252, with any BOM and line ends."""
+    return _as_text(path.open("rb"))
 
 
 def decode_text(raw: bytes) -> str:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, dropping any BOM and unifying line ends."""
-    import chardet  # It is imported here so that `--help` does not wait for it.
-
-    # The only accent may be on the last line, so the whole file is examined. Colour codes would
-    # pass for binary data, and the zeros that a crash leaves at the end would pass for UTF-16.
-    uncoloured, size = raw.replace(b"\x1b", b" "), len(raw.rstrip(b"\0")) or 1
-    found = chardet.detect(uncoloured, max_bytes=size, include_encodings=_ENCODINGS)
-    # chardet names no encoding for damaged text, which JSON's rule tells by its first bytes.
-    text = raw.decode(found["encoding"] or json.detect_encoding(raw), errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """A user's bytes as text, as `open_text` would read them."""
+    return _as_text(io.BufferedReader(io.BytesIO(raw))).read()
 
 
 def printable(text: str) -> str:
@@ -73,7 +77,8 @@ def shorten(value: object, most: int = 60) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    """A count with its noun, as in "1 seed" and "2 seeds"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def percent(share: float, sign: str = "") -> str:

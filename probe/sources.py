@@ -16,7 +16,7 @@ def load_paths(paths: Sequence[Path], settings: ColumnSettings) -> Table:
     """Run folders, or tables and folders of them."""
     if not paths:
         raise InputError("read: name a run folder or a table.")
-    runs = [folder for path in paths if (folder := run_folder_of(path))]
+    runs = list(filter(None, map(run_folder_of, paths)))
     files = [file for path in paths if not run_folder_of(path) for file in _files(path)]
     seen: set[Path] = set()
     for path in runs + files:

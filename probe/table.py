@@ -139,7 +139,7 @@ class Evaluations:
     start_column: str | None
     other_start_column: str | None  # one that may be the start, though `start_column` was taken
     differing_settings: list[str]  # of the env, where the files record them
-    warnings: list[str]
+    warnings: list[Note]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Find the table in a CSV or similar file, among its titles, notes and repeated headers."""
 
 import csv
-import io
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -9,9 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError
+from grpo_probe.notes import Note, warning
+from grpo_probe.tabular.cut_lines import without_a_cut_row
 from grpo_probe.tabular.limits import check_shape
 from grpo_probe.tabular.sheet import Sheet, column_key, join_blocks
-from grpo_probe.text import decode_text
+from grpo_probe.text import open_text
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 100
@@ -19,23 +20,33 @@ _VALUES_PER_BLOCK = 1_000_000
 _LINE_COLUMN = "line_in_the_file"
 
 
-def read_delimited(path: Path, is_known: Callable[[str], bool], warnings: list[str]) -> Sheet:
+def read_delimited(
+    path: Path, is_known: Callable[[str], bool], warnings: list[Note], may_be_growing: bool
+) -> Sheet:
     """Read the table under the line with the most headings for which `is_known` holds."""
     csv.field_size_limit(1 << 30)  # A prompt or a completion may be very long.
-    # A StringIO would be simpler, but it takes four bytes for each character.
-    lines = io.TextIOWrapper(io.BytesIO(decode_text(path.read_bytes()).encode()), "utf-8")
-    top = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
-    skipped, separator = _find_header(top, is_known)
-    rows = _table_rows(path, itertools.chain(top[skipped:], lines), skipped, separator, warnings)
-    header = [str(name).strip() for name in next(rows)]
-    check_shape(path, 1, len(header))
-    block_rows = _VALUES_PER_BLOCK // max(len(header), 20)
-    blocks = iter(lambda: list(itertools.islice(rows, block_rows)), [])
-    frame = join_blocks(path, (map(pl.Series, header, zip(*each, strict=True)) for each in blocks))
+    with open_text(path) as file:
+        top = list(itertools.islice(file, _HEADER_WITHIN_LINES))
+        skipped, separator = _find_header(top, is_known)
+        lines: Iterator[str] = itertools.chain(top, file)
+        if may_be_growing:
+            lines = without_a_cut_row(path, lines, separator, warnings)
+        rows = _table_rows(path, lines, skipped, separator, warnings)
+        frame = join_blocks(path, _blocks_of_columns(path, rows))
     # Spreadsheets separate values with semicolons in the countries that write decimal commas.
     return Sheet(
         path, frame.drop(_LINE_COLUMN), frame[_LINE_COLUMN], "comma" if separator == ";" else None
     )
+
+
+def _blocks_of_columns(
+    path: Path, rows: Iterator[Sequence[str | int]]
+) -> Iterator[Iterator[pl.Series]]:
+    header = [str(name).strip() for name in next(rows)]
+    check_shape(path, 1, len(header))
+    block_rows = _VALUES_PER_BLOCK // max(len(header), 20)
+    while block := list(itertools.islice(rows, block_rows)):
+        yield map(pl.Series, header, zip(*block, strict=True))
 
 
 def _find_header(lines: list[str], is_known: Callable[[str], bool]) -> tuple[int, str]:
@@ -58,9 +69,10 @@ def _find_header(lines: list[str], is_known: Callable[[str], bool]) -> tuple[int
 
 
 def _table_rows(
-    path: Path, lines: Iterator[str], skipped: int, separator: str, warnings: list[str]
+    path: Path, lines: Iterator[str], skipped: int, separator: str, warnings: list[Note]
 ) -> Iterator[Sequence[str | int]]:
     """Yield the header, then each row of data with its line number as one more value."""
+    lines = itertools.islice(lines, skipped, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     short_line = None
     try:
@@ -75,7 +87,7 @@ def _table_rows(
             if row[:width] == header or (filled <= 1 and not "".join(row).strip()):
                 continue
             if filled == 1 < width and (row[0].startswith("#") or " " in row[0].strip()):
-                warnings.append(f"{path}, line {number} was taken for a note, and left out.")
+                warnings.append(warning("line-is-a-note", path=path, line=number))
                 continue
             if len(row) > width and "".join(row[width:]).strip():
                 raise InputError(
@@ -91,4 +103,4 @@ def _table_rows(
             f"{path}, line {skipped + reader.line_num}: {error}; check its quotes."
         ) from None
     if short_line is not None:
-        warnings.append(f"{path}: the last line ({short_line}) is short, and may be cut off.")
+        warnings.append(warning("last-line-short", path=path, line=short_line))

@@ -2,19 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from grpo_probe.errors import InputError, describe
+from grpo_probe.notes import Note
 from grpo_probe.tabular.delimited import read_delimited
-from grpo_probe.tabular.json_lines import read_json_lines
+from grpo_probe.tabular.json_lines import json_line_frames
 from grpo_probe.tabular.limits import (
     MAX_JSON_BYTES,
-    MAX_ROWS,
     check_nesting,
     check_shape,
     nested_too_deeply,
@@ -27,9 +26,12 @@ _TWO_JSON_LINES = re.compile(r"\{.*\}[^\S\n]*\n\s*\{")
 
 
 def open_file(
-    path: Path, is_known: Callable[[str], bool], warnings: list[str]
+    path: Path, is_known: Callable[[str], bool], warnings: list[Note], may_be_growing: bool = False
 ) -> Sheet | dict[str, Any]:
-    """Open a table. A JSON object is returned as it is, since the caller may know its layout."""
+    """Open a table. A JSON object is returned as it is, since the caller may know its layout.
+
+    `is_known` tells a heading from a title. A CSV that `may_be_growing` loses a half-written row.
+    """
     try:
         with path.open("rb") as file:
             head = file.read(1 << 22)
@@ -42,54 +44,22 @@ def open_file(
                 "as CSV, JSON or Parquet."
             )
         if _TWO_JSON_LINES.match(text):
-            return Sheet(path, join_blocks(path, read_json_lines(path, None, warnings)))
+            return Sheet(path, join_blocks(path, json_line_frames(path, None, warnings)))
         if text.startswith(("{", "[")):
             return _read_json(path)
-        return read_delimited(path, is_known, warnings)
+        return read_delimited(path, is_known, warnings, may_be_growing)
     except OSError as error:
-        raise _unreadable(path, error) from None
+        raise unreadable(path, error) from None
 
 
-def check_row_counts(paths: Sequence[Path]) -> None:
-    """Refuse too many rows from a count of lines, which takes a fraction of the time to parse."""
-    if sum(path.stat().st_size for path in paths) <= 2 * MAX_ROWS:
-        return
-    rows = 0
-    for path in paths:
-        try:
-            rows += _filled_lines(path)
-        except OSError as error:
-            raise _unreadable(path, error) from None
-        check_shape(path, rows, 1)
-
-
-def _filled_lines(path: Path) -> int:
-    """The lines that end a row of a CSV or JSON Lines file. Other formats count as none."""
-    with path.open("rb") as file:
-        head = file.read(1 << 16)
-        text = decode_text(head).lstrip()
-        is_json = text.startswith(("{", "["))
-        if head.startswith(b"PAR1") or "\0" in text[:1000]:
-            return 0
-        if is_json and not _TWO_JSON_LINES.match(text):
-            return 0
-        count, is_quoted = 0, np.False_
-        file.seek(0)
-        while block := file.read(1 << 24):
-            codes = np.frombuffer(block.translate(None, b",;\t| \r\0"), np.uint8)
-            ends = (codes[1:] == ord("\n")) & (codes[:-1] != ord("\n"))
-            if not is_json and len(codes):
-                quoted = np.logical_xor.accumulate(codes == ord('"')) ^ is_quoted
-                ends, is_quoted = ends & ~quoted[1:], quoted[-1]
-            count += int(np.count_nonzero(ends))
-        return count if is_json else max(count - 1, 0)  # less the header
-
-
-def _unreadable(path: Path, error: OSError) -> InputError:
-    return InputError(f"{path}: {error.strerror or describe(error)}; check the file.")
+def unreadable(path: Path, error: OSError) -> InputError:
+    """The error for a file that the system will not open."""
+    problem = error.strerror or describe(error)
+    return InputError(f"{error.filename or path}: {problem}; check the file.")
 
 
 def sheet_of_records(path: Path, records: Any) -> Sheet:
+    """The table in a JSON list of rows."""
     if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
         raise InputError(f"{path}: expected a list of objects, one for each row.")
     return Sheet(path, join_blocks(path, [frame_of_records(path, records)]))
@@ -120,11 +90,12 @@ def sheet_of_object(path: Path, document: dict[str, Any]) -> Sheet:
 def _read_json(path: Path) -> Sheet | dict[str, Any]:
     raw = read_at_most(path, MAX_JSON_BYTES, "one JSON document, though not for JSON Lines")
     try:
-        check_nesting(path, document := json.loads(decode_text(raw)))
+        document = json.loads(decode_text(raw))
     except RecursionError:
         raise nested_too_deeply(path) from None
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}); mend it.") from None
+    check_nesting(path, document)
     return document if isinstance(document, dict) else sheet_of_records(path, document)
 
 

@@ -1,6 +1,5 @@
-"""How large and how deeply nested a file may be. Past a limit it is refused before it is loaded."""
+"""How large and how deeply nested a file may be. Reading stops at the first limit passed."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,9 +7,10 @@ from grpo_probe.errors import InputError
 
 MAX_BYTES = 1 << 30
 MAX_JSON_BYTES = 1 << 28  # One document is parsed whole, which takes many times its size.
-MAX_ROWS, MAX_COLUMNS, MAX_VALUES = 5_000_000, 20_000, 200_000_000
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 20_000
+MAX_VALUES = 200_000_000
 MAX_NESTING = 64
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
 def check_sizes(paths: Sequence[Path]) -> None:
@@ -65,15 +65,3 @@ def check_nesting(path: Path, document: object) -> None:
         ]
     if level:
         raise nested_too_deeply(path)
-
-
-def check_nesting_of_lines(path: Path, json_lines: bytes) -> None:
-    """Check the text itself, since polars would crash on a line that is nested deeply enough."""
-    import numpy as np
-
-    for line in json_lines.split(b"\n"):
-        if line.count(b"[") + line.count(b"{") > MAX_NESTING:
-            marks = np.frombuffer(_JSON_STRING.sub(b"", line), np.uint8)
-            steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
-            if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
-                raise nested_too_deeply(path)

@@ -33,6 +33,7 @@ def numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.S
 
 
 def flags(sheet: Sheet, name: str) -> pl.Series:
+    """Booleans, with null where the value is missing."""
     values = numbers(sheet, name).fill_nan(None)
     _refuse(sheet, name, ~values.is_in([0.0, 1.0]), "is neither true nor false")
     return values == 1
@@ -54,7 +55,8 @@ def identifiers(sheet: Sheet, name: str) -> pl.Series:
 
 def _as_whole_numbers(text: pl.Series) -> pl.Series:
     """1000, 1000.0 and 1,000 are one number. Any other text becomes null."""
-    if (plain := text.cast(pl.Int64, strict=False)).null_count() == text.null_count():
+    plain = text.cast(pl.Int64, strict=False)
+    if plain.null_count() == text.null_count():
         return plain
     whole = text.str.replace(r"[.,]0{1,2}$", "")
     if not text.str.contains(r"[.,]000$").all():  # or they may be decimals
@@ -109,7 +111,8 @@ def _decimal_mark(sheet: Sheet, text: pl.Series) -> DecimalMark:
 
 
 def _refuse(sheet: Sheet, name: str, wrong: pl.Series, problem: str) -> None:
-    if len(rows := wrong.arg_true()):
+    rows = wrong.arg_true()
+    if len(rows):
         value = shorten(sheet.frame[name][rows[0]] or "")
         shown = f"{name} {value!r}" if value.strip() else name
         raise InputError(f"{sheet.place(rows[0])}: {shown} {problem}; mend it, or delete the row.")

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.importers.hidden_columns import (
     refuse_hidden_columns,
     steps_as_episodes,
@@ -60,30 +61,16 @@ class Episodes:
 
 
 def read_episodes(
-    sheet: Sheet, settings: ColumnSettings, warnings: list[str], is_by_hand: bool
+    sheet: Sheet, settings: ColumnSettings, warnings: list[Note], is_by_hand: bool
 ) -> Episodes:
     """`is_by_hand` is true unless a known tool wrote the sheet, in a layout that can be trusted."""
-
-    def find(role: str, given: str | None, flag: str) -> str | None:
-        if given is not None:
-            return sheet.named(given, flag)
-        found = [name for name in _NAMES[role] if sheet.has(name)]
-        if len(found) > 1 and found[0] not in (role, _BUNDLED_REWARD):
-            raise InputError(f"{sheet.path}: the {role} may be {first_few(found)}; give {flag}.")
-        return found[0] if found else None
-
-    def absent(what: str, flag: str) -> InputError:
-        return InputError(
-            f"{sheet.path} has no {what} among its columns "
-            f"({first_few(sheet.frame.columns, most=12)}); name one with {flag}."
-        )
-
-    seed_columns = [sheet.named(name, "--seed-column") for name in settings.seed_column]
-    is_guess = is_by_hand and not seed_columns
+    named_seeds = [sheet.named(name, "--seed-column") for name in settings.seed_column]
+    is_guess = is_by_hand and not named_seeds
     other_start = likeliest_start(sheet) if is_guess else None
-    seed = seed_columns[0] if seed_columns else find("seed", None, "--seed-column")
-    no_seed = None if seed else absent("seed", "--seed-column")
-    if no_seed is not None:
+    seed = named_seeds[0] if named_seeds else _find(sheet, "seed", None, "--seed-column")
+    no_seed = None
+    if seed is None:
+        no_seed = _absent(sheet, "seed", "--seed-column")
         seed, other_start = other_start, None
         is_a_log = seed is None and any(map(sheet.has, _COUNTERS))
         has_score = settings.reward or any(map(sheet.has, _NAMES["reward"] + SUCCESS_NAMES))
@@ -91,48 +78,36 @@ def read_episodes(
             raise no_seed
     if is_by_hand:
         sheet = without_summary_rows(sheet, seed or sheet.frame.columns[0], warnings)
-    if seed is not None and not seed_columns:
+    seed_columns = named_seeds
+    if seed is not None and not named_seeds:
         seed_columns = [seed]
         _refuse_rival_seeds(sheet, seed)
+
     columns = {"seed": _starts(sheet, seed_columns)}
     if other_start is not None:
         columns["other_start"] = values.identifiers(sheet, other_start)
-
-    success = find("success", settings.success_column, "--success-column")
-    asked = column_key(settings.reward or "")
-    is_success = asked in SUCCESS_NAMES and success and not sheet.has(asked)
-    reward = success if is_success else find("reward", settings.reward, "--reward") or success
-    if reward is None:
-        raise absent("reward", "--reward")
+    success = _find(sheet, "success", settings.success_column, "--success-column")
+    reward = _reward_column(sheet, settings.reward, success)
     columns["reward"] = values.numbers(sheet, reward, settings.decimal)
     if success:
         columns["success"] = _successes(sheet, success, columns["reward"], warnings)
-    if cell := find("cell", settings.cell_column, "--cell-column"):
+    if cell := _find(sheet, "cell", settings.cell_column, "--cell-column"):
         columns["cell"] = values.keys(sheet, cell, whole_numbers=False)
+    if draw := _find(sheet, "draw", settings.draw_column, "--draw-column"):
+        columns["draw"] = values.keys(sheet, draw)
     # Whether these vary can be told only once all the files are together.
     for name in MAY_BE_CELLS + (TASK_COLUMNS if is_by_hand else ()):
         if sheet.has(name) and name not in seed_columns:
             read_as = values.identifiers if name in TASK_COLUMNS else values.labels
             columns[name] = read_as(sheet, name)
-    if draw := find("draw", settings.draw_column, "--draw-column"):
-        columns["draw"] = values.keys(sheet, draw)
-    for name, dtype in (MEASURES | {"family": pl.String(), "anchor": pl.String()}).items():
-        if sheet.has(name) and dtype != pl.Boolean:
-            is_text = dtype == pl.String
-            read = (
-                values.labels(sheet, name)
-                if is_text
-                else values.numbers(sheet, name, settings.decimal)
-            )
-            columns[name] = read if is_text else read.set(~read.is_finite(), None)
-    rows = pl.DataFrame(columns)
-    if "failure" in columns:  # beside a reward, it can only mean that the task was not solved
+    rows = pl.DataFrame(columns | _measures(sheet, settings))
+    if "failure" in rows:  # beside a reward, it can only mean that the task was not solved
         rows = rows.with_columns(failure=pl.when(pl.col("reward").is_null()).then("failure"))
+
     keys = [name for name in ("cell", *MAY_BE_CELLS, *TASK_COLUMNS, "seed") if name in rows]
     if settings.step_column is not None:
-        rows = steps_as_episodes(
-            sheet, rows, keys, sheet.named(settings.step_column, "--step-column")
-        )
+        step = sheet.named(settings.step_column, "--step-column")
+        rows = steps_as_episodes(sheet, rows, keys, step)
     elif is_by_hand:
         used = {*seed_columns, reward, success, cell, draw, *rows.columns, *MEASURES, *DISTANCES}
         unused = [name for name in sheet.frame.columns if name not in used]
@@ -142,6 +117,47 @@ def read_episodes(
     return Episodes(
         sheet.path, rows, reward, seed_column=seed, other_start_column=other_start, no_seed=no_seed
     )
+
+
+def _find(sheet: Sheet, role: str, given: str | None, flag: str) -> str | None:
+    """The column that the user gave with `flag`, or else the one with a usual name for its role."""
+    if given is not None:
+        return sheet.named(given, flag)
+    found = [name for name in _NAMES[role] if sheet.has(name)]
+    if len(found) > 1 and found[0] not in (role, _BUNDLED_REWARD):
+        raise InputError(f"{sheet.path}: the {role} may be {first_few(found)}; give {flag}.")
+    return found[0] if found else None
+
+
+def _absent(sheet: Sheet, role: str, flag: str) -> InputError:
+    return InputError(
+        f"{sheet.path} has no {role} among its columns "
+        f"({first_few(sheet.frame.columns, most=12)}); name one with {flag}."
+    )
+
+
+def _reward_column(sheet: Sheet, given: str | None, success: str | None) -> str:
+    """Success is the reward if there is no other, or if it is asked for under either name."""
+    asked = column_key(given or "")
+    if success and asked in SUCCESS_NAMES and not sheet.has(asked):
+        return success
+    reward = _find(sheet, "reward", given, "--reward") or success
+    if reward is None:
+        raise _absent(sheet, "reward", "--reward")
+    return reward
+
+
+def _measures(sheet: Sheet, settings: ColumnSettings) -> dict[str, pl.Series]:
+    """The sheet's other columns that the analysis can use."""
+    columns = {}
+    for name in filter(sheet.has, (*MEASURES, "family", "anchor")):
+        dtype = MEASURES.get(name, pl.String)
+        if dtype == pl.String:
+            columns[name] = values.labels(sheet, name)
+        elif dtype != pl.Boolean:
+            numbers = values.numbers(sheet, name, settings.decimal)
+            columns[name] = numbers.set(~numbers.is_finite(), None)
+    return columns
 
 
 def _refuse_rival_seeds(sheet: Sheet, seed: str) -> None:
@@ -162,12 +178,12 @@ def _starts(sheet: Sheet, names: list[str]) -> pl.Series:
     return parts.select(joined).to_series()
 
 
-def _successes(sheet: Sheet, name: str, rewards: pl.Series, warnings: list[str]) -> pl.Series:
+def _successes(sheet: Sheet, name: str, rewards: pl.Series, warnings: list[Note]) -> pl.Series:
     flags = values.flags(sheet, name)
     blank = flags.is_null() & rewards.is_not_null()
     if not blank.any() or not flags.count():
         return flags
     only_marks = flags.all()  # people often mark the successes alone
-    meaning = "read as failures" if only_marks else "left out of the success figures"
-    warnings.append(f"{sheet.path}: {blank.sum()} blanks in {name} were {meaning}.")
+    code = "blanks-are-failures" if only_marks else "blanks-left-out"
+    warnings.append(warning(code, path=sheet.path, column=name, count=blank.sum()))
     return flags.set(blank, False) if only_marks else flags

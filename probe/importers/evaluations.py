@@ -10,7 +10,8 @@ from typing import Literal
 
 import polars as pl
 
-from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.errors import InputError, suggest
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.importers.columns import MAY_BE_CELLS, TASK_COLUMNS, Episodes
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.importers.tools import EVALUATORS
@@ -31,7 +32,7 @@ def has_one_episode_a_start(rows: pl.DataFrame, start: str = "seed") -> bool:
 
 
 def find_evaluations(
-    files: list[Episodes], settings: ColumnSettings, folders: Sequence[Path], warnings: list[str]
+    files: list[Episodes], settings: ColumnSettings, folders: Sequence[Path], warnings: list[Note]
 ) -> Evaluations | None:
     """None if the files hold groups, or a single evaluation."""
     has_cells = ["cell" in file.rows for file in files]
@@ -41,7 +42,8 @@ def find_evaluations(
         return None
     if any(map(_mixes_policies, files)):
         return None
-    if (source := _start_source(files)) is None:
+    source = _start_source(files)
+    if source is None:
         _refuse_near_misses(files)
         return None
     parts = _comparable_rows(files, source)
@@ -55,7 +57,7 @@ def find_evaluations(
     if len(members) < 2:
         return None
     if len(members) > MAX_EVALUATIONS:
-        warnings.append(f"Over {MAX_EVALUATIONS} evaluations are not compared with each other.")
+        warnings.append(warning("too-many-evaluations", limit=MAX_EVALUATIONS))
         if _are_alike(files) and source in ("seed", "number") and _share_a_start(parts):
             return None
         raise InputError(
@@ -78,7 +80,7 @@ def find_evaluations(
         start_column=min(map(str, starts)) if source != "none" and not files[0].tool else None,
         other_start_column=others.pop() if len(others) == 1 and source == "seed" else None,
         differing_settings=_differing_settings(files),
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(warnings),
     )
 
 
@@ -89,7 +91,8 @@ def may_be_repeats(files: list[Episodes], found: Evaluations, settings: ColumnSe
     has_starts = found.start_source in ("seed", "number")
     if has_starts and _are_alike(files) and _share_a_start(list(found.rows.values())):
         return True
-    for name in settings.anchor:
+    if settings.anchor:
+        name = settings.anchor[0]
         raise InputError(f"--anchor: there is no evaluation {name!r}; {suggest(name, found.rows)}")
     return False
 
@@ -209,7 +212,7 @@ def _differing_settings(files: list[Episodes]) -> list[str]:
 
 
 def _files_by_evaluation(
-    paths: list[Path], parts: list[pl.DataFrame], folders: Sequence[Path], warnings: list[str]
+    paths: list[Path], parts: list[pl.DataFrame], folders: Sequence[Path], warnings: list[Note]
 ) -> dict[str, list[int]]:
     """Each evaluation's name, and the numbers of its files. It may have a file for each task."""
     if len(folders) > 1 and all(path.parent in folders for path in paths):
@@ -230,11 +233,7 @@ def _files_by_evaluation(
                 return found
     if all(each & tasks[0] for each in tasks):
         return {name: [number] for number, name in enumerate(_names(paths, are_files=True))}
-    warnings.append(
-        f"The names of {first_few(paths, most=2)} do not say which files make up one evaluation, "
-        "so they were not compared. To compare them, put each evaluation in a folder, and name "
-        "the folders."
-    )
+    warnings.append(warning("files-not-grouped", paths=paths))
     return {}
 
 
@@ -250,6 +249,7 @@ def _labels_in(paths: list[Path]) -> Iterator[Sequence[str]]:
 def _names(paths: Sequence[Path], are_files: bool) -> list[str]:
     """As little of each path as tells it from the others."""
     whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
-    if len(set(last := [path.stem if are_files else path.name for path in whole])) == len(paths):
+    last = [path.stem if are_files else path.name for path in whole]
+    if len(set(last)) == len(paths):
         return last
     return ["/".join(parts) for parts in without_shared_ends([path.parts for path in whole])]

@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few
+from grpo_probe.notes import Note, warning
 from grpo_probe.tabular import values
 from grpo_probe.tabular.sheet import Sheet
 from grpo_probe.text import shorten
@@ -23,9 +23,10 @@ _MOST_DRAWS_IN_A_BATCH = 32
 _GROUPS_LOOKED_AT = 200
 _MOST_LEVELS = 64
 _BEYOND_CHANCE = 1e-4
+DEVIATION = pl.col("reward") - pl.col("reward").mean().over("group")
 
 
-def without_summary_rows(sheet: Sheet, seed_column: str, warnings: list[str]) -> Sheet:
+def without_summary_rows(sheet: Sheet, seed_column: str, warnings: list[Note]) -> Sheet:
     """Drop last rows such as `Total`, which a spreadsheet's user adds under the episodes."""
     seeds, labels = (values.labels(sheet, name) for name in (seed_column, sheet.frame.columns[0]))
     is_number = seeds.str.contains(r"^[+-]?[\d.,eE+]+$")
@@ -39,21 +40,21 @@ def without_summary_rows(sheet: Sheet, seed_column: str, warnings: list[str]) ->
         if not (is_words or _SUMMARY.fullmatch(label)) or (column == label).sum() > 1:
             break
         last -= 1
+        line = None if sheet.lines is None else sheet.lines[last]
         warnings.append(
-            f"{sheet.place(last)} ({shorten(label)}) was taken for a summary, and left out."
+            warning("row-is-a-summary", path=sheet.path, line=line, row=last + 1, label=label)
         )
-    lines = None if sheet.lines is None else sheet.lines.head(last)
-    return replace(sheet, frame=sheet.frame.head(last), lines=lines)
+    return sheet.filter(pl.int_range(len(seeds), eager=True) < last)
 
 
 def refuse_hidden_columns(
-    sheet: Sheet, names: Iterable[str], group_keys: pl.DataFrame, rewards: pl.Series
-) -> list[str]:
+    sheet: Sheet, names: list[str], group_keys: pl.DataFrame, rewards: pl.Series
+) -> list[Note]:
     """Look through unused columns for a step counter, and for a setting that changes the reward.
 
     A column that may be a setting, though the rewards do not show it, gets a warning.
     """
-    if not (names := list(names)):
+    if not names:
         return []
     group = group_keys.hash_rows()
     sample = group.is_in(group.unique(maintain_order=True).head(_GROUPS_LOOKED_AT).implode())
@@ -77,8 +78,7 @@ def refuse_hidden_columns(
                 f"--seed-column for it too if it is part of the start. {way_out} {name}."
             )
     return [
-        f"{sheet.path}: each start has one episode for each value of {name}. If those are tasks or "
-        f"policies, they pass for spread; give --seed-column for it too, or --cell-column {name}."
+        warning("column-may-hold-tasks", path=sheet.path, column=name)
         for name, rows in columns.items()
         if _names_each_episode(rows)
     ]
@@ -86,10 +86,8 @@ def refuse_hidden_columns(
 
 def _names_each_episode(rows: pl.DataFrame) -> bool:
     """Whether every group has one row for each of a few words, digits aside."""
-    words, groups = (
-        rows["level"].str.replace_all(r"[\d.,]", "").n_unique(),
-        rows["group"].n_unique(),
-    )
+    words = rows["level"].str.replace_all(r"[\d.,]", "").n_unique()
+    groups = rows["group"].n_unique()
     is_once_each = rows.n_unique(["group", "level"]) == rows.height == words * groups
     return is_once_each and 2 <= words <= _MOST_LEVELS and groups >= 3
 
@@ -99,16 +97,16 @@ def _counts_steps(name: str, rows: pl.DataFrame) -> bool:
     step = pl.col("level").cast(pl.Float64, strict=False)
     moves = rows.select(rise=step.diff().over("group").round_sig_figs(3), first=step == step.min())
     usual = moves["rise"].filter(moves["rise"] > 0).mode().min()
-    rises, episodes = int((moves["rise"] == (usual or math.inf)).sum()), int(moves["first"].sum())
+    rises = int((moves["rise"] == (usual or math.inf)).sum())
+    episodes = int(moves["first"].sum())
     if rises < 2 * episodes or rises + episodes < 0.95 * rows.height:
         return False
+    episodes_a_group = episodes / rows["group"].n_unique()
+    if _STEP_NAME.fullmatch(name):
+        return episodes_a_group >= 0.9
     # Under another name, a short count that seldom starts again may number batches of draws.
-    per_group, is_long = (
-        episodes / rows["group"].n_unique(),
-        rises > _MOST_DRAWS_IN_A_BATCH * episodes,
-    )
-    fewest = 0.9 if _STEP_NAME.fullmatch(name) else 1.5 if is_long else 3
-    return per_group >= fewest
+    is_long = rises > _MOST_DRAWS_IN_A_BATCH * episodes
+    return episodes_a_group >= (1.5 if is_long else 3)
 
 
 def _is_a_setting_that_matters(rows: pl.DataFrame) -> bool:
@@ -125,7 +123,7 @@ def _is_a_setting_that_matters(rows: pl.DataFrame) -> bool:
     is_named_once = usual.max() == 1 and not rows["level"].cast(pl.Float64, strict=False).count()
     if np.abs(table - usual).sum() > 0.05 * rows.height or not (usual.min() >= 2 or is_named_once):
         return False
-    rows = rows.with_columns(deviation=pl.col("reward") - pl.col("reward").mean().over("group"))
+    rows = rows.with_columns(deviation=DEVIATION)
     # The better value may be the same at every start, or differ from one start to the next.
     return explains(rows, ["level"], levels - 1) or explains(
         rows, ["group", "level"], int((table > 0).sum()) - groups
@@ -138,7 +136,8 @@ def explains(rows: pl.DataFrame, keys: list[str], freedom: int) -> bool:
 
     mean = pl.col("deviation").mean().over(keys)
     sums = rows.select(between=(mean**2).sum(), within=((pl.col("deviation") - mean) ** 2).sum())
-    (between, within), left = sums.row(0), rows.height - rows["group"].n_unique() - freedom
+    between, within = sums.row(0)
+    left = rows.height - rows["group"].n_unique() - freedom
     if not between or min(freedom, left) < 1:
         return False
     return bool(fdtrc(freedom, left, between / freedom / (within / left + 1e-300)) < _BEYOND_CHANCE)
@@ -156,6 +155,7 @@ def steps_as_episodes(sheet: Sheet, rows: pl.DataFrame, keys: list[str], step: s
                 "tells episodes apart with --draw-column."
             )
     totals: list[pl.Expr] = [pl.when(pl.col("reward").null_count() == 0).then(pl.sum("reward"))]
-    totals += [pl.col("success").max()] * ("success" in rows)
+    if "success" in rows:
+        totals.append(pl.col("success").max())
     others = pl.exclude("reward", "success", "step").last()
     return rows.sort("step").group_by(*keys, "draw").agg(*totals, others).sort(*keys, "draw")

@@ -1,18 +1,17 @@
 """Whether a column called `seed` really is the start. Often it seeds a whole evaluation."""
 
 import re
-import shlex
-from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from grpo_probe.errors import InputError
-from grpo_probe.probe.importers.hidden_columns import explains
+from grpo_probe.notes import Note, warning
+from grpo_probe.probe.importers.hidden_columns import DEVIATION, explains
 from grpo_probe.tabular import values
 from grpo_probe.tabular.sheet import Sheet
-from grpo_probe.text import shorten
 
 _ID = ("_id", "_idx", "_ix", "_index", "_number", "_num", "")
 # These number either the starts or the attempts at one, and only the rewards can tell which.
@@ -21,8 +20,10 @@ _START_NAME = re.compile(
     rf"(init(ial)?_?state|start_state|scene|layout)({'|'.join(_ID)})"
     rf"|(start|init|reset)({'|'.join(_ID[:-1])}|_seed)"
 )
-_MOST_ROWS, _SHUFFLES = 4_000, 1_000
-_LEAST_DISTINCT, _MOST_TREND = 0.6, 0.5
+_MOST_ROWS = 4_000
+_SHUFFLES = 1_000
+_LEAST_DISTINCT = 0.6
+_MOST_TREND = 0.5
 _LARGE_GROUP = 10
 
 
@@ -41,13 +42,13 @@ def likeliest_start(sheet: Sheet) -> str | None:
 
 
 def check_other_starts(
-    sheet: Sheet, seed: str, names: Iterable[str], keys: pl.DataFrame, rewards: pl.Series
-) -> list[str]:
+    sheet: Sheet, seed: str, names: list[str], keys: pl.DataFrame, rewards: pl.Series
+) -> list[Note]:
     """Look through unused columns for one that tells starts apart within a seed's rows.
 
     One that is named like a start is refused. Any other may be an outcome, and gets a warning.
     """
-    if not (names := list(names)) or keys["seed"].n_unique() == 1 or keys.is_unique().all():
+    if not names or keys["seed"].n_unique() == 1 or keys.is_unique().all():
         return []
     base = pl.DataFrame(
         {
@@ -63,22 +64,21 @@ def check_other_starts(
         rows = base.with_columns(level=values.labels(sampled, name)).drop_nulls("level")
         if rows.n_unique(["group", "level"]) == rows["group"].n_unique():
             continue
-        if share := _share_fixed_by(name, rows):
+        share = _share_fixed_by(name, rows)
+        if share or _names_a_start(name):
             shares[name] = share
-        elif _names_a_start(name):
-            shares[name] = 0
     if not shares:
         return []
     name = max(shares, key=lambda each: shares[each])
-    why = f"the reward follows {name} from one {seed} to the next"
-    problem = (
-        f"{sheet.path}: {seed} does not seem to be the start, since "
-        f"{why if shares[name] else f'{name} differs among the rows of one {seed}'}. "
-        f"Different starts would pass for spread; give --seed-column {shlex.quote(name)}, or "
-        f"--seed-column {seed} if that does fix the start."
+    problem = warning(
+        "seed-is-not-the-start",
+        path=sheet.path,
+        seed=seed,
+        other=name,
+        explains_reward=shares[name] > 0,
     )
     if any(map(_may_name_a_start, shares)):
-        raise InputError(problem)
+        raise InputError(problem.text)
     return [problem]
 
 
@@ -91,7 +91,7 @@ def _first_rows(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _share_fixed_by(name: str, rows: pl.DataFrame) -> float:
     """The share of the variance within groups that a start's label explains, or else 0."""
-    rows = rows.with_columns(deviation=pl.col("reward") - pl.col("reward").mean().over("group"))
+    rows = rows.with_columns(deviation=DEVIATION)
     freedom = rows.n_unique(["task", "level"]) - rows["task"].n_unique()
     if not explains(rows, ["task", "level"], freedom):
         return 0
@@ -100,12 +100,14 @@ def _share_fixed_by(name: str, rows: pl.DataFrame) -> float:
     numbered = rows.select("group", level=pl.struct("task", "level")).select(pl.all().rank("dense"))
     group, level = numbered.to_numpy().T.astype(np.int64) - 1
     deviations = rows["deviation"].to_numpy()
-    rng, sizes, in_order = np.random.default_rng(0), np.bincount(level), group.argsort()
+    sizes = np.bincount(level)
     between = (np.bincount(level, deviations) ** 2 / sizes).sum()
     # The F-test is too eager where failures are rare, so the rewards are shuffled as well.
+    rng = np.random.default_rng(0)
+    levels_by_group = level[group.argsort()]
     for _ in range(_SHUFFLES):
         shuffled = deviations[(group + rng.random(len(group))).argsort()]
-        if (np.bincount(level[in_order], shuffled) ** 2 / sizes).sum() >= between * (1 - 1e-9):
+        if (np.bincount(levels_by_group, shuffled) ** 2 / sizes).sum() >= between * (1 - 1e-9):
             return 0
     return float(between / (deviations**2).sum())
 
@@ -125,28 +127,20 @@ def _is_like_a_label(rows: pl.DataFrame) -> bool:
 
 
 def check_seeds_vary(
-    rows: pl.DataFrame, source: str, seed: str, other: str | None, warnings: list[str]
-) -> None:
+    rows: pl.DataFrame, paths: list[Path], seed: str, other: str | None
+) -> list[Note]:
     """One seed, or a few with many rows each, is how evaluation scripts record their own seed."""
     has_draws = "draw" in rows and rows["draw"].null_count() == 0
-    flag = f"--seed-column {other}" if other else "--seed-column for the column that numbers them"
-    fix = f"give {flag}, or --seed-column {seed} if that does fix the start."
     if rows.n_unique(["cell", "seed"]) == rows["cell"].n_unique():
-        value = shorten(rows["seed"][0]) if rows["seed"].n_unique() == 1 else "the same"
-        problem = (
-            f"{source}: {seed} is {value} in every row{' of a cell' * (value == 'the same')}, so "
-            f"the episodes may be different starts, which would pass for spread; {fix}"
-        )
+        value = rows["seed"][0] if rows["seed"].n_unique() == 1 else None
+        problem = warning("seed-never-varies", paths=paths, seed=seed, other=other, value=value)
         if other and not has_draws:
-            raise InputError(problem)
-        warnings.append(problem)
-        return
+            raise InputError(problem.text)
+        return [problem]
     sizes = rows.group_by("cell", "task").agg(seeds=pl.col("seed").n_unique(), rows=pl.len())
-    seeds, each = sizes.select(pl.median("seeds"), (pl.col("rows") / pl.col("seeds")).median()).row(
-        0
-    )
-    if not has_draws and each >= _LARGE_GROUP and each > seeds:
-        warnings.append(
-            f"{source}: each {seed} has about {each:.0f} episodes, as when it seeds a whole "
-            f"evaluation. If they are different starts, they pass for spread; {fix}"
-        )
+    seeds, episodes = sizes.select("seeds", pl.col("rows") / pl.col("seeds")).median().row(0)
+    if has_draws or episodes < _LARGE_GROUP or episodes <= seeds:
+        return []
+    return [
+        warning("seed-has-many-episodes", paths=paths, seed=seed, other=other, episodes=episodes)
+    ]

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.notes import warning
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLUMNS, Episodes
 from grpo_probe.probe.importers.evaluations import (
     find_evaluations,
@@ -21,7 +21,6 @@ from grpo_probe.probe.importers.starts import check_seeds_vary
 from grpo_probe.probe.importers.tools import EVALUATORS, read_file
 from grpo_probe.probe.plan.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.table import KEY, SUCCESS_NAMES, CellInfo, Table, with_start
-from grpo_probe.tabular.files import check_row_counts
 from grpo_probe.tabular.limits import check_shape, check_sizes
 from grpo_probe.text import shorten
 
@@ -33,25 +32,17 @@ def load_tables(
 ) -> Table:
     """`folders` are those that the user named in place of their files."""
     check_sizes(paths)
-    # Each file's steps are added up before the next is read.
-    for together in [[path] for path in paths] if settings.step_column else [paths]:
-        check_row_counts(together)
-    warnings: list[str] = []
+    warnings: list[Note] = []
     files: list[Episodes] = []
-    count = 0
+    rows = 0
     for path in paths:
-        files.append(read_file(path, settings, warnings))
-        check_shape(path, count := count + files[-1].rows.height, 1)
-        if (
-            len(
-                {
-                    "success" if f.reward in SUCCESS_NAMES else f.reward
-                    for f in (files[0], files[-1])
-                }
-            )
-            > 1
-        ):
-            raise _unlike(files[0], files[-1])
+        file = read_file(path, settings, warnings)
+        files.append(file)
+        rows += file.rows.height
+        check_shape(path, rows, 1)
+        rewards = {files[0].reward, file.reward}
+        if len(rewards) > 1 and not rewards <= set(SUCCESS_NAMES):
+            raise _unlike(files[0], file)
     evaluations = find_evaluations(files, settings, folders, warnings)
     if evaluations is not None and not may_be_repeats(files, evaluations, settings):
         return Table(pl.DataFrame(), [], files[0].reward, evaluations=evaluations)
@@ -66,30 +57,31 @@ def _unlike(first: Episodes, other: Episodes) -> InputError:
     )
 
 
-def _as_groups(files: list[Episodes], settings: ColumnSettings, warnings: list[str]) -> Table:
+def _as_groups(files: list[Episodes], settings: ColumnSettings, warnings: list[Note]) -> Table:
     for file in files:
         if file.no_seed is not None:
             raise file.no_seed
         if file.tool != files[0].tool:
             raise _unlike(files[0], file)
-    source = first_few([file.path for file in files], most=3)
+    paths = [file.path for file in files]
+    source = first_few(paths, most=3)
     are_draws = _are_draws(files)
     parts = _as_draws(files, warnings) if are_draws else _as_cells(files)
-    premise = _one_policy(files) if are_draws else None
     rows = _with_task(pl.concat(parts, how="diagonal_relaxed"), warnings)
     _refuse_hidden_cells(rows, source)
     rows = _with_draws(rows, source)
     cells = _cells(rows, settings, source, warnings)
-    if (first := files[0]).tool is None and not are_draws and not settings.seed_column:
-        check_seeds_vary(rows, source, str(first.seed_column), first.other_start_column, warnings)
+    first = files[0]
+    if first.tool is None and not are_draws and not settings.seed_column:
+        warnings += check_seeds_vary(rows, paths, str(first.seed_column), first.other_start_column)
     absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
     rows = rows.with_columns(absent).select(*KEY, "reward", *MEASURES)
     return Table(
         rows,
         cells,
         files[0].reward,
-        warnings=[warning("unworded", sentence=each) for each in dict.fromkeys(warnings)],
-        assumptions=[warning("unworded", sentence=premise)] if premise else [],
+        warnings=list({repr(each): each for each in warnings}.values()),  # Files may repeat one.
+        assumptions=_one_policy(files) if are_draws else [],
         are_files_draws=are_draws,
     )
 
@@ -103,7 +95,7 @@ def _are_draws(files: list[Episodes]) -> bool:
     )
 
 
-def _one_policy(files: list[Episodes]) -> str | None:
+def _one_policy(files: list[Episodes]) -> list[Note]:
     """Such files do not say which policy made them, so their owner is shown how they differ."""
     evaluations: dict[int, list[Episodes]] = defaultdict(list)
     seen = Counter[object]()
@@ -112,41 +104,27 @@ def _one_policy(files: list[Episodes]) -> str | None:
         seen[task] += 1
         evaluations[seen[task]].append(file)
     if len(evaluations) < 2:
-        return None
-    scores = []
-    for each in evaluations.values():
-        rows = pl.concat(
-            [f.rows.select("^(reward|success)$") for f in each], how="diagonal_relaxed"
-        )
-        (means,) = rows.fill_nan(None).mean().iter_rows(named=True)
-        score = f"mean reward {means['reward'] or 0:.3g}"
-        score = score if means.get("success") is None else f"{means['success']:.0%} success"
-        scores.append(f"{os.path.commonpath([file.path.absolute() for file in each])} ({score})")
+        return []
     shared = os.path.commonpath([file.path.absolute() for file in files]) + os.sep
-    return (
-        "These files are read as repeated draws, so they must all come from one policy and "
-        "sampler; a difference between checkpoints would pass for spread. The evaluations are "
-        f"{first_few((each.removeprefix(shared) for each in scores), most=12)}."
-    )
+    scores = []
+    for own in evaluations.values():
+        parts = [file.rows.select("^(reward|success)$") for file in own]
+        means = pl.concat(parts, how="diagonal_relaxed").fill_nan(None).mean().row(0, named=True)
+        name = os.path.commonpath([file.path.absolute() for file in own]).removeprefix(shared)
+        scores.append({"name": name, "success": None} | means)
+    return [warning("files-are-one-policy", evaluations=scores)]
 
 
-def _as_draws(files: list[Episodes], warnings: list[str]) -> list[pl.DataFrame]:
+def _as_draws(files: list[Episodes], warnings: list[Note]) -> list[pl.DataFrame]:
     parts = [file.rows for file in files]
     if unseeded := [file for file in files if file.start_settings is not None]:
         parts = [rows.with_columns(seed="position") for rows in parts]
         differ = any(file.start_settings != unseeded[0].start_settings for file in unseeded)
-        warnings.append(
-            f"{first_few([file.path for file in unseeded], most=3)} cannot prove that the starts "
-            f"match, having no seed for each episode{', and their params differ' * differ}. "
-            "Episodes were paired by task and number; if their starts differ, that "
-            "difference counts as spread."
-        )
+        paths = [file.path for file in unseeded]
+        warnings.append(warning("draws-paired-by-number", paths=paths, params_differ=differ))
     scores = [rows.select("^(tool_task|seed|reward)$").sort(pl.all()) for rows in parts]
     if len(files) > 1 and all(each.equals(scores[0]) for each in scores):
-        warnings.append(
-            "Every file holds the same rewards. If one seed fixed the policy's noise as well as "
-            "the starts, they are copies of one draw, and cannot show spread."
-        )
+        warnings.append(warning("files-are-copies"))
     cell = pl.lit(files[0].tool or "sampled")
     return [
         rows.with_columns(cell=cell, draw="draw" if "draw" in rows else number)
@@ -157,7 +135,8 @@ def _as_draws(files: list[Episodes], warnings: list[str]) -> list[pl.DataFrame]:
 def _as_cells(files: list[Episodes]) -> list[pl.DataFrame]:
     """A file without a cell column is a cell, named by as much of its path as tells it apart."""
     paths = [file.path.absolute() for file in files]
-    if (tool := files[0].tool) is not None:  # a trainer writes a folder of files for each run
+    tool = files[0].tool
+    if tool is not None:  # a trainer writes a folder of files for each run
         paths = [
             path.parent if len({p.parent for p in paths}) > 1 else Path(tool) for path in paths
         ]
@@ -169,11 +148,11 @@ def _as_cells(files: list[Episodes]) -> list[pl.DataFrame]:
     ]
 
 
-def _with_task(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+def _with_task(rows: pl.DataFrame, warnings: list[Note]) -> pl.DataFrame:
     """Join every column that tells tasks apart into `task`, which is null if there is none."""
     names = [name for name in TASK_COLUMNS if name in rows and rows[name].n_unique() > 1]
     if names:
-        warnings.append(f"A group is one seed of one {' and '.join(names)}.")
+        warnings.append(warning("groups-within-tasks", columns=names))
     parts = [*names, "tool_task" if "tool_task" in rows else pl.lit(None, pl.String)]
     task = pl.concat_str(parts, separator="/", ignore_nulls=True).replace("", None)
     return with_start(rows.with_columns(task=task))
@@ -194,7 +173,8 @@ def _with_draws(rows: pl.DataFrame, source: str) -> pl.DataFrame:
     if "draw" not in rows:
         rows = rows.with_columns(draw=pl.lit(None, pl.Int64))
     numbered = rows.select("cell", "start", "draw").drop_nulls("draw")
-    if (twice := numbered.filter(numbered.is_duplicated())).height:
+    twice = numbered.filter(numbered.is_duplicated())
+    if twice.height:
         cell, seed, draw = map(shorten, twice.row(0))
         raise InputError(
             f"{source}: {cell}, seed {seed} has duplicate rows for draw {draw}; delete one, or "
@@ -204,7 +184,7 @@ def _with_draws(rows: pl.DataFrame, source: str) -> pl.DataFrame:
 
 
 def _cells(
-    rows: pl.DataFrame, settings: ColumnSettings, source: str, warnings: list[str]
+    rows: pl.DataFrame, settings: ColumnSettings, source: str, warnings: list[Note]
 ) -> list[CellInfo]:
     counts = rows.group_by("cell").agg(
         repeats=pl.len() > pl.col("start").n_unique(), numbered=pl.col("draw").null_count() == 0
@@ -224,13 +204,15 @@ def _cells(
         )
     families = _per_cell(rows, "family", settings.family, list(repeats), source)
     anchors = _per_cell(rows, "anchor", settings.anchor, list(repeats), source)
-    shared = [flag for flag in settings.anchor if flag in repeats]
-    for name in shared if len(repeats) > 1 else ():  # such an anchor is for the other cells
-        if anchors.get(name) == name and f"{name}={name}" not in settings.anchor:
+    for name in settings.anchor:
+        # An anchor that is given for all cells is for the others, and not for itself.
+        is_for_others = len(repeats) > 1 and f"{name}={name}" not in settings.anchor
+        if is_for_others and anchors.get(name) == name:
             del anchors[name]
     cells = []
     for name, has_groups in repeats.items():
-        family, anchor = families.get(name), anchors.get(name) if has_groups else None
+        family = families.get(name)
+        anchor = anchors.get(name) if has_groups else None
         if family not in (None, *REGISTERED_FAMILIES):
             raise InputError(
                 f"{source}: {name} has the family {family!r}; write ar, flow or gaussian."
@@ -243,7 +225,7 @@ def _cells(
         if anchor == name and not counts.filter(cell=name)["numbered"].item():
             raise InputError(f"{source}: {name} is its own anchor, so it needs a draw column.")
         if not has_groups and name not in anchors.values():
-            warnings.append(f"{name} has one episode a start; --anchor makes it an anchor.")
+            warnings.append(warning("cell-without-groups", name))
         cells.append(CellInfo(name, has_groups, family, anchor))
     return cells
 
@@ -268,6 +250,9 @@ def _per_cell(
         if "=" in flag and not named and flag not in cells:
             cell = flag.partition("=")[0]
             raise InputError(f"--{column}: there is no cell {cell!r}; {suggest(cell, cells)}")
-        cell = max(named, key=len, default="")
-        found |= {cell: flag[len(cell) + 1 :]} if named else dict.fromkeys(cells, flag)
+        if named:
+            cell = max(named, key=len)
+            found[cell] = flag.removeprefix(f"{cell}=")
+        else:
+            found = dict.fromkeys(cells, flag)
     return found

@@ -13,6 +13,7 @@ import polars as pl
 
 from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, describe, first_few
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.importers.columns import Episodes, is_known, read_episodes
 from grpo_probe.probe.importers.pick_place import with_progress
 from grpo_probe.probe.importers.settings import ColumnSettings
@@ -21,10 +22,11 @@ from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_record
 from grpo_probe.tabular.sheet import Sheet
 
 EVALUATORS = ("lerobot-eval", "vla-eval")  # each of their files is one draw
-_ROWS_TO_MATCH, _MOST_REWARD_COLUMNS = 2_000, 12
+_ROWS_TO_MATCH = 2_000
+_MOST_REWARD_COLUMNS = 12
 
 
-def read_file(path: Path, settings: ColumnSettings, warnings: list[str]) -> Episodes:
+def read_file(path: Path, settings: ColumnSettings, warnings: list[Note]) -> Episodes:
     """The episodes of any one file."""
     opened = open_file(path, partial(is_known, settings), warnings)
     if isinstance(opened, Sheet):
@@ -82,10 +84,13 @@ def _vla_eval(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
         for episode in task["episodes"]:
             # Tasks may share an instruction. Their ids tell them apart, or else their order.
             name = f"{document.get('benchmark')}/{task.get('task')}"
-            if (task_id := episode.get("task_id", task.get("task_id"))) is not None:
+            task_id = episode.get("task_id", task.get("task_id"))
+            if task_id is not None:
                 name += f" (id {task_id})"
-            seen[key := (name, episode["episode_id"])] += 1
-            name += f" ({seen[key]})" * (seen[key] > 1)
+            key = name, episode["episode_id"]
+            seen[key] += 1
+            if seen[key] > 1:
+                name += f" ({seen[key]})"
             start = _start(name, f"#{_episode_number(episode['episode_id'])}", None)
             # The tool scores its own crashes as failures, which would pass for spread.
             failure = episode.get("failure_reason")
@@ -105,16 +110,20 @@ def _start(task: str | None, position: str, seed: object) -> dict[str, object]:
     return {"tool_task": task, "seed": key, "position": position, "seeded": seed is not None}
 
 
-def _from_sheet(sheet: Sheet, settings: ColumnSettings, warnings: list[str]) -> Episodes:
+def _from_sheet(sheet: Sheet, settings: ColumnSettings, warnings: list[Note]) -> Episodes:
     ignored = [sheet.named(name, "--ignore-column") for name in settings.ignore_column]
     sheet = replace(sheet, frame=sheet.frame.drop(ignored))
-    sheet, tool, implied = with_progress(sheet, settings.decimal), None, dict[str, Any]()
+    sheet = with_progress(sheet, settings.decimal)
+    tool = None
+    implied: dict[str, Any] = {}
     if not settings.seed_column and not sheet.has("seed"):
         if sheet.has("step", "input", "score"):
-            tool, (sheet, group) = "verl", _with_verl_groups(sheet)
+            tool = "verl"
+            sheet, group = _with_verl_groups(sheet)
             implied = {"seed_column": ("step", group), "reward": settings.reward or "score"}
         elif sheet.has("step", "prompt", "advantage"):
-            tool, implied = "trl", {"seed_column": ("step", "prompt")}
+            tool = "trl"
+            implied = {"seed_column": ("step", "prompt")}
             if settings.reward is None:
                 sheet, implied["reward"] = _with_trl_reward(sheet, settings, warnings)
     found = read_episodes(sheet, settings.model_copy(update=implied), warnings, tool is None)
@@ -170,7 +179,7 @@ def _behind_the_advantages(sheet: Sheet, names: list[str], settings: ColumnSetti
 
 
 def _with_trl_reward(
-    sheet: Sheet, settings: ColumnSettings, warnings: list[str]
+    sheet: Sheet, settings: ColumnSettings, warnings: list[Note]
 ) -> tuple[Sheet, str]:
     others = sheet.frame.drop("step", "prompt", "completion", "advantage", strict=False)
     # Where a file has types, TRL's rewards are floats, and the dataset's own columns need not be.
@@ -182,10 +191,7 @@ def _with_trl_reward(
         raise InputError(f"{sheet.path} has no reward function's column; name one with --reward.")
     if len(names) == 1:
         return sheet, names[0]
-    warnings.append(
-        f"The reward is the sum of {', '.join(names)}, as in TRL without reward_weights; "
-        "--reward picks one of them."
-    )
+    warnings.append(warning("rewards-summed", columns=names))
     # As in TRL, a function that gave no score adds nothing.
     parts = pl.DataFrame([values.numbers(sheet, n, settings.decimal).fill_nan(None) for n in names])
     total = pl.when(pl.any_horizontal(pl.all().is_not_null())).then(pl.sum_horizontal(pl.all()))

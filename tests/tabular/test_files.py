@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from grpo_probe.errors import InputError
-from grpo_probe.tabular import delimited, files, json_lines, limits, values
+from grpo_probe.tabular import delimited, json_lines, limits, values
 from grpo_probe.tabular.files import open_file, sheet_of_object
 from grpo_probe.tabular.sheet import Sheet
 from grpo_probe.text import decode_text
@@ -36,6 +36,10 @@ def open_sheet(tmp_path, warnings):
     return save_and_open
 
 
+def lines_of(warnings):
+    return [(each.code, each.figures["line"]) for each in warnings]
+
+
 def rewards(sheet):
     return values.numbers(sheet, "reward").to_list()
 
@@ -53,14 +57,25 @@ def test_accents_far_into_a_file_stay_distinct(encoding):
 
 def test_damaged_utf_16_loses_only_the_damaged_character():
     raw = "cell\na\ud83d\nb\n".encode("utf-16", errors="surrogatepass")
-    assert decode_text(raw) == "cell\na\ufffd\nb\n"
+    header, damaged, after = decode_text(raw).splitlines()
+    assert (header, damaged[0], after) == ("cell", "a", "b")
+
+
+@pytest.mark.parametrize("stray", [b"\xff", b"\xe9", b"\x81", b"\xe2\x94", b"\xc0\x80"])
+@pytest.mark.parametrize("name", ["é", "│", "抓取"])
+def test_a_stray_byte_changes_no_other_character(open_sheet, stray, name):
+    table = f"seed,task,note\n0,{name},?\n1,{name},\n"
+    lines = f'{{"task": "{name}", "note": "?"}}\n{{"task": "{name}"}}\n'
+    for text in table, lines, f"[{lines.replace('}', '},', 1)}]":
+        sheet = open_sheet(text.encode().replace(b"?", stray))
+        assert sheet.frame["task"].to_list() == [name, name]
 
 
 @pytest.mark.parametrize("zeros", [8, 300, 4096])
 def test_zeros_left_by_a_crash_are_a_cut_off_line(tmp_path, warnings, zeros):
     (path := tmp_path / "rows.jsonl").write_text(JSON_LINES + "\0" * zeros)
-    assert pl.concat(json_lines.read_json_lines(path, None, warnings)).to_dicts() == ROWS
-    assert "last line (3) is cut off" in warnings[0]
+    assert pl.concat(json_lines.json_line_frames(path, None, warnings)).to_dicts() == ROWS
+    assert lines_of(warnings) == [("last-line-cut", 3)]
 
 
 @pytest.mark.parametrize(
@@ -92,12 +107,12 @@ def test_rows_keep_their_line_numbers_across_blocks(open_sheet, warnings, monkey
     monkeypatch.setattr(delimited, "_VALUES_PER_BLOCK", 20 * 2)
     sheet = open_sheet("Title\nseed,reward\n0,1\n\n# a note\n0,2\nseed,reward\n1,3\n1")
     assert rewards(sheet) == [1, 2, 3, None] and sheet.lines.to_list() == [3, 6, 8, 9]
-    assert "line 5 was taken for a note" in warnings[0] and "(9) is short" in warnings[1]
+    assert lines_of(warnings) == [("line-is-a-note", 5), ("last-line-short", 9)]
 
 
 @pytest.mark.parametrize("last", ["3", "Infinity"])
 def test_json_lines_may_change_their_columns_between_blocks(open_sheet, monkeypatch, last):
-    monkeypatch.setattr(json_lines, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(json_lines, "_BLOCK_CHARACTERS", 1)
     sheet = open_sheet(JSON_LINES + f'{{"reward": {last}, "info": {{"cube": {{"cm": 4}}}}}}')
     assert rewards(sheet) == [1.5, -2.25, float(last)]
     assert values.numbers(sheet, "info.cube.cm").to_list() == [None, None, 4]
@@ -132,8 +147,12 @@ def zipped(text):
         ("seed,reward,Reward\n0,1,2\n", "two different columns are named 'reward'"),
         ("seed;reward\n0;1,5\n0;2.5\n", "line 3: reward '2.5' does not have the decimal mark"),
         (JSON_LINES + "oops\n" + JSON_LINES, "line 3 is not a JSON object"),
+        (JSON_LINES + '{"a":' * 100 + "1" + "}" * 100, "nested past the limit"),
+        (JSON_LINES + "[" * 100_000 + "\n" + JSON_LINES, "nested past the limit"),
+        ("".join(f'{{"c{n}": 1}}\n' for n in range(30_000)), "30,000 columns pass the limit"),
         (json.dumps({"first": ROWS, "second": ROWS}), "holds no single table"),
     ],
+    ids=lambda each: ascii(each[:30]),
 )
 def test_a_file_that_cannot_be_read_is_refused_with_its_cause(open_sheet, saved, cause):
     with pytest.raises(InputError, match=cause):
@@ -149,12 +168,8 @@ def test_colour_codes_do_not_hide_a_files_accents():
     ("line", "is_refused"),
     [("1,0\r\n", True), ('{"a": "\\""}\n', True), (",,\n\n", False), ('"a\nb\nc"', False)],
 )
-def test_rows_are_counted_before_any_is_parsed(tmp_path, monkeypatch, line, is_refused):
-    for module in files, limits:
-        monkeypatch.setattr(module, "MAX_ROWS", 300)
-    paths = [tmp_path / "a", tmp_path / "b"]
-    for path in paths:
-        path.write_text(line * 290)
-    files.check_row_counts(paths[:1])
+def test_only_filled_rows_count_towards_the_limit(open_sheet, monkeypatch, line, is_refused):
+    monkeypatch.setattr(limits, "MAX_ROWS", 300)
+    top = "" if line.startswith("{") else "seed,reward\n0,1\n"
     with pytest.raises(InputError, match="past the limit") if is_refused else nullcontext():
-        files.check_row_counts(paths)
+        open_sheet(top + line * 301)

@@ -57,7 +57,7 @@ def check(name, *paths, **options):
 def remarks(*paths):
     audit = grpo_probe.audit(*paths)
     assert audit.passed and not audit.warnings
-    return {remark.name: remark.detail for remark in audit.remarks}
+    return {remark.name: remark.text for remark in audit.remarks}
 
 
 def noise(seed, mean=90.0, spread=5.0):
@@ -117,7 +117,8 @@ def test_a_run_that_diverged_is_not_cleared(broken):
     log = {CLIP: 0, KL: np.where(steps < 20, 3e-4, broken)}
     for path in verl("a.log", log), write("a.json", log):
         assert check("ratio-denominator", path).status == "cannot tell"
-        assert f"no finite {KL} from step 20 on" in grpo_probe.audit(path).warnings[0]
+        (warning,) = grpo_probe.audit(path).warnings
+        assert (warning.code, warning.figures) == ("log-diverged", {"names": [KL], "step": 20})
     seldom_logged = write("b.json", {CLIP: 0, KL: np.where(steps % 5 == 1, 3e-4, np.nan)})
     assert check("ratio-denominator", seldom_logged).status == "clear"
 
@@ -143,7 +144,7 @@ def test_a_damaged_config_is_left_out_with_a_warning():
     path = Path(verl("a.log", {CLIP: 0, KL: DRIFT}))
     path.write_text(path.read_text().replace("'data'", "data"))
     audit = grpo_probe.audit(path)
-    assert "config is damaged" in audit.warnings[0] and not audit.passed
+    assert audit.warnings[0].code == "log-config-damaged" and not audit.passed
 
 
 def test_a_rounded_or_reweighted_loss_is_not_blamed_on_the_normaliser():

@@ -85,6 +85,11 @@ def test_a_reused_batch_is_found_in_every_form(tmp_path, name):
         assert reuse(tmp_path / name) == [expected]
 
 
+def test_a_stray_byte_does_not_hide_a_logs_tables(tmp_path):
+    (tmp_path / "metrics.log").write_bytes(b"caf\xe9\n" + rlinf_tables(successes()).encode())
+    assert reuse(tmp_path) == [("found", [10, 19])]
+
+
 @pytest.mark.parametrize("shape", [long, lambda log: log])
 @pytest.mark.parametrize(("column", "labels"), [("run", ["a", "b"]), ("seed", [1, 2])])
 def test_stacked_runs_are_kept_apart(tmp_path, shape, column, labels):

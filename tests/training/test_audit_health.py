@@ -23,7 +23,7 @@ def audit(tmp_path):
 
 
 def said(audit):
-    assert audit.passed
+    assert audit.passed and all(remark.text for remark in audit.remarks)
     return [(remark.name, remark.reason, remark.steps) for remark in audit.remarks]
 
 
@@ -151,7 +151,7 @@ def test_rsl_rls_penalties_may_grow_while_its_first_episodes_lengthen(audit):
 def test_a_return_gives_way_to_a_success_rate_that_moves(audit):
     falling = {"rollout/ep_rew_mean": curve([10, 40], [200, 50], 3)}
     assert said(audit(falling | {"rollout/success_rate": np.linspace(0.1, 0.9, STEPS)})) == []
-    assert audit(falling | {"rollout/success_rate": 0.0}).remarks[0].metric in falling
+    assert audit(falling | {"rollout/success_rate": 0.0}).remarks[0].figures["metric"] in falling
 
 
 def test_simplevlas_true_rate_is_watched_and_not_that_of_its_kept_groups(tmp_path):
@@ -159,7 +159,8 @@ def test_simplevlas_true_rate_is_watched_and_not_that_of_its_kept_groups(tmp_pat
         lines = (json.dumps({TRUE_RATE: a, SCORE: 5 * b}) for a, b in zip(true, kept, strict=True))
         text = "".join(f"2025-01-01T10:00\t{n}\t{line}\n" for n, line in enumerate(lines))
         (tmp_path / "run.log").write_text(text)
-        return [(each.name, each.metric) for each in grpo_probe.audit(tmp_path / "run.log").remarks]
+        found = grpo_probe.audit(tmp_path / "run.log").remarks
+        return [(each.name, each.figures["metric"]) for each in found]
 
     falling, rising = curve([0, 59], [0.57, 0.09], 0.02), curve([0, 59], [0.3, 0.8], 0.02, seed=1)
     assert remarks(falling, rising) == [("collapse", TRUE_RATE)]
@@ -171,9 +172,9 @@ def test_another_trainers_score_is_listed_and_can_be_named(audit, cli):
     log = {f"ppo_seed0 - {name}": curve([0, 59], [3000, 4000], 40), "ppo_seed0 - lr": 1e-4}
     log |= {f"q_seed0 - {name}{twin}": fall for twin in ("", "__MIN", "__MAX")}
     (warning,) = audit(log).warnings
-    assert f"{name!r}, 'lr'." in warning and f"--score-metric {name!r}" in warning
+    assert warning.figures["names"] == [name, "lr"] and f"--score-metric {name!r}" in warning.text
     (remark,) = audit(log, score_metric=name).remarks
-    assert (remark.name, remark.arms, remark.metric) == ("collapse", ["q_seed0"], name)
+    assert (remark.name, remark.cells, remark.figures["metric"]) == ("collapse", ["q_seed0"], name)
     with pytest.raises(grpo_probe.InputError, match=f"run.csv: --score-metric.*{name}"):
         audit(log, score_metric="eval/return")
 
@@ -192,7 +193,9 @@ def test_the_steps_can_be_named(cli, tmp_path):
     for name in "wide.csv", "long.csv":
         flags = "--score-metric", "win", "--step-metric", "frames", "--json"
         status, out, _ = cli("audit", tmp_path / name, *flags)
-        assert status == 0 and json.loads(out)["remarks"][0]["steps"] == [15000, 29500]
+        (remark,) = json.loads(out)["remarks"]
+        assert status == 0 and remark["steps"] == [15000, 29500]
+        assert (remark["name"], remark["reason"]) == ("collapse", "lasting")
     for step, fix in (None, "--step-metric and"), ("frame", "'frames'"), ("hours", "whole numbers"):
         with pytest.raises(grpo_probe.InputError, match=f"wide.csv.*{fix}"):
             grpo_probe.audit(tmp_path / "wide.csv", step_metric=step)

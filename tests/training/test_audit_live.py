@@ -26,7 +26,7 @@ def events(folder, scalars, first=0, suffix="", **options):
 
 def falls(*paths, **settings):
     remarks = grpo_probe.audit(*paths, **settings).remarks
-    return [(each.metric, each.steps) for each in remarks if each.name == "collapse"]
+    return [(each.figures["metric"], each.steps) for each in remarks if each.name == "collapse"]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,8 @@ def test_sb3s_own_logger_is_read(tmp_path):
 def test_other_names_and_tensor_values_are_read(tmp_path):
     events(tmp_path, {"charts/Episodic Return": FALL, "frames": range(0, 300, 10)}, new_style=True)
     (warning,) = grpo_probe.audit(tmp_path).warnings
-    assert "'charts/Episodic Return', 'frames'" in warning and "--score-metric" in warning
+    assert warning.code == "log-has-no-score" and "--score-metric" in warning.text
+    assert warning.figures["names"] == ["charts/Episodic Return", "frames"]
     found = falls(tmp_path, score_metric="charts/Episodic Return", step_metric="frames")
     assert found == [("charts/Episodic Return", [200, 290])]
 
@@ -69,7 +70,7 @@ def test_each_folder_is_a_run_and_strays_are_ignored(tmp_path):
     path.with_name(f"{path.name}.csv").write_text("Wall time,Step,Value\n")
     path.with_name(f"._{path.name}").write_bytes(bytes(80))
     audit = grpo_probe.audit(tmp_path)
-    assert [each.arms for each in audit.remarks] == [[str(path.parent)]] and not audit.warnings
+    assert [each.cells for each in audit.remarks] == [[str(path.parent)]] and not audit.warnings
 
 
 def test_a_resume_replaces_the_steps_that_it_goes_back_over(tmp_path):
@@ -79,7 +80,7 @@ def test_a_resume_replaces_the_steps_that_it_goes_back_over(tmp_path):
     (tmp_path / "a.log").write_text("".join(f"step:{n} - reward:{value}\n" for n, value in lines))
     for path in tmp_path, tmp_path / "a.log":
         audit = grpo_probe.audit(path)
-        assert not audit.remarks and "step 18" in audit.warnings[0]
+        assert not audit.remarks and audit.warnings[0].figures["step"] == 18
 
 
 def test_a_cut_or_damaged_event_file_is_read_as_far_as_it_is_whole(tmp_path):
@@ -88,7 +89,7 @@ def test_a_cut_or_damaged_event_file_is_read_as_far_as_it_is_whole(tmp_path):
     for content, last in (whole[:-7], 28), (whole + bytes(500), 29), (whole[:-6] + b"x" * 6, 28):
         path.write_bytes(content)
         assert falls(path) == [("env/return", [20, last])]
-        assert f"after step {last}" in grpo_probe.audit(path).warnings[0]
+        assert grpo_probe.audit(path).warnings[0].figures["step"] == last
 
 
 def test_a_run_that_has_logged_nothing_yet_is_not_cleared(tmp_path):
@@ -133,4 +134,4 @@ def test_a_checkpoint_that_is_being_saved_gives_way_to_the_one_before(tmp_path):
         (tmp_path / f"checkpoint-{step}").mkdir()
         (tmp_path / f"checkpoint-{step}" / "trainer_state.json").write_text(content)
     assert falls(tmp_path) == [("reward", [20, 29])]
-    assert "checkpoint-40" in grpo_probe.audit(tmp_path).warnings[0]
+    assert "checkpoint-40" in grpo_probe.audit(tmp_path).warnings[0].figures["path"]

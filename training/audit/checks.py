@@ -9,32 +9,25 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from grpo_probe.notes import Note
 from grpo_probe.training.audit.configs import config_differences
 from grpo_probe.training.audit.gradient import no_gradient
 from grpo_probe.training.audit.logs import read_runs
 from grpo_probe.training.audit.normaliser import loss_normaliser
-from grpo_probe.training.audit.outcomes import AuditRemark, Status
 from grpo_probe.training.audit.pairing import paired_differences
 from grpo_probe.training.audit.ratio import ratio_denominator
+from grpo_probe.training.audit.results import AuditCheck, Remark
 from grpo_probe.training.audit.reuse import batch_reuse
-from grpo_probe.training.audit.score import score_outcome, score_remarks
+from grpo_probe.training.audit.score import score_check, score_remarks
 from grpo_probe.training.audit.seeds import data_seed, shared_seeds
 from grpo_probe.training.audit.settings import AuditSettings
 
 
-class AuditCheck(BaseModel):
-    name: str
-    arms: list[str]
-    status: Status
-    detail: str
-    steps: list[int]  # the first and the last that show it
-
-
 class Audit(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     checks: list[AuditCheck]
-    warnings: list[str]
-    remarks: list[AuditRemark] = []
+    warnings: list[Note]
+    remarks: list[Remark]
 
     @property
     def passed(self) -> bool:
@@ -42,27 +35,22 @@ class Audit(BaseModel):
 
 
 def audit(paths: Sequence[Path], asked: AuditSettings) -> Audit:
-    warnings: list[str] = []
+    """Read the logs at these paths, and judge each run and each pair of runs."""
+    warnings: list[Note] = []
     runs = read_runs(paths, asked, warnings)
-    outcomes = [
-        (name, [run.name], outcome)
-        for run in runs
-        for name, outcome in {
-            "ratio-denominator": ratio_denominator(run),
-            "batch-reuse": batch_reuse(run, asked.epochs),
-            "loss-normaliser": loss_normaliser(run, asked.normaliser),
-        }.items()
-    ] + [("data-seed", names, outcome) for names, outcome in data_seed(runs)]
-    health: list[AuditRemark] = []
+    checks: list[AuditCheck] = []
+    for run in runs:
+        checks += [
+            ratio_denominator(run).named("ratio-denominator", [run.name]),
+            batch_reuse(run, asked.epochs).named("batch-reuse", [run.name]),
+            loss_normaliser(run, asked.normaliser).named("loss-normaliser", [run.name]),
+        ]
+    checks += [result.named("data-seed", names) for names, result in data_seed(runs)]
+    remarks: list[Remark] = []
     for run in runs:
         of_the_score = score_remarks(run)
-        health += filter(None, [no_gradient(run), *of_the_score])
+        remarks += filter(None, [no_gradient(run), *of_the_score])
         if run.scores and not of_the_score:
-            outcomes.append(("score", [run.name], score_outcome(run)))
-    checks = [
-        AuditCheck(name=name, arms=names, status=status, detail=detail, steps=steps)
-        for name, names, (status, detail, steps) in outcomes
-    ]
-    looks = shared_seeds, config_differences, paired_differences
-    remarks = health + [remark for look in looks for remark in look(runs)]
+            checks.append(score_check(run).named("score", [run.name]))
+    remarks += [*shared_seeds(runs), *config_differences(runs), *paired_differences(runs)]
     return Audit(checks=checks, warnings=warnings, remarks=remarks)

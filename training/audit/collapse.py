@@ -9,16 +9,23 @@ from grpo_probe.training.audit import metrics
 from grpo_probe.training.audit.curves import (
     Curve,
     Floats,
-    figure,
+    medians_of_three,
     noise_sd,
     running_means,
-    without_spikes,
 )
-from grpo_probe.training.audit.outcomes import FEWEST_STEPS, AuditRemark
+from grpo_probe.training.audit.results import (
+    FEWEST_STEPS,
+    Remark,
+    remark,
+)
 from grpo_probe.training.audit.runs import Run
 
-_NARROWEST, _STANDARD_ERRORS, _NEARBY = 3, 5.5, 5
-_SHARE_OF_THE_LEVEL, _SHARE_OF_THE_GAIN, _SHARE_OF_THE_RANGE = 1 / 2, 3 / 4, 1 / 4
+_NARROWEST = 3  # window of values
+_NEARBY = 5  # values on either side of a window, which show its noise
+_STANDARD_ERRORS = 5.5
+_SHARE_OF_THE_LEVEL = 1 / 2
+_SHARE_OF_THE_GAIN = 3 / 4
+_SHARE_OF_THE_RANGE = 1 / 4
 _DECLINE_OF_A_COLLAPSE = 0.4  # so a fifth of the level
 
 
@@ -27,7 +34,8 @@ class _Fall(NamedTuple):
     low: slice
 
 
-def collapse(run: Run, curve: Curve) -> AuditRemark | None:
+def collapse(run: Run, curve: Curve) -> Remark | None:
+    """The curve's collapse, or else a lesser decline that lasts to its end."""
     curve = _after_the_first_episodes(run, curve)
     if len(curve.steps) < FEWEST_STEPS:
         return None
@@ -36,7 +44,7 @@ def collapse(run: Run, curve: Curve) -> AuditRemark | None:
     # A fall that lasts to the end matters more than one that the run came back from.
     fall = min(falls, key=lambda each: _has_recovered(curve, each), default=None)
     if fall is not None:
-        return _remark(run, curve, fall)
+        return _remark(run, curve, fall, "collapse")
     to_the_end = (each for each in every if each.low.stop == len(curve.steps))
     fall = next((each for each in to_the_end if _is_decline(curve, each)), None)
     return None if fall is None else _remark(run, curve, fall, "decline")
@@ -47,7 +55,8 @@ def _largest_falls(curve: Curve) -> Iterator[_Fall]:
 
     The first value is also a level by itself: a good checkpoint can be ruined by one update.
     """
-    smooth, count = without_spikes(curve.values), len(curve.steps)
+    count = len(curve.steps)
+    smooth = np.pad(medians_of_three(curve.values), 1, "edge")
     # A level must have been held for a share of the run so far, or a lucky streak would be one.
     stops = np.arange(_NARROWEST, count + 1)
     starts = stops - np.clip(stops // 4, _NARROWEST, max(_NARROWEST, curve.tenth))
@@ -56,10 +65,12 @@ def _largest_falls(curve: Curve) -> Iterator[_Fall]:
     widths = {max(_NARROWEST, count // share) for share in (4, 10, 30, 100, count)}
     for width in sorted(widths, key=lambda each: (each > max(curve.tenth, _NARROWEST), -each)):
         means = running_means(smooth, width)
-        if len(later := means[_NARROWEST:]):
+        later = means[_NARROWEST:]
+        if len(later):
             drops = np.maximum.accumulate(held)[: len(later)] - later
             for index in int(drops.argmax()), len(later) - 1:
-                high, low = int(held[: index + 1].argmax()), index + _NARROWEST
+                high = int(held[: index + 1].argmax())
+                low = index + _NARROWEST
                 yield _Fall(slice(starts[high], stops[high]), slice(low, low + width))
         low = 1 + int(means[1:].argmin())
         yield _Fall(slice(0, 1), slice(low, low + width))
@@ -91,7 +102,8 @@ def _is_collapse(curve: Curve, fall: _Fall, size: float = 1) -> bool:
 
 def _large_loss(curve: Curve, level: float) -> float:
     """Half of the level. A negative return has no floor at 0, so most of its gain counts too."""
-    half, gain = _SHARE_OF_THE_LEVEL * abs(level), level - curve.values[: curve.tenth].mean()
+    half = _SHARE_OF_THE_LEVEL * abs(level)
+    gain = level - curve.values[: curve.tenth].mean()
     return float(min(half, _SHARE_OF_THE_GAIN * gain) if 0 < -level < 5 * gain else half)
 
 
@@ -141,7 +153,7 @@ def _end(curve: Curve, fall: _Fall) -> int:
 
 def _after_the_first_episodes(run: Run, curve: Curve) -> Curve:
     """rsl_rl's first episodes are short, so a return of penalties falls as they lengthen."""
-    lengths = run.metrics.get(metrics.RSL_RL_LENGTH, {})
+    lengths = run.series(metrics.RSL_RL_LENGTH)
     if run.metrics[curve.name] != run.metrics.get(metrics.RSL_RL_RETURN) or not lengths:
         return curve
     is_short = np.array([lengths.get(n, np.inf) for n in curve.steps]) < 0.8 * max(lengths.values())
@@ -149,34 +161,25 @@ def _after_the_first_episodes(run: Run, curve: Curve) -> Curve:
     return Curve(curve.name, curve.steps[first:], curve.values[first:])
 
 
-def _remark(run: Run, curve: Curve, fall: _Fall, name: str = "collapse") -> AuditRemark:
+def _remark(run: Run, curve: Curve, fall: _Fall, name: str) -> Remark:
     is_down = curve.values < sum(curve.values[window].mean() for window in fall) / 2
     while is_down[fall.high.stop - 1]:  # An early window may reach into the fall.
         fall = _Fall(slice(fall.high.start, fall.high.stop - 1), fall.low)
-    high, low = (curve.level(each.start, each.stop - each.start) for each in fall)
     # Noise may cross the halfway line before the fall does, so the onset is where it stays down.
     leading = np.cumsum(np.where(is_down, -1, 1)[fall.high.stop - 1 : fall.low.stop])
     onset = min(fall.high.stop + int(leading.argmax()), fall.low.stop - 1)
-    text = (
-        f"{curve.name} falls from {high} to {low}. It is over halfway down at step "
-        f"{curve.steps[onset]} ({figure(curve.values[onset])})."
-    )
-    has_recovered, end = _has_recovered(curve, fall), _end(curve, fall)
-    if fall.low.stop < len(curve.steps):
-        last = curve.level(end, len(curve.steps))
-        text += f" It {'has come back to' if has_recovered else 'ends at'} {last}."
-    if fall.high.start == 0 and onset <= max(_NARROWEST, curve.tenth):
-        text += (
-            " The fall comes in the first steps, so check the learning rate, any untrained "
-            "critic, and that training samples and normalises as evaluation does."
-        )
-    elif not has_recovered:
-        text += " Rule out the harness before you blame the method."
-    return AuditRemark(
-        name=name,
-        arms=[run.name],
-        detail=text,
-        metric=curve.name,
+    has_recovered = _has_recovered(curve, fall)
+    goes_on = fall.low.stop < len(curve.steps)
+    return remark(
+        name,
+        [run.name],
         reason="recovered" if has_recovered else "lasting",
         steps=[curve.steps[onset], curve.steps[fall.low.stop - 1 if has_recovered else -1]],
+        metric=curve.name,
+        high=curve.level(fall.high),
+        low=curve.level(fall.low),
+        onset=curve.level(slice(onset, onset + 1)),
+        end=curve.level(slice(_end(curve, fall), None)) if goes_on else None,
+        has_recovered=has_recovered,
+        is_early=bool(fall.high.start == 0 and onset <= max(_NARROWEST, curve.tenth)),
     )

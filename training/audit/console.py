@@ -4,7 +4,10 @@ import ast
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
+from grpo_probe.notes import Note, warning
+from grpo_probe.tabular.cut_lines import looks_cut
 from grpo_probe.training.audit.runs import dotted
 
 _ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -12,6 +15,7 @@ _RAY_PREFIX = re.compile(r"\([^()]*\bpid=\d+[^()]*\) ?")
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
 
 _VERL_LINE = re.compile(r"(?<![\w/])step:(\d+)( - \S+:.*)")
+_VERL_LINE_SO_FAR = re.compile(r"(?<![\w/])step:\d+ - .*")
 _VERL_METRIC = re.compile(rf" - ([^\s:]+):(?:np\.\w+\()?({_NUMBER})")
 _SIMPLEVLA_LINE = re.compile(r"^[\d:.T-]+\t(\d+)\t(\{.*\})$", re.MULTILINE)
 _RLINF_STEP = re.compile(r"│ Global Step: +(\d+)/")
@@ -38,6 +42,24 @@ def is_from_trl(text: str) -> bool:
     return bool(_TRL_LINE.search(text))
 
 
+def without_a_cut_step(path: Path, text: str, warnings: list[Note]) -> str:
+    """Drop verl's last line if it is half written. The other consoles close each value."""
+    whole, _, last = text.rstrip("\0").rpartition("\n")
+    line = _VERL_LINE_SO_FAR.search(last)
+    if line is None:
+        return text
+    fields = line[0].split(" - ")
+    # Evaluations have lines of their own, so the line to compare with begins with the same metric.
+    first = fields[1].partition(":")[0]
+    alike = [
+        each.split(" - ") for each in _VERL_LINE_SO_FAR.findall(whole) if f" - {first}" in each
+    ]
+    if alike and not looks_cut(fields, min(alike, key=len)):
+        return text
+    warnings.append(warning("last-line-cut", path=path, line=text.count("\n") + 1))
+    return whole
+
+
 def read_metrics(text: str) -> Iterator[tuple[int, str, object]]:
     """Yield each value with its step and its metric's name."""
     for step, rest in _VERL_LINE.findall(text):
@@ -59,10 +81,11 @@ def read_config(text: str) -> dict[str, object] | None:
     if start is None:
         return {}
     # Other processes write in between. The config's own lines are indented behind one prefix.
-    process = prefix[0] if (prefix := _RAY_PREFIX.search(start[1])) else ""
+    prefix = _RAY_PREFIX.search(start[1])
     first, _, rest = text[start.end(1) :].partition("\n")
-    indented = rf"^.*?{re.escape(process)}( .*)" if process else r"^( .*)"
-    lines, depth = [first], first.count("{") - first.count("}")
+    indented = rf"^.*?{re.escape(prefix[0])}( .*)" if prefix else r"^( .*)"
+    lines = [first]
+    depth = first.count("{") - first.count("}")
     for line in re.finditer(indented, rest, re.MULTILINE):
         if depth <= 0:
             break

@@ -1,10 +1,10 @@
-"""A score over the steps of a run, and the statistics that the looks at it share."""
+"""A score over the steps of a run, and the statistics that its checks share."""
 
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from grpo_probe.training.audit.runs import Run
 
@@ -31,16 +31,10 @@ class Curve:
         """How many values stand for its start, or its end."""
         return max(1, len(self.steps) // 10)
 
-    def level(self, first: int, count: int) -> str:
-        """The mean of some of its values in words, as in "0.8 over steps 16-18"."""
-        mean, steps = self.values[first:][:count].mean(), self.steps[first:][:count]
-        if len(steps) == 1:
-            return f"{figure(mean)} at step {steps[0]}"
-        return f"{figure(mean)} over steps {steps[0]}-{steps[-1]}"
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+    def level(self, window: slice) -> dict[str, object]:
+        """The mean of some of its values, with their first and last step, as figures of a note."""
+        steps = self.steps[window]
+        return {"mean": float(self.values[window].mean()), "steps": [steps[0], steps[-1]]}
 
 
 def running_means(values: Floats, width: int) -> Floats:
@@ -48,10 +42,10 @@ def running_means(values: Floats, width: int) -> Floats:
     return np.asarray((sums[width:] - sums[:-width]) / width)
 
 
-def without_spikes(values: Floats) -> Floats:
-    """The median of each value and its neighbours. An end takes its neighbour's."""
-    medians = np.median(np.lib.stride_tricks.sliding_window_view(values, 3), axis=1)
-    return np.pad(medians, 1, "edge")
+def medians_of_three(values: ArrayLike) -> Floats:
+    """The median of each three neighbours, so that no single spike counts. It is two shorter."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.asarray(values, np.float64), 3)
+    return np.asarray(np.median(windows, axis=1))
 
 
 def noise_sd(values: Floats) -> float:

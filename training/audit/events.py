@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo_probe.errors import InputError, describe
+from grpo_probe.notes import Note, warning
 
 MAX_EVENT_BYTES = 1 << 28  # The loader sums each record in Python, which is slow.
 _FRAME_BYTES = 16  # around each record: its length and two checksums
@@ -24,14 +25,15 @@ def is_event_file(path: Path) -> bool:
 def check_sizes(paths: Sequence[Path]) -> None:
     total = 0
     for path in paths:
-        if (total := total + path.stat().st_size) > MAX_EVENT_BYTES:
+        total += path.stat().st_size
+        if total > MAX_EVENT_BYTES:
             raise InputError(
                 f"{path}: the event files pass the limit of {MAX_EVENT_BYTES >> 20} MiB; give "
                 "fewer runs, or download the score from TensorBoard as CSV."
             )
 
 
-def read_scalars(paths: Sequence[Path], warnings: list[str]) -> Iterator[tuple[int, str, float]]:
+def read_scalars(paths: Sequence[Path], warnings: list[Note]) -> Iterator[tuple[int, str, float]]:
     """Yield each value with its step and its tag, in the order of their writing."""
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
@@ -42,25 +44,32 @@ def read_scalars(paths: Sequence[Path], warnings: list[str]) -> Iterator[tuple[i
             raise _unreadable(path, describe(error)) from None
 
 
-def _read_file(path: Path, is_alone: bool, warnings: list[str]) -> Iterator[tuple[int, str, float]]:
+def _read_file(
+    path: Path, is_alone: bool, warnings: list[Note]
+) -> Iterator[tuple[int, str, float]]:
     from tensorboard.backend.event_processing import (  # type: ignore[import-untyped]
         event_file_loader,
     )
     from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
 
-    size, whole, step = path.stat().st_size, 0, 0
+    size = path.stat().st_size
+    whole = 0  # bytes
+    step = 0
     for record in event_file_loader.RawEventFileLoader(str(path.absolute())).Load():
         whole += len(record) + _FRAME_BYTES
         event = Event.FromString(record)
         for value in event.summary.value:
-            if (number := _scalar(value)) is not None:
-                yield (step := event.step), value.tag, number
+            number = _scalar(value)
+            if number is not None:
+                step = event.step
+                yield step, value.tag, number
     if size and not whole and is_alone:
         raise _unreadable(path, "it has no whole record")
     if whole < size:  # The loader stops at a bad record without a word.
         warnings.append(
-            f"{path} is cut off or damaged after step {step}, so the last {size - whole:,} of its "
-            f"{size:,} bytes were left out. A few are usual while a run is writing."
+            warning(
+                "log-events-cut", path=path, step=step, lost_bytes=size - whole, size_bytes=size
+            )
         )
 
 

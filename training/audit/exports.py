@@ -3,18 +3,18 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple
 
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
+from grpo_probe.notes import Note, warning
 from grpo_probe.tabular import values
 from grpo_probe.tabular.sheet import Sheet, column_key
 from grpo_probe.training.audit import metrics
 from grpo_probe.training.audit.runs import Series
 from grpo_probe.training.audit.settings import AuditSettings
 
-Found: TypeAlias = tuple[str | None, str, Series]  # with its run, if named, and its metric
 _STEPS = (
     *("step", "global_step", "training/global_step", "train/global_step", "raw_step", "_step"),
     "time/total_timesteps",  # in SB3's progress.csv
@@ -29,13 +29,27 @@ _COLUMN = re.compile(_RUN_PREFIX + _METRIC.pattern)
 _TENSORBOARD_FILE = re.compile(r"(?:run_(.*)_tag_)?(?:train_)?(.*?)(?:_\(\d+\))?")
 
 
+class LoggedSeries(NamedTuple):
+    run: str | None  # if the table names it
+    metric: str
+    series: Series
+
+
+class _Column(NamedTuple):
+    name: str
+    prefix: str | None  # what stands before the metric's name, which may be a run's
+    metric: str
+
+
 def is_heading(asked: AuditSettings, name: str) -> bool:
+    """Whether a name is that of a column that is looked for, which tells a header from a title."""
     named = [column_key(each) for each in (asked.score_metric, asked.step_metric) if each]
     is_usual = name in (*_STEPS, *_METRIC_NAMES, "value") or bool(_COLUMN.fullmatch(name))
     return is_usual or any(name == each or name.endswith(f"_{each}") for each in named)
 
 
-def read_series(sheet: Sheet, asked: AuditSettings, warnings: list[str]) -> Iterator[Found]:
+def read_series(sheet: Sheet, asked: AuditSettings, warnings: list[Note]) -> Iterator[LoggedSeries]:
+    """Yield the values of each known metric, and of the named score, in each run of a table."""
     is_long = _is_long(sheet, asked)
     sheet = _with_steps(sheet, is_long, asked, warnings)
     runs = _split_by_run(sheet)
@@ -45,18 +59,19 @@ def read_series(sheet: Sheet, asked: AuditSettings, warnings: list[str]) -> Iter
         else:
             for column, prefix, metric in _metric_columns(rows, asked.score_metric):
                 name = prefix or (run if len(runs) > 1 else None)
-                yield name, metric, _series(rows, column, metric)
+                yield LoggedSeries(name, metric, _series(rows, column, metric))
 
 
 def logged_names(sheet: Sheet, asked: AuditSettings) -> list[str]:
     """Whatever in the table might be a metric."""
     if _is_long(sheet, asked):
-        return [] if (tags := _tags(sheet)) is None else _distinct(tags)
+        return _distinct(_tags(sheet))
     labels = *_STEPS, *_RUN_NAMES, column_key(asked.step_metric or "")
     return [name for name in sheet.frame.columns if name not in labels]
 
 
 def known_metric(name: str) -> str | None:
+    """The usual spelling of a metric that the checks know, or None for any other."""
     match = _METRIC.fullmatch(column_key(name))
     return match and _SPELLINGS.get(match[1], match[1])
 
@@ -69,8 +84,8 @@ def _tags(sheet: Sheet) -> pl.Series | None:
     return next((values.labels(sheet, each) for each in _METRIC_NAMES if sheet.has(each)), None)
 
 
-def _distinct(tags: pl.Series) -> list[str]:
-    return tags.drop_nulls().unique(maintain_order=True).to_list()
+def _distinct(tags: pl.Series | None) -> list[str]:
+    return [] if tags is None else tags.drop_nulls().unique(maintain_order=True).to_list()
 
 
 def _meant_by(wanted: str, names: list[str]) -> str | None:
@@ -80,19 +95,22 @@ def _meant_by(wanted: str, names: list[str]) -> str | None:
     return min(fits, key=len, default=None)
 
 
-def _long(sheet: Sheet, run: str | None, asked: AuditSettings) -> Iterator[Found]:
-    if (tags := _tags(sheet)) is None:
+def _long(sheet: Sheet, run: str | None, asked: AuditSettings) -> Iterator[LoggedSeries]:
+    tags = _tags(sheet)
+    if tags is None:
         yield _named_by_file(sheet, run, asked.score_metric)
         return
     names = _distinct(tags)
-    wanted = [(name, metric) for name in names if (metric := known_metric(name))]
-    if asked.score_metric and (name := _meant_by(asked.score_metric, names)):
-        wanted.append((name, asked.score_metric))
+    wanted = [(name, known_metric(name)) for name in names]
+    score = _meant_by(asked.score_metric, names) if asked.score_metric else None
+    if score is not None:
+        wanted.append((score, asked.score_metric))
     for name, metric in wanted:
-        yield run, metric, _series(_rows(sheet, tags == name), "value", metric)
+        if metric is not None:
+            yield LoggedSeries(run, metric, _series(sheet.filter(tags == name), "value", metric))
 
 
-def _named_by_file(sheet: Sheet, run: str | None, score: str | None) -> Found:
+def _named_by_file(sheet: Sheet, run: str | None, score: str | None) -> LoggedSeries:
     """TensorBoard's download holds one metric, and names it only in the file's name."""
     match = _TENSORBOARD_FILE.fullmatch(column_key(sheet.path.stem))
     names = *metrics.KNOWN, *metrics.EVALUATED_SUCCESS, *metrics.EVALUATED_RETURN, score or ""
@@ -104,25 +122,23 @@ def _named_by_file(sheet: Sheet, run: str | None, score: str | None) -> Found:
             "a score, give --score-metric value."
         )
     metric = spellings[match[2]]
-    return run or match[1] or str(sheet.path.parent), metric, _series(sheet, "value", metric)
+    run = run or match[1] or str(sheet.path.parent)
+    return LoggedSeries(run, metric, _series(sheet, "value", metric))
 
 
-def _metric_columns(sheet: Sheet, score: str | None) -> list[tuple[str, str | None, str]]:
+def _metric_columns(sheet: Sheet, score: str | None) -> list[_Column]:
     """Each column that is wanted, with its prefix and its metric.
 
     A prefix on a metric's name is a run's name in a W&B export. Elsewhere it is not ours.
     """
     columns = sheet.frame.columns
-    found = [
-        (column, match[1], _SPELLINGS.get(match[2], match[2]))
-        for column in columns
-        if (match := _COLUMN.fullmatch(column))
-    ]
+    matches = filter(None, map(_COLUMN.fullmatch, columns))
+    found = [_Column(each[0], each[1], _SPELLINGS.get(each[2], each[2])) for each in matches]
     # A bare name may be the end of another metric's, as in critic_grad_norm or episode_reward.
     sure = [
-        (column, prefix, metric)
-        for column, prefix, metric in found
-        if "/" in metric or not (score or metric in metrics.OF_THE_GRADIENT)
+        each
+        for each in found
+        if "/" in each.metric or not (score or each.metric in metrics.OF_THE_GRADIENT)
     ]
     named = _score_columns(columns, score) if score else []
     runs = {
@@ -131,48 +147,40 @@ def _metric_columns(sheet: Sheet, score: str | None) -> list[tuple[str, str | No
         if prefix and ("/" in metric or "/" not in prefix) and not prefix.endswith("eval")
     }
     prefixes = {None} if sheet.lines is None else {None, *runs}
-    found = [each for each in found + named if each[1] in prefixes]
+    found = [each for each in found + named if each.prefix in prefixes]
     # A seed or a success flag beside a value column labels the rows of a long table.
     labels = *metrics.SEED, metrics.BATCH_SUCCESS[-1]
-    return [] if sheet.has("value") and all(each[2] in labels for each in found) else found
+    return [] if sheet.has("value") and all(each.metric in labels for each in found) else found
 
 
-def _score_columns(columns: list[str], score: str) -> list[tuple[str, str | None, str]]:
+def _score_columns(columns: list[str], score: str) -> list[_Column]:
     if column := _meant_by(score, columns):
-        return [(column, None, score)]
+        return [_Column(column, None, score)]
     pattern = re.compile(_RUN_PREFIX + _WRAPPERS + re.escape(column_key(score)))
-    return [(each, match[1], score) for each in columns if (match := pattern.fullmatch(each))]
+    return [_Column(each[0], each[1], score) for each in map(pattern.fullmatch, columns) if each]
 
 
 def _split_by_run(sheet: Sheet) -> dict[str | None, Sheet]:
     """Stacked runs repeat their steps, and would otherwise pass for one run that was resumed."""
     parts = [values.labels(sheet, name) for name in _RUN_NAMES if sheet.has(name)]
-    seeds = [values.labels(sheet, name) for name in metrics.SEED if sheet.has(name)][:1]
-    for each in seeds:
-        if (
-            each.n_unique() > 1
-            and not each.has_nulls()
-            and sheet.frame["step"].is_duplicated().any()
-        ):
-            parts.append("seed" + each)
+    seed_column = next(filter(sheet.has, metrics.SEED), None)
+    if seed_column is not None and sheet.frame["step"].is_duplicated().any():
+        seeds = values.labels(sheet, seed_column)
+        if seeds.n_unique() > 1 and not seeds.has_nulls():
+            parts.append("seed" + seeds)
     if not parts:
         return {None: sheet}
     names = pl.select(pl.concat_str(parts, separator=" ", ignore_nulls=True)).to_series()
     names = names.set(names == "", None).forward_fill().backward_fill().fill_null("")
-    return {name or None: _rows(sheet, names == name) for name in names.unique(maintain_order=True)}
+    return {name or None: sheet.filter(names == name) for name in names.unique(maintain_order=True)}
 
 
-def _rows(sheet: Sheet, kept: pl.Series) -> Sheet:
-    lines = None if sheet.lines is None else sheet.lines.filter(kept)
-    return replace(sheet, frame=sheet.frame.filter(kept), lines=lines)
-
-
-def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: list[str]) -> Sheet:
+def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: list[Note]) -> Sheet:
     """The sheet, with its steps as whole numbers in a column named step."""
     columns = sheet.frame.columns
     if asked.step_metric:
         steps = _named_steps(sheet, is_long, asked.step_metric)
-    elif name := next((each for each in _STEPS if sheet.has(each)), None):
+    elif name := next(filter(sheet.has, _STEPS), None):
         steps = values.numbers(sheet, name).cast(pl.Int64, strict=False)
     elif is_long:
         raise InputError(
@@ -180,10 +188,7 @@ def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: lis
             "of steps with --step-metric."
         )
     elif asked.score_metric or any(map(_COLUMN.fullmatch, columns)):
-        warnings.append(
-            f"{sheet.path} has no step column, so its rows were numbered from 1. If it has one "
-            "under another name, give --step-metric."
-        )
+        warnings.append(warning("log-has-no-steps", path=sheet.path))
         steps = pl.int_range(1, sheet.frame.height + 1, eager=True)
     else:
         raise InputError(
@@ -196,12 +201,13 @@ def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: lis
 def _named_steps(sheet: Sheet, is_long: bool, wanted: str) -> pl.Series:
     """They are a column, or in a long table a metric that was logged at the same steps."""
     tags = _tags(sheet) if is_long else None
-    names = [] if tags is None else _distinct(tags)
-    own_steps = next((each for each in _STEPS if sheet.has(each)), None)
+    names = _distinct(tags)
+    own_steps = next(filter(sheet.has, _STEPS), None)
+    tag = _meant_by(wanted, names)
     if column := _meant_by(wanted, sheet.frame.columns):
         steps = values.numbers(sheet, column)
-    elif tags is not None and own_steps and (name := _meant_by(wanted, names)):
-        counted = sheet.frame.with_columns(value=sheet.frame["value"].set(tags != name, None))
+    elif tags is not None and own_steps and tag:
+        counted = sheet.frame.with_columns(value=sheet.frame["value"].set(tags != tag, None))
         counts = values.numbers(replace(sheet, frame=counted), "value")
         keys = [own_steps, *filter(sheet.has, (*_RUN_NAMES, *metrics.SEED))]
         steps = (

@@ -1,11 +1,12 @@
 """Find the logs that a path stands for."""
 
 import json
-import re
 from pathlib import Path
 from typing import NamedTuple
 
-from grpo_probe.errors import InputError, describe
+from grpo_probe.errors import InputError
+from grpo_probe.notes import Note, warning
+from grpo_probe.tabular.files import unreadable
 from grpo_probe.tabular.limits import MAX_JSON_BYTES, read_at_most
 from grpo_probe.text import decode_text
 from grpo_probe.training.audit.events import is_event_file
@@ -20,17 +21,17 @@ class Log(NamedTuple):
     event_files: tuple[Path, ...] = ()  # if it is TensorBoard's, oldest first
 
 
-def logs_at(path: Path, warnings: list[str]) -> list[Log]:
+def logs_at(path: Path, warnings: list[Note]) -> list[Log]:
+    """The file at a path, or the logs of the runs in a folder."""
     try:
         if path.is_dir():
             return _logs_in(path, warnings)
         return [Log(path, (path,) if is_event_file(path) else ())]
     except OSError as error:
-        problem = error.strerror or describe(error)
-        raise InputError(f"{error.filename or path}: {problem}; check the file.") from None
+        raise unreadable(path, error) from None
 
 
-def _logs_in(folder: Path, warnings: list[str]) -> list[Log]:
+def _logs_in(folder: Path, warnings: list[Note]) -> list[Log]:
     for name in _LOGS_IN_FOLDERS:
         if (folder / name).is_file():
             return [Log(folder / name)]
@@ -51,17 +52,17 @@ def _logs_in(folder: Path, warnings: list[str]) -> list[Log]:
     )
 
 
-def _last_checkpoint(folder: Path, warnings: list[str]) -> Path | None:
+def _last_checkpoint(folder: Path, warnings: list[Note]) -> Path | None:
     """A later checkpoint holds the whole history, so the last whole one serves for its folder."""
-    states = {
-        int(number[1]): path
-        for path in folder.glob("checkpoint-*/trainer_state.json")
-        if (number := re.fullmatch(r"checkpoint-(\d+)", path.parent.name)) and path.is_file()
-    }
+    states = {}
+    for path in folder.glob("checkpoint-*/trainer_state.json"):
+        step = path.parent.name.removeprefix("checkpoint-")
+        if step.isdecimal() and path.is_file():
+            states[int(step)] = path
     paths = [states[step] for step in sorted(states)]
     if len(paths) > 1:
         try:
             json.loads(decode_text(read_at_most(paths[-1], MAX_JSON_BYTES, "one JSON document")))
         except (ValueError, RecursionError):
-            warnings.append(f"{paths.pop()} is cut off, so the checkpoint before it was read.")
+            warnings.append(warning("log-checkpoint-cut", path=paths.pop()))
     return paths[-1] if paths else None

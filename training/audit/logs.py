@@ -3,41 +3,40 @@
 import functools
 import json
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from grpo_probe.errors import InputError, describe, first_few
+from grpo_probe.notes import Note, warning
 from grpo_probe.policies.trained import TRAINING_FILE
-from grpo_probe.tabular.files import sheet_of_object, sheet_of_records
+from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_records, unreadable
 from grpo_probe.tabular.limits import check_sizes
 from grpo_probe.tabular.sheet import Sheet
-from grpo_probe.text import decode_text, shorten
-from grpo_probe.training.audit import console, events, exports, growing
+from grpo_probe.text import open_text
+from grpo_probe.training.audit import console, events, exports
 from grpo_probe.training.audit.folders import OUR_LOG, Log, logs_at
 from grpo_probe.training.audit.runs import Run, dotted
 from grpo_probe.training.audit.settings import AuditSettings
 
-_HEAD_BYTES = 1 << 22
-_MOST_NAMES_SHOWN = 30
+_HEAD_CHARACTERS = 1 << 22
 _SOUNDS_LIKE_A_SCORE = re.compile("rew|return|success|score|acc", re.IGNORECASE)
 
 
-def read_runs(paths: Sequence[Path], asked: AuditSettings, warnings: list[str]) -> list[Run]:
+def read_runs(paths: Sequence[Path], asked: AuditSettings, warnings: list[Note]) -> list[Run]:
     """Each log is one run, except that exports name their runs and are joined by those names."""
     logs = list(dict.fromkeys(log for path in paths for log in logs_at(path, warnings)))
     check_sizes([path for log in logs for path in log.event_files or [log.path]])
     events.check_sizes([path for log in logs for path in log.event_files])
     runs: dict[str, Run] = {}
-    unwatched = []
+    unwatched: list[Note] = []
     for log in logs:
         in_log, names = _read_log(log, asked, warnings)
         if names and not any(run.scores for run in in_log):
-            unwatched.append(_no_score(log.path, names, asked, bool(in_log)))
+            unwatched += _no_score(log.path, names, asked, bool(in_log))
         elif not in_log:
-            warnings.append(f"{log.path} holds no metric yet. Try again after a few more steps.")
+            warnings.append(warning("log-is-empty", path=log.path))
         for run in in_log:
             known = runs.get(run.name, run).metrics
             if any(known.get(name, series) != series for name, series in run.metrics.items()):
@@ -45,21 +44,23 @@ def read_runs(paths: Sequence[Path], asked: AuditSettings, warnings: list[str]) 
             runs.setdefault(run.name, run).metrics.update(run.metrics)
             runs[run.name].not_finite_from.update(run.not_finite_from)
             runs[run.name].not_finite_at.update(run.not_finite_at)
-    warnings.extend(filter(None, unwatched))
+    warnings += unwatched
     if asked.score_metric and unwatched and not any(run.scores for run in runs.values()):
-        raise InputError(unwatched[0])
+        raise InputError(unwatched[0].text)
     return list(runs.values()) or [Run(first_few(log.path for log in logs))]
 
 
-def _read_log(log: Log, asked: AuditSettings, warnings: list[str]) -> tuple[list[Run], list[str]]:
+def _read_log(log: Log, asked: AuditSettings, warnings: list[Note]) -> tuple[list[Run], list[str]]:
     """Its runs, and the names of all that it logs."""
     path = log.path
     config: dict[str, object] | None = {}
+    head = "" if log.event_files else _text(path, _HEAD_CHARACTERS)
     if log.event_files:
         sheet = _long_sheet(path, events.read_scalars(log.event_files, warnings), warnings)
-    elif console.has_steps(head := _text(path, _HEAD_BYTES)):
+    elif console.has_steps(head):
         text = _text(path)
-        sheet, config = _console_sheet(path, text, warnings), console.read_config(text)
+        sheet = _console_sheet(path, text, warnings)
+        config = console.read_config(text)
     else:
         config = _config_of_our_trainer(path)
         try:
@@ -76,13 +77,13 @@ def _read_log(log: Log, asked: AuditSettings, warnings: list[str]) -> tuple[list
 
 def _runs(
     path: Path,
-    found: list[exports.Found],
+    found: list[exports.LoggedSeries],
     config: dict[str, object] | None,
     asked: AuditSettings,
-    warnings: list[str],
+    warnings: list[Note],
 ) -> list[Run]:
     if config is None:
-        warnings.append(f"{path}: the run's config is damaged, and was left out.")
+        warnings.append(warning("log-config-damaged", path=path))
     runs: dict[str, Run] = {}
     for run, metric, series in found:
         name = run or str(path)
@@ -90,33 +91,26 @@ def _runs(
         runs.setdefault(name, empty).add(metric, series)
     for each in runs.values():
         if stops := each.not_finite_from:
-            warnings.append(
-                f"{each.name} has no finite {first_few(list(stops))} from step "
-                f"{max(stops.values())} on. The run may have diverged, and the checks leave those "
-                "steps out."
-            )
+            step = max(stops.values())
+            warnings.append(warning("log-diverged", each.name, names=list(stops), step=step))
     return [each for each in runs.values() if each.metrics]
 
 
-def _no_score(path: Path, names: list[str], asked: AuditSettings, knows_some: bool) -> str:
-    """Say what the log holds in place of a score. It is empty if there is nothing to choose."""
+def _no_score(path: Path, names: list[str], asked: AuditSettings, knows_some: bool) -> list[Note]:
+    """A warning of what the log holds in place of a score, if there is anything to choose from."""
     names = sorted(names, key=lambda name: not _SOUNDS_LIKE_A_SCORE.search(name))
     if path.is_file():
         names = _as_spelled(names, _text(path, 1 << 16))
     if knows_some and not asked.score_metric:
         names = [name for name in names if not exports.known_metric(name)]
     if not names:
-        return ""
-    if asked.score_metric:
-        lack = f"{path}: --score-metric: it has no finite value of {asked.score_metric!r}."
-    elif empty := [name for name in names if exports.known_metric(name)]:
-        return f"{path}: {shorten(empty[0], 100)} has no finite value yet."
-    else:
-        lack = f"{path} holds no {'score' if knows_some else 'metric'} that the checks know."
-    shown = first_few((repr(shorten(name, 100)) for name in names), _MOST_NAMES_SHOWN)
-    example = shorten(names[0], 100) if _SOUNDS_LIKE_A_SCORE.search(names[0]) else "NAME"
-    flag = f"--score-metric {shlex.quote(example)}"
-    return f"{lack} It has {shown}. Name the score to watch, as in {flag}."
+        return []
+    empty = [name for name in names if exports.known_metric(name)]
+    if empty and not asked.score_metric:
+        return [warning("log-metric-is-empty", path=path, metric=empty[0])]
+    likeliest = names[0] if _SOUNDS_LIKE_A_SCORE.search(names[0]) else None
+    figures = {"names": names, "asked": asked.score_metric, "likeliest": likeliest}
+    return [warning("log-has-no-score", path=path, **figures)]
 
 
 def _as_spelled(keys: list[str], head: str) -> list[str]:
@@ -134,22 +128,22 @@ def _config_of_our_trainer(log: Path) -> dict[str, object] | None:
     if log.name != OUR_LOG or not path.is_file():
         return {}
     try:
-        stored = json.loads(_text(path, _HEAD_BYTES))
+        stored = json.loads(path.read_text("utf-8"))
         return dict(dotted(stored["plan"] | stored["settings"]))
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None
 
 
-def _text(path: Path, most_bytes: int = -1) -> str:
+def _text(path: Path, most_characters: int = -1) -> str:
     try:
-        with path.open("rb") as file:
-            return console.without_colours(decode_text(file.read(most_bytes)))
+        with open_text(path) as file:
+            return console.without_colours(file.read(most_characters))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or describe(error)}; check the file.") from None
+        raise unreadable(path, error) from None
 
 
-def _console_sheet(path: Path, text: str, warnings: list[str]) -> Sheet | None:
-    text = growing.without_a_cut_step(path, text, warnings)
+def _console_sheet(path: Path, text: str, warnings: list[Note]) -> Sheet | None:
+    text = console.without_a_cut_step(path, text, warnings)
     try:
         rows = ((step, name, str(value)) for step, name, value in console.read_metrics(text))
         return _long_sheet(path, rows, warnings)
@@ -160,7 +154,7 @@ def _console_sheet(path: Path, text: str, warnings: list[str]) -> Sheet | None:
 
 
 def _long_sheet(
-    path: Path, rows: Iterable[tuple[int, str, object]], warnings: list[str]
+    path: Path, rows: Iterable[tuple[int, str, object]], warnings: list[Note]
 ) -> Sheet | None:
     """Values in the order of their writing. A resume replaces all that it goes back over."""
     by_name: dict[str, list[tuple[int, object]]] = {}
@@ -173,10 +167,7 @@ def _long_sheet(
             kept.pop()
         kept.append((step, value))
     if resumed_at is not None:
-        warnings.append(
-            f"{path} goes back to step {resumed_at}, as after a restart. What it had logged from "
-            "that step on was left out. If it holds several runs, give each a log of its own."
-        )
+        warnings.append(warning("log-restarts", path=path, step=resumed_at))
     if not by_name:
         return None
     frames = (
@@ -186,8 +177,9 @@ def _long_sheet(
     return Sheet(path, pl.concat(frames))
 
 
-def _table(path: Path, asked: AuditSettings, warnings: list[str]) -> Sheet:
-    opened = growing.open_table(path, functools.partial(exports.is_heading, asked), warnings)
+def _table(path: Path, asked: AuditSettings, warnings: list[Note]) -> Sheet:
+    is_heading = functools.partial(exports.is_heading, asked)
+    opened = open_file(path, is_heading, warnings, may_be_growing=True)
     if isinstance(opened, Sheet):
         return opened
     if "log_history" in opened:

@@ -4,13 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grpo_probe.training.audit.curves import Curve, Floats, figure, noise_sd
-from grpo_probe.training.audit.outcomes import AuditRemark
+from grpo_probe.training.audit.curves import Curve, Floats, noise_sd
+from grpo_probe.training.audit.results import (
+    Remark,
+    remark,
+)
 from grpo_probe.training.audit.runs import Run
 
-FEWEST_FOR_A_TREND, _FEWEST_FOR_NO_RISE, _BLOCKS = 15, 40, 10
+_FEWEST_FOR_A_TREND = 15
+_FEWEST_FOR_NO_RISE = 40
+_BLOCKS = 10
 _CEILING = 0.95  # A success rate above this has finished rather than stalled.
-_SHARE_OF_THE_PACE, _NEGLIGIBLE, _SHARE_OF_THE_LEVEL, _LEAST_RATE = 0.75, 0.02, 0.05, 0.04
+_SHARE_OF_THE_PACE = 0.75
+_NEGLIGIBLE = 0.02  # of the gain so far
+_SHARE_OF_THE_LEVEL = 0.05
+_LEAST_RATE = 0.04
 
 
 class Rise(NamedTuple):
@@ -48,34 +56,26 @@ def _line(x: Floats, y: Floats) -> tuple[float, float, Floats]:
 
 
 def is_rising(curve: Curve) -> bool:
-    return len(curve.steps) >= FEWEST_FOR_A_TREND and rise(_last(curve, 2)).least > 0
+    return len(curve.steps) >= _FEWEST_FOR_A_TREND and bool(rise(_last(curve, 2)).least > 0)
 
 
-def plateau(run: Run, curve: Curve) -> AuditRemark | None:
+def plateau(run: Run, curve: Curve) -> Remark | None:
+    """A remark if the curve's last half or third is flat after a rise, or if all of it is."""
     count = len(curve.steps)
-    if count < FEWEST_FOR_A_TREND or (curve.is_rate and _last(curve, 10).mean() >= _CEILING):
+    if count < _FEWEST_FOR_A_TREND or (curve.is_rate and _last(curve, 10).mean() >= _CEILING):
         return None
     for share in 2, 3:
-        if (most := _stalled_within(curve, share)) is not None:
-            first = count - len(_last(curve, share))
-            text = (
-                f"{curve.name} rose from {curve.level(0, curve.tenth)} to "
-                f"{curve.level(first, count)}, and has stopped rising: {_bound(most)}. More steps "
-                "with the same settings may gain little."
-            )
-            return _remark(run, curve, "stopped-rising", first, text)
-    if count >= _FEWEST_FOR_NO_RISE and (most := _flat_within(curve)) is not None:
-        text = (
-            f"{curve.name} has not risen, with a mean of {curve.level(0, count)}: {_bound(most)}. "
-            "Check that the weights change, and that episodes differ in their reward."
-        )
-        return _remark(run, curve, "never-rose", 0, text)
-    return None
+        most = _stalled_within(curve, share)
+        if most is not None:
+            return _remark(run, curve, count - len(_last(curve, share)), most)
+    most = _flat_within(curve) if count >= _FEWEST_FOR_NO_RISE else None
+    return None if most is None else _remark(run, curve, 0, most)
 
 
 def _stalled_within(curve: Curve, share: int) -> float | None:
     """The most that its last part rose, if that is under 3/4 of the pace of the whole run."""
-    start, recent = curve.values[: curve.tenth], _last(curve, share)
+    start = curve.values[: curve.tenth]
+    recent = _last(curve, share)
     gain = recent.mean() - start.mean()
     error = noise_sd(curve.values) * np.sqrt(1 / len(start) + 1 / len(recent))
     if gain <= 4 * error or np.isclose(recent.mean(), start.mean(), 1e-9, 0):
@@ -98,12 +98,14 @@ def _last(curve: Curve, share: int) -> Floats:
     return curve.values[-max(1, len(curve.steps) // share) :]
 
 
-def _bound(most: float) -> str:
-    return f"over those steps it gains at most {figure(most)}, with 95% confidence"
-
-
-def _remark(run: Run, curve: Curve, reason: str, first: int, text: str) -> AuditRemark:
-    steps = [curve.steps[first], curve.steps[-1]]
-    return AuditRemark(
-        name="plateau", arms=[run.name], detail=text, metric=curve.name, reason=reason, steps=steps
+def _remark(run: Run, curve: Curve, flat_from: int, most_gain: float) -> Remark:
+    return remark(
+        "plateau",
+        [run.name],
+        reason="stopped-rising" if flat_from else "never-rose",
+        steps=[curve.steps[flat_from], curve.steps[-1]],
+        metric=curve.name,
+        start=curve.level(slice(curve.tenth)) if flat_from else None,
+        flat=curve.level(slice(flat_from, None)),
+        most_gain=float(most_gain),
     )

@@ -8,59 +8,72 @@ from typing import TypeAlias
 import numpy as np
 
 from grpo_probe.training.audit import metrics
-from grpo_probe.training.audit.outcomes import FEWEST_STEPS, Outcome, log_these
+from grpo_probe.training.audit.results import (
+    FEWEST_STEPS,
+    CheckResult,
+    cannot_tell,
+    clear,
+    found,
+)
 from grpo_probe.training.audit.runs import Run
 
 Batch: TypeAlias = tuple[float, ...]
-_BY_CHANCE, _NEARBY = 1e-3, 10
-_LONGEST_CYCLE, _FEWEST_RETURNS = 64, 16
+_BY_CHANCE = 1e-3
+_NEARBY = 10  # steps
+_LONGEST_CYCLE = 64
+_FEWEST_RETURNS = 16
 
 
-def batch_reuse(log: Run, epochs: int) -> Outcome:
-    names = _logged_metrics(log)
-    steps = sorted(set.intersection(*(set(log.metrics[name]) for name in names))) if names else []
+def batch_reuse(run: Run, epochs: int) -> CheckResult:
+    """Whether a batch is served again: in a row, in a cycle, or in no order."""
+    names = _logged_metrics(run)
+    steps = sorted(set.intersection(*(set(run.metrics[name]) for name in names))) if names else []
     if len(steps) < FEWEST_STEPS:
-        return log_these(metrics.REWARD[:3], metrics.LENGTH[:2])
-    names = _independent({name: [log.metrics[name][step] for step in steps] for name in names})
-    batches = {step: tuple(log.metrics[name][step] for name in names) for step in steps}
-    runs = [(batch, list(run)) for batch, run in itertools.groupby(steps, batches.__getitem__)]
-    chances = _chances_of_a_repeat([batch for batch, _ in runs])
-    long = [(batch, run) for batch, run in runs if len(run) > epochs]
-    # Every batch is served again, and many of them equally often.
-    alike = max(Counter(len(run) for _, run in long).values(), default=0)
-    is_routine = len(long) >= len(runs) - 1 and alike >= max(FEWEST_STEPS, len(long) / 2)
-    unlikely = [
-        (batch, run)
-        for batch, run in long
-        if is_routine
-        or max(chances[batch], _share_nearby(batches, run)) ** (len(run) - epochs)
-        < _BY_CHANCE / len(steps)
-    ]
+        wanted = [(metrics.REWARD[0], metrics.REWARD[2]), metrics.LENGTH[:2]]
+        return cannot_tell("metrics-unlogged", wanted=wanted)
+    names = _independent({name: [run.metrics[name][step] for step in steps] for name in names})
+    batches = {step: tuple(run.metrics[name][step] for name in names) for step in steps}
+    unlikely = _unlikely_stretches(batches, epochs)
     # Round numbers also repeat when every episode succeeds, or fails, at the same length.
-    if reused := [each for each in unlikely if not _may_be_saturated(log, names, *each)]:
-        batch, run = max(reused, key=lambda each: len(each[1]))
-        shown = ", ".join(f"{name} {value:.6g}" for name, value in zip(names, batch, strict=True))
-        text = (
-            f"Steps {run[0]}-{run[-1]} report one batch {len(run)} times ({shown}), and --epochs "
-            f"is {epochs}."
-        ) + f" There are {len(reused)} such stretches." * (len(reused) > 1)
-        return "found", text, [run[0], run[-1]]
-    if cycle := _cycle(batches, epochs):
-        return cycle
-    if metrics.FINGERPRINT in names and (returns := _returns(batches, names, epochs)):
-        return returns
-    if unlikely:
-        return "cannot tell", f"Only round numbers repeat; log {metrics.FINGERPRINT} too.", []
-    return "clear", f"No batch repeats beyond chance in {', '.join(names)}.", []
+    reused = [each for each in unlikely if not _may_be_saturated(run, names, each[0])]
+    if reused:
+        longest = max(reused, key=len)
+        return found(
+            "batch-repeats",
+            steps=[longest[0], longest[-1]],
+            times=len(longest),
+            values=dict(zip(names, batches[longest[0]], strict=True)),
+            epochs=epochs,
+            stretches=len(reused),
+        )
+    if result := _cycle(batches, epochs) or _returns(batches, names, epochs):
+        return result
+    return cannot_tell("batches-are-round") if unlikely else clear("batches-are-fresh", names=names)
 
 
-def _logged_metrics(log: Run) -> list[str]:
+def _unlikely_stretches(batches: dict[int, Batch], epochs: int) -> list[list[int]]:
+    """The steps of each stretch that logs the same values for longer than chance would."""
+    stretches = [list(steps) for _, steps in itertools.groupby(batches, batches.__getitem__)]
+    long = [steps for steps in stretches if len(steps) > epochs]
+    alike = max(Counter(map(len, long)).values(), default=0)
+    if len(long) >= len(stretches) - 1 and alike >= max(FEWEST_STEPS, len(long) / 2):
+        return long  # Every batch is served again, and many of them equally often.
+    chances = _chances_of_a_repeat([batches[steps[0]] for steps in stretches])
+    unlikely = []
+    for steps in long:
+        chance = max(chances[batches[steps[0]]], _share_nearby(batches, steps))
+        if chance ** (len(steps) - epochs) < _BY_CHANCE / len(batches):
+            unlikely.append(steps)
+    return unlikely
+
+
+def _logged_metrics(run: Run) -> list[str]:
     telling = *metrics.REWARD, *metrics.REWARD_DETAILS, *metrics.LENGTH, *metrics.DATA
-    known = [name for name in telling if name in log.metrics]
+    known = [name for name in telling if name in run.metrics]
     if {"critic/score/mean", "critic/rewards/mean"} <= set(known):
         known.remove("critic/rewards/mean")  # its KL penalty changes even on a reused batch
-    most = max((len(log.metrics[name]) for name in known), default=0)
-    return [name for name in known if 2 * len(log.metrics[name]) > most]
+    most = max((len(run.metrics[name]) for name in known), default=0)
+    return [name for name in known if 2 * len(run.metrics[name]) > most]
 
 
 def _independent(columns: dict[str, list[float]]) -> list[str]:
@@ -80,22 +93,24 @@ def _is_copy(column: list[float], original: list[float]) -> bool:
     return is_monotone and len(pairs) == len(set(original)) > 2  # any two points lie on a line
 
 
-def _may_be_saturated(log: Run, names: list[str], batch: Batch, steps: list[int]) -> bool:
-    """Whether its values are round, or all of its episodes earn the same."""
+def _may_be_saturated(run: Run, names: list[str], step: int) -> bool:
+    """Whether a step's values are round, or all of its episodes earn the same."""
     if metrics.FINGERPRINT in names:
         return False
-    return log.metrics.get(metrics.REWARD_STD, {}).get(steps[0]) == 0 or all(
-        math.isclose(value, round(value, 1), abs_tol=1e-7)
-        for name, value in zip(names, batch, strict=True)
-        if name != metrics.REWARD_PER_TICK  # a round return over a round length is not round
-    )
+    # A round return over a round length is not round.
+    values = [run.metrics[name][step] for name in names if name != metrics.REWARD_PER_TICK]
+    are_round = all(math.isclose(value, round(value, 1), abs_tol=1e-7) for value in values)
+    return are_round or run.series(metrics.REWARD_STD).get(step) == 0
 
 
 def _chances_of_a_repeat(batches: list[Batch]) -> dict[Batch, float]:
     """The chance that a new batch logs the same values. It is higher for coarse, common values."""
-    counts, total, coarseness = Counter(batches), len(batches), 1.0
+    counts = Counter(batches)
+    total = len(batches)
+    coarseness = 1.0
     for column in np.array(batches).T:
-        if (moves := np.abs(np.diff(column))).any():
+        moves = np.abs(np.diff(column))
+        if moves.any():
             coarseness *= np.diff(np.unique(column)).min() / np.median(moves[moves > 0])
     collisions = sum(count * (count - 1) for count in counts.values()) / total**2
     least = max(collisions, min(coarseness, 1) / 2, (total + 1) ** -2)
@@ -110,7 +125,7 @@ def _share_nearby(batches: dict[int, Batch], stretch: list[int]) -> float:
     return sum(batches[step] == batches[stretch[0]] for step in nearby) / (2 * _NEARBY)
 
 
-def _cycle(batches: dict[int, Batch], epochs: int) -> Outcome | None:
+def _cycle(batches: dict[int, Batch], epochs: int) -> CheckResult | None:
     """Find a few batches that are served in a cycle, over and over."""
     steps, seen = list(batches), list(batches.values())
     for period in range(2, _LONGEST_CYCLE):
@@ -120,15 +135,17 @@ def _cycle(batches: dict[int, Batch], epochs: int) -> Outcome | None:
             count = len(list(stretch))
             if is_return and count >= max(_FEWEST_RETURNS, epochs * period):
                 span = [steps[first], steps[first + period + count - 1]]
-                text = f"Steps {span[0]}-{span[1]} go round the same {period} batches."
-                return "found", text, span
+                return found("batches-cycle", steps=span, period=period)
             first += count
     return None
 
 
-def _returns(batches: dict[int, Batch], names: list[str], epochs: int) -> Outcome | None:
+def _returns(batches: dict[int, Batch], names: list[str], epochs: int) -> CheckResult | None:
     """Find fingerprints that come back in no order, as from a replay buffer."""
-    counts, at = Counter(batches.values()), names.index(metrics.FINGERPRINT)
+    if metrics.FINGERPRINT not in names:
+        return None
+    counts = Counter(batches.values())
+    at = names.index(metrics.FINGERPRINT)
     fingerprints = {batch[at] for batch in counts}
     statistics = {batch[:at] + batch[at + 1 :] for batch in counts}
     # New episodes from the same starts have the same fingerprint too, but other statistics.
@@ -138,8 +155,11 @@ def _returns(batches: dict[int, Batch], names: list[str], epochs: int) -> Outcom
     steps = [step for step, batch in batches.items() if counts[batch] > epochs]
     if not steps or not is_identity or len(counts) < FEWEST_STEPS:
         return None
-    text = (
-        f"{len(batches)} steps used only {len(counts)} distinct batches. One was used "
-        f"{max(counts.values())} times, and --epochs is {epochs}."
+    return found(
+        "batches-return",
+        steps=[steps[0], steps[-1]],
+        batches=len(batches),
+        distinct=len(counts),
+        times=max(counts.values()),
+        epochs=epochs,
     )
-    return "found", text, [steps[0], steps[-1]]

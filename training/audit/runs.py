@@ -30,7 +30,8 @@ class Run:
         self.not_finite_at[metric] = [step for step in series if step not in finite]
         if not finite:
             return
-        self.metrics[metric], last = finite, max(finite)
+        self.metrics[metric] = finite
+        last = max(finite)
         after = [step for step in series if step > last]
         has_gaps = len(finite) + len(after) < len(series)
         # RLinf's advantages are NaN whenever its filter drops every group.
@@ -42,6 +43,10 @@ class Run:
         """The first of these metrics that it has, or the first name and nothing."""
         name = next((each for each in names if each in self.metrics), names[0])
         return name, self.metrics.get(name, {})
+
+    def series(self, *names: str) -> Series:
+        """The values of the first of these metrics that it has, or none."""
+        return self.first_of(names)[1]
 
     @property
     def evaluations(self) -> list[str]:
@@ -65,7 +70,7 @@ class Run:
         return evaluations + logged[:1]
 
     def _varies(self, metric: str) -> bool:
-        return len(set(self.metrics.get(metric, {}).values())) > 1
+        return len(set(self.series(metric).values())) > 1
 
     @property
     def named_seed(self) -> int | None:
@@ -75,7 +80,7 @@ class Run:
     @property
     def logged_seed(self) -> int | None:
         """The data seed that the trainer says it was given."""
-        logged = [*self.first_of(metrics.SEED)[1].values(), self.config.get("data.seed")]
+        logged = [*self.series(*metrics.SEED).values(), self.config.get("data.seed")]
         return int(logged[0]) if isinstance(logged[0], int | float) else None
 
     @property

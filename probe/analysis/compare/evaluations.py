@@ -59,7 +59,8 @@ def compare_evaluations(given: Evaluations, reward: str, effect: float | None) -
         margin=judging.margin,
         comparisons=comparisons,
         notes=notes,
-        warnings=[*given.warnings, *(note_in_words(note, baseline) for note in notes)],
+        warnings=[note.text for note in given.warnings]
+        + [note_in_words(note, baseline) for note in notes],
         command=_command(rows[baseline]["task"].unique(maintain_order=True), is_rate, effect),
     )
 
