@@ -15,7 +15,7 @@ from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Wanted, open_engine
 from grpo_probe.probe.rollout.episode import jobs_of
-from grpo_probe.probe.run.vector_collector import Collecting
+from grpo_probe.probe.run.vector_collector import VectorCollector
 from grpo_probe.probe.store.writing import open_run
 from grpo_probe.sim.batched.slots import Slots
 
@@ -59,7 +59,7 @@ def speed(env: str = "benchmarks.batched:ants", ticks: int = 20) -> None:
     ):
         reads = {
             "off": Wanted(),
-            "on": Wanted(Collecting(engine, run, execution, Progress()).recipes),
+            "on": Wanted(VectorCollector(engine, run, execution, Progress()).recipes),
         }
         # Two draws at each start fill two waves.
         jobs = [job for job in jobs_of(engine.frozen.cells[-1:], plan.starts) if job.draw < 2]

@@ -14,7 +14,7 @@ from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Wanted, finished, open_engine
 from grpo_probe.probe.rollout.episode import Job
-from grpo_probe.probe.run.vector_collector import Collecting
+from grpo_probe.probe.run.vector_collector import VectorCollector
 from grpo_probe.probe.store.writing import open_run
 from grpo_probe.sim.start import Start
 from grpo_probe.timing import Timing
@@ -28,7 +28,7 @@ def probe_seconds(checkpoint: Path, reads: str, folder: Path) -> float:
     settings |= {"env_kwargs": {"task": SUITE, "task_id": 0}, "cells": "flow-sde0.5"}
     plan, execution = load_settings(None, settings | {"workers": 2, "learnability": reads})
     with open_engine(plan, execution, print) as engine, open_run(folder, engine.frozen) as run:
-        wanted = Wanted(Collecting(engine, run, execution, Progress()).recipes)
+        wanted = Wanted(VectorCollector(engine, run, execution, Progress()).recipes)
         jobs = [Job(engine.frozen.cells[-1], Start(seed), 0) for seed in range(EPISODES)]
         for _ in range(2):  # the first round builds the envs, which neither side is timed on
             started, engine.timing = time.perf_counter(), Timing()

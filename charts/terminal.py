@@ -15,7 +15,7 @@ from grpo_probe.probe.store.files import Verification
 from grpo_probe.text import duration, printable
 
 if TYPE_CHECKING:
-    from grpo_probe.probe.rollout.estimate import Estimate
+    from grpo_probe.probe.rollout.estimate import RunEstimate
     from grpo_probe.training.audit.checks import Audit
 
 _COLOURS = {"train": "green", "park": "yellow", "unsure": "yellow", "invalid": "red"}
@@ -99,7 +99,7 @@ def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
         console.print()
 
 
-def print_estimate(estimate: "Estimate") -> None:
+def print_estimate(estimate: "RunEstimate") -> None:
     rows = [
         [
             name + " (only if due)" * cell.is_hedge,

@@ -12,25 +12,26 @@ from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.compare.evaluations import read_evaluations
 from grpo_probe.probe.analysis.results import Reads
-from grpo_probe.probe.plan.commands import command_for
-from grpo_probe.probe.plan.execution import Execution, usable_cores
-from grpo_probe.probe.plan.implied import as_it_began
-from grpo_probe.probe.plan.plan_file import load_settings, settings_over
-from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.plan.commands import as_flags, command_for
+from grpo_probe.probe.plan.execution import usable_cores
+from grpo_probe.probe.plan.imports import announce_imports
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.read_settings import ReadSettings
-from grpo_probe.probe.run.time_budget import Budget
+from grpo_probe.probe.run.request import RunRequest, plan_and_execution, request_for
+from grpo_probe.probe.run.time_budget import TimeBudget
 from grpo_probe.probe.sources import load_paths
 from grpo_probe.probe.store import files
 from grpo_probe.probe.store.files import Verification
+from grpo_probe.probe.store.folders import Identity, check_folder
 from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.probe.store.writing import RUN_FOLDER, open_run
 from grpo_probe.probe.trainers import load_trainer_config
 from grpo_probe.settings import given
 from grpo_probe.text import shorten
 from grpo_probe.training.audit.settings import AuditSettings
 
 if TYPE_CHECKING:
-    from grpo_probe.probe.rollout.estimate import Estimate
+    from grpo_probe.probe.rollout.estimate import RunEstimate
     from grpo_probe.probe.rollout.stack import Stack
     from grpo_probe.training.audit.checks import Audit
     from grpo_probe.training.grpo.estimate import TrainingEstimate
@@ -50,42 +51,42 @@ def run(plan: AnyPath | None = None, **settings: Any) -> Reads:
     `policy` may be a policy object, `env` a function that makes an env, and `reward` and `success`
     functions. If the budget or a lost episode left cells unfinished, `not_run` names them.
     """
-    places = (Path(p) for p in (settings.get("out"), plan) if isinstance(p, str | os.PathLike))
-    resumed = next(filter(files.run_folder_of, places), None)
-    stored = files.load_plan(resumed).plan.live_settings if resumed and resumed.is_dir() else {}
-    with live.with_references(settings, stored) as named:
+    with live.with_references(settings, _stored_live_settings(settings.get("out"), plan)) as named:
         return run_with_progress(plan, named, _OnlyHowToResume())[0]
 
 
+def _stored_live_settings(*places: object) -> dict[str, Any]:
+    """The names that the first run folder among these places has for its live objects."""
+    for place in places:
+        if isinstance(place, str | os.PathLike) and (Path(place) / files.PLAN_FILE).is_file():
+            return files.load_plan(Path(place)).plan.live_settings
+    return {}
+
+
 def run_with_progress(
-    plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
+    source: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> tuple[Reads, Path]:
     """As `run`, and also return the run folder."""
     from grpo_probe.probe.rollout.engine import open_engine
     from grpo_probe.probe.run.driver import Driver
-    from grpo_probe.probe.store.folders import Identity, check_folder, default_folder
-    from grpo_probe.probe.store.writing import RUN_FOLDER, open_run
 
     started = time.monotonic()
-    plan, execution = _settings_of(plan_file, settings)
-    config = load_trainer_config(execution.trainer_config, plan.trainer)
-    for note in config.notes if config else ():
-        progress.log(f"Warning: {note.text}")
-    budget = Budget(3600 * execution.budget_hours, started) if execution.budget_hours else None
-    folder = execution.out or default_folder(RUN_FOLDER, plan)
+    request = _request(source, settings, progress)
+    plan, execution, folder = request.plan, request.execution, request.folder
+    budget = TimeBudget(3600 * execution.budget_hours, started) if execution.budget_hours else None
     check_folder(RUN_FOLDER, folder, Identity(plan))  # before anything slow is loaded
     with (
         open_engine(plan, execution, progress.log) as engine,
-        open_run(folder, engine.frozen) as run,
+        open_run(folder, engine.frozen, request.files) as run,
     ):
-        run.save_execution(execution, config)
         if plan.live_settings:
-            given_here = execution.model_dump(mode="json", exclude_unset=True, exclude={"out"})
-            progress.resumable_by(command_for(plan, "run", str(folder), given_here))
+            flags = execution.model_dump(mode="json", exclude_unset=True, exclude={"out"})
+            progress.resumable_by(command_for(plan, "run", str(folder), flags))
         verification = Verification.load(folder)
         if verification is None and not execution.skip_oracles:
             progress.log("Checking that the policy and the env repeat themselves.")
-            run.save_verification(verification := engine.apply(_quick_oracles))
+            verification = engine.apply(_quick_oracles)
+            run.save_verification(verification)
         if verification is None or verification.passed:
             analysis = Driver(engine, run, execution, progress, budget).drive()
             progress.log(engine.timing.summary(execution.workers, usable_cores()))
@@ -101,16 +102,17 @@ def run_with_progress(
     return analysis.reads, folder
 
 
-def _settings_of(source: AnyPath | None, settings: dict[str, Any]) -> tuple[Plan, Execution]:
-    """The source is a plan file, or a run folder, which stands for its own plan and its `out`."""
-    if source is None or not _as_path(source, "plan").is_dir():
-        plan, execution = load_settings(source, settings)
-        if execution.out is not None and (execution.out / files.PLAN_FILE).is_file():
-            plan = as_it_began(files.load_plan(execution.out).plan, plan, given(settings))
-        return plan, execution
-    return settings_over(
-        files.load_plan(Path(source)).plan, {"out": Path(source)} | given(settings)
-    )
+def _request(source: AnyPath | None, settings: dict[str, Any], progress: Progress) -> RunRequest:
+    """What a run is asked to do. The user is told of whatever this command's flags do not show."""
+    flags = given(settings)
+    request = request_for(_as_optional_path(source, "plan"), flags)
+    announce_imports(request.plan, flags)
+    if request.remembered:
+        progress.log(f"As the run was asked before: {as_flags(request.remembered)}")
+    if request.execution.trainer_config and request.trainer_config:
+        for note in request.trainer_config.notes:
+            progress.log(f"Warning: {note.text}")
+    return request
 
 
 def _as_path(value: object, name: str) -> Path:
@@ -119,6 +121,10 @@ def _as_path(value: object, name: str) -> Path:
             f"{name}: expected the path of a file or folder, not {shorten(repr(value))}."
         )
     return Path(value)
+
+
+def _as_optional_path(value: object, name: str) -> Path | None:
+    return None if value is None else _as_path(value, name)
 
 
 def _quick_oracles(stack: "Stack") -> Verification:
@@ -133,12 +139,12 @@ def _quick_oracles(stack: "Stack") -> Verification:
         raise ProbeError(f"{error}\n{advice}") from None
 
 
-def estimate(plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "Estimate":
+def estimate(source: AnyPath | None, settings: dict[str, Any], progress: Progress) -> "RunEstimate":
     """How long a plan would take on this machine. It writes nothing."""
     started = time.monotonic()
     from grpo_probe.probe.rollout.stack import open_stack
 
-    plan, execution = _settings_of(plan_file, settings)
+    plan, execution, *_ = _request(source, settings, progress)
     if execution.ray is not None:
         raise InputError("estimate: it times one machine; run it on a node, without --ray.")
     with open_stack(plan, execution, progress.log) as stack:
@@ -154,11 +160,15 @@ def verify(plan: AnyPath | None = None, **settings: Any) -> Verification:
 
 
 def verify_with_progress(
-    plan_file: AnyPath | None, settings: dict[str, Any], progress: Progress
+    source: AnyPath | None, settings: dict[str, Any], progress: Progress
 ) -> Verification:
+    """As `verify`, for settings that hold no live object."""
     from grpo_probe.probe.rollout.stack import open_stack
 
-    with open_stack(*_settings_of(plan_file, settings), progress.log) as stack:
+    flags = given(settings)
+    plan, execution = plan_and_execution(_as_optional_path(source, "plan"), flags)
+    announce_imports(plan, flags)
+    with open_stack(plan, execution, progress.log) as stack:
         from grpo_probe.oracles.suite import run_oracles
 
         return run_oracles(stack, quick=False, progress=progress)

@@ -55,7 +55,7 @@ class VectorState(NamedTuple):
     """What is amiss with the stored vectors of one read."""
 
     is_damaged: bool = False
-    is_outdated: bool = False  # they are in format 1
+    blind_spot: Note | None = None  # why they can show a signal, but not rule one out
     is_mixed: bool = False  # the runs that are pooled made theirs in different ways
 
 

@@ -124,7 +124,8 @@ def _keyed_step(head: SampledHead, call: Call) -> tuple[int, Generator]:
 
 def _noise_stream(head: SampledHead, call: Call, step: int) -> Generator:
     keyed_step, rng = _keyed_step(head, call)
-    if offset := (step - keyed_step) % head.decoder.steps:
+    offset = (step - keyed_step) % head.decoder.steps
+    if offset:
         cast(Any, rng.bit_generator).advance(offset << 32)
     return rng
 

@@ -1,7 +1,7 @@
 """What a run collects for the learnability reads, and the seeds that `--until-sure` adds."""
 
 from collections.abc import Mapping, Set
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -19,7 +19,7 @@ class Coverage(BaseModel, frozen=True):
     step_stride: int = Field(1, ge=1)
 
     def covers(self, other: "Coverage") -> bool:
-        return all(ours <= theirs for (_, ours), (_, theirs) in zip(self, other, strict=True))
+        return self.replan_stride <= other.replan_stride and self.step_stride <= other.step_stride
 
     @property
     def is_every_call(self) -> bool:
@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
 
 
 class Collection(BaseModel):
-    """It is stored beside the vectors. A run without any has an empty one."""
+    """A run's reads and stages, as stored beside its vectors. It is empty if there are none."""
 
     methods: dict[str, list[str]] = {}  # by cell: the names of its reads
     coverage: dict[str, dict[str, Coverage]] = {}  # of each of those; by default, everything
@@ -50,16 +50,14 @@ class Collection(BaseModel):
         known = self.coverage.get(cell, {})
         return {name: known.get(name, Coverage()) for name in self.methods.get(cell, [])}
 
-    def with_reads(self, by_cell: Mapping[str, Mapping[str, Coverage]]) -> Self:
-        """These take the place of their cells' reads."""
-        every = {cell: self.reads_of(cell) for cell in self.methods} | dict(by_cell)
-        coverage = {
-            cell: {name: reads[name] for name in METHODS if name in reads}
-            for cell, reads in every.items()
-            if reads
-        }
-        methods = {cell: list(reads) for cell, reads in coverage.items()}
-        return self.model_copy(update={"methods": methods, "coverage": coverage})
+    def set_reads(self, cell: str, reads: Mapping[str, Coverage]) -> None:
+        """Replace a cell's reads. They are kept in the order of METHODS."""
+        if reads:
+            self.coverage[cell] = {name: reads[name] for name in METHODS if name in reads}
+            self.methods[cell] = list(self.coverage[cell])
+        else:
+            self.coverage.pop(cell, None)
+            self.methods.pop(cell, None)
 
     def added_seeds(self, cell: str) -> set[int]:
         return {seed for stage in self.stages.get(cell, []) for seed in stage}
@@ -71,8 +69,9 @@ class Collection(BaseModel):
 
         If tasks store so many starts, a seed that would repeat one of them is passed over.
         """
-        seeds, added = {*planned, *self.added_seeds(cell)}, list[int]()
-        size = next(iter(stage_sizes(len(seeds), min([most, *stored_starts]))), len(seeds))
+        seeds = {*planned, *self.added_seeds(cell)}
+        size = min(2 * len(seeds), most, *stored_starts)
+        added: list[int] = []
         taken = {(count, seed % count) for count in stored_starts for seed in seeds}
         for seed in range(max(seeds) + 1, max(seeds) + 1 + max([size, *stored_starts])):
             own = {(count, seed % count) for count in stored_starts}
@@ -86,5 +85,6 @@ def stage_sizes(seeds: int, most: int) -> list[int]:
     """A cell's number of seeds after each stage. Each stage doubles it, up to `most`."""
     sizes = []
     while seeds < most:
-        sizes.append(seeds := min(2 * seeds, most))
+        seeds = min(2 * seeds, most)
+        sizes.append(seeds)
     return sizes

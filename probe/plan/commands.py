@@ -9,16 +9,26 @@ from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.settings import as_tuple, flag_spelling
 
 
-def for_the_shell(verb: str, source: str, settings: Mapping[str, Any]) -> str:
-    words = ["grpo-probe", verb, f"./{source}" if source.startswith("-") else source]
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """Settings as the flags that give them."""
+    words = []
     for key, value in settings.items():
-        words += [f"--{flag_spelling(key)}", *map(str, () if value is True else as_tuple(value))]
+        if value is not False:
+            words += [
+                f"--{flag_spelling(key)}",
+                *map(str, () if value is True else as_tuple(value)),
+            ]
     return shlex.join(words)
+
+
+def for_the_shell(verb: str, source: str, settings: Mapping[str, Any]) -> str:
+    path = f"./{source}" if source.startswith("-") else source
+    return f"grpo-probe {verb} {shlex.quote(path)} {as_flags(settings)}".rstrip()
 
 
 def for_python(verb: str, source: str | None, settings: Mapping[str, Any]) -> str:
     """A live object is written as a variable that is named after its setting."""
-    arguments = [repr(source)] * (source is not None)
+    arguments = [] if source is None else [repr(source)]
     for key, value in settings.items():
         values = as_tuple(value)
         if any(map(live.is_live, values)):

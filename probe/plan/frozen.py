@@ -71,12 +71,14 @@ class FrozenPlan(BaseModel):
         return [cell for each in self.plan.policies for cell in self.cells if cell.policy == each]
 
     def header(self) -> str:
-        plan, ticks = self.plan, sorted(set(self.ticks_per_replan.values()))
-        parts = [counted(len(plan.tasks), "task")] * bool(plan.suite)
-        parts += [f"seeds {shorten(format_seeds(plan.seeds))}", f"{plan.draws} draws"]
-        parts += [f"{' or '.join(map(str, ticks))} tick{'s' * (ticks != [1])} a replan"] * bool(
-            ticks
-        )
+        """One line on the env and the size of the plan."""
+        plan = self.plan
+        parts = [f"seeds {shorten(format_seeds(plan.seeds))}", f"{plan.draws} draws"]
+        if plan.suite:
+            parts.insert(0, counted(len(plan.tasks), "task"))
+        if ticks := sorted(set(self.ticks_per_replan.values())):
+            noun = "tick" if ticks == [1] else "ticks"
+            parts.append(f"{' or '.join(map(str, ticks))} {noun} a replan")
         return f"{Path(plan.env).name if ':' in plan.env else plan.env}: {', '.join(parts)}."
 
     def renamed(self, names: Mapping[str, str]) -> "FrozenPlan":

@@ -20,7 +20,6 @@ from grpo_probe.sim.config import LEROBOT_PREFIX
 # As openpi's own client evaluates.
 _OPENPI_TICKS_PER_REPLAN = 5
 _OPENPI_EPISODES = dict(zip(libero.TASK_COUNTS, (220, 280, 300, 400, 520), strict=True))
-_IMPLIED_KEYS = ("env_kwargs", "ticks_per_replan", "model_settings")
 _HEIGHT_AND_WIDTH = ("observation_height", "observation_width")
 # The fields of LeRobot's env configs that set the size of their images.
 IMAGE_SIZE_FIELDS = {
@@ -74,22 +73,6 @@ def with_implied_settings(plan: Plan) -> Plan:
             "model_settings": _model_settings(plan) | plan.model_settings,
         }
     )
-
-
-def as_implied_for(stored: Plan, plan: Plan, given: Mapping[str, Any]) -> Plan:
-    """A run may be from a release that implied less, and its episodes must stay as they were."""
-    return plan.model_copy(update=stored.model_dump(include=set(_IMPLIED_KEYS) - given.keys()))
-
-
-def as_it_began(stored: Plan, plan: Plan, given: Mapping[str, Any]) -> Plan:
-    """The plan with which a command resumes a folder that began under LeRobot's own limits."""
-    added = {key: value for key, value in plan.env_kwargs.items() if key not in stored.env_kwargs}
-    spelt_out = Plan.checked({"env_kwargs": given.get("env_kwargs", {})}).env_kwargs
-    if "settling_ticks" not in added or added.keys() & spelt_out:
-        return plan
-    kept = {key: value for key, value in plan.env_kwargs.items() if key not in added}
-    ticks = given.get("ticks_per_replan", stored.ticks_per_replan)
-    return plan.model_copy(update={"env_kwargs": kept, "ticks_per_replan": ticks})
 
 
 def _on_libero(plan: Plan) -> dict[str, Any]:

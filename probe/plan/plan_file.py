@@ -18,7 +18,7 @@ from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.trained import base_of
 from grpo_probe.probe.plan.env_kwargs import format_suite
 from grpo_probe.probe.plan.execution import EXECUTION_SECTIONS, Execution
-from grpo_probe.probe.plan.implied import as_implied_for, over_the_config, with_implied_settings
+from grpo_probe.probe.plan.implied import over_the_config, with_implied_settings
 from grpo_probe.probe.plan.settings import PLAN_SECTIONS, Plan
 from grpo_probe.probe.trainers import TRAINER_KEYS, load_trainer_config
 from grpo_probe.settings import as_toml, declaration, flag_spelling, given, unknown_key
@@ -27,6 +27,7 @@ from grpo_probe.text import decode_text
 
 PLAN_FORMAT = 1
 _MAX_PLAN_BYTES = 16 << 20
+_IMPLIED_KEYS = {"env_kwargs", "ticks_per_replan", "model_settings"}
 
 
 def load_settings(
@@ -52,14 +53,16 @@ def load_settings(
 
 def settings_over(stored: Plan, overrides: Mapping[str, Any]) -> tuple[Plan, Execution]:
     """A run's own plan, with the overrides that are not None on top."""
-    values, asked = stored.model_dump(mode="json", exclude_none=True), given(overrides)
+    values = stored.model_dump(mode="json", exclude_none=True)
+    asked = given(overrides)
     if asked.get("trainer", stored.trainer) != stored.trainer:
         # A stored plan spells out its defaults, which must not hide those of the new trainer.
         usual = Plan(trainer=stored.trainer).model_dump(mode="json", include=set(TRAINER_KEYS))
         values = {key: value for key, value in values.items() if usual.get(key) != value}
     plan, _ = load_settings(None, values | asked | {"trainer_config": None})
     if not asked.keys() & {"policy", "env", "env_kwargs"} and plan.trainer == stored.trainer:
-        plan = as_implied_for(stored, plan, asked)
+        # The stored plan holds all that was implied for its episodes, and nothing may be added.
+        plan = plan.model_copy(update=stored.model_dump(include=_IMPLIED_KEYS - asked.keys()))
     return plan, Execution.take_from(_with_full_paths(asked, Path()))
 
 
@@ -76,7 +79,8 @@ def plan_template() -> str:
         for key, field in section.model_fields.items():
             lines += ["", *(f"# {line}" for line in textwrap.wrap(str(field.description), 96))]
             if (example := declaration(field)["example"]) is None:
-                mark = "# " * (key in TRAINER_KEYS)  # a key that is set would win over the trainer
+                # A key that is set would win over the trainer.
+                mark = "# " if key in TRAINER_KEYS else ""
                 lines.append(f"{mark}{flag_spelling(key)} = {as_toml(section.shown_default(key))}")
             else:
                 lines.append(f"# {flag_spelling(key)} = {as_toml(example)}")

@@ -43,12 +43,15 @@ def slow_part(actions: Array) -> Array:
     return np.asarray((cosines[:, :, None] * actions).sum(axis=1).ravel())
 
 
-def _difference(call: Call, second: Chunk) -> Array | None:
-    """The chunk less its second sample, if both are usable. That treats the two alike."""
-    if not (call.chunk.decoded and second.decoded):
-        return None
-    difference = slow_part(call.chunk.actions) - slow_part(second.actions)
-    return difference if np.isfinite(difference).all() else None
+def _usable(pairs: Sequence[Pair]) -> list[tuple[Observation, Array]]:
+    """Each observation with its chunk less its second sample, if both of those are sound."""
+    usable = []
+    for call, second in pairs:
+        if call.chunk.decoded and second.decoded:
+            difference = slow_part(call.chunk.actions) - slow_part(second.actions)
+            if np.isfinite(difference).all():
+                usable.append((call.observation, difference))
+    return usable
 
 
 class ActionFeatures:
@@ -58,7 +61,7 @@ class ActionFeatures:
         self._mean, std = np.mean(states, axis=0), np.std(states, axis=0)
         varies = std > 1e-9 * np.abs(self._mean)
         self._inverse_std = np.divide(1, std, out=np.zeros_like(std), where=varies)
-        differences = [each for pair in pairs if (each := _difference(*pair)) is not None]
+        differences = [difference for _, difference in _usable(pairs)]
         scale = np.zeros_like(slow_part(pairs[0][1].actions))
         if differences:
             scale = np.sqrt(np.mean(np.square(differences), axis=0))
@@ -69,11 +72,7 @@ class ActionFeatures:
 
     def vector(self, pairs: Sequence[Pair]) -> Array:
         """The sum of random Fourier features ⊗ (action - second sample), flattened."""
-        usable = [
-            (call.observation, difference)
-            for call, second in pairs
-            if (difference := _difference(call, second)) is not None
-        ]
+        usable = _usable(pairs)
         if not usable:
             return np.zeros(self._size)
         observations, differences = zip(*usable, strict=True)

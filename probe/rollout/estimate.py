@@ -13,7 +13,6 @@ from grpo_probe.errors import ProbeError
 from grpo_probe.policies.chunk import Call
 from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.probe.plan.collection import Recipe
 from grpo_probe.probe.plan.execution import Execution, usable_cores
 from grpo_probe.probe.rollout.engine import LocalEngine
 from grpo_probe.probe.rollout.episode import Episode, jobs_of
@@ -41,14 +40,14 @@ class CellEstimate(BaseModel):
     is_hedge: bool
 
 
-class Estimate(BaseModel):
+class RunEstimate(BaseModel):
     format: Literal[1] = 1
     cells: dict[str, CellEstimate]
     start_up_seconds: float = 0.0
     total_seconds: float = 0.0  # with the report, and without any hedge
 
 
-def estimate_plan(stack: Stack, start_up_s: float, execution: Execution, warn: Warn) -> Estimate:
+def estimate_plan(stack: Stack, start_up_s: float, execution: Execution, warn: Warn) -> RunEstimate:
     """The stages of --until-sure are not counted, since they depend on what is found."""
     started = time.monotonic()
     collectors = _collectors(stack, execution, warn)
@@ -72,7 +71,7 @@ def estimate_plan(stack: Stack, start_up_s: float, execution: Execution, warn: W
     }
     episodes_s = sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
     total_s = start_up_s + episodes_s + _REPORT_SECONDS
-    return Estimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
+    return RunEstimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
 
 
 def _time_an_env(stack: Stack) -> tuple[float, float]:
@@ -184,11 +183,13 @@ def _collectors(stack: Stack, execution: Execution, warn: Warn) -> dict[str, Col
     recipes, collectors = recipes_for(stack, execution), {}
     coordinates: dict[str, dict[str, list[int]] | str | None] = {}
     for cell in stack.frozen.cells:
-        if not (recipe := recipes.get(cell.name, Recipe({}, 1))).reads:
+        recipe = recipes.get(cell.name)
+        if recipe is None or not recipe.reads:
             continue
         if cell.policy not in coordinates and with_gradient(recipe.reads):
             coordinates[cell.policy] = trial_coordinates(stack, cell, recipe)
-        if isinstance(found := coordinates.get(cell.policy), str):
+        found = coordinates.get(cell.policy)
+        if isinstance(found, str):
             warn(f"Warning: a trial gradient of {cell.name} failed ({found}), so no read is timed.")
             continue
         collectors[cell.name] = LocalEngine(stack).collector(

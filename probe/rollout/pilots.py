@@ -39,16 +39,22 @@ _SHORT_REPLANS = {True: 1, False: 4}  # by whether the policy is costly
 class Pilot:
     """Making one runs episodes, so none may be in flight. It then needs only the policy."""
 
-    def __init__(self, stack: Stack, cell: Cell, recipe: Recipe) -> None:
-        self._head, self._recipe = SampledHead(stack.policies[cell.policy], cell.decoder), recipe
+    def __init__(
+        self, stack: Stack, cell: Cell, recipe: Recipe, for_coordinates: bool = False
+    ) -> None:
+        self._head = SampledHead(stack.policies[cell.policy], cell.decoder)
+        self._recipe = recipe
         # Whole episodes are worth their cost only if they set the scales of a read of actions.
         is_short = list(recipe.reads) == with_gradient(recipe.reads)
         self._width, self._samples = stack.frozen.plan.batch_width, _SAMPLES
         if is_short and is_costly(stack, cell):
             self._width, self._samples = min(self._width, _COSTLY_SAMPLES), _COSTLY_SAMPLES
-        if (cell.policy, is_short) not in stack.pilot_observations:
-            stack.pilot_observations[cell.policy, is_short] = _observations(stack, cell, is_short)
-        self._observations = stack.pilot_observations[cell.policy, is_short]
+        self._observations: list[Observation] | str = []
+        if for_coordinates or not is_short:
+            known, key = stack.pilot_observations, (cell.policy, is_short)
+            if key not in known:
+                known[key] = _observations(stack, cell, is_short)
+            self._observations = known[key]
         self._features: ActionFeatures | None = None
 
     def action_features(self) -> ActionFeatures:
@@ -90,7 +96,7 @@ def trial_coordinates(stack: Stack, cell: Cell, recipe: Recipe) -> Coordinates |
     """Those to keep of this cell's gradients, None if all fit, or as text the trial's error."""
     if count_of(trainable_parameters(stack.policies[cell.policy]).values()) <= MOST_COORDINATES:
         return None
-    pilot = Pilot(stack, cell, recipe)
+    pilot = Pilot(stack, cell, recipe, for_coordinates=True)
     try:
         return pilot.coordinates()
     except Exception as error:

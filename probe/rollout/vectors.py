@@ -81,14 +81,15 @@ class Collector:
         """Add these calls to the episode's vectors, in place of those that were waiting."""
         episode.waiting_calls, batch = [], CallBatch(self._head, calls)
         for name, coverage in self._recipe.reads.items():
-            if isinstance(so_far := episode.vectors.get(name, 0.0), str):
+            so_far = episode.vectors.get(name, 0.0)
+            if isinstance(so_far, str):
                 continue
             try:
                 episode.vectors[name] = _checked(so_far + self._vector(name, coverage, batch))
             except _SecondSampleError as error:
                 episode.vectors[name] = shorten(error, 200)
             except Exception as error:  # the episode keeps its row, and the read gets the error
-                fix = "; lower --gradient-batch" * is_out_of_memory(error)
+                fix = "; lower --gradient-batch" if is_out_of_memory(error) else ""
                 episode.vectors[name] = shorten(describe(error), 200) + fix
 
     def _vector(self, name: str, coverage: Coverage, batch: "CallBatch") -> Array:

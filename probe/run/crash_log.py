@@ -9,7 +9,7 @@ from grpo_probe.probe.store.writing import RunWriter
 from grpo_probe.probe.table import LostEpisode
 from grpo_probe.sim.messages import Crash
 
-_MOST_NOTES = 20
+_MOST_LINES = 20
 _HOPELESS_STARTS = 8
 
 
@@ -39,7 +39,7 @@ class CrashLog:
         if frames and frames not in self._tracebacks_shown:
             self._tracebacks_shown.add(frames)
             self._progress.log(f"In {job}, {crash.error}")
-        elif not frames and not crash.is_final and self._count <= _MOST_NOTES:
+        elif not frames and not crash.is_final and self._count <= _MOST_LINES:
             self._progress.log(f"In {job}, {crash.error}. It runs again.")
         if crash.is_final:
             self._record_lost(job, crash)
@@ -55,7 +55,7 @@ class CrashLog:
             at_reset=crash.at_reset,
         )
         self._run.append_lost(lost)
-        if len(self._run.lost) <= _MOST_NOTES:
+        if len(self._run.lost) <= _MOST_LINES:
             self._progress.log(f"Lost {job} after {TRIES} tries.")
         self._lost_in_a_row.append(job)
         if self._is_hopeless():

@@ -1,6 +1,5 @@
 """The driver decides what to run next, and streams the rows into the run folder."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -16,8 +15,8 @@ from grpo_probe.probe.rollout.engine import Engine, Wanted
 from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.run.crash_log import CrashLog
 from grpo_probe.probe.run.setup_notes import remarks_on
-from grpo_probe.probe.run.time_budget import Budget
-from grpo_probe.probe.run.vector_collector import Collecting
+from grpo_probe.probe.run.time_budget import TimeBudget
+from grpo_probe.probe.run.vector_collector import VectorCollector
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.store.writing import RowKey, RunWriter
 from grpo_probe.sim.messages import Crash
@@ -25,93 +24,128 @@ from grpo_probe.sim.start import Start
 
 
 class Driver:
+    """Runs what a run folder still lacks."""
+
     def __init__(
         self,
         engine: Engine,
         run: RunWriter,
         execution: Execution,
         progress: Progress,
-        budget: Budget | None,
+        budget: TimeBudget | None,
     ) -> None:
-        self._engine, self._run, self._execution = engine, run, execution
-        self._progress, self._budget, self._plan = progress, budget, run.frozen.plan
+        """Check that a resumed run still gives its rows, and get its vectors ready."""
+        self._engine = engine
+        self._run = run
+        self._plan = run.frozen.plan
+        self._execution = execution
+        self._progress = progress
+        self._budget = budget
         self._crashes = CrashLog(run, progress)
         self._tried: set[RowKey] = set()  # one that is lost, or lacks a vector, waits for a resume
+        for remark in engine.apply(remarks_on):
+            progress.log(remark)
+        if run.done:
+            self._recompute_stored_rows()
+            progress.log(f"Resuming {run.folder}, which holds {len(run.done)} episodes.")
+        self._vectors = VectorCollector(engine, run, execution, progress)
 
     def drive(self) -> Analysis:
-        """Run what the plan and its stages still lack, as far as the budget goes."""
-        cells = self._run.frozen.cells
-        for remark in self._engine.apply(remarks_on):
-            self._progress.log(remark)
-        if self._run.done:
-            self._recompute_stored_rows()
-            self._progress.log(
-                f"Resuming {self._run.folder}, which holds {len(self._run.done)} episodes."
-            )
-        self._collecting = Collecting(self._engine, self._run, self._execution, self._progress)
+        """Run the plan's cells, then their hedges, then their stages, while there is time."""
         with self._crashes:
-            has_time = self._run_within_budget([cell for cell in cells if cell.hedge_for is None])
-            analysis = analyse(load_runs(self._run.folder))
-            due = {*analysis.reads.not_run, *analysis.reads.cells}
-            hedges = [cell for cell in cells if cell.hedge_for and cell.name in due]
+            has_time = self._run_cells([c for c in self._run.frozen.cells if c.hedge_for is None])
+            analysis = self._analyse()
+            hedges = self._hedges_due(analysis)
             if has_time and self._jobs_left(hedges):
                 has_time = self._run_hedges(hedges)
-                analysis = analyse(load_runs(self._run.folder))
-            while has_time and (stages := self._next_stages(analysis)):
-                has_time = self._run_stages(stages)
-                analysis = analyse(load_runs(self._run.folder))
+                analysis = self._analyse()
+            while has_time:
+                cells = self._cells_with_a_stage_to_run(analysis)
+                if not cells:
+                    break
+                has_time = self._run_stages(cells)
+                analysis = self._analyse()
             return analysis
 
-    def _run_hedges(self, hedges: list[Cell]) -> bool:
-        for hedge in (cell for cell in hedges if cell.is_stochastic):
-            self._progress.log(f"{hedge.hedge_for} costs too much, so {hedge.name} runs too.")
-        if (
-            self._budget
-            and self._budget.has_a_pace
-            and self._is_over_budget(self._jobs_left(hedges))
-        ):
-            return False
-        return self._run_within_budget(hedges)
+    def _analyse(self) -> Analysis:
+        return analyse(load_runs(self._run.folder))
 
-    def _next_stages(self, analysis: Analysis) -> list[Cell]:
-        """The cells with a stage to run. With until-sure, those not yet settled get a new one."""
-        reads, is_off = analysis.reads, self._execution.learnability == "off"
-        if is_off or (reads.advice and reads.advice.decision == "invalid"):
+    def _run_cells(self, cells: list[Cell]) -> bool:
+        """Run cells at the plan's seeds, and return whether there was time for all."""
+        self._progress.add_work(len(self._jobs_left(cells)))
+        if self._budget is None:
+            self._run_jobs(self._jobs_left(cells))
+            return True
+        # One cell at a time, with its repeats, so that a stop falls between cells.
+        left = cells
+        for cell in (cell for cell in cells if cell.repeats_of is None):
+            now = [each for each in left if cell.name in (each.name, each.repeats_of)]
+            left = [each for each in left if each not in now]
+            jobs = self._jobs_left(now)
+            seconds = self._run_jobs(jobs)
+            if not cell.is_stochastic or not jobs:
+                continue
+            # The last few episodes of a resumed cell leave the batches too empty to be typical.
+            if len(jobs) >= min(len(self._plan.starts) * cell.draws / 4, self._plan.batch_width):
+                self._budget.record_pace(len(jobs), seconds)
+            if self._is_over_budget(self._budget, self._jobs_left(left)):
+                return False
+        return True
+
+    def _hedges_due(self, analysis: Analysis) -> list[Cell]:
+        due = {*analysis.reads.not_run, *analysis.reads.cells}
+        return [cell for cell in self._run.frozen.cells if cell.hedge_for and cell.name in due]
+
+    def _run_hedges(self, hedges: list[Cell]) -> bool:
+        for hedge in hedges:
+            if hedge.is_stochastic:
+                self._progress.log(f"{hedge.hedge_for} costs too much, so {hedge.name} runs too.")
+        return self._may_start(self._jobs_left(hedges)) and self._run_cells(hedges)
+
+    def _cells_with_a_stage_to_run(self, analysis: Analysis) -> list[Cell]:
+        """Unfinished stages come first. Then each cell that is not yet settled gets a new one."""
+        advice = analysis.reads.advice
+        if self._execution.learnability == "off" or (advice and advice.decision == "invalid"):
             return []
-        cells = [cell for cell in self._run.frozen.cells if cell.name in reads.cells]
         stuck = {each.cell for each in self._run.lost if each.start not in analysis.table.left_out}
-        cells = [cell for cell in cells if cell.name not in stuck]
-        if unfinished := [cell for cell in cells if self._stage_jobs_left(cell)]:
-            return unfinished
-        for cell in cells if self._execution.until_sure else ():
-            collection = self._run.collection
-            counts, most = self._run.frozen.stored_starts.values(), self._execution.max_seeds
-            seeds = collection.next_stage(cell.name, self._plan.seeds, most, set(counts))
-            is_too_small = len(self._plan.starts) == 1 and cell.name not in collection.stages
-            if seeds and (is_too_small or cell.name in analysis.unsettled):
-                stages = [*collection.stages.get(cell.name, []), seeds]
-                self._run.update_collection(stages=collection.stages | {cell.name: stages})
-                self._progress.log(
-                    f"{cell.name} is unsure, so it gets seeds {format_seeds(seeds)}."
-                )
+        names = analysis.reads.cells.keys() - stuck
+        cells = [cell for cell in self._run.frozen.cells if cell.name in names]
+        if not any(map(self._stage_jobs_left, cells)):
+            for cell in cells:
+                has_stages = cell.name in self._run.collection.stages
+                has_one_group = len(self._plan.starts) == 1 and not has_stages
+                if has_one_group or cell.name in analysis.unsettled:
+                    self._add_stage(cell.name)
         return [cell for cell in cells if self._stage_jobs_left(cell)]
+
+    def _add_stage(self, cell: str) -> None:
+        if seeds := self._run.next_stage(cell, self._execution):
+            self._run.collection.stages.setdefault(cell, []).append(seeds)
+            self._run.save_collection()
+            self._progress.log(f"{cell} is unsure, so it gets seeds {format_seeds(seeds)}.")
 
     def _stage_jobs_left(self, cell: Cell) -> list[Job]:
         seeds = sorted(self._run.collection.added_seeds(cell.name))
         return self._jobs_left([cell], self._plan.starts_at(seeds))
 
     def _run_stages(self, cells: list[Cell]) -> bool:
-        """Return whether there was time for all. A stage starts only if it is likely to fit."""
+        """Run the cells' stages, and return whether there was time for all."""
         stages = [self._stage_jobs_left(cell) for cell in cells]
         self._progress.add_work(sum(map(len, stages)))
-        for jobs in stages if self._budget else [list(itertools.chain(*stages))]:
-            if self._budget and self._budget.has_a_pace and self._is_over_budget(jobs):
+        if self._budget is None:
+            self._run_jobs([job for jobs in stages for job in jobs])
+            return True
+        for jobs in stages:
+            if not self._may_start(jobs):
                 return False
-            started = time.monotonic()
-            self._run_jobs(jobs)
-            if self._budget:
-                self._budget.record_pace(len(jobs), time.monotonic() - started)
+            self._budget.record_pace(len(jobs), self._run_jobs(jobs))
         return True
+
+    def _may_start(self, jobs: list[Job]) -> bool:
+        """Until it knows its pace, a command starts anything, so that each gets something done."""
+        if self._budget is None or not self._budget.has_a_pace:
+            return True
+        return not self._is_over_budget(self._budget, jobs)
 
     def _recompute_stored_rows(self) -> None:
         """Check one row of each policy, since no hash can cover all that a user's code loads."""
@@ -140,54 +174,35 @@ class Driver:
             job
             for job in jobs_of(cells, self._plan.starts if starts is None else starts)
             if job.key not in self._tried
-            and (job.key not in self._run.done or self._collecting.lacks_a_vector(job))
+            and (job.key not in self._run.done or self._vectors.lacks_a_vector(job))
         ]
 
-    def _run_within_budget(self, cells: list[Cell]) -> bool:
-        """Return whether there was time for all of the cells."""
-        self._progress.add_work(len(self._jobs_left(cells)))
-        if self._budget is None:
-            self._run_jobs(self._jobs_left(cells))
-            return True
-        # One cell at a time, with its repeats, so that a stop falls between cells.
-        left = cells
-        for cell in (cell for cell in cells if cell.repeats_of is None):
-            now = [each for each in left if cell.name in (each.name, each.repeats_of)]
-            left = [each for each in left if each not in now]
-            started, jobs = time.monotonic(), self._jobs_left(now)
-            self._run_jobs(jobs)
-            if not cell.is_stochastic or not jobs:
-                continue
-            # The last few episodes of a resumed cell leave the batches too empty to be typical.
-            if len(jobs) >= min(len(self._plan.starts) * cell.draws / 4, self._plan.batch_width):
-                self._budget.record_pace(len(jobs), time.monotonic() - started)
-            if self._is_over_budget(self._jobs_left(left)):
-                return False
-        return True
-
-    def _is_over_budget(self, jobs: list[Job]) -> bool:
-        episodes_left = Counter(job.cell.name for job in jobs)
-        if reason := self._budget and self._budget.reason_to_stop(episodes_left):
+    def _is_over_budget(self, budget: TimeBudget, jobs: list[Job]) -> bool:
+        reason = budget.reason_to_stop(Counter(job.cell.name for job in jobs))
+        if reason is not None:
             self._progress.log(reason)
-        return bool(reason)
+        return reason is not None
 
-    def _run_jobs(self, jobs: list[Job]) -> None:
+    def _run_jobs(self, jobs: list[Job]) -> float:
+        """Run jobs and store their rows and vectors. It returns the seconds that they took."""
         for cell in {job.cell.name for job in jobs if job.key not in self._run.done}:
-            self._collecting.before_new_episodes(cell)
+            self._vectors.before_new_episodes(cell)
         started = time.monotonic()
-        for job, outcome, vectors, _ in self._engine.results(
-            jobs, Wanted(self._collecting.recipes)
-        ):
+        for job, outcome, vectors, _ in self._engine.results(jobs, Wanted(self._vectors.recipes)):
             if isinstance(outcome, Crash):
                 self._crashes.record(job, outcome)
-                self._tried.update([job.key] * outcome.is_final)
+                if outcome.is_final:
+                    self._tried.add(job.key)
                 continue
-            if is_stored := job.key in self._run.done:
+            has_row = job.key in self._run.done
+            if has_row:
                 self._check_against_stored(job, outcome)
-            self._collecting.store(job, vectors)
-            if not is_stored:
+            self._vectors.store(job, vectors)
+            if not has_row:
                 self._run.append(job.key, outcome)
             self._tried.add(job.key)
             self._crashes.episode_ended()
             self._progress.episode_ended(job.cell.name)
-        self._run.record_pace(len(jobs), time.monotonic() - started)
+        seconds = time.monotonic() - started
+        self._run.record_pace(len(jobs), seconds)
+        return seconds

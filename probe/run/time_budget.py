@@ -7,12 +7,14 @@ from grpo_probe.errors import first_few
 from grpo_probe.text import duration
 
 
-class Budget:
-    """`started` is a reading of the monotonic clock."""
+class TimeBudget:
+    """The time that one command may take. `started` is a reading of the monotonic clock."""
 
     def __init__(self, seconds: float, started: float) -> None:
-        self._seconds, self._started = seconds, started
-        self._timed_episodes, self._timed_s = 0, 0.0
+        self._seconds = seconds
+        self._started = started
+        self._timed_episodes = 0
+        self._timed_s = 0.0
 
     @property
     def has_a_pace(self) -> bool:
@@ -23,8 +25,9 @@ class Budget:
         self._timed_s += seconds
 
     def reason_to_stop(self, episodes_left: Mapping[str, int]) -> str | None:
-        """`episodes_left` is by cell, in running order."""
-        projected_s, fitting = time.monotonic() - self._started, []
+        """A line for the log if these episodes, by cell in running order, will not fit."""
+        projected_s = time.monotonic() - self._started
+        fitting = []
         for name, episodes in episodes_left.items():
             projected_s += episodes * self._timed_s / max(self._timed_episodes, 1)
             if projected_s <= self._seconds:

@@ -17,121 +17,158 @@ from grpo_probe.probe.rollout.episode import TRIES, Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.store import vectors
 from grpo_probe.probe.store.files import COLLECTION_FILE
-from grpo_probe.probe.store.vector_notes import load_coordinates, save_coordinates
+from grpo_probe.probe.store.vector_format import Header, VectorFile
+from grpo_probe.probe.store.vector_metadata import load_coordinates, save_coordinates
 from grpo_probe.probe.store.writing import RunWriter
 from grpo_probe.probe.table import VectorKey, vector_key
 from grpo_probe.text import counted
 
 
-class Collecting:
-    """Making it repairs the run's vector files, and sets aside those that cannot be added to."""
+class VectorCollector:
+    """Making one chooses each cell's reads, and repairs the files of their vectors."""
 
     def __init__(
         self, engine: Engine, run: RunWriter, execution: Execution, progress: Progress
     ) -> None:
-        self._engine, self._run, self._progress = engine, run, progress
-        self._is_explicit = "learnability" in execution.model_fields_set
-        # Episodes that have their rows run again for other vectors only if the user asks.
-        self._is_asked_for = self._is_explicit or execution.until_sure
+        self._engine = engine
+        self._run = run
+        self._execution = execution
+        self._progress = progress
+        self._collection = run.collection
         self._coordinates = load_coordinates(run.folder) if run.done else {}
-        self._trials: dict[str, str | None] = {}  # by policy: the error, if there was one
-        self._stored: dict[tuple[str, str], set[VectorKey]] = {}  # by cell and read
-        self._left_behind: dict[str, list[str]] = {}  # reads that new episodes would not get
-        self._digests: dict[str, str] = {}  # by cell, of its coordinates
-        self.recipes: dict[str, Recipe] = {}
-        if run.collection.is_recovered:
+        self._trial_errors: dict[str, str | None] = {}  # by the policy's place in the plan
+        self._coordinate_digests: dict[str, str] = {}  # by cell
+        self._stored: dict[tuple[str, str], set[VectorKey]] = {}  # by cell and method
+        self._reads_to_drop: dict[str, list[str]] = {}  # by cell, once it gets new episodes
+        self.recipes: dict[str, Recipe] = {}  # by cell
+
+        if self._collection.is_recovered:
             progress.log(f"{COLLECTION_FILE} was missing or damaged, so it is written again.")
-            self._is_asked_for = True
-        on_offer = engine.apply(partial(_recipes_for, execution=execution))
-        most = max(execution.max_seeds * execution.until_sure, run.collection.max_seeds or 0)
-        run.collection = run.collection.model_copy(update={"max_seeds": most or None})
-        for cell in (cell for cell in run.frozen.cells if cell.is_stochastic):
-            self._take_up(cell, on_offer[cell.name])
-        if run.collection.methods or run.collection.is_recovered or run.frozen.collects_vectors:
-            run.update_collection(is_recovered=False)
+        if execution.until_sure:
+            self._collection.max_seeds = max(execution.max_seeds, self._collection.max_seeds or 0)
+        wanted = engine.apply(partial(_recipes_for, execution=execution))
+        for cell in run.frozen.cells:
+            if cell.is_stochastic:
+                self._prepare(cell, wanted[cell.name])
+        if self._collection.methods or self._collection.is_recovered or run.frozen.collects_vectors:
+            run.save_collection()
 
     def lacks_a_vector(self, job: Job) -> bool:
         """Whether an episode that has its row must run again."""
-        name, key = job.cell.name, vector_key(job.start, job.draw)
-        if not (job.is_in_a_group and self._run.frozen.can_recompute(name)):
+        cell, key = job.cell.name, vector_key(job.start, job.draw)
+        if not (job.is_in_a_group and self._run.frozen.can_recompute(cell)):
             return False
-        return any(key not in self._stored[name, read] for read in self.recipes[name].reads)
+        return any(key not in self._stored[cell, method] for method in self.recipes[cell].reads)
 
     def before_new_episodes(self, cell: str) -> None:
-        if names := self._left_behind.pop(cell, []):
-            self._set_aside(cell, names)
+        """Drop the cell's stored reads that its new episodes will have no vectors for."""
+        self._drop_reads(cell, self._reads_to_drop.pop(cell, []))
 
     def store(self, job: Job, made: Mapping[str, Array | str]) -> None:
-        """Call this before the row is stored, so that no kill leaves a row without its vectors."""
+        """Store an episode's vectors. Its row comes after, so no kill leaves one without them."""
         cell, key = job.cell.name, vector_key(job.start, job.draw)
-        for name, vector in made.items():
+        for method, vector in made.items():
             if isinstance(vector, str):
-                if name not in self._run.collection.errors.get(cell, {}):
-                    self._progress.log(f"Warning: {job} has no {name} vector ({vector}).")
-                    self._run.update_collection(errors=self._errors_with(cell, name, vector))
-            elif key not in self._stored[cell, name] or not self._run.frozen.can_recompute(cell):
-                header = self._header(cell, name, len(vector))
+                self._record_error(job, method, vector)
+            elif key not in self._stored[cell, method] or not self._run.frozen.can_recompute(cell):
+                header = self._header(cell, method, len(vector))
                 vectors.append_vector(self._run.folder, header, key, vector)
-                self._stored[cell, name].add(key)
+                self._stored[cell, method].add(key)
 
-    def _take_up(self, cell: Cell, offer: Recipe) -> None:
-        run, stored = self._run, self._run.collection.reads_of(cell.name)
-        seeds = sorted({*run.frozen.plan.seeds, *run.collection.added_seeds(cell.name)})
+    def _record_error(self, job: Job, method: str, error: str) -> None:
+        errors = self._collection.errors.setdefault(job.cell.name, {})
+        if method not in errors:
+            self._progress.log(f"Warning: {job} has no {method} vector ({error}).")
+            errors[method] = error
+            self._run.save_collection()
+
+    def _prepare(self, cell: Cell, wanted: Recipe) -> None:
+        run, name = self._run, cell.name
+        seeds = sorted({*run.frozen.plan.seeds, *self._collection.added_seeds(name)})
         jobs = [j for j in jobs_of([cell], run.frozen.plan.starts_at(seeds)) if j.is_in_a_group]
-        done = {vector_key(job.start, job.draw) for job in jobs if job.key in run.done}
-        files = {name: vectors.load_vectors(run.folder, cell.name, name) for name in METHODS}
-        is_whole = len(done) == len(jobs) and all(done <= files[n].vectors.keys() for n in stored)
-        can_rerun = not done or run.frozen.can_recompute(cell.name)
-        may_start_anew = not done or (can_rerun and self._is_asked_for)
-        reads: dict[str, Coverage] = {}
-        for name, offered in offer.reads.items():
-            if files[name].is_outdated:
-                if may_start_anew or (can_rerun and not is_whole):
-                    reads[name] = offered
-            elif name in stored and done:
-                is_too_thin = self._is_explicit and not stored[name].covers(offered)
-                reads[name] = offered if may_start_anew and is_too_thin else stored[name]
-            elif may_start_anew:
-                reads[name] = offered
-        self._left_behind[cell.name] = [name for name in stored if name not in reads]
-        run.collection = run.collection.with_reads({cell.name: stored | reads} if reads else {})
-        # A read that has failed must not hold up a user who asks to do without it.
-        failed = [n for n in stored if n not in offer.reads and _has_failed(files[n], done)]
-        failed = failed if self._is_explicit and offer.reads else []
-        self._set_aside(cell.name, failed)
-        without = [
-            n for n in (*run.collection.set_aside.get(cell.name, []), *failed) if n not in reads
-        ]
-        set_aside = run.collection.set_aside | {cell.name: without}
-        run.collection.set_aside = {name: each for name, each in set_aside.items() if each}
-        if can_rerun:
-            errors = run.collection.errors
-            own = {
-                name: text for name, text in errors.get(cell.name, {}).items() if name not in reads
-            }
-            run.collection.errors = errors | {cell.name: own}
-        self.recipes[cell.name] = self._with_coordinates(cell, offer._replace(reads=reads))
-        for name in self.recipes[cell.name].reads:
-            self._stored[cell.name, name] = self._mended(cell.name, name, files[name])
-        if lacking := sum(job.key in run.done and self.lacks_a_vector(job) for job in jobs):
-            self._progress.log(f"{cell.name} runs {counted(lacking, 'episode')} again for vectors.")
+        jobs_done = [job for job in jobs if job.key in run.done]
+        done = {vector_key(job.start, job.draw) for job in jobs_done}
+        files = {method: vectors.load_vectors(run.folder, name, method) for method in METHODS}
+        stored = self._collection.reads_of(name)
+
+        reads = dict(wanted.reads)
+        if done:
+            is_whole = jobs_done == jobs and all(done <= files[m].vectors.keys() for m in stored)
+            reads = self._reads_to_go_on_with(name, wanted.reads, files, is_whole)
+        self._collection.set_reads(name, stored | reads)
+        self._reads_to_drop[name] = [method for method in stored if method not in reads]
+        unwanted = [method for method in stored if method not in wanted.reads]
+        if reads:
+            self._set_aside(name, [m for m in unwanted if _has_failed(files[m], done)], reads)
+        if not done or run.frozen.can_recompute(name):  # so the failed episodes get another try
+            for method in reads:
+                self._collection.errors.get(name, {}).pop(method, None)
+
+        self.recipes[name] = self._with_coordinates(cell, wanted._replace(reads=reads))
+        for method in self.recipes[name].reads:
+            self._stored[name, method] = self._repair(name, method, files[method])
+        if lacking := sum(map(self.lacks_a_vector, jobs_done)):
+            self._progress.log(f"{name} runs {counted(lacking, 'episode')} again for vectors.")
+
+    def _reads_to_go_on_with(
+        self,
+        cell: str,
+        wanted: Mapping[str, Coverage],
+        files: Mapping[str, VectorFile],
+        is_whole: bool,
+    ) -> dict[str, Coverage]:
+        """The reads of a cell that has rows. Those run again for other vectors only with cause."""
+        execution, stored = self._execution, self._collection.reads_of(cell)
+        can_rerun = self._run.frozen.can_recompute(cell)
+        is_asked_for = "learnability" in execution.model_fields_set or self._collection.is_recovered
+        will_grow = not is_whole or bool(self._run.next_stage(cell, execution))
+        reads = {}
+        for method, coverage in wanted.items():
+            if files[method].is_closed:
+                starts_anew = is_asked_for or will_grow
+            elif method in stored:
+                reads[method] = stored[method]
+                starts_anew = is_asked_for and not stored[method].covers(coverage)
+            else:
+                starts_anew = is_asked_for or execution.until_sure
+            if can_rerun and starts_anew:
+                reads[method] = coverage
+        return reads
+
+    def _set_aside(self, cell: str, failed: list[str], reads: Mapping[str, Coverage]) -> None:
+        """A read that failed must not hold up a cell that goes on with other reads."""
+        # A miss cannot park a cell whose gradient was never read, so that stays on record.
+        unread = self._collection.set_aside.pop(cell, []) + with_gradient(failed)
+        if still_unread := [method for method in unread if method not in reads]:
+            self._collection.set_aside[cell] = still_unread
+        self._drop_reads(cell, failed)
+
+    def _drop_reads(self, cell: str, methods: list[str]) -> None:
+        """Their files stay, so that a later run can complete them."""
+        stored = self._collection.reads_of(cell)
+        if dropped := [method for method in methods if method in stored]:
+            self._progress.log(f"{cell} goes on without its reads {', '.join(dropped)}.")
+            self._collection.set_reads(cell, {m: stored[m] for m in stored if m not in dropped})
+            self._run.save_collection()
 
     def _with_coordinates(self, cell: Cell, recipe: Recipe) -> Recipe:
-        """If they cannot be chosen, the gradient reads get that error in place of vectors."""
-        if not (gradients := with_gradient(recipe.reads)):
+        """Add the gradient's coordinates. If their trial fails, those reads get its error."""
+        gradients = with_gradient(recipe.reads)
+        if not gradients:
             return recipe
         place = str(self._run.frozen.plan.policies.index(cell.policy))
-        if place not in self._coordinates and place not in self._trials:
-            self._trials[place] = self._choose_coordinates(place, cell, recipe)
-        if error := self._trials.get(place):
-            for name in gradients:
-                self._run.collection.errors = self._errors_with(cell.name, name, error)
-            return recipe._replace(
-                reads={n: c for n, c in recipe.reads.items() if n not in gradients}
+        if place not in self._coordinates and place not in self._trial_errors:
+            self._trial_errors[place] = self._choose_coordinates(place, cell, recipe)
+        if error := self._trial_errors.get(place):
+            self._collection.errors.setdefault(cell.name, {}).update(
+                dict.fromkeys(gradients, error)
             )
+            others = {m: each for m, each in recipe.reads.items() if m not in gradients}
+            return recipe._replace(reads=others)
         return recipe._replace(coordinates=self._coordinates.get(place))
 
     def _choose_coordinates(self, place: str, cell: Cell, recipe: Recipe) -> str | None:
+        """Store a policy's coordinates if it needs any, or return the error of the last try."""
         for _ in range(TRIES):
             found = self._engine.apply(partial(_trial_coordinates, cell=cell, recipe=recipe))
             if not isinstance(found, str):
@@ -142,41 +179,30 @@ class Collecting:
             self._progress.log(f"Warning: a trial gradient of {cell.name} failed ({found}).")
         return str(found)
 
-    def _mended(self, cell: str, name: str, file: vectors.VectorFile) -> set[VectorKey]:
-        """The episodes whose stored vectors can stay. The others are taken out of the file."""
+    def _repair(self, cell: str, method: str, file: VectorFile) -> set[VectorKey]:
+        """Take the vectors that cannot stay out of a file, and return the episodes of the rest."""
         if file.is_damaged:
-            self._progress.log(f"The {name} vectors of {cell} were damaged, and are repaired.")
-        if file.header is None or file.header != self._header(cell, name, file.header.size):
-            vectors.delete_vectors(self._run.folder, cell, name)
+            self._progress.log(f"The {method} vectors of {cell} were damaged, and are repaired.")
+        if file.header is None or file.header != self._header(cell, method, file.header.size):
+            vectors.delete_vectors(self._run.folder, cell, method)
             return set()
         if file.is_damaged:
             vectors.rewrite_vectors(self._run.folder, file.header, file.vectors)
         return set(file.vectors)
 
-    def _header(self, cell: str, name: str, size: int) -> vectors.Header:
+    def _header(self, cell: str, method: str, size: int) -> Header:
         recipe = self.recipes[cell]
-        header = vectors.Header(cell=cell, method=name, size=size, coverage=recipe.reads[name])
-        if not METHODS[name].takes_gradient or recipe.coordinates is None:
+        header = Header(cell=cell, method=method, size=size, coverage=recipe.reads[method])
+        if recipe.coordinates is None or not METHODS[method].takes_gradient:
             return header
-        if cell not in self._digests:
-            self._digests[cell] = Digest().add(np.array(json.dumps(recipe.coordinates))).text()
-        return header.model_copy(update={"coordinates": self._digests[cell]})
-
-    def _set_aside(self, cell: str, names: list[str]) -> None:
-        """Their files stay, so that a later run can complete them."""
-        stored = self._run.collection.reads_of(cell)
-        if names := [name for name in names if name in stored]:
-            self._progress.log(f"{cell} goes on without its reads {', '.join(names)}.")
-            kept = {name: each for name, each in stored.items() if name not in names}
-            self._run.collection = self._run.collection.with_reads({cell: kept})
-            self._run.update_collection()
-
-    def _errors_with(self, cell: str, name: str, error: str) -> dict[str, dict[str, str]]:
-        errors = self._run.collection.errors
-        return errors | {cell: errors.get(cell, {}) | {name: error}}
+        if cell not in self._coordinate_digests:
+            as_text = np.array(json.dumps(recipe.coordinates))
+            self._coordinate_digests[cell] = Digest().add(as_text).text()
+        return header.model_copy(update={"coordinates": self._coordinate_digests[cell]})
 
 
-def _has_failed(file: vectors.VectorFile, done: set[VectorKey]) -> bool:
+def _has_failed(file: VectorFile, done: set[VectorKey]) -> bool:
+    """Whether a read lacks some episode's vector, or has only zeros."""
     return not (done <= file.vectors.keys() and any(each.any() for each in file.vectors.values()))
 
 

@@ -5,13 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError, field_validator
 
 from grpo_probe.errors import InputError
 from grpo_probe.moved_files import relocated
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.plan.frozen import RUN_FORMAT, FrozenPlan
+from grpo_probe.probe.store.migrations import migrated
 from grpo_probe.probe.table import LostEpisode
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.tabular.limits import read_at_most
@@ -38,6 +39,7 @@ RESULT_FILES = (
     READS_FILE,
     ORACLES_FILE,
     LOST_FILE,
+    LOST_JOURNAL,
     VECTORS_FOLDER,
     COLLECTION_FILE,
     COORDINATES_FILE,
@@ -62,6 +64,12 @@ _MachineKey: TypeAlias = Literal[
     "ray_cpus",
     "ray_gpus",
 ]
+# Any other setting of `Execution` shapes the result, so a folder remembers it. The trainer's config
+# has a file of its own.
+_NOT_REMEMBERED = {*get_args(_MachineKey), "out", "trainer_config"} - {
+    "skip_oracles",
+    "gradient_batch",
+}
 _Stored = TypeVar("_Stored", bound=BaseModel)
 
 
@@ -102,22 +110,38 @@ class TimeSpent(BaseModel):
 
 
 class HowItRan(BaseModel):
-    """The last command's settings that suit its machine, for the next command to keep."""
+    """The settings of a run that are not in its plan."""
 
-    format: Literal[1] = 1
-    settings: dict[_MachineKey, bool | int | float | str]
-    train_episodes: int | None = None  # the last that any command gave
+    format: Literal[2] = 2
+    # The last command's, which suit its machine. The commands that a result suggests repeat them.
+    settings: dict[_MachineKey, bool | int | float | str] = {}
+    asked: dict[str, JsonValue] = {}  # by any command; they hold until another gives them anew
+    flags: list[str] = []  # those of `asked` that a flag gave, and not a plan file
+    train_episodes: int | None = None  # the last that any command or trainer's config gave
 
     @classmethod
     def of(cls, execution: Execution) -> Self:
-        given = execution.model_dump(include=set(get_args(_MachineKey)), exclude_unset=True)
-        settings = {k: v for k, v in given.items() if v is not None and v is not False}
-        return cls(settings=settings, train_episodes=execution.train_episodes)
+        machine = execution.model_dump(include=set(get_args(_MachineKey)), exclude_unset=True)
+        return cls(
+            settings={k: v for k, v in machine.items() if v is not None and v is not False},
+            asked=execution.model_dump(mode="json", exclude_unset=True, exclude_none=True),
+            train_episodes=execution.train_episodes,
+        )
+
+    @field_validator("asked")
+    @classmethod
+    def _only_what_is_remembered(cls, asked: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """A folder from elsewhere must not choose a cluster to connect to, or where to write."""
+        return {key: value for key, value in asked.items() if key not in _NOT_REMEMBERED}
+
+
+def load_how_it_ran(folder: Path) -> HowItRan:
+    path = folder / EXECUTION_FILE
+    return _load_if_there(HowItRan, path) or HowItRan.model_validate(migrated(path, {}))
 
 
 def load_train_episodes(folder: Path) -> int | None:
-    stored = _load_if_there(HowItRan, folder / EXECUTION_FILE)
-    return stored.train_episodes if stored else None
+    return load_how_it_ran(folder).train_episodes
 
 
 def load_stored_config(folder: Path) -> TrainerConfig | None:
@@ -126,12 +150,11 @@ def load_stored_config(folder: Path) -> TrainerConfig | None:
 
 
 def load_machine_settings(folder: Path) -> dict[str, Any]:
-    stored = _load_if_there(HowItRan, folder / EXECUTION_FILE)
-    return {str(key): value for key, value in stored.settings.items()} if stored else {}
+    return {str(key): value for key, value in load_how_it_ran(folder).settings.items()}
 
 
 def load_time_spent(folder: Path) -> TimeSpent | None:
-    """None for a run that began before its time was kept."""
+    """None if the folder has no record of it."""
     return _load_if_there(TimeSpent, folder / TIME_FILE)
 
 
@@ -156,8 +179,9 @@ def _load_if_there(model: type[_Stored], path: Path) -> _Stored | None:
 
 def _parse(model: type[_Stored], path: Path, part: bytes | None = None) -> _Stored:
     try:
-        return model.model_validate_json(part or read_at_most(path, _MAX_BYTES, "this file"))
-    except (OSError, ValidationError):
+        content = json.loads(part or read_at_most(path, _MAX_BYTES, "this file"))
+        return model.model_validate(migrated(path, content))
+    except (OSError, ValueError, TypeError, RecursionError):
         raise InputError(f"{path} cannot be read; upgrade grpo-probe, or delete it.") from None
 
 
@@ -169,7 +193,7 @@ def load_plan(folder: Path) -> FrozenPlan:
             raise InputError(
                 f"{path}: format {stored['format']} is not known here; upgrade grpo-probe."
             )
-        frozen = FrozenPlan.model_validate(stored)
+        frozen = FrozenPlan.model_validate(migrated(path, stored))
         return frozen.renamed({each: relocated(each, path) for each in frozen.plan.references})
     except OSError as error:
         raise InputError(

@@ -1,16 +1,20 @@
 """Name, check and lock a folder that can be resumed: a run's, or a training's."""
 
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from filelock import FileLock, Timeout
+
 from grpo_probe import live
-from grpo_probe.errors import InputError, first_few
-from grpo_probe.locking import locked
+from grpo_probe.errors import InputError, StoppedError, first_few
 from grpo_probe.probe.plan.frozen import differences, file_changes, plan_hash
 from grpo_probe.probe.plan.settings import Plan
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Identity(NamedTuple):
@@ -41,10 +45,12 @@ class FolderKind(Protocol):
 def default_folder(
     kind: FolderKind, plan: Plan, prefix: str = "", suffix: str = "", as_stored: Plan | None = None
 ) -> Path:
-    """It is named from the plan. If the project has moved, the folder of its old name is found."""
+    """The folder that is named from the plan, or the one that it had before its project moved."""
     named = Path("runs", f"{prefix}{plan_hash(plan)}{suffix}")
+    if named.exists():
+        return named
     alike = f"{prefix}{'?' * len(plan_hash(plan))}{suffix}/{kind.identity_file}"
-    for path in () if named.exists() else sorted(named.parent.glob(alike)):
+    for path in sorted(named.parent.glob(alike)):
         with suppress(InputError):  # another folder's damage is no concern of this plan's
             if kind.identity(path.parent).plan == (as_stored or plan):
                 return path.parent
@@ -78,7 +84,8 @@ def check_folder(kind: FolderKind, folder: Path, present: Identity) -> None:
     if stored.provenance is None or present.provenance is None:
         return
     changed = differences(stored.provenance, present.provenance)
-    if changed := changed or file_changes(stored.files, present.files):
+    changed = changed or file_changes(stored.files, present.files)
+    if changed:
         raise InputError(
             f"out: the {kind.noun} in {folder} came from another set-up ({'; '.join(changed)}), "
             "and new results cannot be pooled with it; choose another folder."
@@ -89,9 +96,37 @@ def check_folder(kind: FolderKind, folder: Path, present: Identity) -> None:
 def open_folder(kind: FolderKind, folder: Path, present: Identity) -> Iterator[None]:
     """Be the only writer of a folder that is new, or that this identity may resume."""
     check_folder(kind, folder, present)  # so that a refusal leaves not even a lock behind
-    with locked(folder):
+    with _locked(folder):
         check_folder(kind, folder, present)
         yield
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Create and lock a folder. If the disk fills up meanwhile, raise a StoppedError."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        yield
+    except Timeout:
+        raise InputError(
+            f"out: another run is writing to {folder}; wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise StoppedError(
+                f"{folder}: {error.strerror}. The rows so far are safe; make room, then run the "
+                "same command again."
+            ) from None
+        if lock.is_locked and not error.filename:
+            raise
+        raise InputError(
+            f"out: cannot write to {error.filename or folder} ({error.strerror}); choose another "
+            "folder."
+        ) from None
+    finally:
+        lock.release()
 
 
 def _changed_settings(kind: FolderKind, stored: Identity, present: Identity) -> list[str]:

@@ -11,9 +11,9 @@ from typing import Any
 
 import polars as pl
 
-from grpo_probe import live
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.notes import warning
+from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
 from grpo_probe.probe.plan.stored_starts import check_seeds
@@ -27,7 +27,7 @@ from grpo_probe.probe.store.files import (
     load_train_episodes,
 )
 from grpo_probe.probe.store.left_out_starts import starts_to_leave_out, warnings_about_lost
-from grpo_probe.probe.store.vector_notes import load_collection
+from grpo_probe.probe.store.vector_metadata import load_collection
 from grpo_probe.probe.store.vectors import load_vectors
 from grpo_probe.probe.table import (
     KEY,
@@ -69,55 +69,42 @@ def hashed_digest(digest: str) -> int:
 def load_runs(*folders: Path, reward: str | None = None) -> Table:
     """Runs that differ only in their seeds, as one. `reward` names another column to read."""
     plans = [load_plan(folder) for folder in folders]
-    frozen, warnings = _pooled(folders, plans), list[str]()
+    frozen = _pooled_plan(folders, plans)
     reward = _stored_name(reward or frozen.plan.reward, frozen, folders[0])
+    about_files: list[str] = []
     parts, collections = [], []
-    for folder, plan in zip(folders, plans, strict=True):
-        parts.append(_load_with_reward(folder, frozen, reward, warnings))
-        collections.append(load_collection(folder, plan, parts[-1]))
-        _check_against_plan(parts[-1], plan, collections[-1], folder / ROWS_FILE)
+    for folder, own in zip(folders, plans, strict=True):
+        rows = _load_with_reward(folder, frozen, reward, about_files)
+        collections.append(load_collection(folder, own, rows))
+        _check_against_plan(rows, own, collections[-1], folder / ROWS_FILE)
         if len(folders) > 1:  # the seeds that one run's stages added may be another run's own
-            parts[-1] = parts[-1].filter(pl.col("seed").is_in(plan.plan.seeds))
-    rows = pl.concat(parts)
-    if rows["success"].any():  # an env may signal success only when it happens
-        unsignalled = pl.when(pl.col("failure").is_null()).then(False)
-        rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
-    if reward == "success" != frozen.plan.reward:
-        rows = rows.with_columns(reward=pl.col("success").cast(pl.Float64))
+            rows = rows.filter(pl.col("seed").is_in(own.plan.seeds))
+        parts.append(rows)
+    rows = _with_success(pl.concat(parts), as_reward=reward == "success" != frozen.plan.reward)
     collection = collections[0] if len(folders) == 1 else _pooled_collection(collections)
+
     lost = [episode for folder in folders for episode in load_lost(folder)]
     left_out = starts_to_leave_out(lost, rows)
     added_rows, unfinished_stages = _rows_of_stages(rows, frozen, collection, left_out)
-    if collection.stages:
-        rows = rows.filter(pl.col("seed").is_in(frozen.plan.seeds))
-    counts = dict(rows.group_by("cell").len().iter_rows())
-    starts = len(set(frozen.plan.starts) - left_out)
-    # A cell cannot be judged without its noise floor, so the two finish together.
-    unfinished = {
-        cell.repeats_of or cell.name
-        for cell in frozen.cells
-        if counts.get(cell.name) != starts * cell.draws
-    }
-    cells = [CellInfo.of(c, (c.repeats_of or c.name) not in unfinished) for c in frozen.cells]
-    complete = rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete]))
-    verifications = [each for folder in folders if (each := Verification.load(folder))]
-    worst = min(verifications, key=lambda each: each.passed, default=None)
-    oracles = worst.oracles if worst else []
+    rows = rows.filter(pl.col("seed").is_in(frozen.plan.seeds))
+    cells = _cells_of(frozen, rows, left_out)
+
+    warnings = [warning("unworded", sentence=each) for each in about_files]
     if frozen.plan.live_settings:
-        warnings.append(live.LIMITS)
+        warnings.append(warning("live-objects"))
     warnings += warnings_about_lost(lost, left_out, len(frozen.plan.tasks))
-    vectors, states = dict[str, dict[str, Vectors]](), {}
-    for cell, names in collection.methods.items():
-        for name in names:
-            found, states[cell, name] = _pooled_vectors(folders, cell, name)
-            vectors.setdefault(cell, {})[name] = found
+    vectors: dict[str, dict[str, Vectors]] = {cell: {} for cell in collection.methods}
+    states = {}
+    for cell, methods in collection.methods.items():
+        for method in methods:
+            vectors[cell][method], states[cell, method] = _pooled_vectors(folders, cell, method)
     return Table(
-        rows=complete,
+        rows=rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete])),
         cells=cells,
         reward=reward,
         frozen=frozen,
-        warnings=[warning("unworded", sentence=each) for each in warnings],
-        oracles=oracles,
+        warnings=warnings,
+        oracles=_worst_oracles(folders),
         lost=lost,
         left_out=left_out,
         measures=partial(_load_measures, folders, bool(frozen.plan.suite)),
@@ -130,6 +117,31 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         train_episodes=load_train_episodes(folders[0]),
         trainer_config=load_stored_config(folders[0]),
     )
+
+
+def _with_success(rows: pl.DataFrame, as_reward: bool) -> pl.DataFrame:
+    if rows["success"].any():  # an env may signal success only when it happens
+        unsignalled = pl.when(pl.col("failure").is_null()).then(False)
+        rows = rows.with_columns(pl.col("success").fill_null(unsignalled))
+    return rows.with_columns(reward=pl.col("success").cast(pl.Float64)) if as_reward else rows
+
+
+def _cells_of(frozen: FrozenPlan, rows: pl.DataFrame, left_out: frozenset[Start]) -> list[CellInfo]:
+    counts = dict(rows.group_by("cell").len().iter_rows())
+    starts = len(set(frozen.plan.starts) - left_out)
+    # A cell cannot be judged without its noise floor, so the two finish together.
+    unfinished = {
+        cell.repeats_of or cell.name
+        for cell in frozen.cells
+        if counts.get(cell.name) != starts * cell.draws
+    }
+    return [CellInfo.of(c, (c.repeats_of or c.name) not in unfinished) for c in frozen.cells]
+
+
+def _worst_oracles(folders: Sequence[Path]) -> list[Check]:
+    verifications = filter(None, map(Verification.load, folders))
+    worst = min(verifications, key=lambda each: each.passed, default=None)
+    return worst.oracles if worst else []
 
 
 def _stored_name(reward: str, frozen: FrozenPlan, folder: Path) -> str:
@@ -147,9 +159,10 @@ def _stored_name(reward: str, frozen: FrozenPlan, folder: Path) -> str:
 def _pooled_collection(collections: Sequence[Collection]) -> Collection:
     pooled = Collection(is_recovered=any(each.is_recovered for each in collections))
     for each in collections:
-        pooled = pooled.with_reads({c: pooled.reads_of(c) | each.reads_of(c) for c in each.methods})
-        pooled.errors = pooled.errors | each.errors
-        pooled.set_aside = pooled.set_aside | each.set_aside
+        for cell in each.methods:
+            pooled.set_reads(cell, pooled.reads_of(cell) | each.reads_of(cell))
+        pooled.errors |= each.errors
+        pooled.set_aside |= each.set_aside
     return pooled
 
 
@@ -158,7 +171,7 @@ def _pooled_vectors(folders: Sequence[Path], cell: str, name: str) -> tuple[Vect
     stored = [load_vectors(folder, cell, name) for folder in folders]
     state = VectorState(
         is_damaged=any(each.is_damaged for each in stored),
-        is_outdated=any(each.is_outdated for each in stored),
+        blind_spot=next((each.blind_spot for each in stored if each.blind_spot), None),
         is_mixed=len({each.header for each in stored} - {None}) > 1,
     )
     vectors = {key: vector for each in stored for key, vector in each.vectors.items()}
@@ -184,7 +197,7 @@ def _rows_of_stages(
     return pl.concat(parts) if parts else None, unfinished
 
 
-def _pooled(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
+def _pooled_plan(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
     first, seeds = plans[0], set[int]()
     for folder, frozen in zip(folders, plans, strict=True):
         settings = [

@@ -3,12 +3,11 @@
 import itertools
 import json
 import os
-import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 from pydantic import BaseModel
@@ -29,28 +28,46 @@ from grpo_probe.probe.store.files import (
 )
 from grpo_probe.probe.store.folders import FolderKind, Identity, open_folder
 from grpo_probe.probe.store.reading import hashed_digest, load_rows
-from grpo_probe.probe.store.vector_notes import load_collection, save_collection
+from grpo_probe.probe.store.vector_metadata import load_collection, save_collection
+from grpo_probe.probe.store.vectors import delete_vectors, stored_headers
 from grpo_probe.probe.table import KEY, LostEpisode
-from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.sim.start import Start
-from grpo_probe.text import write_atomically
+from grpo_probe.text import write_atomically, write_together
 
 _SYNC_EVERY_SECONDS = 10
 _CHECKED = {"digest": pl.String(), "reward": pl.Float64(), "success": pl.Boolean()}
+_OF_ONE_PLAN = (
+    files.ORACLES_FILE,
+    files.COLLECTION_FILE,
+    files.COORDINATES_FILE,
+    files.TRAINER_CONFIG_FILE,
+)
+BesidePlan: TypeAlias = Mapping[str, BaseModel | None]  # small files by name; None writes nothing
 RowKey = tuple[str, Start, int]  # a cell's name, a start and a draw
 
 
 class RunWriter:
     """Appends rows as episodes end, and knows which episodes have a row already."""
 
-    def __init__(self, folder: Path, frozen: FrozenPlan) -> None:
-        self.folder, self._sync_at = folder, 0.0
+    def __init__(self, folder: Path, frozen: FrozenPlan, beside_plan: BesidePlan) -> None:
+        self.folder = folder
         _drop_cut_off_line(folder / files.ROWS_FILE)
         columns = KEY | _CHECKED | {"ticks": pl.Float64()}
         rows = load_rows(folder, columns, [], has_tasks=bool(frozen.plan.suite))
-        stored = load_plan(folder) if rows.height else None
-        self.collection = load_collection(folder, stored, rows) if stored else Collection()
-        self.frozen = self._freeze(frozen, stored, rows["cell"])
+        if rows.height:
+            stored = load_plan(folder)
+            self.collection = load_collection(folder, stored, rows)
+            self.frozen = self._amended(stored, frozen, rows["cell"])
+            self._time = files.load_time_spent(folder)
+        else:
+            _clear_earlier_attempt(folder)
+            self.collection = Collection()
+            self.frozen = frozen
+            self._time = TimeSpent(seconds=0)
+        # Together, so that no kill leaves a plan that has forgotten how it was asked to run.
+        contents = {files.PLAN_FILE: self.frozen, **beside_plan}
+        write_together({folder / n: c.model_dump_json(indent=2) for n, c in contents.items() if c})
+
         # For each episode that has a row, what must come out the same if it is run again.
         self.done: dict[RowKey, tuple[Any, ...] | None] = {
             _key(*row[: len(KEY)]): row[len(KEY) :]
@@ -58,9 +75,10 @@ class RunWriter:
         }
         quickest = rows.sort("ticks").unique("cell", keep="first").select(*KEY)
         self.quickest = [_key(*key) for key in quickest.iter_rows()]  # one episode of each cell
-        self._time = files.load_time_spent(folder) if self.done else TimeSpent(seconds=0)
-        self._opened, self._has_new_rows = time.monotonic(), False
         self.lost: list[LostEpisode] = []
+        self._opened_at = time.monotonic()
+        self._sync_at = 0.0
+        self._has_new_rows = False
         self._file = (folder / files.ROWS_FILE).open("ab", buffering=0)
 
     def close(self) -> None:
@@ -69,31 +87,33 @@ class RunWriter:
     def gives_stored_row(self, key: RowKey, row: dict[str, Any]) -> bool:
         return self.done[key] == (hashed_digest(row["digest"]), row["reward"], row["success"])
 
-    def _freeze(
-        self, frozen: FrozenPlan, stored: FrozenPlan | None, cells_of_rows: pl.Series
+    def _amended(
+        self, stored: FrozenPlan, frozen: FrozenPlan, cells_of_rows: pl.Series
     ) -> FrozenPlan:
-        """Store the plan, or check it against the stored one and record what it adds."""
-        if stored is not None:
-            stored = stored.renamed(stored.plan.moves_to(frozen.plan))
-            if dropped := stored.dropped_by(frozen, set(cells_of_rows.unique())):
-                raise InputError(
-                    f"out: {self.folder} has the cells {first_few(dropped)}, and this plan does "
-                    "not. A run can only gain cells; name them too, or choose another folder."
-                )
-            # A stage's seeds stay in the run, so new ones must not repeat their stored starts.
-            stages = itertools.chain(*self.collection.stages.values())
-            check_seeds(sorted({*frozen.plan.seeds}.union(*stages)), frozen.stored_starts)
-            frozen = stored.amended_to(frozen, len(cells_of_rows))
-        else:  # an earlier plan that never got a row may have left these
-            for name in files.COLLECTION_FILE, files.COORDINATES_FILE:
-                (self.folder / name).unlink(missing_ok=True)
-            shutil.rmtree(self.folder / files.VECTORS_FOLDER, ignore_errors=True)
-        if stored is None or (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
+        """The present plan with a record of what it adds, if it drops nothing that is stored."""
+        stored = stored.renamed(stored.plan.moves_to(frozen.plan))
+        if dropped := stored.dropped_by(frozen, set(cells_of_rows.unique())):
+            raise InputError(
+                f"out: {self.folder} has the cells {first_few(dropped)}, and this plan does "
+                "not. A run can only gain cells; name them too, or choose another folder."
+            )
+        # A stage's seeds stay in the run, so new ones must not repeat their stored starts.
+        stages = itertools.chain(*self.collection.stages.values())
+        check_seeds(sorted({*frozen.plan.seeds}.union(*stages)), frozen.stored_starts)
+        frozen = stored.amended_to(frozen, len(cells_of_rows))
+        if (frozen.plan, frozen.cells) != (stored.plan, stored.cells):
             (self.folder / files.ORACLES_FILE).unlink(missing_ok=True)  # they checked another plan
-        self._save(files.PLAN_FILE, frozen)
         return frozen
 
+    def next_stage(self, cell: str, execution: Execution) -> tuple[int, ...]:
+        """The seeds that --until-sure would add to a cell next, if any."""
+        if not execution.until_sure:
+            return ()
+        counts = set(self.frozen.stored_starts.values())
+        return self.collection.next_stage(cell, self.frozen.plan.seeds, execution.max_seeds, counts)
+
     def append(self, key: RowKey, row: dict[str, Any]) -> None:
+        """Store an episode's row."""
         line = json.dumps(row, allow_nan=False).encode() + b"\n"
         while line:
             line = line[self._file.write(line) :]
@@ -104,8 +124,7 @@ class RunWriter:
             self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
         self.done[key] = None  # only the rows of earlier invocations are ever recomputed
 
-    def update_collection(self, **changes: Any) -> None:
-        self.collection = self.collection.model_copy(update=changes)
+    def save_collection(self) -> None:
         save_collection(self.folder, self.collection)
         if not self.frozen.collects_vectors:
             self.frozen = self.frozen.model_copy(update={"collects_vectors": True})
@@ -130,14 +149,6 @@ class RunWriter:
         with (self.folder / files.LOST_JOURNAL).open("ab") as journal:
             journal.write(f"{episode.model_dump_json()}\n".encode())
 
-    def save_execution(self, execution: Execution, config: TrainerConfig | None) -> None:
-        ran = files.HowItRan.of(execution)
-        if config is not None:
-            self._save(files.TRAINER_CONFIG_FILE, config)
-            ran.train_episodes = ran.train_episodes or config.episodes_at(self.frozen.plan.draws)
-        ran.train_episodes = ran.train_episodes or files.load_train_episodes(self.folder)
-        self._save(files.EXECUTION_FILE, ran)
-
     def record_pace(self, episodes: int, seconds: float) -> None:
         if self._time is not None:
             self._time.rollouts += episodes
@@ -153,7 +164,7 @@ class RunWriter:
 
     def _save_time(self) -> None:
         if self._has_new_rows and self._time is not None:
-            seconds = round(self._time.seconds + time.monotonic() - self._opened, 1)
+            seconds = round(self._time.seconds + time.monotonic() - self._opened_at, 1)
             self._save(files.TIME_FILE, self._time.model_copy(update={"seconds": seconds}))
 
     def _save(self, name: str, content: BaseModel) -> None:
@@ -171,6 +182,14 @@ def _drop_cut_off_line(path: Path) -> None:
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
 
+def _clear_earlier_attempt(folder: Path) -> None:
+    """Delete what a command that never got a row has left, since it may be of another plan."""
+    for name in _OF_ONE_PLAN:
+        (folder / name).unlink(missing_ok=True)
+    for header in stored_headers(folder):
+        delete_vectors(folder, header.cell, header.method)
+
+
 class _RunFolder(FolderKind):
     noun, identity_file = "plan's run", files.PLAN_FILE
 
@@ -185,7 +204,7 @@ class _RunFolder(FolderKind):
             return file.readline().endswith(b"\n")
 
     def files_in_the_way(self, folder: Path) -> list[str]:
-        return [name for name in files.RESULT_FILES if (folder / name).exists()]
+        return [name for name in files.RESULT_FILES if os.path.lexists(folder / name)]
 
     def keys_that_may_change(self, stored: Plan, present: Plan) -> set[str]:
         """A run may gain seeds and cells, since no row depends on which others exist."""
@@ -201,10 +220,12 @@ def _identity_of(frozen: FrozenPlan) -> Identity:
 
 
 @contextmanager
-def open_run(folder: Path, frozen: FrozenPlan) -> Iterator[RunWriter]:
+def open_run(
+    folder: Path, frozen: FrozenPlan, beside_plan: BesidePlan | None = None
+) -> Iterator[RunWriter]:
     """Lock the folder, and freeze the plan into it or take up its earlier run."""
     with (
         open_folder(RUN_FOLDER, folder, _identity_of(frozen)),
-        closing(RunWriter(folder, frozen)) as writer,
+        closing(RunWriter(folder, frozen, beside_plan or {})) as writer,
     ):
         yield writer

@@ -4,14 +4,14 @@ import time
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.run.time_budget import Budget
+from grpo_probe.probe.run.time_budget import TimeBudget
 from grpo_probe.timing import Timing
 from tests.helpers import flags, roll_out, stored_rows, toy
 
 
 def test_the_budget_projects_the_total_and_says_what_would_fit():
     def reason_to_stop(spent_s, episodes_left):
-        budget = Budget(10_000, started=time.monotonic() - spent_s)
+        budget = TimeBudget(10_000, started=time.monotonic() - spent_s)
         budget.record_pace(episodes=2, seconds=200)
         return budget.reason_to_stop(episodes_left)
 

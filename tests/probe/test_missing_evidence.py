@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import grpo_probe
 from grpo_probe.probe.store import vectors
 from grpo_probe.probe.store.reading import load_runs
-from grpo_probe.probe.store.vector_notes import save_collection
+from grpo_probe.probe.store.vector_metadata import save_collection
 from tests.helpers import TOYS, codes, stored_rows, stored_vectors, toy
 
 LUCK = f"{TOYS}/luck_envs.py:Luck"
@@ -116,11 +116,11 @@ def test_whatever_befalls_a_read(whole, tmp_path_factory, data, decision, share)
 @pytest.mark.parametrize(
     ("harm", "part", "cause"),
     [
-        ("delete", 1, "vectors-missing"),
+        ("delete", 0, "vectors-missing"),
         ("delete all vectors", 0, "vectors-missing"),
-        ("lose a byte", 1, "vectors-damaged"),
-        ("fail once", 1, "read-failed"),
-        ("append zeros", 1, None),
+        ("lose a byte", 0, "vectors-damaged"),
+        ("fail once", 0, "read-failed"),
+        ("append zeros", 0, None),
         ("delete", -1, "notes-lost"),
         ("cut off", -1, "notes-lost"),
     ],
@@ -135,8 +135,7 @@ def test_the_next_command_repairs_it(whole, cli, tmp_path, harm, part, cause):
     else:
         assert codes(harmed.advice)[:2] == ["evidence-missing", cause]
     command = shlex.split(harmed.advice.command or "grpo-probe run RUN")[1:]
-    same_size = ["--until-sure", "--max-seeds", 60] * (cause == "notes-lost")  # they held the cap
-    assert cli(*command, *same_size, "--skip-oracles").status == 0
+    assert cli(*command).status == 0
     assert grpo_probe.read(folder) == before
     assert (stored_rows(folder), stored_vectors(folder)) == (
         stored_rows(unharmed),

@@ -10,10 +10,10 @@ import grpo_probe
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.plan.frozen import FrozenPlan
-from grpo_probe.probe.plan.implied import as_it_began
 from grpo_probe.probe.plan.plan_file import load_settings, settings_over
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.cell_planning import Traits, plan_cells
+from grpo_probe.probe.store.migrations import plan_as_it_began
 from grpo_probe.probe.table import Table
 from grpo_probe.probe.trainers import load_trainer_config
 from grpo_probe.probe.trainers.rlinf.composing import composed
@@ -242,7 +242,7 @@ def test_a_run_that_began_under_lerobots_limits_goes_on_under_them(checkpoint):
     size = {"observation_height": 256, "observation_width": 256}
     stored = Plan(**flags, env_kwargs=size, suite="task_id=0-9")
     assert settings_over(stored, {})[0] == stored
-    assert as_it_began(stored, load_settings(None, flags)[0], flags) == stored
+    assert plan_as_it_began(stored, load_settings(None, flags)[0], flags) == stored
 
 
 def test_a_run_keeps_the_config_and_its_budget_for_read_and_train(config, tmp_path):

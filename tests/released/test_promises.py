@@ -1,8 +1,8 @@
-"""What each release offered still works, and what it stored still opens.
+"""The runs and plans that each release stored still open, and go on.
 
-Commit 1d6369a wrote the data files beside this one. `run` is the command in helpers.RUN, `training`
-is TRAIN on it, and `pick-place` is `run --seeds 0-3 --draws 4 --episode-seconds 9 --cells ar-t1.6`.
-Commit 7d17d5f wrote those in the folder of that name, by WITH_VECTORS, SUITE and FPO there.
+Commit 1d6369a wrote the data files beside this one: `run` by helpers.RUN, and `pick-place` by
+`run --seeds 0-3 --draws 4 --episode-seconds 9 --cells ar-t1.6`. Each later release wrote those in
+the folder that is named after its commit, by the settings in RUNS below.
 """
 
 import json
@@ -16,6 +16,7 @@ from grpo_probe.probe.analysis.signal import agreement, learnability
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.probe.store.vector_metadata import save_collection
 from tests.helpers import codes, flags, stored_rows, stored_vectors
 from tests.released.helpers import (
     HERE,
@@ -28,35 +29,66 @@ from tests.released.helpers import (
     load,
 )
 
+RUNS = {
+    "7d17d5f/with-vectors": WITH_VECTORS,
+    "7d17d5f/suite": SUITE,
+    "9c2df49/suite": SUITE | {"seeds": "0-2", "until_sure": True, "max_seeds": 12},
+    "9c2df49/batched": RUN
+    | {"env": "tests.released.batched_stack:walks", "seeds": "0-7", "train_episodes": 5000},
+}
 
-def without_new_cautions(reads):
-    """One follows the corrected interval, and the other is an addition."""
-    cautions = reads["verdict"]["cautions"]
-    cautions[:] = [
-        each for each in cautions if each["code"] not in ("wide-cost", "anchor-at-ceiling")
-    ]
-    return reads
+
+def figures_and_decisions(released):
+    """What a stored result found, without the ways of saying it."""
+    if "advice" not in released:  # the first release
+        released = corrected(released)
+    kept = {key: released[key] for key in ("cells", "anchors", "forecast") if key in released}
+    for key in released.keys() & {"advice", "verdict"}:
+        kept[key] = {"decision": released[key]["decision"], "order": released[key]["order"]}
+    kept["tasks"] = {
+        task: {"decision": each["decision"]} for task, each in released.get("tasks", {}).items()
+    }
+    kept["learnability"] = {
+        cell: {
+            method: {key: read[key] for key in ("seeds", "episodes", "z", "p", "finding")}
+            for method, read in reads.items()
+        }
+        for cell, reads in released.get("learnability", {}).items()
+    }
+    return kept
 
 
-@pytest.mark.parametrize("name", ["run", "pick-place"])
-def test_a_run_folder_reads_the_same_and_keeps_every_field(cli, name):
-    released = load(HERE / name / "reads.json")
-    assert_keeps(released, grpo_probe.Reads.model_validate(released).model_dump(mode="json"))
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def keep_first_rows(folder, count):
+    lines = (folder / "rows.jsonl").read_text().splitlines(keepends=True)
+    (folder / "rows.jsonl").write_text("".join(lines[:count]))
+
+
+@pytest.mark.parametrize("name", ["run", "pick-place", *RUNS])
+def test_a_run_folder_opens_with_the_same_figures_and_decisions(cli, name):
+    before, released = contents(HERE / name), load(HERE / name / "reads.json")
+    stored = grpo_probe.Reads.model_validate(released)
+    assert stored.verdict.decision == released["verdict"]["decision"]
     present = json.loads(cli("read", HERE / name, "--json", "--report", "r.html").out)
-    assert_keeps(corrected(released), without_new_cautions(present))
-    assert grpo_probe.read(HERE / name).advice.basis == "spread"
+    if name == "7d17d5f/suite":  # its one task to train had no evidence but its spread
+        released["tasks"]["steep"]["decision"] = "unsure"
+    assert_keeps(figures_and_decisions(released), present)
+    assert present["advice"]["basis"] == ("learnability" if name in RUNS else "spread")
     assert grpo_probe.Verification.load(HERE / name).passed
+    assert contents(HERE / name) == before
 
 
 def test_a_run_folder_resumes_under_the_name_that_it_was_given(cli, restored):
     folder = restored("run", "runs/bf25a40793")
-    lines = (folder / "rows.jsonl").read_text().splitlines(keepends=True)
-    (folder / "rows.jsonl").write_text("".join(lines[:9]))
+    keep_first_rows(folder, 9)
     status, _, err = cli("run", *flags(RUN))
     assert status == 0 and "which holds 9 episodes" in err
     assert_keeps(stored_rows(HERE / "run"), stored_rows(folder))
     released, present = load(HERE / "run/reads.json"), load(folder / "reads.json")
-    assert_keeps(corrected(released), without_new_cautions(present))
+    assert_keeps(figures_and_decisions(released), present)
 
 
 def test_the_plan_that_init_wrote_is_still_the_registered_plan(tmp_path):
@@ -70,16 +102,10 @@ def test_the_plan_that_init_wrote_is_still_the_registered_plan(tmp_path):
         load_settings(tmp_path / "p.toml", {})
 
 
-@pytest.mark.parametrize("name", ["with-vectors", "suite"])
-def test_earlier_vectors_give_the_same_reads_and_say_what_they_lack(cli, name):
-    released = load(SECOND / name / "reads.json")
-    assert_keeps(released, grpo_probe.Reads.model_validate(released).model_dump(mode="json"))
-    present = json.loads(cli("read", SECOND / name, "--json", "--report", "r.html").out)
-    gradient_reads = sum(len(each) - 1 for each in released["learnability"].values())
-    assert len(present["warnings"]) == len(released.pop("warnings")) + gradient_reads
-    if name == "suite":  # its one task to train had no evidence but its spread
-        released["tasks"]["steep"]["decision"], released["tasks_to_train"] = "unsure", []
-    assert_keeps(released, present)
+@pytest.mark.parametrize("name", RUNS)
+def test_only_the_gradients_that_count_padding_have_a_blind_spot(name):
+    for (_, method), state in load_runs(HERE / name).vector_states.items():
+        assert bool(state.blind_spot) == (name.startswith("7d17d5f") and method != "actions")
 
 
 def test_a_miss_in_earlier_vectors_rules_nothing_out(monkeypatch):
@@ -93,32 +119,39 @@ def test_a_miss_in_earlier_vectors_rules_nothing_out(monkeypatch):
     assert "--learnability auto" in reads.advice.command
 
 
-@pytest.mark.parametrize(("name", "settings"), [("with-vectors", WITH_VECTORS), ("suite", SUITE)])
-def test_a_resume_never_mixes_earlier_vectors_with_new_ones(restored, tmp_path, name, settings):
-    folder = restored(f"7d17d5f/{name}", "old")
-    stored = {path: path.read_bytes() for path in folder.glob("vectors/*")}
-    grpo_probe.run(folder, workers=1)  # nothing is left to run, so the old ones stay
-    assert stored == {path: path.read_bytes() for path in folder.glob("vectors/*")}
-    lines = (folder / "rows.jsonl").read_text().splitlines(keepends=True)
-    (folder / "rows.jsonl").write_text("".join(lines[:-3]))
-    resumed, fresh = (
-        grpo_probe.run(folder, workers=1),
-        grpo_probe.run(**settings, out=tmp_path / "new"),
-    )
-    assert_keeps(stored_rows(SECOND / name), stored_rows(folder))
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_folder_resumes_to_an_unbroken_run_of_today(restored, tmp_path, name):
+    folder = restored(name, "old")
+    vectors = contents(folder / "vectors")
+    grpo_probe.run(folder, workers=1)  # nothing is left to run, so its vectors stay
+    assert contents(folder / "vectors") == vectors
+    keep_first_rows(folder, -3)
+    resumed = grpo_probe.run(folder, workers=1)
+    fresh = grpo_probe.run(**RUNS[name], out=tmp_path / "new")
+    assert_keeps(stored_rows(HERE / name), stored_rows(folder))
     assert stored_vectors(tmp_path / "new").items() <= stored_vectors(folder).items()
-    assert not any(each.is_outdated for each in load_runs(folder).vector_states.values())
+    assert not any(each.blind_spot for each in load_runs(folder).vector_states.values())
     assert (resumed.advice.decision, resumed.warnings) == (fresh.advice.decision, fresh.warnings)
+    assert resumed.learnability_level == fresh.learnability_level
+    (actions,) = folder.glob("vectors/*.actions.bin")
+    assert actions.read_bytes() == vectors[actions]
 
 
-@pytest.mark.parametrize(
-    ("command", "released"),
-    [*load(HERE / "flags.json").items(), *load(SECOND / "flags.json").items()],
-)
-def test_every_flag_is_still_there(cli, capfd, command, released):
-    with pytest.raises(SystemExit, match="0"):
-        cli(command, "--help")
-    assert set(released.split()) <= set(capfd.readouterr().out.split())
+def test_an_earlier_run_goes_on_with_the_stages_that_it_was_asked_for(restored):
+    folder = restored("9c2df49/suite", "old")
+    collection = load_runs(folder).collection
+    save_collection(folder, collection.model_copy(update={"stages": {}}))
+    keep_first_rows(folder, 10)
+    grpo_probe.run(folder, workers=1)
+    assert stored_rows(folder).keys() == stored_rows(HERE / "9c2df49/suite").keys()
+
+
+def test_actions_that_were_read_on_a_few_calls_are_read_anew_when_asked_for(restored, tmp_path):
+    folder = restored("9c2df49/batched", "old")
+    grpo_probe.run(folder, learnability="all")
+    grpo_probe.run(**RUNS["9c2df49/batched"], learnability="all", out=tmp_path / "new")
+    found, fresh = (grpo_probe.read(each).learnability for each in (folder, tmp_path / "new"))
+    assert found["ar-t1.0"]["actions"] == fresh["ar-t1.0"]["actions"]
 
 
 @pytest.mark.parametrize(

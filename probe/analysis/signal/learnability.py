@@ -69,7 +69,7 @@ def lacks(table: Table, cell: str, name: str) -> Cause | None:
     """What may hide a signal from a gradient read, though all its vectors are there."""
     if name == ACTIONS:
         return None
-    if table.vector_states.get((cell, name), VectorState()).is_outdated:
+    if table.vector_states.get((cell, name), VectorState()).blind_spot:
         return Cause(code="outdated-vectors", so_far="not-detected")
     error = next((each.acting_error for each in table.cells if each.name == cell), None)
     return Cause(code="acting-unknown", detail=error, so_far="not-detected") if error else None

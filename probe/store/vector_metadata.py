@@ -1,5 +1,6 @@
-"""The notes beside a run's vectors: what is collected, and which coordinates of a gradient."""
+"""The files beside a run's vectors: what is collected, and which coordinates of a gradient."""
 
+import itertools
 import json
 import zlib
 from pathlib import Path
@@ -8,10 +9,10 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
-from grpo_probe.probe.methods import METHODS
-from grpo_probe.probe.plan.collection import Collection, Coverage, stage_sizes
+from grpo_probe.probe.plan.collection import Collection, stage_sizes
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.store import files
+from grpo_probe.probe.store.migrations import predates_checksums
 from grpo_probe.probe.store.vectors import stored_headers
 from grpo_probe.text import write_atomically
 
@@ -20,9 +21,9 @@ StoredCoordinates = dict[str, dict[str, list[int]]]  # by the policy's place in 
 
 
 def load_collection(folder: Path, frozen: FrozenPlan, rows: pl.DataFrame) -> Collection:
-    """If its file is gone or damaged, what the rows and the vectors' own headers still tell."""
+    """A run's collection. If its file is gone or damaged, the rows and vectors still tell much."""
     path = folder / files.COLLECTION_FILE
-    if not (path.exists() or frozen.collects_vectors or (folder / files.VECTORS_FOLDER).exists()):
+    if not (path.exists() or frozen.collects_vectors):
         return Collection()
     try:
         return Collection.model_validate(_load_checked(path, _COLLECTION_FORMAT))
@@ -36,7 +37,7 @@ def save_collection(folder: Path, collection: Collection) -> None:
 
 
 def load_coordinates(folder: Path) -> StoredCoordinates:
-    """If their file is gone or damaged there are none, and they are chosen again."""
+    """A run's coordinates. If their file is gone or damaged, there are none."""
     stored = _load_checked(folder / files.COORDINATES_FILE, _COORDINATES_FORMAT) or {}
     return dict(stored.get("policies", {}))
 
@@ -46,22 +47,22 @@ def save_coordinates(folder: Path, coordinates: StoredCoordinates) -> None:
 
 
 def _recovered(folder: Path, frozen: FrozenPlan, rows: pl.DataFrame) -> Collection:
-    reads: dict[str, dict[str, Coverage]] = {}
-    headers = [each for each in stored_headers(folder) if each.method in METHODS]
-    for header in sorted(headers, key=lambda each: list(METHODS).index(each.method)):
-        reads.setdefault(header.cell, {})[header.method] = header.coverage
-    stages, planned = {}, frozen.plan.seeds
-    for cell in (cell for cell in frozen.cells if cell.is_stochastic):
-        seeds = rows.filter(cell=cell.name)["seed"].drop_nulls()
-        if added := sorted(set(seeds) - set(planned)):
+    collection = Collection(is_recovered=True)
+    for header in stored_headers(folder):
+        reads = collection.reads_of(header.cell) | {header.method: header.coverage}
+        collection.set_reads(header.cell, reads)
+    planned = frozen.plan.seeds
+    for cell in frozen.cells:
+        added = sorted(set(rows.filter(cell=cell.name)["seed"].drop_nulls()) - set(planned))
+        if added and cell.is_stochastic:
             sizes = stage_sizes(len(planned), len(planned) + len(added))
-            ends = [size - len(planned) for size in sizes]
-            stages[cell.name] = [tuple(added[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
-    return Collection(stages=stages, is_recovered=True).with_reads(reads)
+            ends = [0, *(size - len(planned) for size in sizes)]
+            collection.stages[cell.name] = [tuple(added[a:b]) for a, b in itertools.pairwise(ends)]
+    return collection
 
 
 def _load_checked(path: Path, newest_format: int) -> dict[str, Any] | None:
-    """None if the file is gone or damaged. Only a format older than the newest has no checksum."""
+    """The content of a file that has a checksum, or None if it is gone or damaged."""
     try:
         raw = path.read_bytes()
         files.refuse_newer_format(path, raw, newest_format)
@@ -70,7 +71,7 @@ def _load_checked(path: Path, newest_format: int) -> dict[str, Any] | None:
         return None
     if not isinstance(content, dict):
         return None
-    if "checksum" not in content and content.get("format") in range(1, newest_format):
+    if predates_checksums(path, content):
         return content
     return content if content.pop("checksum", None) == _checksum(content) else None
 
