@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from grpo_probe.errors import InputError, suggest
-from grpo_probe.notes import warning
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
@@ -40,17 +40,17 @@ from grpo_probe.probe.table import (
     row_schema,
 )
 from grpo_probe.sim.start import Start
-from grpo_probe.tabular.json_lines import read_json_lines
+from grpo_probe.tabular.json_lines import json_line_frames
 
 
 def load_rows(
-    folder: Path, schema: dict[str, pl.DataType], warnings: list[str], has_tasks: bool
+    folder: Path, schema: dict[str, pl.DataType], warnings: list[Note], has_tasks: bool
 ) -> pl.DataFrame:
     """Some columns of a run's rows, of which there may be none yet. Digests come hashed."""
     # Without a suite, a `task` in the rows is one of the env's own measures.
     stored = {name: each for name, each in schema.items() if has_tasks or name != "task"}
     path = folder / ROWS_FILE
-    blocks = read_json_lines(path, stored, warnings) if path.exists() else []
+    blocks = json_line_frames(path, stored, warnings) if path.exists() else []
     rows = pl.concat(map(_hash_digests, itertools.chain([pl.DataFrame(schema=stored)], blocks)))
     return (rows if has_tasks else rows.with_columns(task=pl.lit(None, pl.String))).select(*schema)
 
@@ -71,10 +71,10 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     plans = [load_plan(folder) for folder in folders]
     frozen = _pooled_plan(folders, plans)
     reward = _stored_name(reward or frozen.plan.reward, frozen, folders[0])
-    about_files: list[str] = []
+    warnings: list[Note] = []
     parts, collections = [], []
     for folder, own in zip(folders, plans, strict=True):
-        rows = _load_with_reward(folder, frozen, reward, about_files)
+        rows = _load_with_reward(folder, frozen, reward, warnings)
         collections.append(load_collection(folder, own, rows))
         _check_against_plan(rows, own, collections[-1], folder / ROWS_FILE)
         if len(folders) > 1:  # the seeds that one run's stages added may be another run's own
@@ -89,7 +89,6 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     rows = rows.filter(pl.col("seed").is_in(frozen.plan.seeds))
     cells = _cells_of(frozen, rows, left_out)
 
-    warnings = [warning("unworded", sentence=each) for each in about_files]
     if frozen.plan.live_settings:
         warnings.append(warning("live-objects"))
     warnings += warnings_about_lost(lost, left_out, len(frozen.plan.tasks))
@@ -227,7 +226,7 @@ def _pooled_plan(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan
 
 
 def _load_with_reward(
-    folder: Path, frozen: FrozenPlan, reward: str, warnings: list[str]
+    folder: Path, frozen: FrozenPlan, reward: str, warnings: list[Note]
 ) -> pl.DataFrame:
     schema, path, has_tasks = row_schema(frozen), folder / ROWS_FILE, bool(frozen.plan.suite)
     if reward in ("success", "reward"):
@@ -240,7 +239,7 @@ def _load_with_reward(
     if reward == frozen.plan.reward:
         return rows
     if rows.height and not rows["last_reward"].count():
-        first = next(read_json_lines(path, None, []))
+        first = next(json_line_frames(path, None, []))
         names = [c.name for c in first if c.dtype.is_numeric() or c.dtype == pl.Boolean]
         fix = suggest(reward, ["success", *names])
         raise InputError(f"reward: the rows of {path} hold no number {reward!r}; {fix}")
@@ -276,7 +275,7 @@ def _check_against_plan(
 
 def _load_measures(folders: Sequence[Path], has_tasks: bool) -> pl.DataFrame:
     """The key of every row, its return, and the numbers that the env reported at its end."""
-    first = next(read_json_lines(folders[0] / ROWS_FILE, None, []))
+    first = next(json_line_frames(folders[0] / ROWS_FILE, None, []))
     numbers = [each.name for each in first if each.dtype.is_numeric()]
     schema = KEY | {name: pl.Float64() for name in numbers if name not in OWN_COLUMNS}
     rows = pl.concat(load_rows(folder, schema, [], has_tasks) for folder in folders)

@@ -85,8 +85,8 @@ def test_an_env_that_signals_only_its_successes_reads_like_any_other(tmp_path):
 
 def test_a_resume_parses_the_stored_rows_once(tmp_path, monkeypatch):
     grpo_probe.run(**toy(out=tmp_path))
-    parsed, real = [], reading.read_json_lines
-    monkeypatch.setattr(reading, "read_json_lines", lambda *a: parsed.append(a) or real(*a))
+    parsed, real = [], reading.json_line_frames
+    monkeypatch.setattr(reading, "json_line_frames", lambda *a: parsed.append(a) or real(*a))
     with open_run(tmp_path, load_plan(tmp_path)) as run:
         assert (len(parsed), len(run.done)) == (1, 20)
 
