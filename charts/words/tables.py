@@ -9,7 +9,7 @@ from grpo_probe.text import shorten
 
 templates(
     {
-        "last-line-cut": "{path}: the last line ({line}) is cut off, and was left out.",
+        "last-line-cut": "{path}: the last line ({line}) is cut off or damaged, and was left out.",
         "last-line-short": "{path}: the last line ({line}) is short, and may be cut off.",
         "line-is-a-note": "{path}, line {line} was taken for a note, and left out.",
         "blanks-are-failures": "{path}: {count} blanks in {column} were read as failures.",

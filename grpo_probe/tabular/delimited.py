@@ -86,7 +86,7 @@ def _table_rows(
             filled = len(row) - row.count("")
             if row[:width] == header or (filled <= 1 and not "".join(row).strip()):
                 continue
-            if filled == 1 < width and (row[0].startswith("#") or " " in row[0].strip()):
+            if filled == 1 < width and (row[0].startswith(("#", "```")) or " " in row[0].strip()):
                 warnings.append(warning("line-is-a-note", path=path, line=number))
                 continue
             if len(row) > width and "".join(row[width:]).strip():

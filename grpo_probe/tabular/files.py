@@ -23,6 +23,7 @@ from grpo_probe.tabular.sheet import Sheet, frame_of_records, join_blocks
 from grpo_probe.text import decode_text
 
 _TWO_JSON_LINES = re.compile(r"\{.*\}[^\S\n]*\n\s*\{")
+_JSON_UNDER_A_COMMENT = re.compile(r'(```|//|#).*\n\s*(\[\s*)?\{\s*"')
 
 
 def open_file(
@@ -40,9 +41,11 @@ def open_file(
         text = decode_text(head).lstrip()
         if "\0" in text[:1000]:
             raise InputError(
-                f"{path} is not text; if it is a pickle, a workbook or an archive, save its table "
-                "as CSV, JSON or Parquet."
+                f"{path} is not text, since it holds NUL bytes; if it is a pickle, a workbook or "
+                "an archive, save its table as CSV, JSON or Parquet."
             )
+        if _JSON_UNDER_A_COMMENT.match(text):
+            raise InputError(f"{path}: JSON allows no comment or code fence; delete those lines.")
         if _TWO_JSON_LINES.match(text):
             return Sheet(path, join_blocks(path, json_line_frames(path, None, warnings)))
         if text.startswith(("{", "[")):

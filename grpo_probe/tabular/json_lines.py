@@ -9,7 +9,7 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.notes import Note, warning
-from grpo_probe.tabular.limits import nested_too_deeply
+from grpo_probe.tabular.limits import MAX_NESTING, check_nesting, nested_too_deeply
 from grpo_probe.tabular.sheet import frame_of_records
 from grpo_probe.text import open_text
 
@@ -60,6 +60,8 @@ def _blocks_of_records(path: Path, warnings: list[Note]) -> Iterator[list[dict[s
                 break
             if not isinstance(record, dict):
                 raise InputError(f"{path}: line {number} is not a JSON object; mend or delete it.")
+            if line.count("[") + line.count("{") > MAX_NESTING:
+                check_nesting(path, record)
             records.append(record)
             characters += len(line)
             if characters >= _BLOCK_CHARACTERS:

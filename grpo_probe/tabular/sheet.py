@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import polars as pl
 
 from grpo_probe.errors import InputError, suggest
-from grpo_probe.tabular.limits import MAX_NESTING, check_shape, nested_too_deeply
+from grpo_probe.tabular.limits import check_shape
 
 DecimalMark: TypeAlias = Literal["point", "comma"]
 _BEYOND_FLOATS = 2**53  # From here on, a float cannot tell one whole number from the next.
@@ -71,7 +71,7 @@ def frame_of_records(path: Path, records: Sequence[Mapping[str, Any]]) -> pl.Dat
     `pl.json_normalize` would round large seeds, and fails on a column that holds a stray list.
     """
     columns: dict[str, pl.Series] = {}
-    for name, values in _json_columns(path, records, prefix="", depth=1):
+    for name, values in _json_columns(path, records):
         check_shape(path, len(records), len(columns) + 1)
         if name in columns:  # One row says info.success, and another nests it.
             earlier = columns[name].to_list()
@@ -81,11 +81,9 @@ def frame_of_records(path: Path, records: Sequence[Mapping[str, Any]]) -> pl.Dat
 
 
 def _json_columns(
-    path: Path, records: Sequence[Mapping[str, Any]], prefix: str, depth: int
+    path: Path, records: Sequence[Mapping[str, Any]], prefix: str = ""
 ) -> Iterator[tuple[str, list[Any]]]:
     """Yield each name with its values, in which an object or a list counts as missing."""
-    if depth > MAX_NESTING:
-        raise nested_too_deeply(path)
     names = dict.fromkeys(itertools.chain.from_iterable(records))
     check_shape(path, len(records), len(names))
     for name in names:
@@ -97,7 +95,7 @@ def _json_columns(
             yield f"{prefix}{name}", [None if type(x) in (dict, list) else x for x in values]
         if dict in types:
             inner = [each if isinstance(each, dict) else {} for each in values]
-            yield from _json_columns(path, inner, f"{prefix}{name}.", depth + 1)
+            yield from _json_columns(path, inner, f"{prefix}{name}.")
 
 
 def _typed(values: list[Any]) -> pl.Series:

@@ -110,6 +110,10 @@ def test_rows_keep_their_line_numbers_across_blocks(open_sheet, warnings, monkey
     assert lines_of(warnings) == [("line-is-a-note", 5), ("last-line-short", 9)]
 
 
+def test_a_code_fence_is_no_row(open_sheet):
+    assert rewards(open_sheet("```csv\nseed,reward\n0,1.5\n```\n")) == [1.5]
+
+
 @pytest.mark.parametrize("last", ["3", "Infinity"])
 def test_json_lines_may_change_their_columns_between_blocks(open_sheet, monkeypatch, last):
     monkeypatch.setattr(json_lines, "_BLOCK_CHARACTERS", 1)
@@ -148,8 +152,11 @@ def zipped(text):
         ("seed;reward\n0;1,5\n0;2.5\n", "line 3: reward '2.5' does not have the decimal mark"),
         (JSON_LINES + "oops\n" + JSON_LINES, "line 3 is not a JSON object"),
         (JSON_LINES + '{"a":' * 100 + "1" + "}" * 100, "nested past the limit"),
+        (JSON_LINES + '{"a":' + "[" * 100 + "]" * 100 + "}", "nested past the limit"),
         (JSON_LINES + "[" * 100_000 + "\n" + JSON_LINES, "nested past the limit"),
         ("".join(f'{{"c{n}": 1}}\n' for n in range(30_000)), "30,000 columns pass the limit"),
+        ("// my results\n" + JSON_LINES, "no comment or code fence"),
+        (f"```json\n{json.dumps(ROWS, indent=1)}\n```", "no comment or code fence"),
         (json.dumps({"first": ROWS, "second": ROWS}), "holds no single table"),
     ],
     ids=lambda each: ascii(each[:30]),
