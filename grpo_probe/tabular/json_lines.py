@@ -34,15 +34,6 @@ def json_line_frames(
             raise InputError(f"{path}: a value has the wrong type ({problem}); mend it.") from None
 
 
-def read_json_lines(
-    path: Path, schema: dict[str, pl.DataType] | None, warnings: list[str]
-) -> Iterator[pl.DataFrame]:
-    """As `json_line_frames`, for a caller that collects its warnings as sentences."""
-    notes: list[Note] = []
-    yield from json_line_frames(path, schema, notes)
-    warnings.extend(note.text for note in notes)
-
-
 def _blocks_of_records(path: Path, warnings: list[Note]) -> Iterator[list[dict[str, Any]]]:
     records, characters = [], 0
     with open_text(path) as file:
