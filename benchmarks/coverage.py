@@ -53,7 +53,9 @@ def probe(rewards: Array, spread: float, cost: float) -> tuple[bool, ...]:
     intervals = [(reads.median_std_ci95, spread)]
     intervals += [(reads.cost.ci95, cost), (reads.cost.registered_ci95, cost)]
     is_right = verdict.decision == ("train" if spread >= 0.25 and cost >= -1 else "park")
-    is_flagged = any(caution.code in ("fragile", "wide-cost") for caution in verdict.cautions)
+    is_flagged = any(
+        caution.code in ("fragile", "wide-cost") for caution in analysis.reads.advice.cautions
+    )
     covered = [low <= truth <= high for (low, high), truth in intervals]
     return *covered, is_right, not is_right and not is_flagged
 

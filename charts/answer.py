@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.text import Text
 
-from grpo_probe.charts import headline, summary
+from grpo_probe.charts import summary
 from grpo_probe.charts.terminal import (
     MOST_LINES,
     new_console,
@@ -17,7 +17,9 @@ from grpo_probe.charts.terminal import (
     say_advice,
     say_command,
 )
-from grpo_probe.probe.analysis.advice.hand_off_text import hand_off_in_words
+from grpo_probe.charts.words import headline
+from grpo_probe.charts.words.cautions import by_topic
+from grpo_probe.charts.words.hand_off import hand_off_in_words
 from grpo_probe.probe.analysis.results import Advice, Reads
 from grpo_probe.text import printable
 
@@ -33,7 +35,6 @@ class _Part(NamedTuple):
 def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     """`folder` is the run folder, which the commands name."""
     console, advice = new_console(), reads.advice
-    assert advice is not None
     parts = [
         *_decision(reads, advice, folder),
         _Part(partial(_show_table, reads=reads)),
@@ -44,7 +45,8 @@ def print_reads(reads: Reads, folder: Path | None, report: Path | None) -> None:
     texts = [_rendered(console, part) for part in parts]
     lines_left, shown = MOST_LINES, set()
     for index in sorted(range(len(parts)), key=lambda each: parts[each].rank):
-        if (lines := texts[index].count("\n")) <= lines_left or not parts[index].rank:
+        lines = texts[index].count("\n")
+        if lines <= lines_left or not parts[index].rank:
             lines_left -= lines
             shown.add(index)
     console.file.write("".join(texts[index] for index in sorted(shown)))
@@ -64,21 +66,21 @@ def _said(label: str, text: str | None, rank: int = 0, style: str = "bold") -> I
 def _decision(reads: Reads, advice: Advice, folder: Path | None) -> Iterator[_Part]:
     yield _Part(partial(say_advice, decision=advice.decision, reasons=[headline.title(advice)]))
     yield from _said("Forecast", headline.forecast(reads))
-    for premise in headline.premises(reads):
-        yield from _said("Warning", premise, style="yellow")
+    for note in advice.notes_at("warning"):
+        yield from _said("Warning", note.text, style="yellow")
     yield from _said("Why", headline.why(advice))
-    for sentence, command in headline.clues(advice, folder):
+    for sentence, command in headline.hints(advice, folder):
         yield from _said("Also seen", sentence)
         yield _Part(partial(say_command, command=command, label="  "))
     yield from _said("Budget", headline.budget(reads, [folder] if folder else []), rank=3)
-    yield from _said("How sure", headline.how_sure(advice, reads), rank=2)
+    yield from _said("How sure", headline.how_sure(reads), rank=2)
 
 
 def _warnings(reads: Reads, advice: Advice) -> Iterator[_Part]:
-    for warning in (each for each in reads.warnings if each not in advice.reasons):
-        yield from _said("Warning", warning, style="yellow")
-    for number, caution in enumerate(headline.cautions(advice)):
-        yield from _said("Caution", f"{caution.cause} {caution.text}", min(number, 1), "yellow")
+    for note in reads.other_warnings:
+        yield from _said("Warning", note.text, style="yellow")
+    for number, topic in enumerate(by_topic(advice.cautions)):
+        yield from _said("Caution", topic.in_brief, min(number, 1), "yellow")
 
 
 def _show_table(console: Console, reads: Reads) -> None:
@@ -91,8 +93,9 @@ def _show_table(console: Console, reads: Reads) -> None:
         (table, caption),
         (summary.comparison_table(reads), summary.COMPARISON_CAPTION),
     ):
-        more = f" These are {_MOST_ROWS} of {len(rows) - 1}; the report has all."
-        print_table(console, rows[: 1 + _MOST_ROWS], text + more * (len(rows) > 1 + _MOST_ROWS))
+        if len(rows) > 1 + _MOST_ROWS:
+            text += f" These are {_MOST_ROWS} of {len(rows) - 1}; the report has all."
+        print_table(console, rows[: 1 + _MOST_ROWS], text)
 
 
 def _show_hand_off(console: Console, reads: Reads) -> None:

@@ -55,7 +55,7 @@ def label(name: object) -> str:
 
 
 def advised_cells(reads: Reads) -> list[str]:
-    return [choice.cell for choice in reads.advice.order] if reads.advice else []
+    return [choice.cell for choice in reads.advice.order]
 
 
 def cells_to_draw(reads: Reads) -> list[str]:

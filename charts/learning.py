@@ -7,8 +7,12 @@ from rich.text import Text
 
 from grpo_probe.charts.summary import number
 from grpo_probe.charts.terminal import new_console, print_table, say, say_advice, say_command
-from grpo_probe.charts.words.forecast import enough_in_words, forecast_in_words
-from grpo_probe.probe.analysis.forecast.track_record import how_often_it_came_true, track_record
+from grpo_probe.charts.words.forecast import (
+    enough_in_words,
+    forecast_in_words,
+    how_often_it_came_true,
+)
+from grpo_probe.probe.analysis.forecast.track_record import track_record
 from grpo_probe.probe.plan.commands import command_for
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.text import duration, percent, printable

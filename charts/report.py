@@ -5,18 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from grpo_probe.charts import (
-    evidence_figure,
-    figures,
-    forecast_figure,
-    headline,
-    summary,
-    task_figure,
-)
-from grpo_probe.charts.glossary import Glossary
+from grpo_probe.charts import evidence_figure, figures, forecast_figure, summary, task_figure
 from grpo_probe.charts.page import Chart, as_pairs, drawn, save_page
+from grpo_probe.charts.words import headline
+from grpo_probe.charts.words.cautions import by_topic
+from grpo_probe.charts.words.glossary import Glossary
+from grpo_probe.charts.words.hand_off import hand_off_in_words
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.advice.hand_off_text import hand_off_in_words
 from grpo_probe.probe.analysis.analyse import Analysis
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.plan.frozen import FrozenPlan
@@ -40,11 +35,12 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
         probed=headline.what_was_probed(analysis.table, reads),
         budget=headline.budget(reads, analysis.table.folders),
         cost=headline.cost_of_the_probe(analysis.table),
-        warnings=reads.warnings,
+        cautions=by_topic(reads.advice.cautions),
+        about_the_verdict=by_topic(reads.advice.cautions, about_the_verdict=True),
         hand_off=hand_off_in_words(reads),
         header=frozen.header() if frozen else "",
-        command=reads.advice and headline.next_command(reads.advice, folder),
-        clues=headline.clues(reads.advice, folder) if reads.advice else [],
+        command=headline.next_command(reads.advice, folder),
+        hints=headline.hints(reads.advice, folder),
         batch_groups=BATCH_GROUPS,
         charts=[(chart, drawn(chart, figures_folder)) for chart in _charts(analysis)],
         trainer_cells=figures.advised_cells(reads) or figures.cells_to_draw(reads),
@@ -63,7 +59,8 @@ def _charts(analysis: Analysis) -> Iterator[Chart]:
     if not (names := figures.cells_to_draw(analysis.reads)):
         return
     reads = analysis.reads
-    if forecast := headline.leading_forecast(reads):
+    forecast = reads.leading_forecast
+    if forecast:
         pace_s = headline.episode_seconds(analysis.table.folders)
         yield forecast_figure.chart(forecast, reads.reward, reads.thresholds.effect, pace_s)
     read = {

@@ -2,12 +2,12 @@
 
 import math
 
+from grpo_probe.charts.words.advice import TASK_DECISIONS
 from grpo_probe.charts.words.forecast import as_percent
 from grpo_probe.probe.analysis.forecast.results import Chance, Forecast
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.registered import MIXED_BAR
 from grpo_probe.probe.analysis.results import (
-    TASK_DECISIONS,
     AnchorReads,
     CellReads,
     Interval,
@@ -16,9 +16,7 @@ from grpo_probe.probe.analysis.results import (
     Reads,
     TaskCell,
 )
-from grpo_probe.probe.analysis.signal.findings import deciding
 from grpo_probe.probe.analysis.signal.learnability import ERROR_RATE
-from grpo_probe.probe.methods import ACTIONS
 from grpo_probe.settings import as_toml
 from grpo_probe.text import amount, percent
 
@@ -74,7 +72,6 @@ def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
     """The one small table of the terminal, and its caption. Cells to train come first."""
     advice = reads.advice
     rows: dict[tuple[bool, float, int], dict[str, str]] = {}
-    assert advice is not None
     chosen = {each.cell: each.method for each in (*advice.order, advice.leading) if each}
     for name, cell in reads.cells.items():
         forecasts = reads.forecast.get(name, {})
@@ -92,13 +89,13 @@ def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
         row["gain [80%]"] = _gain(own) if own else _NONE
         rows[name not in chosen, -own.end if own else math.inf, len(rows)] = row
     table = _table([rows[rank] for rank in sorted(rows)])
-    named = [f"The reward is {reads.reward}."] * (reads.reward != "reward")
+    named = [] if reads.reward == "reward" else [f"The reward is {reads.reward}."]
     meanings = [meaning for title, meaning in _COLUMNS.items() if title in table[0]]
     return table, " ".join(["A cell is one way to sample.", *named, *meanings])
 
 
 def _signal(read: Learnability) -> str:
-    if read.cause and read.cause.is_a_gap:
+    if read.lacks_evidence:
         return "not read"
     return {"learnable": "yes", "not-detected": "not seen", "unsure": "not yet"}[read.finding]
 
@@ -126,7 +123,8 @@ def cell_table(reads: Reads) -> list[list[str]]:
         if isinstance(each, CellReads) and each.cost and not each.cost.is_control:
             side = "better" if each.cost.mean > 0 else "worse"
             by = f"{number(abs(each.cost.mean))} {side}"
-            by += " (unclear)" * (each.cost.ci95[0] <= 0 <= each.cost.ci95[1])
+            if each.cost.ci95[0] <= 0 <= each.cost.ci95[1]:
+                by += " (unclear)"
             row["against its anchor"] = by if each.cost.mean else "the same"
         rows.append(row)
     return _table(rows)
@@ -172,8 +170,7 @@ def trainer_table(cell: CellReads) -> list[list[str]]:
 
 def task_gains(reads: Reads) -> dict[str, Chance]:
     """Of the forecast that the advice turns on."""
-    leading = reads.advice.leading if reads.advice else None
-    return reads.forecast[leading.cell][str(leading.method)].tasks if leading else {}
+    return reads.leading_forecast.tasks if reads.leading_forecast else {}
 
 
 def tasks_by_gain(reads: Reads) -> list[str]:
@@ -189,7 +186,7 @@ def task_table(reads: Reads, in_detail: bool = True) -> list[list[str]]:
         figures = reads.tasks[name].cells.get(cell)
         row["success [95%]"] = success_with_interval(figures) if figures else _NONE
         if figures and in_detail:
-            of_cell = deciding(reads.learnability.get(cell, {})).values()
+            of_cell = reads.learnability.get(cell, {}).values()
             own = [read.task_z[name] for read in of_cell if name in read.task_z]
             row |= {
                 "groups": str(figures.groups),
@@ -203,9 +200,11 @@ def task_table(reads: Reads, in_detail: bool = True) -> list[list[str]]:
 
 def task_caption(reads: Reads, in_detail: bool = True) -> str:
     has_z = any(r.task_z for r in reads.learnability.get(reads.tasks_judged_in or "", {}).values())
-    z = " z is the strongest learnability read within the task alone." * (has_z and in_detail)
-    order = ", by expected gain" * bool(task_gains(reads))
-    return f"The tasks in the cell {reads.tasks_judged_in}{order}.{z}"
+    order = ", by expected gain" if task_gains(reads) else ""
+    caption = f"The tasks in the cell {reads.tasks_judged_in}{order}."
+    if has_z and in_detail:
+        caption += " z is the strongest learnability read within the task alone."
+    return caption
 
 
 def comparison_table(reads: Reads) -> list[list[str]]:
@@ -245,13 +244,7 @@ def learnability_table(reads: Reads) -> list[list[str]]:
 
 
 def _finding(read: Learnability) -> str:
-    return read.finding + (f" ({read.cause.code})" if read.cause else "") + "*" * (not read.decides)
-
-
-def _few_calls_note(reads: Reads) -> str:
-    if all(read.decides for each in reads.learnability.values() for read in each.values()):
-        return ""
-    return f" * Beside a gradient read, {ACTIONS} is taken on few calls, and decides nothing."
+    return f"{read.finding} ({read.cause.code})" if read.cause else read.finding
 
 
 def learnability_caption(reads: Reads) -> str:
@@ -261,13 +254,14 @@ def learnability_caption(reads: Reads) -> str:
         f"chance of any false alarm in the run to {ERROR_RATE:.1%}. The reads grpo and fpo use "
         "those methods' gradients, and actions uses none. A varied group is one whose rewards "
         "differ. The score combines z with the spread."
-    ) + _few_calls_note(reads)
+    )
 
 
 def settings_lines(reads: Reads) -> list[str]:
     """The sampler of the cell to train first, as TOML."""
     advice = reads.advice
-    if not (advice and advice.order and (own := advice.settings.get(advice.order[0].cell))):
+    own = advice.settings.get(advice.order[0].cell) if advice.order else None
+    if not own:
         return []
     pairs = [f"{key} = {as_toml(value)}" for key, value in own.items()]
     return ["# Sampler settings for training", f"[{as_toml(advice.order[0].cell)}]", *pairs]
@@ -309,7 +303,7 @@ def _spread_row(name: str, cell: CellReads, events: set[str]) -> dict[str, str]:
         difference = "own anchor"
     elif cell.cost is not None:
         difference = f"{number(cell.cost.mean, '+')} {_interval(cell.cost.ci95, '+')}"
-    interval = f" {_interval(cell.median_std_ci95)}" * bool(cell.median_std_ci95)
+    interval = f" {_interval(cell.median_std_ci95)}" if cell.median_std_ci95 else ""
     rates = {event: rate for event, rate in cell.event_rates.items() if event in events}
     return {
         "cell": name,

@@ -5,8 +5,9 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import FigureBase
 
 from grpo_probe.charts.summary import number, share, task_gains, tasks_by_gain
+from grpo_probe.charts.words.advice import TASK_DECISIONS
 from grpo_probe.probe.analysis.registered import MIXED_BAR
-from grpo_probe.probe.analysis.results import TASK_DECISIONS, Reads, TaskCell
+from grpo_probe.probe.analysis.results import Reads, TaskCell
 from grpo_probe.text import printable
 
 MOST_TASKS = 130  # all of LIBERO

@@ -32,6 +32,12 @@ class Note(BaseModel, frozen=True, defer_build=True):
 
         return self.stored_text or say(self)
 
+    def __eq__(self, other: object) -> bool:
+        """A note is the same whether its sentence was stored or is made anew."""
+        if not isinstance(other, Note):
+            return NotImplemented
+        return self.model_dump(exclude={"text"}) == other.model_dump(exclude={"text"})
+
     @classmethod
     def of(cls, code: str, level: Level, cells: Iterable[str], figures: dict[str, Any]) -> Self:
         return cls(code=code, level=level, cells=list(cells), figures=to_jsonable_python(figures))
@@ -51,3 +57,15 @@ def warning(code: str, /, *cells: str, **figures: Any) -> Note:
 
 def hint(code: str, /, *cells: str, **figures: Any) -> Note:
     return Note.of(code, "hint", cells, figures)
+
+
+def merged(notes: Iterable[Note]) -> list[Note]:
+    """The notes in their order, with those that differ only in their cells made into one."""
+    alike: dict[str, list[Note]] = {}
+    for note in notes:
+        alike.setdefault(repr((note.code, note.figures)), []).append(note)
+    result = []
+    for same in alike.values():
+        cells = dict.fromkeys(cell for note in same for cell in note.cells)
+        result.append(same[0].model_copy(update={"cells": list(cells)}))
+    return result

@@ -94,6 +94,10 @@ def codes(advice):
     return [reason.code for reason in advice.coded_reasons]
 
 
+def by_code(notes):
+    return {note.code: note for note in notes}
+
+
 def faulty_env(name):
     return f"{TOYS}/faulty_envs.py:{name}"
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import grpo_probe
-from grpo_probe.probe.analysis.advice.step_costs import pilot_settings
+from grpo_probe.probe.analysis.advice.next_step import pilot_settings
 from grpo_probe.probe.analysis.analyse import Analysis, analyse
 from grpo_probe.probe.analysis.forecast.inputs import ends_of, summarise_groups, with_read
 from grpo_probe.probe.analysis.measure.statistics import NORMAL_975

@@ -7,6 +7,7 @@ from grpo_probe.probe.analysis.forecast.figures import (
 )
 from grpo_probe.probe.analysis.forecast.model import GROUPS_A_STEP
 from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast, Recipe
+from grpo_probe.probe.analysis.forecast.track_record import Record
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.text import amount, percent
 
@@ -30,7 +31,8 @@ def as_percent(p_gain: float) -> str:
 def forecast_in_words(
     forecast: Forecast, cell: str, method: str, reward: str, unit: str, effect: float | None
 ) -> list[str]:
-    by = f" by {method.upper()}" * (METHODS[method].takes_gradient and forecast.basis != "room")
+    names_a_method = METHODS[method].takes_gradient and forecast.basis != "room"
+    by = f" by {method.upper()}" if names_a_method else ""
     low, high = forecast.ci80
     verb = "might" if forecast.basis == "room" else "should"
     said = [
@@ -46,15 +48,16 @@ def forecast_in_words(
     elif forecast.p_gain is not None:
         chance = as_percent(forecast.p_gain)
         said.append(f"The chance of gaining at least {amount(effect, unit)} is {chance}.")
-    if beyond := [_BEYOND[code] for code in forecast.extrapolations]:
-        said.append(f"This is an extrapolation from our study to {', and to '.join(beyond)}.")
+    if forecast.extrapolations:
+        beyond = ", and to ".join(_BEYOND[code] for code in forecast.extrapolations)
+        said.append(f"This is an extrapolation from our study to {beyond}.")
     return said
 
 
 def enough_in_words(forecast: Forecast) -> list[str]:
     if forecast.enough_episodes is None:
         return []
-    beyond = ", which is an extrapolation" * (forecast.enough_episodes > STUDIED_EPISODES[1])
+    beyond = ", which is an extrapolation" if forecast.enough_episodes > STUDIED_EPISODES[1] else ""
     return [f"Little more is gained beyond about {forecast.enough_episodes:,} episodes{beyond}."]
 
 
@@ -66,3 +69,15 @@ def recipe_in_words(recipe: Recipe) -> list[str]:
     why = f"of the {len(levels)} that were probed" if len(levels) > 1 else "that was probed"
     which = "best" if len(levels) > 1 else "only one"
     return [*said, f"Sample at a noise level of {recipe.noise_level:g}, the {which} {why}."]
+
+
+def how_often_it_came_true(record: Record, decision: str) -> str:
+    test, others, same = record.test, record.others, record.by_decision.get(decision)
+    said = (
+        f"In our study, such intervals held in {test.held} of {test.cases} cases on small heads, "
+        f"and in {others.held} of {others.cases} on published agents and a small VLA, where "
+        f"{others.too_low} gained more."
+    )
+    if same:
+        said += f" Of the {same.cases} with the advice {decision}, {same.gained} gained an effect."
+    return said

@@ -8,6 +8,9 @@ Wording: TypeAlias = str | Callable[..., str]
 Function = TypeVar("Function", bound=Callable[..., str])
 
 WORDINGS: dict[str, Wording] = {}
+# An env's own cautions have codes that only it knows. They share the wording under this key, and
+# are told by having it among their figures.
+DECLARED_BY_ENV = "declared"
 
 
 def templates(by_code: dict[str, str]) -> None:

@@ -289,6 +289,7 @@ def _show_reads(reads: "Reads", as_json: bool, folder: Path | None, report: Path
 
     printer = print_evaluations if reads.evaluations else partial(print_reads, folder=folder)
     _show(reads, partial(printer, report=report), as_json)
-    for warning in reads.warnings if as_json else ():
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
-    return int(reads.advice is not None and reads.advice.decision == "invalid")
+    if as_json:
+        for note in *reads.advice.notes_at("warning"), *reads.other_warnings:
+            print(f"Warning: {printable(note.text)}", file=sys.stderr)
+    return int(reads.advice.decision == "invalid")

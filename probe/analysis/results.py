@@ -1,78 +1,29 @@
-"""reads.json: the reads and the verdict. A value that does not apply is null, never NaN."""
+"""reads.json: all that a probe concludes. A value that does not apply is null, never NaN.
 
-from typing import Literal, TypeAlias
+What it tells the user is in notes. Programs should go by their codes and figures.
+"""
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from typing import Any, Literal, TypeAlias
 
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+
+from grpo_probe.notes import Level, Note
 from grpo_probe.probe.analysis.compare.results import EvaluationReads
-from grpo_probe.probe.analysis.forecast.results import Forecasts, Recipe
+from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts, Recipe
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.frozen import Amendment
+from grpo_probe.probe.store.migrations import migrated_reads
 from grpo_probe.probe.table import LostEpisode
-from grpo_probe.probe.trainers.config import ConfigNote
 
-READS_FORMAT = 1
-Decision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
-AdviceDecision: TypeAlias = Literal["train", "park", "unsure", "invalid"]
+READS_FORMAT = 2
 RUN_PLACEHOLDER = "RUN"
+VerdictDecision: TypeAlias = Literal["train", "park", "invalid", "undecided"]
+AdviceDecision: TypeAlias = Literal["train", "park", "unsure", "invalid"]
+TaskDecision: TypeAlias = Literal["train", "solved", "never-solved", "park", "unsure"]
 Basis: TypeAlias = Literal["learnability", "spread"]
 Finding: TypeAlias = Literal["learnable", "not-detected", "unsure"]
 Interval: TypeAlias = tuple[float, float]
-TaskDecision: TypeAlias = Literal["train", "solved", "never-solved", "park", "unsure"]
-TASK_DECISIONS: dict[TaskDecision, str] = {
-    "train": "worth training",
-    "solved": "solved",
-    "never-solved": "never solved",
-    "park": "not worth training",
-    "unsure": "not judged",
-}
-VerdictCause: TypeAlias = Literal[
-    # park
-    "draws-alike", "broken-by-sampling", "too-costly", "noise-floor", "rarely-succeeds",
-    "at-ceiling", "few-wide-groups", "narrow",
-    # undecided
-    "no-group", "no-effect", "near-binary", "partial",
-]  # fmt: skip
-NextKind: TypeAlias = Literal["train", "collect"]
-CauseCode: TypeAlias = Literal[
-    "read-failed",
-    "read-empty",
-    "vectors-missing",
-    "vectors-damaged",
-    "vectors-mixed",
-    "outdated-vectors",
-    "acting-unknown",
-]
-ClueCode: TypeAlias = Literal[
-    "same-weights", "actions-at-limits", "goal-lost", "only-sampler-succeeds", "another-measure"
-]
-ReasonCode: TypeAlias = Literal[
-    # What could undo the advice, and so goes before it.
-    "table-premise", "some-solved-at-reset", "extreme-rewards",
-    # invalid
-    "harness-at-fault", "check-failed",
-    # train
-    "train", "signal", "method-leans", "method-not-detected", "no-gradient-read",
-    "needs-a-gaussian-head", "order-may-change",
-    # park
-    "park", "draws-alike", "no-room", "gain-under-effect",
-    # unsure
-    "no-signal", "draws-disagree", "few-groups-vary", "actions-hint", "read-on-a-sample",
-    "gain-uncertain", "signal-not-measured", "pilot-helps", "probe-helps",
-    "no-signal-yet", "strongest-read", "more-seeds-help", "too-few-starts", "all-solved-at-reset",
-    "evidence-missing", "signal-so-far", "notes-lost", "not-run", "not-read", "read-set-aside",
-    CauseCode,
-    # on the spread alone
-    "as-the-verdict", "too-few-seeds", "some-groups-spread", "table-has-no-samples", "one-start",
-    "no-vectors",
-    # tasks
-    "tasks", "tasks-need-figures", "tasks-need-evidence", "tasks-opposed", "tasks-cancel",
-    # the user's trainer
-    "trainer-cannot-train", "trainer-can-train", "trainer-has-another-method",
-    ClueCode,
-    # asides
-    "no-effect", "another-reward", "needs-action-noise",
-]  # fmt: skip
+_GAPS = ("read-failed", "read-empty", "vectors-missing", "vectors-damaged", "vectors-mixed")
 
 
 class _Result(BaseModel):
@@ -167,48 +118,17 @@ class AnchorReads(_Result):
     success_ci95: Interval | None = None
 
 
-class Caution(_Result):
-    code: str
-    cell: str
-    text: str
-
-
-class MergedCaution(_Result):
-    """All the cautions that have one cause."""
-
-    cause: str
-    codes: list[str]
-    cells: list[str]
-    text: str
-
-
 class Stability(_Result):
     agreement: float  # the share of seed resamples with the same decision and first cell
-    seeds_to_settle: int | None = None  # never set: no such forecast proved reliable
 
 
 class Verdict(_Result):
-    decision: Decision
+    """The registered verdict, which goes by the spread alone."""
+
+    decision: VerdictDecision
     order: list[str] = []  # the cells to train, first to last
-    reasons: list[str]
-    cause: VerdictCause | None = None  # of `park` or `undecided`
-    cautions: list[Caution] = []
+    reasons: list[Note]  # the first is the cause of the decision
     stability: Stability | None = None
-    settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
-
-
-class Cause(_Result):
-    """Why a read is unsure, where it is not for a lack of seeds."""
-
-    code: CauseCode
-    episodes: int = 0  # that have no vector
-    detail: str | None = None  # the error
-    so_far: Finding | None = None  # of the episodes that have one, if that is nearly all
-
-    @property
-    def is_a_gap(self) -> bool:
-        """Whether evidence is missing. Otherwise it is all there, but may be blind to a signal."""
-        return self.code not in ("outdated-vectors", "acting-unknown")
 
 
 class Learnability(_Result):
@@ -226,18 +146,23 @@ class Learnability(_Result):
     episodes: int
     varied_groups: int  # those whose rewards differ; the others say nothing
     score: float = 0.0  # in the reward's unit; it rises with the spread and with z
-    decides: bool = True  # false if it was taken on few calls, beside a gradient read
-    cause: Cause | None = None
+    cause: Note | None = None  # why it is unsure, where that is not for a lack of seeds
+    so_far: Finding | None = None  # but for that cause, if nearly every episode has its vector
     # The rest are for a suite.
     task_z: dict[str, float] = {}  # the same read within each task that has varied groups
     learnable_tasks: list[str] = []  # those that are learnable on their own evidence
     is_shared: bool | None = None  # whether the groups of all the tasks agree, taken together
     opposed_tasks: list[tuple[str, str]] = []  # those that pull in opposite directions
 
+    @property
+    def lacks_evidence(self) -> bool:
+        """Whether vectors are missing. With another cause they are all there, but may be blind."""
+        return self.cause is not None and self.cause.code in _GAPS
+
 
 class Choice(_Result):
     cell: str
-    method: str | None  # None if the rows do not say how the cell could be trained
+    method: str
 
 
 class TaskCell(_Result):
@@ -277,46 +202,20 @@ class FollowUp(_Result):
     settings: dict[str, JsonValue] = {}
 
 
-class Clue(_Result):
-    """The figures of something else that the probe saw, where success is flat, low or fleeting."""
-
-    follow_up: FollowUp
-    count: int | None = None  # episodes, out of `of`
-    of: int | None = None
-    share: float | None = None
-    measure: str | None = None
-    z: float | None = None  # of that measure, if it is learnable
-
-
-class Reason(_Result):
-    """One ground of the advice, with what it is about."""
-
-    code: ReasonCode
-    cells: list[str] = []
-    method: str | None = None
-    tasks: list[str] = []
-    episodes: int | None = None  # that the step which it names would take
-    detail: str | None = None  # a check's, a table's or the registered verdict's own words
-    clue: Clue | None = None
-
-    @property
-    def is_a_premise(self) -> bool:
-        return self.code in ("table-premise", "some-solved-at-reset", "extreme-rewards")
-
-
 class Advice(_Result):
     decision: AdviceDecision
     basis: Basis
     order: list[Choice] = []  # what to train, first to last
-    reasons: list[str]  # each of `coded_reasons` in words
-    coded_reasons: list[Reason] = []
-    command: str | None = None  # the next step, with RUN_PLACEHOLDER for the run folder
-    next_step: NextKind | None = None  # what that command is for
-    next_settings: dict[str, JsonValue] = {}  # its flags, as keywords
-    cautions: list[MergedCaution] = []  # about the cells to train, the most serious first
+    coded_reasons: list[Note]  # with the warnings that could undo it, and hints of what else to try
+    next_step: FollowUp | None = None
+    command: str | None = None  # that step as it is typed, with RUN_PLACEHOLDER for the run folder
+    cautions: list[Note] = []  # about the cells to train, the most serious first
     settings: dict[str, dict[str, str | int | float]] = {}  # the sampler of each cell to train
     leading: Choice | None = None  # the forecast that the decision turns on
     recipe: Recipe | None = None  # for that cell, if it is to be trained
+
+    def notes_at(self, level: Level) -> list[Note]:
+        return [note for note in self.coded_reasons if note.level == level]
 
 
 class TrainerBatch(_Result):
@@ -328,7 +227,7 @@ class TrainerBatch(_Result):
     kept: float | None  # the share that its usual filter keeps; null without a success signal
     rollouts_per_batch: int | None  # under the overrides; null if no group is kept
     rollouts_in_rounds: int | None  # with the surplus that a trainer which resamples drops
-    differences: list[str]  # from the sampler that the trainer usually runs
+    differences: dict[str, tuple[Any, Any]]  # by setting: the probe's value, then the trainer's
 
 
 class HandOff(_Result):
@@ -338,28 +237,25 @@ class HandOff(_Result):
     reward_is_success: bool  # the reward is one payment for a success, and otherwise 0
     is_filtered: bool  # the overrides leave the group filter on
     task_ids: list[int]  # in the overrides' task filter
-    is_sampler_known: bool  # a table does not say how it was sampled
     config: str | None = None  # the user's own, to which the overrides hold only the differences
-    config_notes: list[ConfigNote] = []
+    config_notes: list[Note] = []
 
 
 class Reads(_Result):
     """Everything that the probe concludes from a set of rows."""
 
     format: int = READS_FORMAT
-    advice: Advice | None = None  # None only in a file that was written before there was any
+    advice: Advice
     forecast: Forecasts = {}
     learnability: dict[str, dict[str, Learnability]] = {}  # by cell
     learnability_level: float | None = None  # the p that a finding had to reach
     reward: str
     unit: str = ""
-    exploratory: bool
-    departures: list[str]  # from the frozen plan, which make the reading exploratory
+    exploratory: bool  # the reward or a threshold departs from the frozen plan
     thresholds: Thresholds
     cells: dict[str, CellReads]  # the stochastic ones
     anchors: dict[str, AnchorReads]
     tasks: dict[str, TaskReads] = {}  # if the rows have several
-    tasks_to_train: list[str] = []
     tasks_judged_in: str | None = None  # the cell whose figures decide each task
     trainer_overrides: dict[str, list[str]] = {}  # by cell, for Hydra; a shell needs them quoted
     hand_off: HandOff | None = None  # if there is a trainer
@@ -372,5 +268,25 @@ class Reads(_Result):
     paired_only: bool  # the stack is not bit-exact, and the plan accepts that
     guards: list[Check]
     oracles: list[Check]
-    warnings: list[str]
+    warnings: list[Note]  # besides those among the advice's reasons and the config's notes
     verdict: Verdict
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_todays_format(cls, stored: Any) -> Any:
+        return migrated_reads(stored) if isinstance(stored, dict) else stored
+
+    @property
+    def tasks_to_train(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if task.decision == "train"]
+
+    @property
+    def leading_forecast(self) -> Forecast | None:
+        """The forecast that the decision turns on."""
+        choice = self.advice.leading
+        return self.forecast[choice.cell][choice.method] if choice else None
+
+    @property
+    def other_warnings(self) -> list[Note]:
+        """Every warning that is not among the advice's reasons."""
+        return [*self.warnings, *(self.hand_off.config_notes if self.hand_off else [])]

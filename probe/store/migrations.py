@@ -59,9 +59,16 @@ def _flags_that_collected(folder: Path) -> Content:
     return flags
 
 
+def _trainer_config(content: Content, folder: Path) -> Content:
+    if content.get("format") != 1:
+        return content
+    return content | {"format": 2, "notes": _config_notes(content.get("notes", []))}
+
+
 _BY_FILE_NAME: dict[str, Callable[[Content, Path], Content]] = {
     "plan.json": _plan,
     "execution.json": _execution,
+    "trainer_config.json": _trainer_config,
 }
 
 
@@ -112,3 +119,80 @@ def _vectors_of_format_1(path: Path, first_line: bytes) -> VectorFile | None:
     if header.method == "actions":
         return file
     return file._replace(blind_spot=reason("outdated-vectors", header.cell, method=header.method))
+
+
+def migrated_reads(stored: Content) -> Content:
+    """A reads.json of format 1 had no notes, and in the first release no advice either."""
+    if stored.get("format") != 1:
+        return stored
+    verdict, hand_off = stored["verdict"], stored.get("hand_off")
+    cause = verdict.get("cause") or "sentence"
+    reasons = [_note(cause, "reason", " ".join(verdict["reasons"]))]
+    decision = "invalid" if verdict["decision"] == "invalid" else "unsure"
+    advice = _advice(stored.get("advice") or {"decision": decision, "basis": "spread"})
+    if not advice["cautions"]:
+        advice["cautions"] = [
+            _note(each["code"], "caution", each["text"], [each["cell"]])
+            for each in verdict["cautions"]
+        ]
+    return stored | {
+        "format": 2,
+        "advice": advice,
+        "learnability": {
+            cell: {method: _learnability(read, cell, method) for method, read in of_cell.items()}
+            for cell, of_cell in stored.get("learnability", {}).items()
+        },
+        "hand_off": hand_off and _hand_off(hand_off),
+        "warnings": [_note("sentence", "warning", text) for text in stored["warnings"]],
+        "verdict": verdict | {"reasons": reasons},
+    }
+
+
+def _advice(stored: Content) -> Content:
+    sentences = stored.get("reasons", [])
+    coded = stored.get("coded_reasons") or [{"code": "sentence"} for _ in sentences]
+    reasons = []
+    for each, text in zip(coded, sentences, strict=True):
+        hint = each.get("clue") or {}
+        level = "hint" if hint else "reason"
+        if each["code"] in ("table-premise", "some-solved-at-reset", "extreme-rewards"):
+            level = "warning"
+        figures = {key: each.get(key) for key in ("method", "tasks", "episodes")} | hint
+        reasons.append(_note(each["code"], level, text, each.get("cells", ()), **figures))
+    return stored | {
+        "order": [each | {"method": each["method"] or ""} for each in stored.get("order", [])],
+        "coded_reasons": reasons,
+        "next_step": None,
+        "cautions": [
+            _note(code, "caution", each["text"], each["cells"])
+            for each in stored.get("cautions", [])
+            for code in each["codes"]
+        ],
+    }
+
+
+def _learnability(stored: Content, cell: str, method: str) -> Content:
+    cause = stored.get("cause")
+    if cause is None:
+        return stored
+    code, figures = cause["code"], {"episodes": cause["episodes"], "error": cause["detail"]}
+    note = _note(code, "reason", f"{cell}: {code}.", [cell], method=method, **figures)
+    return stored | {"cause": note, "so_far": cause["so_far"]}
+
+
+def _hand_off(stored: Content) -> Content:
+    cells = {
+        name: batch | {"differences": dict.fromkeys(batch["differences"], (None, None))}
+        for name, batch in stored["cells"].items()
+    }
+    return stored | {"cells": cells, "config_notes": _config_notes(stored.get("config_notes", []))}
+
+
+def _note(code: str, level: str, text: str, cells: Any = (), **figures: Any) -> Content:
+    """Earlier releases stored a finished sentence, which the note keeps."""
+    figures = {name: value for name, value in figures.items() if value not in (None, [])}
+    return {"code": code, "level": level, "cells": list(cells), "figures": figures, "text": text}
+
+
+def _config_notes(notes: list[Content]) -> list[Content]:
+    return [_note(each["code"], "warning", each["text"], key=each["key"]) for each in notes]

@@ -1,20 +1,14 @@
 """What the user's own config of a trainer says, in the form in which a run folder keeps it."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from pydantic import BaseModel, JsonValue
 
-NoteCode: TypeAlias = Literal["not-grpo", "misspelt-key", "not-probed", "groups-differ"]
-
-
-class ConfigNote(BaseModel, frozen=True, defer_build=True):
-    code: NoteCode
-    key: str
-    text: str
+from grpo_probe.notes import Note
 
 
 class TrainerConfig(BaseModel, frozen=True, defer_build=True):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     trainer: str
     file: str
     values: dict[str, JsonValue]  # of the keys that we read or may override
@@ -24,7 +18,7 @@ class TrainerConfig(BaseModel, frozen=True, defer_build=True):
     missing: dict[str, str] = {}  # the plan's keys that it cannot give, each with the reason
     train_episodes: int | None = None
     success_band: tuple[float, float] | None = None  # that its filter keeps; None if it has none
-    notes: list[ConfigNote] = []
+    notes: list[Note] = []
 
     def episodes_at(self, draws: int | None) -> int | None:
         """The budget under the overrides, which keep the number of groups if their size changes."""

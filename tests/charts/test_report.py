@@ -5,10 +5,12 @@ import subprocess
 import polars as pl
 
 import grpo_probe
-from grpo_probe.charts import headline, terminal
-from grpo_probe.charts.glossary import Glossary
-from grpo_probe.probe.analysis.results import Advice, Choice, MergedCaution
-from tests.helpers import rows_of, stored_rows
+from grpo_probe.charts import terminal
+from grpo_probe.charts.words import headline
+from grpo_probe.charts.words.cautions import by_topic
+from grpo_probe.charts.words.glossary import Glossary
+from grpo_probe.probe.analysis.results import Advice, Choice
+from tests.helpers import read_rows, rows_of, stored_rows
 
 FIGURES = [
     "forecast",
@@ -43,7 +45,7 @@ def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
     facts = dict(zip(*(page.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
     reads, episodes = grpo_probe.read(bundled_run), len(stored_rows(bundled_run))
     assert (facts["Policy"], facts["Env"]) == ("ar, flow, student (bundled)", BUNDLED)
-    assert facts["Why"] == " ".join(reads.advice.reasons)
+    assert facts["Why"] == " ".join(note.text for note in reads.advice.coded_reasons)
     assert re.search(r"\d+ of \d+ cases", facts["How sure"])
     assert re.match(r"\d+% \[\d+%, \d+%\] in .*, over \d+ starts", facts["Success now"])
     assert re.match(rf"{episodes} simulated episodes in about [1-9]", facts["Probe's cost"])
@@ -60,7 +62,7 @@ def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
 def test_only_a_gradient_read_earns_the_claim_that_training_can_follow():
     def title(basis, method):
         order = [Choice(cell="c", method=method)]
-        return headline.title(Advice(decision="train", basis=basis, order=order, reasons=[]))
+        return headline.title(Advice(decision="train", basis=basis, order=order, coded_reasons=[]))
 
     claim = title("learnability", "grpo")
     assert title("learnability", "fpo") == claim
@@ -68,9 +70,12 @@ def test_only_a_gradient_read_earns_the_claim_that_training_can_follow():
 
 
 def test_warnings_do_not_push_the_most_serious_caution_off_the_first_screen():
-    broke = MergedCaution(cause="Some episodes broke.", codes=["failures"], cells=["c"], text="")
-    advice = Advice(decision="park", basis="spread", reasons=[], cautions=[broke])
-    assert headline.first_cautions(advice, ["One.", "Two."]) == [broke.cause, "One."]
+    rewards = [[0.0, 1, 2, None]] * 14 + [[0.0, None, None, None]]
+    reads = read_rows(rows_of(rewards, decode_failures=1))
+    assert [note.code for note in reads.warnings] == ["unusable-rewards", "groups-left-out"]
+    first, second = headline.first_cautions(reads)
+    assert first == by_topic(reads.advice.cautions)[0].heading
+    assert reads.advice.cautions[0].code == "failures" and second[:30] in reads.warnings[0].text
 
 
 def test_a_narrow_table_wraps_between_words_and_keeps_short_names_whole(capsys, monkeypatch):

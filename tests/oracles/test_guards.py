@@ -3,7 +3,7 @@
 import pytest
 
 import grpo_probe
-from tests.helpers import faulty_env, faulty_policy, read_rows, rows_of, stored_rows, toy
+from tests.helpers import by_code, faulty_env, faulty_policy, read_rows, rows_of, stored_rows, toy
 
 
 @pytest.fixture
@@ -46,13 +46,13 @@ def failed(reads):
 def test_a_failed_guard_makes_the_run_invalid(run, settings, guard, cause):
     reads = run(settings, skip_oracles=True)
     assert reads.verdict.decision == "invalid" and guard in failed(reads)
-    assert cause in " ".join(reads.verdict.reasons)
+    assert cause in " ".join(note.text for note in reads.verdict.reasons)
 
 
 @pytest.mark.parametrize("policy", ["Deterministic", faulty_policy("SharpTokens")])
 def test_a_policy_that_rightly_repeats_itself_parks(run, policy):
     verdict = run(toy(policy)).verdict
-    assert (verdict.decision, verdict.cause) == ("park", "draws-alike")
+    assert (verdict.decision, verdict.reasons[0].code) == ("park", "draws-alike")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_noise_that_is_absent_or_too_small_to_act_is_no_fault(run, tmp_path, hea
 
 def test_a_saturated_policy_parks_with_a_warning(run):
     reads = run(toy(faulty_policy("Saturated")))
-    assert reads.verdict.decision == "park" and "on a limit" in reads.warnings[0]
+    assert reads.verdict.decision == "park" and reads.warnings[0].code == "saturated"
 
 
 def test_a_plan_can_allow_actions_out_of_range(run):
@@ -79,8 +79,8 @@ def test_a_plan_can_allow_actions_out_of_range(run):
 def test_seeds_that_share_a_start_are_named_and_not_counted_twice(run):
     reads = run(toy(env=faulty_env("FewStarts")))
     assert reads.cells["sampled"].groups == 2 and not failed(reads)
-    cautions = {caution.code: caution.text for caution in reads.verdict.cautions}
-    assert "(0, 2, 4), (1, 3)" in cautions["duplicate-starts"]
+    alike = by_code(reads.advice.cautions)["duplicate-starts"].figures["seeds"]
+    assert alike == [[0, 2, 4], [1, 3]]
 
 
 def test_an_env_that_resets_itself_still_pairs(run, tmp_path):
@@ -97,7 +97,8 @@ def test_a_guard_without_its_columns_is_skipped():
 
 def test_a_quick_oracle_stops_the_run_before_its_first_episode(run, tmp_path):
     reads = run(toy(faulty_policy("GlobalNumpy")))
-    assert reads.verdict.decision == "invalid" and "global generator" in reads.verdict.reasons[1]
+    assert reads.verdict.decision == "invalid"
+    assert "global generator" in reads.verdict.reasons[1].figures["detail"]
     assert not stored_rows(tmp_path) and grpo_probe.read(tmp_path) == reads
     assert run(toy()).verdict.decision == "train"  # the mended plan may use the same folder
 

@@ -133,7 +133,7 @@ def test_parallel_tokens_cost_one_forward_pass_a_call_with_the_second_sample_too
 def test_noise_that_cannot_be_keyed_is_signal_once_the_policy_says_so(tmp_path):
     settings = toy(f"{HERE}:DrawsItsOwn", "Aim", seeds="0-19", draws=8)
     unsaid = grpo_probe.run(**settings, out=tmp_path / "a")
-    assert unsaid.advice.decision == "invalid" and "owns_noise" in " ".join(unsaid.advice.reasons)
+    assert unsaid.advice.decision == "invalid" and "owns_noise" in str(unsaid.advice.coded_reasons)
     settings |= {"policy": f"{HERE}:OwnsItsNoise", "accept_noise_floor": True}
     reads = grpo_probe.run(**settings, out=tmp_path / "b")
     assert reads.verdict.decision == "train" and reads.cells["sampled"].noise_floor is None

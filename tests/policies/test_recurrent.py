@@ -33,10 +33,7 @@ def test_rows_ignore_the_width_the_workers_and_a_resume(name, tmp_path):
     """These heads use no matrix product, so not even their last bits depend on the width."""
     reads = grpo_probe.run(**on(name, seeds="0-1"), out=tmp_path)
     assert reads.oracles and all(each.status != "failed" for each in reads.oracles)
-    assert all(
-        each.cause is None or not each.cause.is_a_gap
-        for each in reads.learnability[CELLS[name]].values()
-    )
+    assert all(not each.lacks_evidence for each in reads.learnability[CELLS[name]].values())
     grpo_probe.run(tmp_path, seeds="0-3", skip_oracles=True, workers=1)
     other = roll_out(**on(name, seeds="0-3", batch_width=3, workers=2))
     rewards = {key: row["reward"] for key, row in stored_rows(tmp_path).items()}

@@ -46,9 +46,8 @@ def test_added_seeds_and_cells_are_an_amendment(tmp_path):
     assert stored_rows(tmp_path) == roll_out(**toy("Tokens"))
     assert len(reads.amendments) == 1
     wording = "after 15 episodes: added seeds 3-4 and cells ar-t1.6"
-    assert (
-        wording in reads.verdict.reasons[-1] and wording in (tmp_path / "report.html").read_text()
-    )
+    assert wording in str(reads.amendments[0])
+    assert wording in (tmp_path / "report.html").read_text()
     for less, message in ({"seeds": "1-9"}, "seeds is 0-4 there"), ({"cells": "ar-t1.0"}, "gain"):
         with pytest.raises(grpo_probe.InputError, match=message):
             grpo_probe.run(**toy("Tokens", out=tmp_path, **less))

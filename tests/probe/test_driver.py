@@ -39,7 +39,7 @@ def test_a_partial_cell_is_never_read_and_resuming_completes_it(tmp_path):
     path.write_bytes(path.read_bytes()[:-50])
     partial = grpo_probe.read(tmp_path)
     assert partial.not_run == ["ar-t1.6"] and list(partial.cells) == ["ar-t1.0"]
-    assert "cut off" in partial.warnings[0]
+    assert "cut off" in partial.warnings[0].text
     assert grpo_probe.run(**toy("Tokens", out=tmp_path, workers=2)) == whole
     assert stored_rows(tmp_path) == expected
 

@@ -108,8 +108,9 @@ def test_a_head_that_cannot_be_differentiated_keeps_its_rows_and_says_why(tmp_pa
     settings = plan("FlowWithoutAGradient", cells="flow-sde0.5", out=tmp_path, until_sure=True)
     reads = grpo_probe.run(**settings)
     cause = reads.learnability["flow-sde0.5"]["grpo"].cause
-    assert (reads.advice.decision, cause.code, cause.episodes) == ("unsure", "read-failed", 120)
-    assert cause.detail.startswith("RuntimeError") and not reads.not_run
+    assert (reads.advice.decision, cause.code) == ("unsure", "read-failed")
+    assert cause.figures["episodes"] == 120
+    assert cause.figures["error"].startswith("RuntimeError") and not reads.not_run
     assert grpo_probe.run(**settings) == reads
 
 
@@ -215,7 +216,7 @@ def test_the_commands_follow_the_reward_that_was_read_and_the_reads_that_were_as
     advice = grpo_probe.run(**settings).advice
     assert codes(advice)[:3] == ["train", "signal", "no-gradient-read"]
     command = grpo_probe.read(tmp_path, reward="luck").advice.command
-    assert command.endswith("--until-sure --learnability actions --reward luck --out runs/by-luck")
+    assert command.endswith("--until-sure --reward luck --out runs/by-luck")
 
 
 def test_seeds_added_by_hand_never_loosen_the_level(tmp_path):

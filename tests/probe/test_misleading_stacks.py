@@ -19,22 +19,22 @@ def control():
 
 def test_a_policy_that_serves_an_old_plan_is_invalid(tmp_path):
     advice = grpo_probe.run(**toy(misleading("ServesAnOldPlan"), out=tmp_path)).advice
-    assert advice.decision == "invalid" and "keeps state between calls" in advice.reasons[1]
+    assert advice.decision == "invalid"
+    assert "keeps state between calls" in advice.coded_reasons[1].figures["detail"]
 
 
 def test_a_policy_that_ignores_its_rngs_is_pointed_at_them(tmp_path):
     reads = grpo_probe.run(**toy(misleading("SeedsItself"), out=tmp_path))
-    for reasons in reads.advice.reasons, reads.verdict.reasons:
-        assert "identical actions" in reasons[1] and "rngs" in reasons[1]
+    for note in reads.advice.coded_reasons[1], reads.verdict.reasons[0]:
+        assert note.figures["identical_actions"] and "rngs" in note.text
 
 
 def test_one_action_value_in_other_units_is_invalid(tmp_path):
     settings = toy(misleading("GripsInPercent"), misleading("WithGripper"), out=tmp_path)
     advice = grpo_probe.run(**settings).advice
     assert advice.decision == "invalid"
-    assert (
-        "value 3 of 3 (index 2) ran from 5 to 95, where the env takes -1 to 1" in advice.reasons[1]
-    )
+    detail = advice.coded_reasons[1].figures["detail"]
+    assert "value 3 of 3 (index 2) ran from 5 to 95, where the env takes -1 to 1" in detail
 
 
 @pytest.mark.parametrize(("every", "says_so", "count"), [(1, True, 5), (2, True, 3), (2, False, 3)])
@@ -43,7 +43,7 @@ def test_starts_that_are_solved_at_reset_are_named(tmp_path, every, says_so, cou
     reads = grpo_probe.run(**settings, env_kwargs={"every": every, "says_so": says_so})
     assert codes(reads.advice)[0] == "some-solved-at-reset"
     assert reads.cells["sampled"].solved_at_reset == count
-    assert reads.verdict.cause != "at-ceiling"
+    assert reads.verdict.reasons[0].code != "nearly-always-succeeds"
 
 
 @pytest.mark.parametrize("env", ["resets_itself", "GivesTensors"])

@@ -168,7 +168,7 @@ def test_a_read_that_cannot_be_made_is_unsure_and_gets_no_more_seeds(
     )
     found = reads.learnability[cell][read]
     assert (reads.advice.decision, found.finding, found.cause.code) == ("unsure", "unsure", code)
-    assert detail in (found.cause.detail or "") and code in codes(reads.advice)
+    assert detail in found.cause.text and code in codes(reads.advice)
     assert max(seed for _, seed, _ in stored_rows(tmp_path)) < 30
 
 
@@ -193,7 +193,7 @@ def test_a_resume_tries_again_an_episode_whose_gradient_failed_once(tmp_path, mo
     settings = plan("FailsOnCue", LUCK, cells="flow-sde0.5", until_sure=True, max_seeds=60)
     first = grpo_probe.run(**settings, out=tmp_path / "run")
     read = first.learnability["flow-sde0.5"]["grpo"]
-    assert (first.advice.decision, read.cause.episodes, read.seeds) == ("unsure", 1, 60)
+    assert (first.advice.decision, read.cause.figures["episodes"], read.seeds) == ("unsure", 1, 60)
     again = grpo_probe.run(**settings, out=tmp_path / "run")
     assert again.learnability["flow-sde0.5"]["grpo"].finding == "not-detected"
     assert again == grpo_probe.run(**settings, out=tmp_path / "b")

@@ -130,7 +130,7 @@ def test_a_live_policy_runs_and_says_what_it_cannot_do(tmp_path):
     reads = grpo_probe.run(**settings)
     grpo_probe.run(**toy(out=tmp_path / "named"))
     assert stored_rows(tmp_path / "live") == stored_rows(tmp_path / "named")
-    assert reads.warnings[0] == live.LIMITS
+    assert reads.warnings[0].text == live.LIMITS
     assert grpo_probe.run(**settings) == reads
     with pytest.raises(grpo_probe.InputError, match="live Python object"):
         grpo_probe.run(tmp_path / "live")

@@ -62,7 +62,7 @@ def reads_of(path, checkpoint_type="openpi", **flags):
 
 
 def overrides_in(reads):
-    assert reads.trainer_overrides, (reads.advice.reasons, reads.hand_off)
+    assert reads.trainer_overrides, (reads.advice.coded_reasons, reads.hand_off)
     (overrides,) = reads.trainer_overrides.values()
     return overrides
 
@@ -102,7 +102,7 @@ def test_a_config_that_was_probed_as_it_stands_needs_no_overrides(config):
     reads = reads_of(config())
     assert overrides_in(reads) == []
     (batch,) = reads.hand_off.cells.values()
-    assert (batch.kept, batch.differences) == (pytest.approx(1 / 6), [])  # by its own bounds
+    assert (batch.kept, batch.differences) == (pytest.approx(1 / 6), {})  # by its own bounds
 
 
 @pytest.mark.parametrize("chunk", [5, 7, 8, 16, 24, 40, 48])
@@ -180,7 +180,7 @@ def test_a_ppo_config_gets_a_statement_and_keeps_its_groups(config):
         config(("adv_type: grpo", "adv_type: gae"), ("group_size: 8", "group_size: 1"))
     )
     (note,) = reads.hand_off.config_notes
-    assert note.code == "not-grpo" and note.text in reads.warnings
+    assert note.code == "not-grpo" and note in reads.other_warnings
     assert not [line for line in overrides_in(reads) if "group_size" in line or "envs" in line]
 
 
@@ -190,7 +190,8 @@ def test_a_misspelt_key_and_one_that_is_not_probed_are_named(config):
         ("  train:\n", "  train:\n    use_step_penalty: true\n"),
     )
     edits += (("    group_size: ${algorithm.group_size}\n", ""),)
-    assert [(each.code, each.key) for each in load_trainer_config(config(*edits)).notes] == [
+    notes = load_trainer_config(config(*edits)).notes
+    assert [(each.code, each.figures["key"]) for each in notes] == [
         ("misspelt-key", "algorithm.filter_reward"),
         ("groups-differ", "env.train.group_size"),
         ("not-probed", "env.train.use_step_penalty"),

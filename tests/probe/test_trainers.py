@@ -11,11 +11,12 @@ import pytest
 import torch
 
 import grpo_probe
+from grpo_probe.charts.words.hand_off import hand_off_in_words
 from grpo_probe.decoders import flow
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.advice.decide import advise
+from grpo_probe.probe.analysis.advice.decide import decide
 from grpo_probe.probe.analysis.advice.hand_off import expected_rounds
-from grpo_probe.probe.analysis.advice.hand_off_text import hand_off_in_words
+from grpo_probe.probe.analysis.advice.reasons import about_the_trainer
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.results import Choice, Learnability
 from grpo_probe.probe.plan.frozen import FrozenPlan
@@ -199,7 +200,7 @@ def test_a_table_that_pays_five_for_a_success_gets_no_sampler_and_a_warning(cli,
 def test_rows_that_were_sampled_another_way_get_a_warning():
     reads = analyse(stored("flow-sde0.5", ticks=30), trainer="rlinf").reads
     differences = reads.hand_off.cells["flow-sde0.5"].differences
-    assert len(differences) == 3 and all(each in reads.warnings[0] for each in differences)
+    assert len(differences) == 3 and reads.warnings[0].figures["by"].keys() == differences.keys()
     older = analyse(stored("ar-t1.6", ticks=None), trainer="simplevla").reads
     assert older.hand_off.cells["ar-t1.6"].ticks_per_replan is None and len(older.warnings) == 1
 
@@ -210,10 +211,8 @@ def test_cells_that_the_trainer_cannot_run_get_no_overrides():
     evidence = evidence_on(
         {"c": {"grpo": read(9, SURE)}}, trainer=TRAINERS["simplevla"], refused={"c": "why"}
     )
-    assert [each.code for each in advise(evidence).outcome.reasons[:2]] == [
-        "train",
-        "trainer-cannot-train",
-    ]
+    (note,) = about_the_trainer(evidence, decide(evidence).order)
+    assert note.code == "trainer-cannot-train"
     assert not reads.trainer_overrides and hand_off_in_words(reads).cell is None
     wide = stored("gaussian-std2.0", heads={"g": Traits("gaussian")})
     assert "no key" in analyse(wide, trainer="rlinf").reads.hand_off.left_out["gaussian-std2.0"]
@@ -269,9 +268,10 @@ def test_the_advice_puts_grpo_first_or_says_that_it_does_not(p, method):
         "fpo": Learnability(z=6, p=1e-6, finding="learnable", **size),
     }
     evidence = evidence_on({"c": found}, trainer=TRAINERS["rlinf"])
-    outcome = advise(evidence).outcome
-    assert outcome.order[0].method == method
-    assert (outcome.reasons[1].code == "trainer-has-another-method") == (method == "fpo")
+    order = decide(evidence).order
+    assert order[0].method == method
+    said = [note.code for note in about_the_trainer(evidence, order)]
+    assert said == (["trainer-has-another-method"] if method == "fpo" else [])
     assert evidence.unsettled == ["c"] * (method == "fpo")  # more seeds might yet support GRPO
 
 

@@ -114,6 +114,5 @@ def test_a_token_head_decodes_again_only_on_the_calls_that_actions_reads(tmp_pat
         )
         decoded[mode] = head.rows
     calls = sum(r["replans"] for r in stored_rows(tmp_path / "all").values() if "t1" in r["cell"])
-    pilots = 4 * 4 + 2 * 32  # their short episodes, and two samples at each of their calls
-    assert 0 < decoded["auto"] - decoded["off"] - pilots < calls / 4
+    assert decoded["auto"] == decoded["off"]
     assert decoded["all"] - decoded["off"] > calls

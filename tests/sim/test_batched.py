@@ -107,10 +107,7 @@ def test_tensors_reach_the_policy_as_tensors(tmp_path):
 
     reads = grpo_probe.run(**on("TensorPoints") | {"policy": WantsTensors()}, out=tmp_path)
     assert comparable(stored_rows(tmp_path)) == comparable(roll_out(**on("SeededPoints")))
-    assert all(
-        each.cause is None or not each.cause.is_a_gap
-        for each in reads.learnability["gaussian-std1.0"].values()
-    )
+    assert all(not each.lacks_evidence for each in reads.learnability["gaussian-std1.0"].values())
 
 
 def test_a_wave_that_crashes_runs_again():

@@ -33,7 +33,7 @@ def test_an_envs_own_units_events_cautions_and_trace_are_reported(cli, tmp_path)
 def test_an_envs_own_guard_makes_the_run_invalid(tmp_path):
     reads = grpo_probe.run(**toy(env=SPILLS, env_kwargs={"cracked_at": 3}, out=tmp_path))
     assert reads.verdict.decision == "invalid"
-    assert reads.verdict.reasons[1] == "The cup is cracked. It happened at seed 3."
+    assert reads.verdict.reasons[1].text == "The cup is cracked. It happened at seed 3."
 
 
 def test_no_declared_name_can_stand_in_for_a_built_in_guard_or_column(bundled_run):
@@ -47,7 +47,7 @@ def test_no_declared_name_can_stand_in_for_a_built_in_guard_or_column(bundled_ru
 def test_a_column_that_no_episode_has_gets_a_warning(tmp_path):
     declared = {"events": {"spills": {"column": "splt", "above": 0}}}
     reads = grpo_probe.run(**toy(env=SPILLS, env_kwargs={"declared": declared}, out=tmp_path))
-    assert "splt" in reads.warnings[0]
+    assert reads.warnings[0].figures["columns"] == ["splt"]
 
 
 @pytest.mark.parametrize(

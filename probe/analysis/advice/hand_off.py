@@ -1,32 +1,37 @@
-"""What a trainer needs from the reads: its overrides, and what its group filter would keep."""
+"""What the user's trainer needs: its overrides, and what its group filter would keep."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from grpo_probe.errors import first_few
+from grpo_probe.notes import Note, warning
 from grpo_probe.policies.trained import base_of
+from grpo_probe.probe.analysis.advice.evidence import Evidence
 from grpo_probe.probe.analysis.advice.sampled import (
     differences_from,
     how_sampled,
     kind_of,
     policy_of,
 )
+from grpo_probe.probe.analysis.advice.tasks import JudgedTasks
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS, share_in_band
-from grpo_probe.probe.analysis.results import HandOff, Reads, TrainerBatch
+from grpo_probe.probe.analysis.results import Advice, HandOff, TrainerBatch
 from grpo_probe.probe.table import CellInfo, Table
-from grpo_probe.probe.trainers import TRAINERS
+from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.probe.trainers.trainer import SUCCESS_BAND, Sampled, Trainer
 from grpo_probe.sim.libero import is_libero
 
 
-def refusals(cells: Iterable[CellInfo], table: Table, trainer: Trainer) -> dict[str, str]:
+def refusals(table: Table, trainer: Trainer | None) -> dict[str, str]:
     """The cells whose sampler or weights a trainer is known not to run, with the reason."""
-    known = [cell for cell in cells if cell.family is not None or cell.decoder is not None]
+    if trainer is None:
+        return {}
+    sampled = [cell for cell in table.cells if cell.is_complete and cell.is_stochastic]
+    known = [cell for cell in sampled if cell.family is not None or cell.decoder is not None]
     reasons = {
         cell.name: trainer.why_not(kind_of(cell), cell.checkpoint)
         or trainer.why_not_weights(cell.checkpoint)
@@ -45,56 +50,54 @@ def _why_not_this_folder(cell: CellInfo, table: Table, trainer: Trainer) -> str 
         return (
             f"{trainer.title} cannot load a training folder; probe the checkpoint that it exported"
         )
-    config = table.trainer_config
-    theirs = config.model_type if config and config.trainer == trainer.name else None
-    if cell.checkpoint and theirs not in (None, cell.checkpoint):
+    config = _config_for(trainer, table)
+    if cell.checkpoint and config and config.model_type != cell.checkpoint:
+        theirs = config.model_type
         return f"the config is for a model of the type {theirs}, and this is {cell.checkpoint}"
     return None
 
 
-def with_hand_off(
-    reads: Reads, table: Table, groups: Mapping[str, Groups], trainer: Trainer
-) -> Reads:
-    assert reads.advice is not None
-    cells = [cell for cell in table.cells if groups.get(cell.name)]
-    refused = refusals(cells, table, trainer)
-    cells = [c for c in cells if c.name not in refused and reads.advice.decision != "invalid"]
-    is_success, config = _is_success(table.rows["reward"]), table.trainer_config
-    config = config if config and config.trainer == trainer.name else None
+def _config_for(trainer: Trainer, table: Table) -> TrainerConfig | None:
+    config = table.trainer_config
+    return config if config and config.trainer == trainer.name else None
+
+
+def hand_off_to(
+    evidence: Evidence, advice: Advice, tasks: JudgedTasks
+) -> tuple[HandOff | None, dict[str, list[str]], list[Note]]:
+    """The hand-off to the user's trainer if there is one, each cell's overrides, and warnings."""
+    table, groups, trainer = evidence.table, evidence.measured.groups, evidence.trainer
+    if trainer is None:
+        return None, {}, []
+    config, is_success = _config_for(trainer, table), _is_success(table.rows["reward"])
     is_filtered = trainer.is_filtered(is_success) and not (config and config.success_band is None)
-    task_ids = _task_ids(reads, table) if trainer.task_filter else []
+    task_ids = _task_ids(tasks, table) if trainer.task_filter else []
     overrides, batches = {}, {}
-    for cell in cells:
-        own = groups[cell.name]
+    for cell in table.cells:
+        own = groups.get(cell.name)
+        if not own or cell.name in evidence.refused or advice.decision == "invalid":
+            continue
         draws = None if table.are_files_draws else own.draws
         sampled = Sampled(cell.decoder, draws, None, is_filtered, task_ids, config=config)
         sampled = how_sampled(sampled, cell, table)
         overrides[cell.name] = trainer.overrides(sampled)
-        if task_ids and reads.tasks:
-            own = own.where(pl.col("task").is_in(reads.tasks_to_train)) or own
-        differences = differences_from(trainer, sampled, kind_of(cell))
-        batches[cell.name] = _batch(own, trainer, is_success, sampled, differences)
+        if task_ids and tasks.reads:
+            own = own.where(pl.col("task").is_in(tasks.to_train)) or own
+        batches[cell.name] = _batch(own, trainer, is_success, sampled, kind_of(cell))
+    left_out = dict(evidence.refused)
     if table.frozen and table.frozen.plan.trainer == trainer.name:
-        refused = table.frozen.left_out | refused
+        left_out = table.frozen.left_out | left_out
     hand_off = HandOff(
         trainer=trainer.name,
         cells=batches,
-        left_out=refused,
+        left_out=left_out,
         reward_is_success=is_success,
         is_filtered=is_filtered,
         task_ids=task_ids,
-        is_sampler_known=table.frozen is not None,
-        config=config and config.file,
+        config=config.file if config else None,
         config_notes=config.notes if config else [],
     )
-    warnings = [
-        *reads.warnings,
-        *(each.text for each in hand_off.config_notes),
-        *_warnings(hand_off, table),
-    ]
-    return reads.model_copy(
-        update={"trainer_overrides": overrides, "hand_off": hand_off, "warnings": warnings}
-    )
+    return hand_off, overrides, list(_warnings(hand_off, table))
 
 
 def _is_success(rewards: pl.Series) -> bool:
@@ -103,29 +106,24 @@ def _is_success(rewards: pl.Series) -> bool:
     return len(paid) <= 1 and bool((paid > 0).all())
 
 
-def _task_ids(reads: Reads, table: Table) -> list[int]:
+def _task_ids(tasks: JudgedTasks, table: Table) -> list[int]:
     """The tasks to train, if they have numbers such as a trainer's filter takes."""
-    names, plan = reads.tasks_to_train, table.frozen.plan if table.frozen else None
+    names, plan = tasks.to_train, table.frozen.plan if table.frozen else None
+    suites = {name.rpartition("/")[0] for name in tasks.reads}
     if plan and not plan.suite and is_libero(plan.env):
         one = plan.env_kwargs.get("task_id", plan.env_kwargs.get("task_ids"))
         names = list(map(str, one if isinstance(one, list) else [one]))
     elif plan and "task_id" not in plan.suite:
         return []
-    elif len(suites := {name.rpartition("/")[0] for name in reads.tasks}) == 1:
+    elif len(suites) == 1 and re.fullmatch(r"libero_\w+", suites.pop()):
         # lerobot-eval's files name a task by its suite and its id.
-        suite = suites.pop()
-        if re.fullmatch(r"libero_\w+", suite):
-            names = [name.removeprefix(f"{suite}/") for name in names]
+        names = [name.rpartition("/")[2] for name in names]
     are_numbers = all(name.isascii() and name.isdigit() and len(name) < 10 for name in names)
     return sorted(set(map(int, names))) if are_numbers else []
 
 
 def _batch(
-    groups: Groups,
-    trainer: Trainer,
-    is_success: bool,
-    sampled: Sampled,
-    differences: list[str],
+    groups: Groups, trainer: Trainer, is_success: bool, sampled: Sampled, kind: str
 ) -> TrainerBatch:
     kept, band = None, (sampled.config and sampled.config.success_band) or SUCCESS_BAND
     if trainer.filters_on == "success" and groups.outcomes is not None:
@@ -144,7 +142,7 @@ def _batch(
         kept=kept,
         rollouts_per_batch=round(full / share) if share else None,
         rollouts_in_rounds=round(full * expected_rounds(share)) if share and resamples else None,
-        differences=differences,
+        differences=differences_from(trainer, sampled, kind),
     )
 
 
@@ -156,36 +154,20 @@ def expected_rounds(kept: float) -> float:
     return float(1 + bdtr(BATCH_GROUPS - 1, BATCH_GROUPS * rounds, kept).sum())
 
 
-def _warnings(hand_off: HandOff, table: Table) -> list[str]:
-    title, said = TRAINERS[hand_off.trainer].title, []
-    if hand_off.cells and not hand_off.is_sampler_known:
-        said.append(
-            f"A table does not say how its rows were sampled, so it may not be as {title} samples, "
-            "and the overrides leave its sampler and its chunk as they are."
-        )
-    elif unknown := [name for name, cell in hand_off.cells.items() if not cell.ticks_per_replan]:
-        said.append(
-            f"This run does not record how many ticks {first_few(unknown)} ran at each replan, so "
-            f"that may not be as in {title}, and the overrides leave its chunk as it is."
-        )
-    if hand_off.cells and table.are_files_draws:
-        said.append(
-            "Here K is only the number of files, so the overrides leave the group size as it is. "
-            "The filter's figures hold for that K, and it keeps more of larger groups."
-        )
-    if not hand_off.config and (not table.frozen or table.frozen.plan.trainer != hand_off.trainer):
-        said += [
-            f"{name} was not sampled as {title} usually samples: {'; '.join(cell.differences)}. "
-            f"A run with --trainer {hand_off.trainer} takes its settings, as far as the length of "
-            "the head's chunks allows."
-            for name, cell in hand_off.cells.items()
-            if cell.differences
-        ]
-        if hand_off.left_out and not hand_off.cells:
-            said.append(f"{title} can train none of {first_few(list(hand_off.left_out), 12)}.")
-    if hand_off.cells and not hand_off.reward_is_success:
-        said.append(
-            f"{TRAINERS[hand_off.trainer].own_reward}, and this advice is for the reward "
-            f"{table.reward}; give --reward success to see what it would learn from."
-        )
-    return said
+def _warnings(hand_off: HandOff, table: Table) -> Iterator[Note]:
+    trainer, cells = hand_off.trainer, hand_off.cells
+    without_ticks = [name for name, cell in cells.items() if not cell.ticks_per_replan]
+    if cells and table.frozen is None:
+        yield warning("sampler-unknown", trainer=trainer)
+    elif without_ticks:
+        yield warning("chunk-unknown", *without_ticks, trainer=trainer)
+    if cells and table.are_files_draws:
+        yield warning("draws-are-files")
+    if not hand_off.config and (table.frozen is None or table.frozen.plan.trainer != trainer):
+        for name, cell in cells.items():
+            if cell.differences:
+                yield warning("sampled-otherwise", name, trainer=trainer, by=cell.differences)
+        if hand_off.left_out and not cells:
+            yield warning("trainer-trains-none", *hand_off.left_out, trainer=trainer)
+    if cells and not hand_off.reward_is_success:
+        yield warning("trainer-pays-success", trainer=trainer, reward=table.reward)

@@ -1,18 +1,16 @@
 """How a cell's rows came about, and where that departs from what a trainer would run."""
 
+from typing import Any
+
 from grpo_probe.policies.layouts import OPENPI, OPENVLA
 from grpo_probe.probe.table import CellInfo, Table
 from grpo_probe.probe.trainers.trainer import LiberoSetup, Model, Sampled, Trainer
+from grpo_probe.settings import as_tuple
 from grpo_probe.sim import libero
 
 _KINDS = {"ar": "token", None: "plain"}  # of the families that are not named after their kind
 _PLAN_KEYS = {"steps": "flow_steps", "noise_level": "noise_levels", "temperature": "temperatures"}
-_SAMPLER_WORDS = {
-    "solver": "the solver",
-    "steps": "the number of flow steps",
-    "noise_level": "the noise level",
-    "temperature": "the temperature",
-}
+_SAMPLER_SETTINGS = ("solver", "steps", "noise_level", "temperature")
 
 
 def kind_of(cell: CellInfo) -> str:
@@ -42,33 +40,26 @@ def how_sampled(sampled: Sampled, cell: CellInfo, table: Table) -> Sampled:
     return sampled._replace(ticks=ticks, episode_ticks=length, libero=setup, model=model)
 
 
-def differences_from(trainer: Trainer, sampled: Sampled, kind: str) -> list[str]:
-    """From the user's own config if there is one, and else from the trainer's usual values."""
+def differences_from(trainer: Trainer, sampled: Sampled, kind: str) -> dict[str, tuple[Any, Any]]:
+    """By setting: the probe's value, and that of the user's config or the trainer's usual one."""
     usual = {"ticks_per_replan": trainer.ticks.get(kind)} | dict(trainer.plan)
-    pairs: dict[str, tuple[object, object]] = {}
-    if sampled.libero and (setup := trainer.on_libero(kind, sampled.libero.suite)):
+    pairs: dict[str, tuple[Any, Any]] = {}
+    setup = trainer.on_libero(kind, sampled.libero.suite) if sampled.libero else None
+    if sampled.libero and setup:
         usual["ticks_per_replan"] = setup.ticks_per_replan or usual["ticks_per_replan"]
         usual["max_ticks"] = setup.episode_length
-        pairs["the number of settling ticks"] = sampled.libero.settling_ticks, setup.settling_ticks
+        pairs["settling_ticks"] = sampled.libero.settling_ticks, setup.settling_ticks
     if sampled.config is not None:
         usual |= sampled.config.plan
         length = sampled.config.plan.get("env_kwargs", {}).get("episode_length")
         usual["max_ticks"] = length or usual["max_ticks"]
     if sampled.model and sampled.model.type == OPENVLA:
-        inputs = sampled.model.settings.get("inputs_as_in", "rlinf")
-        pairs["the way of preparing pictures"] = inputs, trainer.name
-    pairs["K"] = sampled.draws, usual["draws"]
+        pairs["inputs_as_in"] = sampled.model.settings.get("inputs_as_in", "rlinf"), trainer.name
+    pairs["draws"] = sampled.draws, usual["draws"]
     for key, value in (sampled.decoder.settings() if sampled.decoder else {}).items():
-        if key in _SAMPLER_WORDS:
+        if key in _SAMPLER_SETTINGS:
             theirs = usual.get(_PLAN_KEYS.get(key, key))
-            pairs[_SAMPLER_WORDS[key]] = (
-                value,
-                theirs[0] if isinstance(theirs, tuple | list) else theirs,
-            )
-    pairs["the number of ticks a replan"] = sampled.ticks, usual["ticks_per_replan"]
-    pairs["the number of ticks an episode"] = sampled.episode_ticks, usual.get("max_ticks")
-    return [
-        f"{what} is {ours}, not {theirs}"
-        for what, (ours, theirs) in pairs.items()
-        if None not in (ours, theirs) and ours != theirs
-    ]
+            pairs[key] = value, as_tuple(theirs)[0]
+    pairs["ticks_per_replan"] = sampled.ticks, usual["ticks_per_replan"]
+    pairs["max_ticks"] = sampled.episode_ticks, usual.get("max_ticks")
+    return {key: pair for key, pair in pairs.items() if None not in pair and pair[0] != pair[1]}

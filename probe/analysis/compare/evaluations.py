@@ -8,16 +8,17 @@ from collections.abc import Iterator
 import polars as pl
 
 from grpo_probe.errors import InputError
+from grpo_probe.notes import merged, reason, warning
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.compare.changes import RATE_MARGIN, Judging, compare, side_by_side
 from grpo_probe.probe.analysis.compare.differences import TAIL, Rewards
-from grpo_probe.probe.analysis.compare.evaluation_text import NO_SIGNAL, note_in_words
+from grpo_probe.probe.analysis.compare.evaluation_text import note_in_words
 from grpo_probe.probe.analysis.compare.results import (
     EvaluationComparison,
     EvaluationNote,
     EvaluationReads,
 )
-from grpo_probe.probe.analysis.results import Advice, Reads, Reason, Thresholds, Verdict
+from grpo_probe.probe.analysis.results import Advice, Reads, Thresholds, Verdict
 from grpo_probe.probe.table import Evaluations, Table
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
@@ -36,7 +37,7 @@ def read_evaluations(table: Table, effect: float | None) -> Reads:
     differ = any(each.overall.finding in ("higher", "lower") for each in found.comparisons)
     if differ or any(note.code == "another-start" for note in found.notes):
         # Their spread is then no policy's own, so its figures stay but decide nothing.
-        warnings = list(dict.fromkeys([*repeats.warnings, *found.warnings]))
+        warnings = merged([*repeats.warnings, *reads.warnings])
         kept = {"cells": repeats.cells, "thresholds": repeats.thresholds, "warnings": warnings}
         return reads.model_copy(update=kept)
     found = found.model_copy(update={"may_be_repeats": True})
@@ -143,13 +144,11 @@ def _without_advice(reward: str, found: EvaluationReads, effect: float | None) -
         advice=Advice(
             decision="unsure",
             basis="spread",
-            reasons=[NO_SIGNAL],
-            coded_reasons=[Reason(code="table-has-no-samples")],
+            coded_reasons=[reason("table-has-no-samples")],
         ),
         evaluations=found,
         reward=reward,
         exploratory=False,
-        departures=[],
         thresholds=Thresholds(effect=effect, bar=None, live_threshold=None, cost_floor=None),
         cells={},
         anchors={},
@@ -157,6 +156,6 @@ def _without_advice(reward: str, found: EvaluationReads, effect: float | None) -
         paired_only=False,
         guards=[],
         oracles=[],
-        warnings=found.warnings,
-        verdict=Verdict(decision="undecided", reasons=[NO_SIGNAL], cause="no-group"),
+        warnings=[warning("unworded", sentence=each) for each in found.warnings],
+        verdict=Verdict(decision="undecided", reasons=[reason("no-group")]),
     )

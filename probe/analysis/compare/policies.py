@@ -8,17 +8,19 @@ import polars as pl
 from grpo_probe.probe.analysis.measure.strata import Strata
 from grpo_probe.probe.analysis.results import Comparison, Difference
 from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.probe.table import Table
 
 _ALL_PAIRS_UP_TO = 6
 
 
 def compare_policies(
-    cells: Sequence[Cell], rows_by_cell: Mapping[str, pl.DataFrame], gap: float | None
+    table: Table, rows_by_cell: Mapping[str, pl.DataFrame], gap: float | None
 ) -> list[Comparison]:
     """Every pair of policies, or each against the first if there are many.
 
-    `cells` are in the order of their policies. `gap` lies between a reward's only two values.
+    `gap` lies between a reward's only two values.
     """
+    cells = table.frozen.cells_by_policy if table.frozen else []
     by_policy = _by_policy([cell for cell in cells if cell.name in rows_by_cell])
     pairs = list(itertools.combinations(by_policy, 2))
     if len(by_policy) > _ALL_PAIRS_UP_TO:

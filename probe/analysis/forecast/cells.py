@@ -8,7 +8,7 @@ import polars as pl
 
 from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis.forecast.figures import beyond_the_study, chance_of, forecast_of
-from grpo_probe.probe.analysis.forecast.inputs import Ends, summarise_groups, with_read
+from grpo_probe.probe.analysis.forecast.inputs import Ends, ends_of, summarise_groups, with_read
 from grpo_probe.probe.analysis.forecast.model import (
     GROUPS_A_STEP,
     Futures,
@@ -22,12 +22,12 @@ from grpo_probe.probe.analysis.forecast.results import (
     Forecasts,
 )
 from grpo_probe.probe.analysis.measure.groups import Groups
+from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.results import Learnability
-from grpo_probe.probe.analysis.signal.findings import CellFindings, deciding
+from grpo_probe.probe.analysis.signal.findings import ReadsOfCell
 from grpo_probe.probe.methods import DEFAULT_METHOD, methods_for
 from grpo_probe.probe.plan.collection import Coverage
 from grpo_probe.probe.plan.env_kwargs import MAX_TASKS
-from grpo_probe.probe.table import Table
 
 _FUTURES_A_TASK = 1_000
 
@@ -39,16 +39,23 @@ class Question(NamedTuple):
 
 
 def forecast_cells(
-    table: Table,
-    groups: Mapping[str, Groups],
-    learnability: Mapping[str, CellFindings],
-    question: Question,
+    measured: Measurements, learnability: Mapping[str, ReadsOfCell], episodes: int
 ) -> tuple[Forecasts, dict[str, dict[str, ProbeSummary]]]:
-    """The forecasts, and what each was made from. A cell with no read has the room to go by."""
+    """The forecasts for a budget of `episodes`, and what each was made from.
+
+    A cell with no read has the room to go by. Rows that failed a check get no forecast.
+    """
     forecasts: Forecasts = {}
     summaries: dict[str, dict[str, ProbeSummary]] = {}
+    if measured.all_failed_checks:
+        return forecasts, summaries
+    table, groups = measured.table, measured.all_groups
+    ends = ends_of(table.reward, groups.values(), measured.gap)
+    question = Question(episodes, measured.thresholds.effect, ends)
+    if measured.extremes:
+        groups = {name: each.where(measured.extremes.is_ordinary) for name, each in groups.items()}
     for cell in (each for each in table.cells if groups.get(each.name)):
-        own, reads = groups[cell.name], deciding(learnability.get(cell.name, {}))
+        own, reads = groups[cell.name], learnability.get(cell.name, {})
         has_log_prob = cell.decoder.has_log_prob if cell.decoder else None
         names = list(reads) or methods_for(cell.family, has_log_prob)[:1] or [DEFAULT_METHOD]
         whole, tasks = summarise_groups(own, question.ends), _task_summaries(own, question.ends)

@@ -65,11 +65,11 @@ def beyond_the_study(
     decoder: Decoder | None, is_large: bool, is_a_suite: bool, method: str
 ) -> list[Extrapolation]:
     """The ways in which a policy and its training differ from all that the study tested."""
+    is_ode = decoder is not None and not decoder.has_log_prob
     ways: dict[Extrapolation, bool] = {
         "large-policy": is_large,
         "suite": is_a_suite,
-        "sampler": not METHODS[method].takes_gradient
-        or (decoder is not None and not decoder.has_log_prob),
+        "sampler": is_ode or not METHODS[method].takes_gradient,
     }
     return [code for code, holds in ways.items() if holds]
 

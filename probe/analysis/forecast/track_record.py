@@ -31,15 +31,3 @@ class TrackRecord(BaseModel):
 
 def track_record() -> TrackRecord:
     return TrackRecord.model_validate_json(RECORD_FILE.read_bytes())
-
-
-def how_often_it_came_true(record: Record, decision: str) -> str:
-    test, others = record.test, record.others
-    said = (
-        f"In our study, such intervals held in {test.held} of {test.cases} cases on small heads, "
-        f"and in {others.held} of {others.cases} on published agents and a small VLA, where "
-        f"{others.too_low} gained more."
-    )
-    if same := record.by_decision.get(decision):
-        said += f" Of the {same.cases} with the advice {decision}, {same.gained} gained an effect."
-    return said

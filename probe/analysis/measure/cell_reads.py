@@ -1,4 +1,4 @@
-"""The reads of one stochastic cell."""
+"""The figures of one cell, or of its anchor."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from grpo_probe.probe.analysis.measure.kept_groups import kept_groups
 from grpo_probe.probe.analysis.measure.strata import Strata, success_interval
 from grpo_probe.probe.analysis.measure.variance import unearned_share, variance_sources
 from grpo_probe.probe.analysis.registered import Candidate, clears
-from grpo_probe.probe.analysis.results import CellReads, Cost, Guards, Thresholds
+from grpo_probe.probe.analysis.results import AnchorReads, CellReads, Cost, Guards, Thresholds
 from grpo_probe.probe.table import CellInfo
 from grpo_probe.sim.diagnostics import Diagnostics
 
@@ -78,6 +78,14 @@ def read_cell(
         }
     )
     return reads.model_copy(update={"clears": clears(Candidate.of(cell.name, reads), thresholds)})
+
+
+def read_anchor(rows: pl.DataFrame) -> AnchorReads:
+    reward, success = rows.select(pl.col("reward", "success").mean()).row(0)
+    interval = success_interval(rows)
+    return AnchorReads(
+        episodes=rows.height, mean_reward=reward, success_rate=success, success_ci95=interval
+    )
 
 
 def _mixed_fraction(groups: Groups) -> float | None:

@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from grpo_probe.errors import first_few
-from grpo_probe.text import counted, shorten
-
 _RARE = 0.05
 _TIMES_THE_USUAL_RANGE = 30
 _TIMES_A_SPARSE_PAYMENT = 10_000
@@ -18,18 +15,6 @@ class Extremes(NamedTuple):
     rows: pl.DataFrame
     usual: tuple[float, float]  # nine rewards in ten lie between these
     is_ordinary: pl.Expr
-
-    def __str__(self) -> str:
-        named = (
-            f"{cell} seed {shorten(start)}{'' if draw is None else f' draw {draw}'} ({reward:.3g})"
-            for cell, start, draw, reward in self.rows["cell", "start", "draw", "reward"].rows()
-        )
-        return (
-            f"{counted(self.rows.height, 'episode')} earned far outside the usual rewards of "
-            f"{self.usual[0]:z.3g} to {self.usual[1]:z.3g}: {first_few(named, most=3)}. They set "
-            "the mean rewards and the cost of sampling, and the forecast leaves them out. Check "
-            "the env there, or clip the reward."
-        )
 
 
 def find_extremes(rows: pl.DataFrame, effect: float | None) -> Extremes | None:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.analysis.measure import statistics
 from grpo_probe.probe.table import CellInfo, with_start
 from grpo_probe.sim.start import Start
@@ -123,7 +124,7 @@ class Groups:
         return Groups.of(self.rows.filter(keep), self.anchors)
 
 
-def with_groups(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+def with_groups(rows: pl.DataFrame, warnings: list[Note]) -> pl.DataFrame:
     """Sort the rows, and add their `start` and their `group`.
 
     Several seeds of a task may give the same state. Their group is then the lowest of those starts.
@@ -133,10 +134,7 @@ def with_groups(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
         looks = rows.with_columns(group=pl.col("start_digest").min().over("cell", "start"))
         merged = looks.with_columns(group=pl.col("start").min().over("task", "group"))
         if _starts_differ_within_groups(merged):
-            warnings.append(
-                "Some seeds look the same at reset but earn clearly different rewards, so the env "
-                "hides part of its start. They were kept as separate groups."
-            )
+            warnings.append(warning("start-partly-hidden"))
         else:
             rows = merged
     return rows.sort("cell", "group", "start", "draw", "reward", "success")

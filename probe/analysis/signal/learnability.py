@@ -1,5 +1,6 @@
 """The learnability reads: for each cell and method, a finding at a shared error rate."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from statistics import NormalDist
@@ -9,16 +10,17 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.arrays import Array, from_bfloat16
+from grpo_probe.notes import Note, reason
 from grpo_probe.probe.analysis.measure import statistics
 from grpo_probe.probe.analysis.measure.groups import Groups
-from grpo_probe.probe.analysis.results import Cause, CauseCode, Finding, Learnability
+from grpo_probe.probe.analysis.results import Finding, Learnability
 from grpo_probe.probe.analysis.signal.agreement import Agreement, Group, agreement
 from grpo_probe.probe.analysis.signal.findings import FEWEST_SEEDS_FOR_A_MISS
 from grpo_probe.probe.analysis.signal.task_agreement import between_tasks, within_tasks
-from grpo_probe.probe.methods import ACTIONS
+from grpo_probe.probe.analysis.signal.vector_faults import blind_spot, is_finite, why_missing
 from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS, stage_sizes
 from grpo_probe.probe.plan.seeds import parse_seeds
-from grpo_probe.probe.table import Table, VectorKey, Vectors, VectorState, vector_key
+from grpo_probe.probe.table import Table, VectorKey, Vectors, vector_key
 from grpo_probe.sim.start import Start
 
 ERROR_RATE = 0.025  # of any false "learnable", over all looks, cells and methods together
@@ -65,16 +67,6 @@ def read_learnability(
     }
 
 
-def lacks(table: Table, cell: str, name: str) -> Cause | None:
-    """What may hide a signal from a gradient read, though all its vectors are there."""
-    if name == ACTIONS:
-        return None
-    if table.vector_states.get((cell, name), VectorState()).blind_spot:
-        return Cause(code="outdated-vectors", so_far="not-detected")
-    error = next((each.acting_error for each in table.cells if each.name == cell), None)
-    return Cause(code="acting-unknown", detail=error, so_far="not-detected") if error else None
-
-
 def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnability]:
     """The same read on the first eighth, quarter and half of the seeds. It decides nothing."""
     groups, _ = _with_vectors(groups, vectors)
@@ -84,39 +76,25 @@ def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnabilit
     return [_read(table, each, vectors, ERROR_RATE, judges_tasks=False) for each in earlier]
 
 
-def _read_with_its_cause(table: Table, cell: str, name: str, groups: Groups) -> Learnability:
+def _read_with_its_cause(table: Table, cell: str, method: str, groups: Groups) -> Learnability:
     """A read that lacks any vector that it needs is unsure, whatever the others show."""
-    vectors, coverage = table.vectors[cell][name], table.collection.reads_of(cell)[name]
+    vectors = table.vectors[cell][method]
     usable, missing = _with_vectors(groups, vectors)
     read = _read(table, usable, vectors, level_of(table))
-    cause, is_varied = None, groups.stds[groups.index] > 0
-    # Beside a gradient read, `actions` may be taken on too few calls to go by.
-    decides = name != ACTIONS or coverage.is_every_call
+    needed = list(itertools.compress(_keys(groups), groups.stds[groups.index] > 0))
+    cause: Note | None = None
+    so_far: Finding | None = read.finding
     if missing:
-        code, detail = _why_missing(table, cell, name)
-        is_usable = missing <= _MOST_MISSING * is_varied.sum()
-        cause = Cause(
-            code=code, episodes=missing, detail=detail, so_far=read.finding if is_usable else None
-        )
-    elif decides and is_varied.any():
-        needed = (key for key, varies in zip(_keys(groups), is_varied, strict=True) if varies)
-        if not any(from_bfloat16(vectors[key]).any() for key in needed):
-            cause = Cause(code="read-empty")
-        elif read.finding == "not-detected":
-            cause = lacks(table, cell, name)
-    update = {"decides": decides, "cause": cause}
-    return read.model_copy(update=update | ({"finding": "unsure"} if cause else {}))
-
-
-def _why_missing(table: Table, cell: str, name: str) -> tuple[CauseCode, str | None]:
-    state = table.vector_states.get((cell, name), VectorState())
-    if state.is_mixed:
-        return "vectors-mixed", None
-    if error := table.collection.errors.get(cell, {}).get(name):
-        return "read-failed", error
-    if not all(map(_is_finite, table.vectors[cell][name].values())):
-        return "read-failed", "the gradient is NaN or infinite"
-    return "vectors-damaged" if state.is_damaged else "vectors-missing", None
+        are_few = missing <= _MOST_MISSING * len(needed)
+        cause = why_missing(table, cell, method, missing, are_few)
+        so_far = read.finding if are_few else None
+    elif needed and not any(from_bfloat16(vectors[key]).any() for key in needed):
+        cause, so_far = reason("read-empty", cell, method=method), None
+    elif needed and read.finding == "not-detected":
+        cause = blind_spot(table, cell, method)
+    if cause is None:
+        return read
+    return read.model_copy(update={"finding": "unsure", "cause": cause, "so_far": so_far})
 
 
 def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
@@ -125,7 +103,7 @@ def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
     A group whose rewards are all the same has no update, and so needs none.
     """
     rows = zip(_keys(groups), groups.stds[groups.index], strict=True)
-    usable = [not std or (key in vectors and _is_finite(vectors[key])) for key, std in rows]
+    usable = [not std or (key in vectors and is_finite(vectors[key])) for key, std in rows]
     if all(usable):
         return groups, 0
     return groups.where(pl.lit(pl.Series(usable, dtype=pl.Boolean))), usable.count(False)
@@ -134,10 +112,6 @@ def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
 def _keys(groups: Groups) -> list[VectorKey]:
     rows = groups.rows.select("task", "seed", "draw").iter_rows()
     return [vector_key(Start(seed, task), draw) for task, seed, draw in rows]
-
-
-def _is_finite(vector: Array) -> bool:
-    return bool(np.isfinite(from_bfloat16(vector)).all())
 
 
 def _varied_by_task(groups: Groups, vectors: Vectors) -> dict[str, list[Group]]:

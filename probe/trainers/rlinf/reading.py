@@ -10,9 +10,10 @@ from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
 
 from grpo_probe.errors import InputError
+from grpo_probe.notes import Note, warning
 from grpo_probe.policies.layouts import OPENPI, OPENVLA
 from grpo_probe.policies.model_settings import PI0_CONFIG_KEYS
-from grpo_probe.probe.trainers.config import ConfigNote, TrainerConfig
+from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.probe.trainers.rlinf.composing import CONFIG_ERRORS, composed, refusal
 from grpo_probe.probe.trainers.rlinf.keys import KEY_OF, Keys
 from grpo_probe.sim import libero
@@ -21,12 +22,6 @@ _NEAR_MISS = 0.88  # how alike two keys are, from 0 to 1
 _ABSENT = object()
 _SAMPLING = "rollout.sampling_params"
 _SUCCESS_EFFECT = 0.1
-_NOT_GRPO = (
-    "The config trains with the advantage {}, and not by GRPO. The forecast is of GRPO on groups, "
-    "by our own trainer. It shows whether this policy's noise finds better actions, which PPO "
-    "needs too. It does not give PPO's gain: a critic can learn from starts whose draws all end "
-    "alike, and it takes episodes of its own to fit. So park does not rule PPO out."
-)
 
 
 def read_config(path: Path) -> TrainerConfig:
@@ -145,14 +140,12 @@ def _missing(keys: Keys) -> Iterator[tuple[str, str]]:
         yield "policy", f"{KEY_OF['model_path']} is {keys.model_path}, which is no folder here"
 
 
-def _notes(keys: Keys) -> Iterator[ConfigNote]:
+def _notes(keys: Keys) -> Iterator[Note]:
     if not keys.adv_type.startswith("grpo"):
-        text = _NOT_GRPO.format(keys.adv_type)
-        yield ConfigNote(code="not-grpo", key=KEY_OF["adv_type"], text=text)
+        yield warning("not-grpo", key=KEY_OF["adv_type"], value=keys.adv_type)
     elif keys.env_group_size != keys.group_size or not keys.shares_starts:
         key = KEY_OF["env_group_size" if keys.shares_starts else "shares_starts"]
-        text = f"The config's {key} gives a group's draws different starts; use the overrides."
-        yield ConfigNote(code="groups-differ", key=key, text=text)
+        yield warning("groups-differ", key=key)
     flags = "noise_anneal", "ignore_last", "use_dsrl", "use_step_penalty", "ignore_terminations"
     is_flow, values = keys.model_type == OPENPI, keys.model_dump()
     is_probed = {"flow_sde": True, "flow_cps": keys.joint_logprob}.get(keys.noise_method)
@@ -164,13 +157,10 @@ def _notes(keys: Keys) -> Iterator[ConfigNote]:
         "libero_variant": keys.libero_variant != "standard",
     }
     for name in filter(unprobed.get, unprobed):
-        text = (
-            f"The config sets {KEY_OF[name]} to {values[name]}, and the probe does not follow that."
-        )
-        yield ConfigNote(code="not-probed", key=KEY_OF[name], text=text)
+        yield warning("not-probed", key=KEY_OF[name], value=values[name])
 
 
-def _misspelt_keys(config: DictConfig) -> Iterator[ConfigNote]:
+def _misspelt_keys(config: DictConfig) -> Iterator[Note]:
     """RLinf accepts any key, and then goes by the default of the one that was meant."""
     sections: dict[str, list[str]] = {}
     for section, _, name in (key.rpartition(".") for key in KEY_OF.values()):
@@ -178,8 +168,6 @@ def _misspelt_keys(config: DictConfig) -> Iterator[ConfigNote]:
     for section, known in sections.items():
         table = OmegaConf.select(config, section)
         for name in map(str, table if isinstance(table, DictConfig) else ()):
-            if name not in known and (
-                meant := difflib.get_close_matches(name, known, 1, _NEAR_MISS)
-            ):
-                text = f"RLinf ignores the config's {section}.{name}; did you mean {meant[0]}?"
-                yield ConfigNote(code="misspelt-key", key=f"{section}.{name}", text=text)
+            meant = difflib.get_close_matches(name, known, 1, _NEAR_MISS)
+            if meant and name not in known:
+                yield warning("misspelt-key", key=f"{section}.{name}", meant=meant[0])

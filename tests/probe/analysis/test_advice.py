@@ -4,19 +4,22 @@ import numpy as np
 import polars as pl
 import pytest
 
-from grpo_probe.probe.analysis.advice.decide import advise
+from grpo_probe.notes import reason
+from grpo_probe.probe.analysis.advice.decide import decide
 from grpo_probe.probe.analysis.advice.evidence import Evidence
-from grpo_probe.probe.analysis.advice.next_step import command_of
+from grpo_probe.probe.analysis.advice.next_step import next_step
 from grpo_probe.probe.analysis.forecast.results import Forecast
-from grpo_probe.probe.analysis.results import CellReads, Learnability, Reason, Verdict
-from grpo_probe.probe.analysis.signal.findings import deciding
+from grpo_probe.probe.analysis.measure.measurements import Measurements
+from grpo_probe.probe.analysis.results import CellReads, Learnability, Thresholds, Verdict
 from grpo_probe.probe.analysis.signal.learnability import score
 from grpo_probe.probe.plan.collection import Collection, Coverage
+from grpo_probe.probe.plan.commands import for_the_shell
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.table import Table
 
 SURE, LEANS, NOTHING = 1e-4, 0.02, 0.5
+NO_READS = Collection()
 
 
 def read(z, p, groups=120, std=1.0):
@@ -52,10 +55,16 @@ def forecast(p_gain=0.9, start=0.0, gain=3.0, ci80=(0.5, 6), room=10):
 SMALL = forecast(p_gain=0.05, gain=0.2, ci80=(-0.2, 0.9))
 
 
-def evidence_on(learnability, gains=(), **rest):
+def measurements(cells, thresholds, collection=NO_READS, **rest):
+    frozen = FrozenPlan(plan=Plan(), cells=[], provenance={})
+    table = Table(pl.DataFrame(), [], frozen.plan.reward, frozen, collection=collection)
+    return Measurements(table, thresholds, table.diagnostics, cells, **rest)
+
+
+def evidence_on(learnability, gains=(), not_run=(), **rest):
     """`gains` has the forecast of some cells. The others are likely to gain an effect of 1."""
     forecasts = {
-        name: dict.fromkeys(deciding(reads), dict(gains).get(name, forecast()))
+        name: dict.fromkeys(reads, dict(gains).get(name, forecast()))
         for name, reads in learnability.items()
     }
     # The first cell has the highest mean reward, and is the registered verdict's choice.
@@ -64,24 +73,22 @@ def evidence_on(learnability, gains=(), **rest):
         for place, name in enumerate(learnability)
     }
     verdict = Verdict(decision="train", order=list(cells)[:1], reasons=[])
-    frozen = FrozenPlan(plan=Plan(), cells=[], provenance={})
     collection = Collection(methods={name: list(each) for name, each in learnability.items()})
-    table = Table(pl.DataFrame(), [], frozen.plan.reward, frozen, collection=collection)
-    return Evidence(table, verdict, cells, learnability, forecasts, 1.0, **rest)
+    thresholds = Thresholds(effect=1, bar=None, live_threshold=None, cost_floor=None)
+    measured = measurements(cells, thresholds, collection, not_run=list(not_run))
+    return Evidence(measured, verdict, learnability, forecasts, **rest)
 
 
 def advice_on(learnability, **rest):
-    outcome, sentences, _, next_step = advise(evidence_on(learnability, **rest))
-    assert len(sentences) == len(outcome.reasons) and all(sentences)
+    evidence = evidence_on(learnability, **rest)
+    conclusion = decide(evidence)
+    step = next_step(evidence, conclusion, ())
+    assert all(note.text for note in conclusion.reasons)
     return SimpleNamespace(
-        **outcome._asdict(),
-        command=command_of(next_step, Plan()),
-        codes=[r.code for r in outcome.reasons],
+        **conclusion._asdict(),
+        command=step and for_the_shell(step.verb, "RUN", step.settings),
+        codes=[note.code for note in conclusion.reasons],
     )
-
-
-def on_few_calls(each):
-    return each.model_copy(update={"decides": False})
 
 
 @pytest.mark.parametrize(
@@ -100,19 +107,17 @@ def test_the_method_is_the_best_supported_one(reads, method):
     assert advice.command == (None if method == "actions" else command)
 
 
-def test_actions_on_few_calls_decides_nothing_either_way():
-    found = advice_on({"c": {"grpo": read(2.5, LEANS), "actions": on_few_calls(read(12, SURE))}})
-    assert found.codes[:4] == ["no-signal", "draws-disagree", "actions-hint", "pilot-helps"]
-    open_read = on_few_calls(read(0, NOTHING, groups=15))
-    assert (
-        advice_on({"c": {"grpo": read(0, NOTHING), "actions": open_read}}).codes[0] == "no-signal"
-    )
+def test_a_signal_that_only_the_actions_show_is_not_called_a_miss():
+    reads = {"c": {"grpo": read(0, NOTHING), "actions": read(12, SURE)}}
+    advice = advice_on(reads, gains={"c": forecast(p_gain=0.6)})
+    assert advice.codes == ["gain-uncertain", "signal", "pilot-helps"]
+    assert advice.reasons[1].figures["method"] == "actions"
 
 
 def test_a_miss_on_a_sample_of_the_calls_says_so():
     evidence = evidence_on({"c": {"grpo": read(0, NOTHING)}})
     evidence.table.collection.coverage = {"c": {"grpo": Coverage(replan_stride=2)}}
-    assert Reason(code="read-on-a-sample", cells=["c"]) in advise(evidence).outcome.reasons
+    assert reason("read-on-a-sample", "c") in decide(evidence).reasons
 
 
 def test_cells_with_a_signal_are_ranked_by_where_they_end_and_not_by_their_gain():
@@ -156,7 +161,7 @@ def test_a_signal_is_trained_only_if_its_gain_is_likely():
 def test_a_cell_that_has_not_run_leaves_the_advice_unsure(of_the_other):
     advice = advice_on({"a": {"grpo": of_the_other}}, not_run=["b"])
     assert (advice.decision, advice.command) == ("unsure", "grpo-probe run RUN")
-    assert advice.reasons[1] == Reason(code="not-run", cells=["b"])
+    assert advice.reasons[1] == reason("not-run", "b")
     assert ("signal-so-far" in advice.codes) == (of_the_other.finding == "learnable")
 
 
@@ -167,7 +172,7 @@ def test_a_cell_that_has_not_run_leaves_the_advice_unsure(of_the_other):
         ({"grpo": read(0, NOTHING, 15), "fpo": read(6, SURE, 15)}, True),
         ({"grpo": read(2, LEANS, 15), "actions": read(6, SURE, 15)}, True),
         ({"grpo": read(0, NOTHING, 15), "actions": read(6, SURE, 15)}, False),
-        ({"grpo": read(2, LEANS, 15), "actions": on_few_calls(read(6, SURE, 15))}, False),
+        ({"grpo": read(2, LEANS, 15)}, False),
         ({"actions": read(6, SURE, 15)}, True),
     ],
 )

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from grpo_probe.charts.words.cautions import by_topic
+from grpo_probe.notes import caution, merged, warning
 from grpo_probe.probe.table import CellInfo
-from tests.helpers import read_rows, rows_of
+from tests.helpers import by_code, read_rows, rows_of
 
 SPREAD = [0.0, 1, 2, 3, 4, 5, 6, 7]
 HALF = [False] * 4 + [True] * 4
@@ -13,8 +15,7 @@ def cautions(groups, anchor=3.0, **columns):
     """The cautions on a cell that, left as it is, raises none."""
     columns = {"success": [HALF] * len(groups)} | columns
     anchors = rows_of([[anchor]] * len(groups), cell="a")
-    verdict = read_rows(rows_of(groups, **columns) + anchors, ANCHORED).verdict
-    return {caution.code: caution.text for caution in verdict.cautions}
+    return by_code(read_rows(rows_of(groups, **columns) + anchors, ANCHORED).advice.cautions)
 
 
 def test_a_sound_cell_raises_none():
@@ -58,12 +59,38 @@ def test_a_long_tail_makes_the_cost_wide():
 
 def test_failures_give_the_spread_with_and_without():
     groups = [[*SPREAD[:7], 30.0]] * 15
-    text = cautions(groups, decode_failures=[[0] * 7 + [2]] * 15)["failures"]
-    assert f"{np.std(groups[0]):.3g} with them and 2 without" in text
+    figures = cautions(groups, decode_failures=[[0] * 7 + [2]] * 15)["failures"].figures
+    spreads = figures["spread_with"], figures["spread_without"]
+    assert spreads == pytest.approx((np.std(groups[0]), 2))
 
 
 def test_a_reward_that_penalises_success_gets_a_warning():
     def warnings(success):
         return read_rows(rows_of([SPREAD] * 15, success=[success] * 15)).warnings
 
-    assert not warnings(HALF) and "would teach failure" in warnings(HALF[::-1])[0]
+    assert not warnings(HALF) and warnings(HALF[::-1])[0].code == "success-earns-less"
+
+
+def test_the_most_serious_comes_first_and_those_with_one_cause_share_a_topic():
+    rows = rows_of([SPREAD[:3]] * 15, success=True, decode_failures=1)
+    rows += rows_of([[3.0]] * 15, cell="a", success=True)
+    topics = by_topic(read_rows(rows, ANCHORED).advice.cautions)
+    expected = [["failures"], ["at-ceiling", "anchor-at-ceiling"], ["few-draws"]]
+    assert [topic.codes for topic in topics] == expected
+
+
+def test_rare_success_joins_the_envs_own_caution_about_the_same_cell():
+    spills = [caution("spill", cell, declared="Mind it.", share=0.6) for cell in "abc"]
+    rare = [
+        caution("no-success", cell, rate=rate, mixed_fraction=0, is_shaped=True)
+        for cell, rate in (("a", 0.1), ("d", 0))
+    ]
+    of_the_env, of_success = by_topic([*spills, *rare])
+    assert (of_the_env.notes, of_success.notes) == ([*spills, rare[0]], [rare[1]])
+    assert of_the_env.in_brief.count("Mind it.") == 1 and "b, c" in of_the_env.in_brief
+
+
+def test_a_note_that_cells_share_is_given_once():
+    other = warning("groups-left-out", "b", count=1, groups=9)
+    notes = [warning("saturated", "a"), other, warning("saturated", "b")]
+    assert merged(notes) == [warning("saturated", "a", "b"), other]

@@ -173,7 +173,7 @@ def test_a_run_keeps_its_budget_and_read_takes_another(aimed):
     assert (tiny.advice.decision, codes(tiny.advice)[1]) == ("park", "gain-under-effect")
     assert tiny.verdict == reads.verdict and not tiny.exploratory
     larger = grpo_probe.read(folder, train_episodes=50_000)
-    assert larger.advice.next_settings["train_episodes"] == 50_000
+    assert larger.advice.next_step.settings["train_episodes"] == 50_000
 
 
 def test_a_signal_with_nothing_to_gain_is_parked(aimed):
@@ -185,13 +185,13 @@ def test_a_signal_with_nothing_to_gain_is_parked(aimed):
 def test_a_gain_that_may_or_may_not_be_enough_asks_for_a_pilot(aimed):
     folder, reads = aimed
     advice = grpo_probe.read(folder, effect=reads.forecast[CELL]["grpo"].gain).advice
-    assert (advice.decision, codes(advice)[0], advice.next_step) == (
+    assert (advice.decision, codes(advice)[0], advice.next_step.verb) == (
         "unsure",
         "gain-uncertain",
         "train",
     )
     pilot = next(each for each in advice.coded_reasons if each.code == "pilot-helps")
-    assert (advice.next_settings["steps"], pilot.episodes) == (9, 10 * 128 + 400)
+    assert (advice.next_step.settings["steps"], pilot.figures["episodes"]) == (9, 10 * 128 + 400)
 
 
 def test_a_pilot_narrows_its_runs_forecast_and_says_to_go_on(aimed, tmp_path):

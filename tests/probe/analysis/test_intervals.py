@@ -43,7 +43,7 @@ def test_a_cell_that_is_its_own_anchor_shows_no_cost_and_is_not_judged_by_it():
     groups = np.random.default_rng(0).normal(size=(15, 9)) + np.eye(9)[0] * 5
     reads = read_rows(rows_of(groups), [CellInfo("c", anchor="c")])
     assert reads.cells["c"].cost.is_control and reads.cells["c"].cost.mean < -4
-    assert reads.verdict.decision == "train" and "anchor" not in " ".join(reads.verdict.reasons)
+    assert reads.verdict.decision == "train" and reads.verdict.reasons[1].figures["cost"] is None
     assert "own anchor" in spread_table(reads)[1]
 
 

@@ -64,7 +64,8 @@ def test_non_finite_rewards_are_named_and_never_zeroed():
     reads = read_rows(rows_of([[1, 3, math.inf], [5, math.nan, None]]))
     cell = reads.cells["c"]
     assert (cell.groups, cell.groups_left_out, cell.median_std) == (1, 1, 1)
-    assert "3 non-finite" in reads.warnings[0] and "seed 0 draw 2 (inf)" in reads.warnings[0]
+    assert reads.warnings[0].figures["count"] == 3
+    assert "seed 0 draw 2 (inf)" in reads.warnings[0].text
 
 
 def test_seeds_that_share_a_start_are_one_group():
@@ -76,7 +77,7 @@ def test_seeds_that_share_a_start_are_one_group():
 def test_seeds_that_only_look_alike_stay_apart():
     reads = read_rows(rows_of([[seed, seed + 0.01] for seed in range(5)], start_digest="same"))
     assert (reads.cells["c"].groups, reads.verdict.decision) == (5, "park")
-    assert "hides part of its start" in reads.warnings[0]
+    assert reads.warnings[0].code == "start-partly-hidden"
 
 
 def test_a_two_valued_reward_clears_by_its_mixed_fraction():
@@ -92,7 +93,7 @@ def test_without_an_effect_only_a_reward_that_never_varies_is_decided():
         read_rows(rows_of([[0.1] * 3, [0.7] * 3, [9] * 3]), effect=None).verdict.decision == "park"
     )
     reads = read_rows(rows_of([[1, 2, 4]]), effect=None)
-    assert (reads.verdict.decision, reads.verdict.cause) == ("undecided", "no-effect")
+    assert (reads.verdict.decision, reads.verdict.reasons[0].code) == ("undecided", "needs-effect")
     assert reads.cells["c"].clears is None
 
 

@@ -17,7 +17,7 @@ def test_another_reward_is_read_from_the_same_rows_and_labelled(bundled_run):
         reads = grpo_probe.read(bundled_run, reward=name)
         values = [[rows["ar-t1.6", seed, draw][name] for draw in range(3)] for seed in range(3)]
         assert reads.cells["ar-t1.6"].median_std == pytest.approx(np.median(np.std(values, axis=1)))
-        assert "exploratory" in reads.verdict.reasons[-1]
+        assert reads.verdict.reasons[-1].figures["departures"]["reward"][0] == name
 
 
 def test_runs_of_other_seeds_pool_unless_anything_else_differs(tmp_path):

@@ -1,7 +1,9 @@
 import pytest
 
-from grpo_probe.probe.analysis.registered import verdict
+from grpo_probe.probe.analysis import verdict as module
 from grpo_probe.probe.analysis.results import CellReads, Cost, Thresholds
+from grpo_probe.probe.checks import Check
+from tests.probe.analysis.test_advice import measurements
 
 THRESHOLDS = Thresholds(effect=1, bar=0.25, live_threshold=0.05, cost_floor=-1)
 CHEAP, COSTLY = (-0.2, -0.5, 0.1), (-2, -2.5, -1.5)
@@ -14,6 +16,16 @@ def cell(family, spread, cost=CHEAP, **reads):
         "clears": spread >= 0.25,
     }
     return CellReads(family=family, groups=15, median_std=spread, **(defaults | reads))
+
+
+@pytest.fixture(autouse=True)
+def without_stability(monkeypatch):
+    """It resamples groups, and these cells are only their figures."""
+    monkeypatch.setattr(module, "stability", lambda _: None)
+
+
+def verdict(cells, thresholds, **rest):
+    return module.registered_verdict(measurements(cells, thresholds, **rest))
 
 
 def test_the_published_verdict():
@@ -60,7 +72,7 @@ def test_train(cells, order):
         (cell("ar", 0), "park", "draws-alike"),
         (cell("ar", 0.249, success_rate=0.5), "park", "narrow"),
         (cell("ar", 0.1, success_rate=0.05), "park", "rarely-succeeds"),
-        (cell("ar", 0.1, success_rate=0.95), "park", "at-ceiling"),
+        (cell("ar", 0.1, success_rate=0.95), "park", "nearly-always-succeeds"),
         (cell("ar", 2, COSTLY), "park", "too-costly"),
         (cell(None, 2, COSTLY), "park", "too-costly"),
         (cell("ar", 0.1, mixed_fraction=0.2), "undecided", "near-binary"),
@@ -68,17 +80,19 @@ def test_train(cells, order):
 )
 def test_nothing_qualifies(only, decision, cause):
     result = verdict({"c": only}, THRESHOLDS)
-    assert (result.decision, result.order, result.cause) == (decision, [], cause)
+    assert (result.decision, result.order, result.reasons[0].code) == (decision, [], cause)
 
 
 def test_a_failed_guard_is_invalid_whatever_the_spread():
     for spread in (0, 2):
-        result = verdict({"c": cell("ar", spread)}, THRESHOLDS, failed_checks=["The arm struck."])
+        struck = Check(name="struck", status="failed", detail="The arm struck.")
+        result = verdict({"c": cell("ar", spread)}, THRESHOLDS, failed_checks=[struck])
         assert (result.decision, result.order) == ("invalid", [])
-        assert "The arm struck." in result.reasons
+        assert result.reasons[1].figures == {"name": "struck", "detail": "The arm struck."}
 
 
 def test_a_partial_run_may_train_but_never_parks():
     for spread, decision in (0, "undecided"), (2, "train"):
         result = verdict({"c": cell("ar", spread)}, THRESHOLDS, not_run=["later"])
-        assert (result.decision, result.cause) == (decision, None if spread else "partial")
+        assert result.decision == decision
+        assert result.reasons[0].code == ("qualifies" if spread else "partial")

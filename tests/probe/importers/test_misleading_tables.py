@@ -41,7 +41,7 @@ def test_wide_groups_are_not_hidden_by_the_median(read):
     reads = read(rows_of(9 * NOISE * (np.arange(30) < 14)[:, None]), effect=1)
     assert reads.advice.decision == "unsure"
     assert "some-groups-spread" in codes(reads.advice) and reads.cells["c"].wide_groups == 14
-    assert reads.verdict.cause == "few-wide-groups"
+    assert reads.verdict.reasons[0].code == "few-wide-groups"
 
 
 def test_a_suite_gets_a_decision_for_each_task(read):
@@ -57,8 +57,8 @@ def test_a_suite_gets_a_decision_for_each_task(read):
 def test_an_anchor_that_sampling_breaks_is_named(read):
     reads = read(rows_of(0 * COINS) + rows_of([[1]] * 15, "greedy"), anchor="greedy")
     assert (reads.advice.decision, reads.cells["c"].anchor_success_rate) == ("park", 1)
-    assert reads.verdict.cause == "broken-by-sampling"
-    assert "anchor-at-ceiling" in {caution.code for caution in reads.verdict.cautions}
+    assert reads.verdict.reasons[0].code == "broken-by-sampling"
+    assert "anchor-at-ceiling" in {caution.code for caution in reads.advice.cautions}
 
 
 def test_one_seed_is_too_few_to_advise_on(read):
@@ -99,7 +99,7 @@ def test_a_row_for_each_step_is_refused_or_added_up(read, name, stride):
 def test_summary_rows_under_a_table_are_left_out(read, ending):
     rows = [{"seed": row["seed"], "reward": row["reward"]} for row in rows_of(COINS)]
     reads = read(rows, ending)
-    assert reads.cells == read(rows).cells and "taken for a summary" in reads.warnings[0]
+    assert reads.cells == read(rows).cells and "taken for a summary" in reads.warnings[0].text
 
 
 def test_huge_seeds_keep_their_last_digits_or_are_refused(tmp_path, read):
@@ -124,8 +124,8 @@ def test_evaluations_read_as_draws_are_shown_side_by_side_before_the_advice(tmp_
     lerobot_eval(tmp_path / "tuned", "g", [[1, 1, 0, 1], [1, 0, 1, 1]])
     reads = grpo_probe.read(*sorted(tmp_path.glob("*/*/*.json")))
     premise = reads.advice.coded_reasons[0]
-    assert premise.code == "table-premise"
-    assert "base (25% success), tuned (75% success)" in premise.detail
+    assert premise.level == "warning"
+    assert "base (25% success), tuned (75% success)" in premise.text
     assert reads.evaluations.comparisons[0].overall.difference == 0.5
 
 

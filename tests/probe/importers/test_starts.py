@@ -38,13 +38,13 @@ def test_a_column_that_fixes_the_outcome_is_named(read, name, noise):
 @pytest.mark.parametrize("labels", [START, [f"room {each}" for each in START]])
 def test_under_any_other_name_it_gets_a_warning(read, labels):
     reads = read({"seed": SEED, "maze": labels, "success": IS_EASY[START]})
-    assert "--seed-column maze" in reads.warnings[0]
+    assert "--seed-column maze" in reads.warnings[0].text
 
 
 def test_words_that_every_start_has_once_may_be_tasks(read):
     columns = {"seed": TRIAL, "success": COINS}
     reads = read(columns | {"world": [["a", "b", "c", "d", "e", "f"][n] for n in TASK]})
-    assert "--cell-column world" in reads.warnings[0]
+    assert "--cell-column world" in reads.warnings[0].text
     assert not read(columns | {"attempt": [f"run {n}" for n in TASK]}).warnings
 
 
@@ -73,7 +73,7 @@ def test_outcomes_and_attempts_are_not_taken_for_starts(read):
 def test_two_rare_failures_in_one_trial_are_chance(read):
     seed, trial = np.indices((3, 60)).reshape(2, -1)
     reads = read({"seed": seed, "trial": trial, "success": (trial != 4) | (seed == 0)})
-    assert "each seed has about 60 episodes" in reads.warnings[0]
+    assert "each seed has about 60 episodes" in reads.warnings[0].text
 
 
 @pytest.mark.parametrize("tasks", [{"task_id": TASK, "trial": TRIAL}, {"trial": np.arange(90)}])

@@ -66,7 +66,7 @@ def test_gaps_are_named_and_never_zeroed(read):
     reads = read("\n".join(lines) + '\n{"cell": "c", "se', "t.jsonl")
     assert (reads.cells["c"].groups, reads.cells["c"].groups_left_out) == (2, 1)
     assert reads.cells["c"].mean_reward == 3
-    assert "cut off" in reads.warnings[0] and "seed 0 draw 2" in reads.warnings[1]
+    assert "cut off" in reads.warnings[0].text and "seed 0 draw 2" in reads.warnings[1].text
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,6 @@ def test_files_of_other_tasks_or_policies_are_not_draws(tmp_path):
 
 def test_blank_successes_and_unpaired_groups_are_announced(read):
     marked = read(CLEAN.replace("false", ""))
-    assert marked.cells == read(CLEAN).cells and "read as failures" in marked.warnings[0]
+    assert marked.cells == read(CLEAN).cells and "read as failures" in marked.warnings[0].text
     anchored = read(CLEAN + "g,0,0,1,true\ng,1,0,1,true\n", anchor="g")
-    assert "only 2 of 3 groups have an anchor" in anchored.warnings[0]
+    assert "only 2 of 3 groups have an anchor" in anchored.warnings[0].text

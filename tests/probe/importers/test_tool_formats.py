@@ -31,7 +31,7 @@ def test_old_lerobot_eval_files_pair_by_seed(tmp_path):
 
     reads = read_documents(tmp_path, map(document, range(3)))
     assert only_cell(reads).median_std == pytest.approx(SPREAD)
-    assert ["from one policy" in warning for warning in reads.warnings] == [True]
+    assert ["from one policy" in note.text for note in reads.advice.notes_at("warning")] == [True]
 
 
 def test_lerobot_eval_files_without_seeds_cannot_prove_their_starts(tmp_path):
@@ -39,7 +39,7 @@ def test_lerobot_eval_files_without_seeds_cannot_prove_their_starts(tmp_path):
     documents = [{"per_task": [{"task_group": "g", "task_id": 0, "metrics": m}]} for m in metrics]
     reads = read_documents(tmp_path, documents)
     assert only_cell(reads).median_std == pytest.approx(SPREAD)
-    assert "cannot prove that the starts match" in reads.warnings[1]
+    assert "cannot prove that the starts match" in reads.warnings[0].text
 
 
 def test_vla_eval_needs_repeats_and_pairs_by_episode_id(tmp_path):

@@ -15,7 +15,7 @@ def run(policy, folder):
 @pytest.mark.parametrize("policy", ["RoundsBySlot", "SharpTokensRoundBySlot"])
 def test_a_policy_that_noise_does_not_move_reads_as_deterministic(tmp_path, policy):
     reads = run(policy, tmp_path)
-    assert (reads.verdict.decision, reads.verdict.cause) == ("park", "draws-alike")
+    assert (reads.verdict.decision, reads.verdict.reasons[0].code) == ("park", "draws-alike")
     assert {cell.max_std for cell in reads.cells.values()} == {0}
     digests = {
         (cell, seed, row["digest"]) for (cell, seed, _), row in stored_rows(tmp_path).items()
@@ -31,7 +31,7 @@ def test_the_planted_rounding_would_otherwise_be_advised_for_training(tmp_path, 
 
 def test_rounding_does_not_hide_a_head_that_ignores_its_sample(tmp_path):
     reads = run(faulty_policy("IgnoresItsSampleAndRoundsBySlot"), tmp_path)
-    assert reads.verdict.decision == "invalid" and "does not reach" in reads.verdict.reasons[1]
+    assert reads.verdict.decision == "invalid" and "does not reach" in reads.verdict.reasons[1].text
 
 
 def test_its_rows_still_depend_on_nothing_but_their_key():

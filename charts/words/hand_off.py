@@ -3,6 +3,7 @@
 import shlex
 from typing import NamedTuple
 
+from grpo_probe.charts.words.trainers import differences_in_words
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.registered import RARELY_SUCCEEDS_BELOW
@@ -20,7 +21,8 @@ class HandOffText(NamedTuple):
 
 def hand_off_in_words(reads: Reads) -> HandOffText | None:
     """None if the reads are for no trainer."""
-    if (hand_off := reads.hand_off) is None or (advice := reads.advice) is None:
+    hand_off, advice = reads.hand_off, reads.advice
+    if hand_off is None:
         return None
     trainer = TRAINERS[hand_off.trainer]
     title = trainer.title
@@ -71,7 +73,8 @@ def _batch(batch: TrainerBatch, hand_off: HandOff) -> list[str]:
         return ["Its filter goes by success, which these rows lack, so its cost is not known."]
     trainer = TRAINERS[hand_off.trainer]
     share = f"{100 * batch.kept:.3g}% of the {batch.groups} groups"
-    share += " of the tasks to train" * bool(hand_off.task_ids)
+    if hand_off.task_ids:
+        share += " of the tasks to train"
     full, (low, high) = f"{BATCH_GROUPS} groups of {batch.draws}", SUCCESS_BAND
     if not hand_off.is_filtered and hand_off.reward_is_success:
         return [f"The config has no group filter. {trainer.title}'s usual one would keep {share}."]
@@ -103,7 +106,7 @@ def _conditions(name: str, reads: Reads, hand_off: HandOff) -> list[str]:
     """What must hold in the user's config for the overrides to work."""
     batch, said = hand_off.cells[name], []
     if batch.differences:
-        differences = "; ".join(batch.differences)
+        differences = differences_in_words(batch.differences)
         said.append(f"The rows depart from what the trainer would run: {differences}.")
     if hand_off.config and not reads.trainer_overrides[name]:
         said.append("The config needs no change.")
@@ -113,20 +116,13 @@ def _conditions(name: str, reads: Reads, hand_off: HandOff) -> list[str]:
             f"{batch.ticks_per_replan} ticks; if not, give its length as --ticks-per-replan."
         )
     success, ticks = reads.cells[name].success_rate, batch.ticks_per_replan or 0
-    if (
-        success is not None
-        and success < RARELY_SUCCEEDS_BELOW
-        and ticks > 1
-        and not batch.differences
-    ):
+    rarely_succeeds = success is not None and success < RARELY_SUCCEEDS_BELOW
+    if rarely_succeeds and ticks > 1 and not batch.differences:
         said.append(
             f"It rarely succeeds with a replan every {ticks} ticks. If its chunks are longer, it "
             "may need more of each to run; --ticks-per-replan tries that."
         )
-    if (
-        batch.differences
-        and not hand_off.config
-        and (rules := TRAINERS[hand_off.trainer].size_rules)
-    ):
-        said.append(rules)
+    size_rules = TRAINERS[hand_off.trainer].size_rules
+    if size_rules and batch.differences and not hand_off.config:
+        said.append(size_rules)
     return said

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import grpo_probe
-from grpo_probe.charts import headline
+from grpo_probe.charts.words import headline
 from grpo_probe.probe.analysis.measure.extremes import find_extremes
 from grpo_probe.text import percent
 from tests.helpers import TOYS, codes, flags, stored_rows, toy
@@ -21,16 +21,16 @@ def plan(head="Pilot", quirks=(), **settings):
     return stack | small | settings
 
 
-def clues(reads):
-    return {each.code: each.clue for each in reads.advice.coded_reasons if each.clue}
+def hints(reads):
+    return {note.code: note.figures for note in reads.advice.notes_at("hint")}
 
 
 def cautions(reads):
-    return {code for each in reads.advice.cautions for code in each.codes}
+    return {note.code for note in reads.advice.cautions}
 
 
 def follow(cli, reads, folder, *more):
-    ((_, command),) = headline.clues(reads.advice, folder)
+    ((_, command),) = headline.hints(reads.advice, folder)
     status, out, _ = cli(*shlex.split(command)[1:], "--json", *more)
     assert status == 0
     return json.loads(out)
@@ -39,7 +39,7 @@ def follow(cli, reads, folder, *more):
 @pytest.mark.parametrize("reward", ["success", "return"])
 def test_a_healthy_run_shows_none(reward, tmp_path):
     reads = grpo_probe.run(**plan(reward=reward), out=tmp_path)
-    assert not clues(reads) and not reads.warnings
+    assert not hints(reads) and not reads.warnings
 
 
 def test_a_goal_that_is_reached_and_lost_is_counted_and_can_be_read(cli, tmp_path):
@@ -47,8 +47,8 @@ def test_a_goal_that_is_reached_and_lost_is_counted_and_can_be_read(cli, tmp_pat
         **plan("Eager", {"stops": False, "ticks": 30}, reward="success"), out="r"
     )
     rows = [row for (cell, *_), row in stored_rows(tmp_path / "r").items() if cell == CELL]
-    kept, clue = sum(row["success_at_end"] for row in rows), clues(reads)["goal-lost"]
-    assert (clue.count, clue.of) == (kept, 120) and 30 < kept < 90
+    kept, hint = sum(row["success_at_end"] for row in rows), hints(reads)["goal-lost"]
+    assert (hint["kept"], hint["reached"]) == (kept, 120) and 30 < kept < 90
     assert not cautions(reads) & {"at-ceiling", "anchor-at-ceiling"}
     again = follow(cli, reads, tmp_path / "r")
     assert again["cells"][CELL]["mean_reward"] == pytest.approx(kept / 120)
@@ -66,31 +66,31 @@ def test_a_reward_function_sees_both_the_last_ticks_flag_and_that_of_any_tick(tm
 
 def test_another_measure_that_can_be_learned_is_named_with_its_read(cli, tmp_path):
     reads = grpo_probe.run(**plan(quirks={"berth": 0, "ticks": 4}, reward="success"), out="r")
-    clue = clues(reads)["another-measure"]
-    assert (reads.advice.decision, clue.measure) == ("park", "return")
+    hint = hints(reads)["another-measure"]
+    assert (reads.advice.decision, hint["measure"]) == ("park", "return")
     read = follow(cli, reads, tmp_path / "r")["learnability"][CELL]["grpo"]
-    assert (read["finding"], read["z"]) == ("learnable", pytest.approx(clue.z))
+    assert (read["finding"], read["z"]) == ("learnable", pytest.approx(hint["z"]))
 
 
 def test_success_that_only_the_noise_brings_about_is_not_called_a_solved_task(cli, tmp_path):
     quirks = {"dead_zone": 0.45, "ticks": 80, "berth": 0.2}
     reads = grpo_probe.run(**plan(quirks=quirks, reward="success"), out="r")
     assert reads.cells[CELL].success_rate > 0.9 and reads.cells[CELL].anchor_success_rate == 0
-    assert list(clues(reads)) == ["only-sampler-succeeds"] and "at-ceiling" not in cautions(reads)
+    assert list(hints(reads)) == ["only-sampler-succeeds"] and "at-ceiling" not in cautions(reads)
     brief = "--steps", 1, "--groups", 2, "--held-out-seeds", 10, "--skip-oracles"
     assert "gaussian-mean" in follow(cli, reads, tmp_path / "r", *brief)["held_out"]
 
 
 def test_actions_at_their_limits_come_before_another_measure(tmp_path):
-    found = clues(grpo_probe.run(**plan("Unscaled", reward="success"), out=tmp_path))
-    assert next(iter(found)) == "actions-at-limits" and found["actions-at-limits"].share == 1
+    found = hints(grpo_probe.run(**plan("Unscaled", reward="success"), out=tmp_path))
+    assert next(iter(found)) == "actions-at-limits" and found["actions-at-limits"]["share"] == 1
 
 
 def test_only_the_checkpoint_that_acts_as_another_does_is_named(tmp_path):
     heads = [f"{HEADS}:{name}" for name in ("Pilot", "Eager", "Twin")]
     reads = grpo_probe.run(**plan(seeds="0-3") | {"policy": heads}, out=tmp_path)
     (reason,) = [each for each in reads.advice.coded_reasons if each.code == "same-weights"]
-    assert (reason.cells, reason.clue.of) == ([f"Pilot/{CELL}", f"Twin/{CELL}"], 4 * 9)
+    assert (reason.cells, reason.figures["pairs"]) == ([f"Pilot/{CELL}", f"Twin/{CELL}"], 4 * 9)
 
 
 @pytest.mark.parametrize("wreck", [-1e6, -1e200])
@@ -98,7 +98,8 @@ def test_a_huge_reward_is_named_and_does_not_set_the_forecast(wreck, tmp_path):
     calm = grpo_probe.run(**plan(seeds="0-29"), out=tmp_path / "calm").forecast[CELL]["grpo"]
     reads = grpo_probe.run(**plan(quirks={"wreck": wreck}, seeds="0-29"), out=tmp_path / "r")
     assert ("extreme-rewards" in codes(reads.advice)) == (abs(wreck) < 1e100)
-    assert any("seed 3" in each for each in reads.warnings)
+    (named, *_) = *reads.advice.notes_at("warning"), *reads.warnings
+    assert {each["start"] for each in named.figures["first"]} == {3}
     assert reads.forecast[CELL]["grpo"].start == pytest.approx(calm.start, rel=0.05)
 
 
@@ -123,7 +124,9 @@ def test_seeds_that_cannot_be_reset_stop_no_probe_no_stage_and_no_pilot(cli, tmp
     reads = grpo_probe.run(**settings, until_sure=True, out="r")
     assert (reads.not_run, reads.unfinished_stages, reads.cells[CELL].groups) == ([], [], 5)
     assert reads.learnability[CELL]["grpo"].seeds in (10, 15)
-    assert {each.seed % 6 for each in reads.lost} == {bad} and f"seed {bad}" in reads.warnings[0]
+    assert {each.seed % 6 for each in reads.lost} == {bad} and f"seed {bad}" in reads.warnings[
+        0
+    ].text
     assert cli("run", "r", "--workers", 1).status == 0 and grpo_probe.read("r") == reads
     brief = {"steps": 2, "groups": 6, "held_out_seeds": 12, "workers": 1, "eval_every": 0}
     result = grpo_probe.train("r", cell=CELL, **brief, out="t")
