@@ -166,6 +166,8 @@ class Table:
     collection: Collection = field(default_factory=Collection)
     vectors: dict[str, dict[str, Vectors]] = field(default_factory=dict)  # by cell and read
     vector_states: dict[tuple[str, str], VectorState] = field(default_factory=dict)
+    # By cell and read: those that are shown but decide nothing, with what to say of their signal.
+    reads_that_only_hint: dict[tuple[str, str], Note] = field(default_factory=dict)
     added_rows: pl.DataFrame | None = None  # those of the finished stages of --until-sure
     unfinished_stages: list[str] = field(default_factory=list)  # the cells that have one
     train_episodes: int | None = None  # the budget that the run was given

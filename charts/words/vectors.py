@@ -17,6 +17,8 @@ templates(
         "padding and ticks that never ran, may miss the parameters that get a gradient, and have "
         "no checksums. A signal in them holds, but they cannot rule one out; a resume with "
         "--learnability auto collects them anew.",
+        "actions-hint": "{cells}: the actions read was taken on few calls, so its signal decides "
+        "nothing. With --learnability all, it is taken on every call and counts too.",
         "acting-unknown": "{cells}: the probe could not find which sampled values act ({error}), "
         "so the {method} read counts them all, and cannot rule a signal out. Let to_actions be "
         "called several times on one context, with any sample.",

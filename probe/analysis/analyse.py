@@ -12,7 +12,7 @@ from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.measurements import measure
 from grpo_probe.probe.analysis.results import Reads
-from grpo_probe.probe.analysis.signal.learnability import level_of, read_learnability
+from grpo_probe.probe.analysis.signal.learnability import level_of, read_learnability, that_decide
 from grpo_probe.probe.analysis.signal.vector_faults import warnings_about_vectors
 from grpo_probe.probe.analysis.verdict import registered_verdict
 from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
@@ -45,11 +45,12 @@ def analyse(
     table = measured.table
     verdict = registered_verdict(measured)
     learnability = read_learnability(table, measured.all_groups)
+    deciding = that_decide(table, learnability)
     budget = train_episodes or table.train_episodes or USUAL_TRAIN_EPISODES
-    forecasts, summaries = forecast_cells(measured, learnability, budget)
+    forecasts, summaries = forecast_cells(measured, deciding, budget)
     users_trainer = _users_trainer(table, trainer)
     evidence = Evidence(
-        measured, verdict, learnability, forecasts, summaries,
+        measured, verdict, deciding, forecasts, summaries,
         users_trainer, refusals(table, users_trainer), effect, train_episodes,
     )  # fmt: skip
     advice, tasks = advise(evidence)

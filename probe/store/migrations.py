@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from pydantic import ValidationError
 
-from grpo_probe.notes import reason
+from grpo_probe.notes import Note, reason, warning
 from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.settings import Plan
@@ -99,6 +99,15 @@ def migrated_vectors(path: Path, first_line: bytes, file: VectorFile) -> VectorF
     # `actions` was once taken on a few calls beside each gradient read.
     is_thin = file.header.method == "actions" and not file.header.coverage.is_every_call
     return file._replace(is_closed=is_thin)
+
+
+def reads_that_only_hint(collection: Collection) -> dict[tuple[str, str], Note]:
+    """An `actions` read that was taken on a few calls is too weak to decide by."""
+    return {
+        (cell, "actions"): warning("actions-hint", cell)
+        for cell, reads in collection.coverage.items()
+        if "actions" in reads and not reads["actions"].is_every_call
+    }
 
 
 def _vectors_of_format_1(path: Path, first_line: bytes) -> VectorFile | None:

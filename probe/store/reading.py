@@ -27,6 +27,7 @@ from grpo_probe.probe.store.files import (
     load_train_episodes,
 )
 from grpo_probe.probe.store.left_out_starts import starts_to_leave_out, warnings_about_lost
+from grpo_probe.probe.store.migrations import reads_that_only_hint
 from grpo_probe.probe.store.vector_metadata import load_collection
 from grpo_probe.probe.store.vectors import load_vectors
 from grpo_probe.probe.table import (
@@ -109,6 +110,7 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         measures=partial(_load_measures, folders, bool(frozen.plan.suite)),
         folders=folders,
         collection=collection,
+        reads_that_only_hint=reads_that_only_hint(collection),
         vectors=vectors,
         vector_states=states,
         added_rows=added_rows,

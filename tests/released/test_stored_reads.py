@@ -32,3 +32,10 @@ def test_it_opens_whole(path):
     if "coded_reasons" in advice:
         stored_codes = [each["code"] for each in advice["coded_reasons"]]
         assert [note.code for note in reads.advice.coded_reasons] == stored_codes
+
+
+@pytest.mark.parametrize("name", ["suite", "batched"])
+def test_actions_that_were_read_on_a_few_calls_are_shown_and_still_decide_nothing(name):
+    reads = grpo_probe.read(HERE / "9c2df49" / name)
+    for cell, of_cell in reads.learnability.items():
+        assert of_cell.keys() - reads.forecast[cell].keys() == {"actions"}

@@ -14,7 +14,7 @@ from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.registered import CEILING_ABOVE, MIXED_BAR, RARELY_SUCCEEDS_BELOW
 from grpo_probe.probe.analysis.results import FollowUp
-from grpo_probe.probe.analysis.signal.learnability import read_learnability
+from grpo_probe.probe.analysis.signal.learnability import read_learnability, that_decide
 from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.frozen import FrozenPlan, plan_hash
 from grpo_probe.probe.plan.settings import SAMPLER_KEYS
@@ -149,7 +149,7 @@ def _rewarded_by(measures: pl.DataFrame, name: str, groups: Groups) -> Groups:
 
 def _read_measure(table: Table, name: str, groups: Mapping[str, Groups]) -> _VaryingMeasure:
     """The measure in the cell where its learnability read is the strongest."""
-    learnability = read_learnability(table, groups)
+    learnability = that_decide(table, read_learnability(table, groups))
     reads = [(cell, read) for cell, each in learnability.items() for read in each.values()]
     if not reads:
         return _VaryingMeasure(False, name == "return", 0, name, next(iter(groups)))

@@ -67,6 +67,16 @@ def read_learnability(
     }
 
 
+def that_decide(
+    table: Table, learnability: Mapping[str, Mapping[str, Learnability]]
+) -> dict[str, dict[str, Learnability]]:
+    """The reads that the forecast and the advice go by."""
+    return {
+        cell: {m: read for m, read in reads.items() if (cell, m) not in table.reads_that_only_hint}
+        for cell, reads in learnability.items()
+    }
+
+
 def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnability]:
     """The same read on the first eighth, quarter and half of the seeds. It decides nothing."""
     groups, _ = _with_vectors(groups, vectors)

@@ -45,6 +45,10 @@ def warnings_about_vectors(
     """The faults that are not among the advice's `reasons`, since they did not touch it."""
     for cell, reads in learnability.items():
         for method, read in reads.items():
+            if (cell, method) in table.reads_that_only_hint:
+                if read.finding == "learnable":
+                    yield table.reads_that_only_hint[cell, method]
+                continue
             faults = []
             error = table.collection.errors.get(cell, {}).get(method)
             if error and read.cause is None:
