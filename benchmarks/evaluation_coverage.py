@@ -12,11 +12,17 @@ from scipy.special import ndtr, ndtri
 from grpo_probe.arrays import Array
 from grpo_probe.probe.analysis.compare.changes import (
     RATE_MARGIN,
-    Judging,
+    Criteria,
     episodes_to_settle,
     finding_of,
 )
-from grpo_probe.probe.analysis.compare.differences import TAIL, Estimate, Rewards, Starts, estimate
+from grpo_probe.probe.analysis.compare.differences import (
+    TAIL,
+    DifferenceEstimate,
+    Rewards,
+    Starts,
+    estimate,
+)
 from grpo_probe.probe.analysis.compare.evaluations import compare_evaluations
 from grpo_probe.probe.table import Evaluations
 
@@ -89,7 +95,7 @@ def sample(
 
 def estimates(
     pair: tuple[Policy, Policy], design: Design, count: int, repeats: int, seed: int = 0
-) -> Iterator[Estimate]:
+) -> Iterator[DifferenceEstimate]:
     rng = np.random.default_rng([count, seed])
     for _ in range(repeats):
         sides = np.array(sample(pair, design, count, rng))
@@ -108,15 +114,15 @@ def coverage(pair: tuple[Policy, Policy], design: Design, count: int, repeats: i
 def settled(pair: tuple[Policy, Policy], design: Design, count: int, repeats: int) -> list[float]:
     """The episodes asked for by unclear samples near the truth, and how often those settle it."""
     truth = pair[1].mean - pair[0].mean
-    judging = Judging(RATE, RATE_MARGIN if pair[0].is_binary else None, TAIL)
+    criteria = Criteria(RATE, RATE_MARGIN if pair[0].is_binary else None, TAIL)
     asked = [
-        episodes_to_settle(each, judging)
+        episodes_to_settle(each, criteria)
         for each in estimates(pair, design, count, repeats)
-        if finding_of(each, judging) == "unclear" and abs(each.mean - truth) < 0.15 * each.error
+        if finding_of(each, criteria) == "unclear" and abs(each.mean - truth) < 0.15 * each.error
     ]
     needed = int(np.median([each for each in asked if each]))
     again = estimates(pair, design, needed, repeats, seed=1)
-    return [needed, float(np.mean([finding_of(each, judging) != "unclear" for each in again]))]
+    return [needed, float(np.mean([finding_of(each, criteria) != "unclear" for each in again]))]
 
 
 def false_findings(files: int, tasks: int, count: int, repeats: int) -> Array:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from grpo_probe.charts.page import save_page
+from grpo_probe.charts.words import evaluations as words
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.compare import evaluation_text as words
-from grpo_probe.probe.analysis.compare.results import Change
+from grpo_probe.probe.analysis.compare.results import MeanDifference
 from grpo_probe.probe.analysis.results import Reads
 
 
@@ -15,16 +15,17 @@ class _Line(NamedTuple):
     """A difference drawn on an axis, with places in percent of its width. Zero is at 50."""
 
     name: str
-    change: Change
+    change: MeanDifference
     low: float
     middle: float
     high: float
 
 
-def save_evaluation_report(reads: Reads, path: Path) -> None:
+def save_evaluation_report(compared: Reads, path: Path) -> None:
+    """Write a comparison as one self-contained page."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"report: {path} must end in .html, so that it replaces no other file.")
-    found = reads.evaluations
+    found = compared.evaluations
     assert found is not None
     overall = {each.evaluation: each.overall for each in found.comparisons}
     changes = [*overall.values(), *(c for each in found.comparisons for c in each.tasks.values())]
@@ -33,7 +34,7 @@ def save_evaluation_report(reads: Reads, path: Path) -> None:
         save_page(
             "evaluation_report.html",
             path,
-            reads=reads,
+            compared=compared,
             found=found,
             words=words,
             overall=_lines(overall, reach),
@@ -43,12 +44,12 @@ def save_evaluation_report(reads: Reads, path: Path) -> None:
         raise InputError(f"report: cannot write {path} ({error.strerror}).") from None
 
 
-def _places(change: Change) -> tuple[float, float, float]:
+def _places(change: MeanDifference) -> tuple[float, float, float]:
     low, high = change.ci95 or (change.difference, change.difference)
     return low, change.difference, high
 
 
-def _lines(changes: Mapping[str, Change], reach: float) -> list[_Line]:
+def _lines(changes: Mapping[str, MeanDifference], reach: float) -> list[_Line]:
     """HTML draws them, since a picture with long task names cannot be read on a phone."""
     return [
         _Line(name, change, *(round(50 + 48 * x / reach, 2) for x in _places(change)))

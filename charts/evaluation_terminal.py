@@ -8,28 +8,30 @@ from rich.console import Console
 from rich.text import Text
 
 from grpo_probe.charts.terminal import MOST_LINES, new_console, say, say_command
-from grpo_probe.probe.analysis.compare import evaluation_text as words
-from grpo_probe.probe.analysis.compare.results import Change, EvaluationReads
+from grpo_probe.charts.words import evaluations as words
+from grpo_probe.probe.analysis.compare.results import EvaluationReads, MeanDifference
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.text import printable, shorten
 
-_FEWEST_ROWS, _MOST_WARNING_LINES = 3, 7
+_FEWEST_ROWS = 3
+_MOST_WARNING_LINES = 7
 _TITLES = "from", "to", "change", "95% interval", "finding", "to settle"
 _LEAST_LETTERS = 12
 
 
-def print_evaluations(reads: Reads, report: Path | None) -> None:
+def print_evaluations(compared: Reads, report: Path | None) -> None:
     """The table gets the lines that the sentences leave."""
-    console, found = new_console(), reads.evaluations
+    console = new_console()
+    found = compared.evaluations
     assert found is not None
     with console.capture() as top:
-        _say_answer(console, found, reads.reward)
+        _say_answer(console, found, compared.reward)
     with console.capture() as bottom:
-        _say_warnings(console, found.warnings)
+        _say_warnings(console, [note.text for note in found.notes])
         say(console, words.ABOUT_GRPO)
         say_command(console, found.command, "Next: ")
-        if repeats := words.as_repeats(reads):
-            say(console, repeats)
+        if found.may_be_repeats:
+            say(console, words.as_repeats(compared))
         if report is not None:
             console.print(Text(printable(f"Report: {report}")), soft_wrap=True)
     console.file.write(top.get())
@@ -45,7 +47,8 @@ def _say_answer(console: Console, found: EvaluationReads, reward: str) -> None:
         detail = words.evidence(first, reward, found.is_rate)
     sentences = words.headline(found), detail, words.tasks_that_differ(found)
     say(console, " ".join(filter(None, sentences)), "Answer: ", "bold")
-    if not others and (step := words.how_to_settle(first, found)):
+    step = words.how_to_settle(first, found)
+    if step and not others:
         say(console, step, "To settle it: ", "bold")
 
 
@@ -60,10 +63,12 @@ def _say_warnings(console: Console, warnings: Sequence[str]) -> None:
 
 
 def _print_table(console: Console, found: EvaluationReads, lines: int) -> None:
-    what, tasks = "task", found.comparisons[0].tasks
+    what = "task"
+    tasks = found.comparisons[0].tasks
     rows = list(zip(words.task_labels(list(tasks)), tasks.values(), strict=True))
     if len(found.comparisons) > 1:
-        what, rows = "evaluation", [(each.evaluation, each.overall) for each in found.comparisons]
+        what = "evaluation"
+        rows = [(each.evaluation, each.overall) for each in found.comparisons]
     if not rows:
         return
     caption = words.caption(found, f"{what}s")
@@ -92,7 +97,7 @@ def _fitted(names: list[str], letters: int) -> list[str]:
     return cut if len(set(cut)) == len(names) else [shorten(name, letters) for name in names]
 
 
-def _clearness(change: Change) -> tuple[bool, float]:
+def _clearness(change: MeanDifference) -> tuple[bool, float]:
     low, high = change.ci95 or (0, 0)
     size = abs(change.difference) / (high - low) if high > low else 0
     return change.finding in ("higher", "lower"), size

@@ -26,7 +26,7 @@ templates(
             "Every file holds the same rewards. If one seed fixed the policy's noise as well as "
             "the starts, they are copies of one draw, and cannot show spread."
         ),
-        "cell-without-groups": "{cells} has one episode a start; --anchor makes it an anchor.",
+        "cell-without-groups": "A start has one episode in {cells}; --anchor makes it an anchor.",
     }
 )
 

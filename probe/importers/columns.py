@@ -180,7 +180,7 @@ def _starts(sheet: Sheet, names: list[str]) -> pl.Series:
 
 def _successes(sheet: Sheet, name: str, rewards: pl.Series, warnings: list[Note]) -> pl.Series:
     flags = values.flags(sheet, name)
-    blank = flags.is_null() & rewards.is_not_null()
+    blank = flags.is_null() & rewards.fill_nan(None).is_not_null()
     if not blank.any() or not flags.count():
         return flags
     only_marks = flags.all()  # people often mark the successes alone

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few, suggest
-from grpo_probe.notes import Note, warning
+from grpo_probe.notes import Note, merged, warning
 from grpo_probe.probe.importers.columns import MAY_BE_CELLS, MEASURES, TASK_COLUMNS, Episodes
 from grpo_probe.probe.importers.evaluations import (
     find_evaluations,
@@ -80,7 +80,7 @@ def _as_groups(files: list[Episodes], settings: ColumnSettings, warnings: list[N
         rows,
         cells,
         files[0].reward,
-        warnings=list({repr(each): each for each in warnings}.values()),  # Files may repeat one.
+        warnings=merged(warnings),
         assumptions=_one_policy(files) if are_draws else [],
         are_files_draws=are_draws,
     )

@@ -8,20 +8,20 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.errors import InputError, first_few
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.analysis.compare.differences import (
     TAIL,
-    Estimate,
+    DifferenceEstimate,
     Rewards,
     Starts,
     estimate,
     task_weights,
 )
 from grpo_probe.probe.analysis.compare.results import (
-    Change,
-    ChangeFinding,
     Design,
+    DifferenceFinding,
     EvaluationComparison,
-    EvaluationNote,
+    MeanDifference,
 )
 from grpo_probe.probe.analysis.measure.strata import Strata
 from grpo_probe.text import shorten
@@ -36,32 +36,36 @@ _FIRST, _SECOND = pl.col("first").is_not_null(), pl.col("second").is_not_null()
 
 
 @dataclass(frozen=True)
-class Judging:
+class Criteria:
+    """What a finding goes by."""
+
     rewards: Rewards
     margin: float | None
     tail: float  # of the interval that a finding rests on
 
 
 def compare(
-    names: tuple[str, str], first: pl.DataFrame, second: pl.DataFrame, judging: Judging
-) -> tuple[EvaluationComparison, list[EvaluationNote]]:
+    names: tuple[str, str], first: pl.DataFrame, second: pl.DataFrame, criteria: Criteria
+) -> tuple[EvaluationComparison, list[Note]]:
     """`first` is the baseline. Rewards that are not finite are null already."""
     every_start = side_by_side(first, second, "reward")
     starts = _comparable(every_start)
     if starts.is_empty():
         raise _nothing_shared(names, first, second)
-    count, tasks = starts["task"].n_unique(), {}
+    count = starts["task"].n_unique()
+    tasks = {}
     if 1 < count <= MOST_TASKS:
-        of_task = replace(judging, tail=judging.tail / count)
+        of_task = replace(criteria, tail=criteria.tail / count)
         wholes = every_start.partition_by("task", as_dict=True)
         for key, own in starts.partition_by("task", as_dict=True).items():
             tasks[str(key[0])] = _change(own, wholes[key], of_task)
     success = None
     if not all((rows["reward"] == rows["success"]).all() for rows in (first, second)):
         flags = side_by_side(first, second, "success")
-        if not (known := _comparable(flags)).is_empty():
-            success = _change(known, flags, Judging(_RATE, RATE_MARGIN, judging.tail))
-    overall = _change(starts, every_start, judging)
+        known = _comparable(flags)
+        if not known.is_empty():
+            success = _change(known, flags, Criteria(_RATE, RATE_MARGIN, criteria.tail))
+    overall = _change(starts, every_start, criteria)
     design: Design = "partly-paired" if overall.paired_starts else "unpaired"
     comparison = EvaluationComparison(
         evaluation=names[1],
@@ -71,7 +75,7 @@ def compare(
         success=success,
         tasks=tasks,
     )
-    return comparison, list(_notes(names[1], starts, every_start))
+    return comparison, list(_notes(*names, starts, every_start))
 
 
 def side_by_side(
@@ -107,11 +111,11 @@ def _as_arrays(starts: pl.DataFrame) -> Starts:
     return Starts(strata.task, strata.seed, starts["first"].to_numpy(), starts["second"].to_numpy())
 
 
-def _change(starts: pl.DataFrame, every_start: pl.DataFrame, judging: Judging) -> Change:
+def _change(starts: pl.DataFrame, every_start: pl.DataFrame, criteria: Criteria) -> MeanDifference:
     arrays = _as_arrays(starts)
-    found = estimate(arrays, judging.rewards)
-    finding = finding_of(found, judging)
-    change = Change(
+    found = estimate(arrays, criteria.rewards)
+    finding = finding_of(found, criteria)
+    change = MeanDifference(
         baseline_mean=found.first,
         mean=found.second,
         difference=found.mean,
@@ -124,38 +128,43 @@ def _change(starts: pl.DataFrame, every_start: pl.DataFrame, judging: Judging) -
     if change.ci95 is None:
         return change.model_copy(update={"cause": "no-interval"})
     if finding == "unclear":
-        needed = episodes_to_settle(found, judging)
+        needed = episodes_to_settle(found, criteria)
         return change.model_copy(update={"cause": "few-episodes", "episodes_to_settle": needed})
     if any(
-        finding_of(each, judging) != finding for each in _at_worst(every_start, judging.rewards)
+        finding_of(each, criteria) != finding for each in _at_worst(every_start, criteria.rewards)
     ):
         return change.model_copy(update={"finding": "unclear", "cause": "missing-rewards"})
     return change
 
 
-def finding_of(found: Estimate, judging: Judging) -> ChangeFinding:
-    if (interval := found.interval(judging.tail)) is None:
+def finding_of(found: DifferenceEstimate, criteria: Criteria) -> DifferenceFinding:
+    """Where the interval lies, against zero and against the margin."""
+    interval = found.interval(criteria.tail)
+    if interval is None:
         return "unclear"
     low, high = interval
     if low > 0 or high < 0:
         return "higher" if low > 0 else "lower"
-    return "same" if judging.margin and max(-low, high) < judging.margin else "unclear"
+    return "same" if criteria.margin and max(-low, high) < criteria.margin else "unclear"
 
 
-def episodes_to_settle(found: Estimate, judging: Judging) -> int | None:
+def episodes_to_settle(found: DifferenceEstimate, criteria: Criteria) -> int | None:
     """The fewer of those that would show the difference, and those that would show it is small."""
-    size, needs = abs(found.mean), [math.inf]
+    size = abs(found.mean)
+    room = (criteria.margin or 0) - size
+    needs = [math.inf]
     if size > found.error / _MOST_EPISODES:
-        needs.append(found.episodes_to_resolve(size, judging.tail))
-    if (room := (judging.margin or 0) - size) > found.error / _MOST_EPISODES:
-        needs.append(found.episodes_to_resolve(room, judging.tail, _BOTH_ENDS_POWER))
-    if (needed := max(min(needs), 1.5 * found.episodes)) > _MOST_EPISODES:
+        needs.append(found.episodes_to_resolve(size, criteria.tail))
+    if room > found.error / _MOST_EPISODES:
+        needs.append(found.episodes_to_resolve(room, criteria.tail, _BOTH_ENDS_POWER))
+    needed = max(min(needs), 1.5 * found.episodes)
+    if needed > _MOST_EPISODES:
         return None
     step = 10 ** max(0, int(math.log10(needed)) - 1)  # two digits are more than it deserves
     return int(math.ceil(needed / step) * step)
 
 
-def _at_worst(every_start: pl.DataFrame, rewards: Rewards) -> Iterator[Estimate]:
+def _at_worst(every_start: pl.DataFrame, rewards: Rewards) -> Iterator[DifferenceEstimate]:
     """The estimates if the episodes without a reward had all favoured one side, or the other."""
     lacking = [pl.col(f"{side}_tried") & pl.col(side).is_null() for side in ("first", "second")]
     if not every_start.select(pl.any_horizontal(lacking).any()).item():
@@ -168,24 +177,25 @@ def _at_worst(every_start: pl.DataFrame, rewards: Rewards) -> Iterator[Estimate]
         yield estimate(_as_arrays(_comparable(filled)), rewards)
 
 
-def _notes(name: str, starts: pl.DataFrame, every_start: pl.DataFrame) -> Iterator[EvaluationNote]:
+def _notes(
+    baseline: str, name: str, starts: pl.DataFrame, every_start: pl.DataFrame
+) -> Iterator[Note]:
+    arrays = _as_arrays(starts)
+    is_paired = not starts["first"].null_count() + starts["second"].null_count()
+    if is_paired and np.ptp(arrays.first) and np.array_equal(arrays.first, arrays.second):
+        yield warning("identical", name, baseline=baseline)
     is_shared = pl.col("task").is_in(starts["task"].unique().implode())
     if tasks := every_start.filter(~is_shared)["task"].unique(maintain_order=True).to_list():
-        yield EvaluationNote(
-            code="tasks-left-out", evaluations=[name], names=tasks, count=len(tasks)
-        )
-    alone = pl.col("first_tried").is_null() | pl.col("second_tried").is_null()
-    is_paired = not starts["first"].null_count() + starts["second"].null_count()
-    if is_paired and (count := every_start.filter(is_shared, alone).height):
-        yield EvaluationNote(code="starts-left-out", evaluations=[name], count=count)
-    arrays = _as_arrays(starts)
-    if is_paired and np.ptp(arrays.first) and np.array_equal(arrays.first, arrays.second):
-        yield EvaluationNote(code="identical", evaluations=[name], count=starts.height)
+        yield warning("tasks-left-out", name, baseline=baseline, tasks=tasks)
+    is_alone = pl.col("first_tried").is_null() | pl.col("second_tried").is_null()
+    left_out = every_start.filter(is_shared, is_alone).height
+    if is_paired and left_out:
+        yield warning("starts-not-shared", name, baseline=baseline, starts=left_out)
     counts = np.bincount(arrays.task, ~np.isnan(arrays.first))
     if not np.allclose(task_weights(arrays), counts / counts.sum()):
-        yield EvaluationNote(code="tasks-reweighted", evaluations=[name])
+        yield warning("tasks-reweighted", name, baseline=baseline)
     if len(counts) > MOST_TASKS:
-        yield EvaluationNote(code="too-many-tasks", evaluations=[name], count=MOST_TASKS)
+        yield warning("too-many-tasks", name, limit=MOST_TASKS)
 
 
 def _nothing_shared(names: tuple[str, str], *sides: pl.DataFrame) -> InputError:

@@ -36,7 +36,9 @@ class Rewards(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class DifferenceEstimate:
+    """The two means, and what the interval of their difference is made from."""
+
     first: float
     second: float
     episodes: float  # the harmonic mean of the two counts
@@ -88,22 +90,25 @@ def task_weights(starts: Starts) -> Array:
     return np.asarray(harmonic / harmonic.sum())
 
 
-def estimate(starts: Starts, rewards: Rewards) -> Estimate:
+def estimate(starts: Starts, rewards: Rewards) -> DifferenceEstimate:
+    """Estimate the second evaluation's mean less the first's."""
     weights = task_weights(starts)
     first, second = (_side(each, starts.task, weights) for each in (starts.first, starts.second))
     episodes = 2 / (1 / first.episodes + 1 / second.episodes)
-    freedom, span = min(first.freedom, second.freedom), rewards.high - rewards.low
+    freedom = min(first.freedom, second.freedom)
+    span = rewards.high - rewards.low
     means = first.mean, second.mean
     if rewards.is_two_valued:
         centre, terms, added = _with_a_flip_each_way(first, second, rewards)
         error, freedom = _error(terms, added, starts.seed, freedom + 2)
-        return Estimate(*means, episodes, centre, error, freedom, bound=span)
-    terms, rare = second.terms - first.terms, _rare_change(starts, span) / episodes
+        return DifferenceEstimate(*means, episodes, centre, error, freedom, bound=span)
+    terms = second.terms - first.terms
+    rare = _rare_change(starts, span) / episodes
     error, freedom = _error(terms, np.array([-rare, rare]), starts.seed, freedom)
     if not error:
-        return Estimate(*means, episodes, second.mean - first.mean, 0, 0)
+        return DifferenceEstimate(*means, episodes, second.mean - first.mean, 0, 0)
     skew = float(((terms / error) ** 3).sum())
-    return Estimate(*means, episodes, second.mean - first.mean, error, freedom, skew)
+    return DifferenceEstimate(*means, episodes, second.mean - first.mean, error, freedom, skew)
 
 
 def _side(rewards: Array, task: Array, weights: Array) -> _Side:

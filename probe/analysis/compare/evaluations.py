@@ -8,16 +8,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from grpo_probe.errors import InputError
-from grpo_probe.notes import merged, reason, warning
+from grpo_probe.notes import Note, merged, reason, warning
 from grpo_probe.probe.analysis.analyse import analyse
-from grpo_probe.probe.analysis.compare.changes import RATE_MARGIN, Judging, compare, side_by_side
+from grpo_probe.probe.analysis.compare.changes import RATE_MARGIN, Criteria, compare, side_by_side
 from grpo_probe.probe.analysis.compare.differences import TAIL, Rewards
-from grpo_probe.probe.analysis.compare.evaluation_text import note_in_words
-from grpo_probe.probe.analysis.compare.results import (
-    EvaluationComparison,
-    EvaluationNote,
-    EvaluationReads,
-)
+from grpo_probe.probe.analysis.compare.results import EvaluationComparison, EvaluationReads
 from grpo_probe.probe.analysis.results import Advice, Reads, Thresholds, Verdict
 from grpo_probe.probe.table import Evaluations, Table
 
@@ -45,23 +40,23 @@ def read_evaluations(table: Table, effect: float | None) -> Reads:
 
 
 def compare_evaluations(given: Evaluations, reward: str, effect: float | None) -> EvaluationReads:
+    """Compare each evaluation with the first."""
     finite = pl.when(pl.col("reward").is_finite()).then("reward")
     rows = {name: each.with_columns(reward=finite) for name, each in given.rows.items()}
     rewards = _range_of(pl.concat(each["reward"] for each in rows.values()), reward)
     is_rate = rewards == (0, 1, True)
     baseline, *others = rows
-    judging = Judging(rewards, effect or (RATE_MARGIN if is_rate else None), TAIL / len(others))
-    pairs = [compare((baseline, name), rows[baseline], rows[name], judging) for name in others]
+    criteria = Criteria(rewards, effect or (RATE_MARGIN if is_rate else None), TAIL / len(others))
+    pairs = [compare((baseline, name), rows[baseline], rows[name], criteria) for name in others]
     comparisons = [comparison for comparison, _ in pairs]
-    notes = _merged([*_notes(given, rows, comparisons), *(n for _, own in pairs for n in own)])
+    notes = [*given.warnings, *_notes(given, rows, comparisons)]
+    notes += [note for _, own in pairs for note in own]
     return EvaluationReads(
         files={name: list(map(str, paths)) for name, paths in given.files.items()},
         is_rate=is_rate,
-        margin=judging.margin,
+        margin=criteria.margin,
         comparisons=comparisons,
-        notes=notes,
-        warnings=[note.text for note in given.warnings]
-        + [note_in_words(note, baseline) for note in notes],
+        notes=merged(notes),
         command=_command(rows[baseline]["task"].unique(maintain_order=True), is_rate, effect),
     )
 
@@ -77,22 +72,22 @@ def _range_of(rewards: pl.Series, name: str) -> Rewards:
 
 def _notes(
     given: Evaluations, rows: dict[str, pl.DataFrame], comparisons: list[EvaluationComparison]
-) -> Iterator[EvaluationNote]:
-    for name, each in rows.items():
-        if count := each["reward"].null_count():
-            yield EvaluationNote(code="no-reward", evaluations=[name], count=count)
-    column = [given.start_column] if given.start_column else []
+) -> Iterator[Note]:
+    lacking = {name: each["reward"].null_count() for name, each in rows.items()}
+    if any(lacking.values()):
+        names = [name for name, count in lacking.items() if count]
+        yield warning("no-reward", *names, episodes=sum(lacking.values()))
     baseline, *others = rows.values()
     if given.other_start_column and any(_pairs_better(baseline, each) for each in others):
-        yield EvaluationNote(code="another-start", names=[*column, given.other_start_column])
+        yield warning("another-start", seed=given.start_column, other=given.other_start_column)
     if given.differing_settings:
-        yield EvaluationNote(code="settings-differ", names=given.differing_settings)
+        yield warning("settings-differ", settings=given.differing_settings)
     if given.start_source == "fixed-seed":
-        yield EvaluationNote(code="fixed-seed", names=column)
+        yield warning("fixed-seed", column=given.start_column)
     elif given.start_source == "none":
-        yield EvaluationNote(code="no-start-column")
+        yield warning("no-start-column")
     elif given.start_source == "number" and any(c.design != "unpaired" for c in comparisons):
-        yield EvaluationNote(code="paired-by-number")
+        yield warning("paired-by-number")
 
 
 def _pairs_better(first: pl.DataFrame, second: pl.DataFrame) -> bool:
@@ -110,30 +105,13 @@ def _pairs_better(first: pl.DataFrame, second: pl.DataFrame) -> bool:
     return bool(z["other_start"] - max(z["seed"], 0) > _BEYOND_CHANCE_Z)
 
 
-def _merged(notes: list[EvaluationNote]) -> list[EvaluationNote]:
-    """One note for each code. Episodes add up, and any other count is the largest."""
-    merged = []
-    for code in dict.fromkeys(note.code for note in notes):
-        own = [note for note in notes if note.code == code]
-        counts = [note.count for note in own]
-        merged.append(
-            EvaluationNote(
-                code=code,
-                evaluations=[name for note in own for name in note.evaluations],
-                names=list(dict.fromkeys(name for note in own for name in note.names)),
-                count=sum(counts) if code == "no-reward" else max(counts),
-            )
-        )
-    return merged
-
-
 def _command(tasks: pl.Series, is_rate: bool, effect: float | None) -> str:
     """Words in capitals stand for what the files do not record."""
     env = ["--env", "ENV"]
     if suite := _LIBERO_SUITE.search(" ".join(tasks)):
         env = ["--env", "lerobot:libero", "--env-kwargs", f"task={suite[0]}"]
         env += ["--ticks-per-replan", "10"]
-    scale = ["--reward", "success"] * is_rate
+    scale = ["--reward", "success"] if is_rate else []
     if effect or not is_rate:
         scale += ["--effect", f"{effect:g}" if effect else "GAIN"]
     return shlex.join(["grpo-probe", "run", "--policy", "POLICY", *env, *scale, "--until-sure"])
@@ -156,6 +134,6 @@ def _without_advice(reward: str, found: EvaluationReads, effect: float | None) -
         paired_only=False,
         guards=[],
         oracles=[],
-        warnings=[warning("unworded", sentence=each) for each in found.warnings],
+        warnings=found.notes,
         verdict=Verdict(decision="undecided", reasons=[reason("no-group")]),
     )

@@ -35,6 +35,7 @@ def pair(save):
 def compared(*paths, **settings):
     found = grpo_probe.read(*paths, **settings).evaluations
     (only,) = found.comparisons
+    assert all(note.text for note in found.notes)
     return only, [note.code for note in found.notes]
 
 
@@ -69,7 +70,7 @@ def test_repeats_keep_their_advice_and_a_training_flag_asks_for_it_alone(save):
 @pytest.mark.parametrize(
     ("shift", "design", "counts", "notes"),
     [
-        (10, "paired", (90, 90, 90), ["starts-left-out"]),
+        (10, "paired", (90, 90, 90), ["starts-not-shared"]),
         (60, "partly-paired", (100, 100, 40), []),
         (100, "unpaired", (100, 100, 0), []),
     ],

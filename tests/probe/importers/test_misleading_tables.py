@@ -99,7 +99,7 @@ def test_a_row_for_each_step_is_refused_or_added_up(read, name, stride):
 def test_summary_rows_under_a_table_are_left_out(read, ending):
     rows = [{"seed": row["seed"], "reward": row["reward"]} for row in rows_of(COINS)]
     reads = read(rows, ending)
-    assert reads.cells == read(rows).cells and "taken for a summary" in reads.warnings[0].text
+    assert reads.cells == read(rows).cells and reads.warnings[0].code == "row-is-a-summary"
 
 
 def test_huge_seeds_keep_their_last_digits_or_are_refused(tmp_path, read):

@@ -73,7 +73,8 @@ def test_outcomes_and_attempts_are_not_taken_for_starts(read):
 def test_two_rare_failures_in_one_trial_are_chance(read):
     seed, trial = np.indices((3, 60)).reshape(2, -1)
     reads = read({"seed": seed, "trial": trial, "success": (trial != 4) | (seed == 0)})
-    assert "each seed has about 60 episodes" in reads.warnings[0].text
+    note = reads.warnings[0]
+    assert (note.code, note.figures["episodes"]) == ("seed-has-many-episodes", 60) and note.text
 
 
 @pytest.mark.parametrize("tasks", [{"task_id": TASK, "trial": TRIAL}, {"trial": np.arange(90)}])

@@ -115,6 +115,6 @@ def test_files_of_other_tasks_or_policies_are_not_draws(tmp_path):
 
 def test_blank_successes_and_unpaired_groups_are_announced(read):
     marked = read(CLEAN.replace("false", ""))
-    assert marked.cells == read(CLEAN).cells and "read as failures" in marked.warnings[0].text
+    assert marked.cells == read(CLEAN).cells and marked.warnings[0].code == "blanks-are-failures"
     anchored = read(CLEAN + "g,0,0,1,true\ng,1,0,1,true\n", anchor="g")
     assert "only 2 of 3 groups have an anchor" in anchored.warnings[0].text

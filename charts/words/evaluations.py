@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, assert_never
+from typing import TYPE_CHECKING
 
+from grpo_probe.charts.words.wording import templates, words
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.compare.results import (
-    Change,
     EvaluationComparison,
-    EvaluationNote,
     EvaluationReads,
+    MeanDifference,
 )
 from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
 from grpo_probe.probe.table import SUCCESS_NAMES
@@ -20,11 +20,10 @@ from grpo_probe.text import counted, shorten
 if TYPE_CHECKING:
     from grpo_probe.probe.analysis.results import Reads
 
-NO_SIGNAL = (
+ABOUT_GRPO = (
     "These files cannot tell whether GRPO has signal, which takes several attempts at each start "
-    "and the policy's gradients."
+    "and the policy's gradients. This run can, once you fill in the words in capitals."
 )
-ABOUT_GRPO = f"{NO_SIGNAL} This run can, once you fill in the words in capitals."
 _NAME_LETTERS = 40
 
 
@@ -37,7 +36,7 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(short) if len(short) == 2 else first_few(short, most=2)
 
 
-def figures(change: Change, is_rate: bool) -> tuple[str, str, str, str]:
+def figures(change: MeanDifference, is_rate: bool) -> tuple[str, str, str, str]:
     """The baseline's mean, the other's, their difference and its interval, at one precision."""
     low, high = change.ci95 or (0, 0)
     scale, unit, form = 100, "%", ".1f"
@@ -50,7 +49,7 @@ def figures(change: Change, is_rate: bool) -> tuple[str, str, str, str]:
     return first, second, difference, " to ".join(ends) if change.ci95 else "none"
 
 
-def row(change: Change, is_rate: bool) -> list[str]:
+def row(change: MeanDifference, is_rate: bool) -> list[str]:
     needed = f"{change.episodes_to_settle:,}" if change.episodes_to_settle else ""
     return [*figures(change, is_rate), change.finding, needed]
 
@@ -65,7 +64,8 @@ def headline(found: EvaluationReads) -> str:
     sentences = []
     for finding in "higher", "lower", "same", "unclear":
         names = [each.evaluation for each in found.comparisons if each.overall.finding == finding]
-        who, s = _listed(names), "s" * (len(names) == 1)
+        who = _listed(names)
+        s = "s" if len(names) == 1 else ""
         if names and finding == "unclear":
             sentences.append(f"It is unclear whether {who} differ{s} from {baseline}.")
         elif names and finding == "same":
@@ -75,10 +75,11 @@ def headline(found: EvaluationReads) -> str:
     return " ".join(sentences)
 
 
-def _in_figures(measure: str, change: Change, is_rate: bool) -> str:
+def _in_figures(measure: str, change: MeanDifference, is_rate: bool) -> str:
     first, second, difference, interval = figures(change, is_rate)
     sure = f"95% interval {interval}" if change.ci95 else "no interval"
-    return f"{measure} goes from {first} to {second}: {difference}{' points' * is_rate} ({sure})"
+    unit = " points" if is_rate else ""
+    return f"{measure} goes from {first} to {second}: {difference}{unit} ({sure})"
 
 
 def measure_of(reward: str) -> str:
@@ -89,7 +90,7 @@ def evidence(comparison: EvaluationComparison, reward: str, is_rate: bool) -> st
     overall = comparison.overall
     counts = f"{overall.baseline_episodes:,} and {overall.episodes:,} episodes"
     design = {
-        "paired": f"paired over {overall.paired_starts:,} start{'s' * (overall.paired_starts > 1)}",
+        "paired": f"paired over {counted(overall.paired_starts, 'start')}",
         "partly-paired": f"from {counts}, of which {overall.paired_starts:,} pair by start",
         "unpaired": f"from {counts}, unpaired since no starts match",
     }[comparison.design]
@@ -100,27 +101,26 @@ def evidence(comparison: EvaluationComparison, reward: str, is_rate: bool) -> st
 
 
 def how_to_settle(comparison: EvaluationComparison, found: EvaluationReads) -> str | None:
+    """What to do about an unclear difference."""
     overall = comparison.overall
-    match overall.cause:
-        case None:
-            return None
-        case "no-interval":
-            return "The episodes are too few or too alike for an interval, so evaluate more starts."
-        case "missing-rewards":
-            return "The episodes without a reward could change the answer, so run those again."
-        case "few-episodes":
-            hint = "Give --effect, the least difference that matters, to ask whether it is smaller."
-            if (needed := overall.episodes_to_settle) is None:
-                return hint if found.margin is None else "No practical number of episodes would."
-            tasks = len(comparison.tasks)
-            each = f" ({math.ceil(needed / tasks):,} a task)" if tasks else ""
-            starts = ", on the same starts" * (comparison.design == "paired")
-            is_far = found.margin is None and needed > 10 * overall.episodes
-            return (
-                f"Evaluate each again with about {needed:,} episodes{each}{starts}. That has an "
-                f"80% chance of an answer if the difference is as it seems.{f' {hint}' * is_far}"
-            )
-    assert_never(overall.cause)
+    if overall.cause is None:
+        return None
+    if overall.cause == "no-interval":
+        return "The episodes are too few or too alike for an interval, so evaluate more starts."
+    if overall.cause == "missing-rewards":
+        return "The episodes without a reward could change the answer, so run those again."
+    hint = "Give --effect, the least difference that matters, to ask whether it is smaller."
+    needed = overall.episodes_to_settle
+    if needed is None:
+        return hint if found.margin is None else "No practical number of episodes would."
+    text = f"Evaluate each again with about {needed:,} episodes"
+    if comparison.tasks:
+        text += f" ({math.ceil(needed / len(comparison.tasks)):,} a task)"
+    if comparison.design == "paired":
+        text += ", on the same starts"
+    text += ". That has an 80% chance of an answer if the difference is as it seems."
+    is_far = found.margin is None and needed > 10 * overall.episodes
+    return f"{text} {hint}" if is_far else text
 
 
 def tasks_that_differ(found: EvaluationReads) -> str | None:
@@ -139,7 +139,7 @@ def tasks_that_differ(found: EvaluationReads) -> str | None:
         for name, task, finding in differing
     ]
     listed = " and ".join(named) if len(named) == 2 else first_few(named, most=2)
-    return f"There is a clear difference in the task{'s' * (len(named) > 1)} {listed}."
+    return f"There is a clear difference in the {'task' if len(named) == 1 else 'tasks'} {listed}."
 
 
 def allowing_for(what: str) -> str:
@@ -147,7 +147,7 @@ def allowing_for(what: str) -> str:
 
 
 def caption(found: EvaluationReads, what: str) -> str:
-    unit = "Changes are in points. " * found.is_rate
+    unit = "Changes are in points. " if found.is_rate else ""
     return f'{unit}"To settle" is the episodes needed in each evaluation. {allowing_for(what)}'
 
 
@@ -159,61 +159,73 @@ def task_labels(tasks: list[str]) -> list[str]:
     return ["".join(each).strip(" /_") for each in without_shared_ends(words)]
 
 
-def as_repeats(reads: "Reads") -> str | None:
+def as_repeats(reads: "Reads") -> str:
     """The advice, which holds only on a condition that the files cannot show."""
-    if not (reads.evaluations and reads.evaluations.may_be_repeats and reads.advice):
-        return None
     return (
         "If these are repeats of one policy, the advice on training it is "
         f"{reads.advice.decision}; add --train-episodes {USUAL_TRAIN_EPISODES} to see why."
     )
 
 
-def note_in_words(note: EvaluationNote, baseline: str) -> str:
-    who, names, baseline = _listed(note.evaluations), _listed(note.names), _name(baseline)
-    most = "up to " * (len(note.evaluations) > 1)
-    match note.code:
-        case "no-reward":
-            return f"{counted(note.count, 'episode')} of {who} had no reward, and went uncounted."
-        case "another-start":
-            seed, other = note.names
-            return (
-                f"The rewards follow {other} rather than {seed}. If {other} is the start, give "
-                f"--seed-column {other} for a narrower interval."
-            )
-        case "fixed-seed":
-            return (
-                f"The seed is the same in every row of a file, so {names} was taken as the start."
-            )
-        case "identical":
-            return (
-                f"{who} and {baseline} have the same reward at every start. If they should be "
-                "different policies, check that the weights were loaded."
-            )
-        case "settings-differ":
-            return f"The files record different settings ({names}), which may cause a difference."
-        case "tasks-left-out":
-            return f"Tasks without rewards in both {baseline} and {who} were left out: {names}."
-        case "starts-left-out":
-            return (
-                f"{baseline} and {who} do not share {most}{counted(note.count, 'start')}, so the "
-                "figures leave those out."
-            )
-        case "tasks-reweighted":
-            return (
-                f"{baseline} and {who} mix their tasks differently. Both were weighted alike, so "
-                "these means are not the files' own."
-            )
-        case "paired-by-number":
-            return (
-                "The files cannot prove that their starts match, so episodes were paired by "
-                "number. The intervals hold either way."
-            )
-        case "no-start-column":
-            return (
-                "No column was found to match the starts, so each row counts as a start of its "
-                "own. To pair them, give --seed-column."
-            )
-        case "too-many-tasks":
-            return f"There are over {note.count:,} tasks, so only the overall difference is given."
-    assert_never(note.code)
+templates(
+    {
+        "another-start": (
+            "The rewards follow {other} rather than {seed}. If {other} is the start, give "
+            "--seed-column {other} for a narrower interval."
+        ),
+        "fixed-seed": (
+            "The seed is the same in every row of a file, so {column} was taken as the start."
+        ),
+        "paired-by-number": (
+            "The files cannot prove that their starts match, so episodes were paired by number. "
+            "The intervals hold either way."
+        ),
+        "no-start-column": (
+            "No column was found to match the starts, so each row counts as a start of its own. "
+            "To pair them, give --seed-column."
+        ),
+        "too-many-tasks": "With over {limit:,} tasks, only the overall difference is given.",
+    }
+)
+
+
+@words("no-reward")
+def _no_reward(names: list[str], episodes: int) -> str:
+    return f"{counted(episodes, 'episode')} of {_listed(names)} had no reward, and went uncounted."
+
+
+@words("identical")
+def _identical(names: list[str], baseline: str) -> str:
+    return (
+        f"{_listed(names)} and {_name(baseline)} have the same reward at every start. If they "
+        "should be different policies, check that the weights were loaded."
+    )
+
+
+@words("settings-differ")
+def _settings_differ(_: list[str], settings: list[str]) -> str:
+    return (
+        f"The files record different settings ({_listed(settings)}), which may cause a difference."
+    )
+
+
+@words("tasks-left-out")
+def _tasks_left_out(names: list[str], baseline: str, tasks: list[str]) -> str:
+    both = f"{_name(baseline)} and {_listed(names)}"
+    return f"Tasks without rewards in both {both} were left out: {_listed(tasks)}."
+
+
+@words("starts-not-shared")
+def _starts_not_shared(names: list[str], baseline: str, starts: int) -> str:
+    return (
+        f"{_name(baseline)} and {_listed(names)} do not share {counted(starts, 'start')}, so the "
+        "figures leave those out."
+    )
+
+
+@words("tasks-reweighted")
+def _tasks_reweighted(names: list[str], baseline: str) -> str:
+    return (
+        f"{_name(baseline)} and {_listed(names)} mix their tasks differently. Both were weighted "
+        "alike, so these means are not the files' own."
+    )
