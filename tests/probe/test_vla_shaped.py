@@ -98,7 +98,7 @@ def fpo_vectors(folder):
     return {key: each for key, each in stored_vectors(folder).items() if key[1] == "fpo"}
 
 
-def test_a_token_head_decodes_again_only_on_the_calls_that_actions_reads(tmp_path):
+def test_a_token_head_decodes_again_only_if_its_actions_are_read(tmp_path):
     class Decodes(vla_shaped.PaddedTokens):
         rows = 0
 
