@@ -16,7 +16,6 @@ _IN_ORDER_OF_PREFERENCE: tuple[Method, ...] = (
 )
 METHODS = {each.name: each for each in _IN_ORDER_OF_PREFERENCE}
 DEFAULT_METHOD = next(iter(METHODS))
-ACTIONS = actions.Actions.name
 
 if TYPE_CHECKING:
     MethodName: TypeAlias = str
