@@ -2,24 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grpo_probe.duck_typing import follows
-
 Array: TypeAlias = NDArray[Any]
 Observation: TypeAlias = Any  # an array, or dicts and tuples of arrays, as the env's space says
 INSTRUCTION_KEY = "task_description"  # the leaf that holds it, for a policy that asks
-
-
-class _OnADevice(Protocol):
-    """A torch tensor."""
-
-    def cpu(self) -> Any: ...
-
-    def clone(self) -> Any: ...
 
 
 class TensorRow:
@@ -37,9 +27,14 @@ class TensorRow:
         return np.asarray, (np.asarray(self),)
 
 
+def _is_a_tensor(value: object) -> bool:
+    """Whether it is a tensor of torch, which simulator workers must not import to find out."""
+    return hasattr(value, "cpu") and hasattr(value, "clone")
+
+
 def on_host(values: Any) -> Array:
-    is_a_tensor = type(values) is not np.ndarray and follows(values, _OnADevice)
-    return np.asarray(values.cpu().numpy() if is_a_tensor else values)
+    """An array, a list or a tensor on any device, as a NumPy array."""
+    return np.asarray(values.cpu().numpy() if _is_a_tensor(values) else values)
 
 
 def combine(function: Callable[[Sequence[Any]], Any], trees: Sequence[Observation]) -> Observation:
@@ -58,7 +53,8 @@ def stack(observations: Sequence[Observation]) -> Observation:
 
 
 def _stacked(rows: Sequence[Any]) -> Any:
-    if not isinstance(first := rows[0], TensorRow):
+    first = rows[0]
+    if not isinstance(first, TensorRow):
         return np.stack(rows)
     stacked = first.batch[[row.slot for row in rows]]
     for place, row in enumerate(rows):
@@ -69,12 +65,12 @@ def _stacked(rows: Sequence[Any]) -> Any:
 
 def rows_of(observations: Observation, count: int) -> list[Observation]:
     """A batch as its rows. It is copied, since a simulator may go on writing to it."""
-    if isinstance(observations, Mapping | tuple):
-        keys = list(observations) if isinstance(observations, Mapping) else None
-        parts = [observations[key] for key in keys or range(len(observations))]
-        rows = zip(*(rows_of(part, count) for part in parts), strict=True)
-        return [dict(zip(keys, row, strict=True)) if keys else row for row in rows]
-    if follows(observations, _OnADevice):
+    if isinstance(observations, Mapping):
+        rows = rows_of(tuple(observations.values()), count)
+        return [dict(zip(observations, row, strict=True)) for row in rows]
+    if isinstance(observations, tuple):
+        return list(zip(*(rows_of(part, count) for part in observations), strict=True))
+    if _is_a_tensor(observations):
         batch = observations.clone()
         return [TensorRow(batch, slot) for slot in range(count)]
     return list(np.array(observations))
@@ -85,14 +81,15 @@ def copied(observations: Observation) -> Observation:
 
 
 def _copy_of(leaf: Any) -> Any:
-    return leaf.clone() if follows(leaf, _OnADevice) else leaf.copy()
+    return leaf.clone() if _is_a_tensor(leaf) else leaf.copy()
 
 
 def batch_size(observations: Observation) -> int:
-    while isinstance(observations, Mapping | tuple):
-        observations = observations[
-            next(iter(observations)) if isinstance(observations, Mapping) else 0
-        ]
+    """How many rows a batch has."""
+    if isinstance(observations, Mapping):
+        return batch_size(next(iter(observations.values())))
+    if isinstance(observations, tuple):
+        return batch_size(observations[0])
     return len(observations)
 
 

@@ -9,14 +9,13 @@ import torch
 from grpo_probe.decoders import noise
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.duck_typing import follows
 from grpo_probe.oracles.divergence import gap
 from grpo_probe.oracles.outcomes import FailedError
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import outputs
 from grpo_probe.policies.families.flow import initial_noise
-from grpo_probe.policies.protocols import FlowHead, HasOwnSampler, TokenHead
+from grpo_probe.policies.protocols import FlowHead, OptionalMembers, TokenHead
 from grpo_probe.policies.recurrent import context_of
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.text import counted
@@ -81,7 +80,7 @@ def own_sampler(subject: Subject) -> str:
     calls = [
         call
         for call in subject.calls("euler", "greedy")
-        if follows(subject.policy(call.cell), HasOwnSampler) and not call.cell.view.memory_bytes
+        if hasattr(subject.policy(call.cell), "own_actions") and not call.cell.view.memory_bytes
     ]
     if not calls:
         raise NotApplicableError("No head offers a sampler of its own to compare with.")
@@ -95,7 +94,7 @@ def own_sampler(subject: Subject) -> str:
             raise NotApplicableError(
                 f"{call}, the greedy tokens do not decode, so they give no actions."
             )
-        own_actions = cast(HasOwnSampler, head).own_actions
+        own_actions = cast(OptionalMembers, head).own_actions
         theirs = own_actions(repeated(call.observation, width), start, call.cell.decoder.steps)
         theirs = outputs.as_actions(theirs, width, call.cell.decoder.ticks)
         size = gap(np.stack([chunk.actions for chunk in ours]), theirs)

@@ -9,18 +9,10 @@ import torch
 
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.flow import grid_time
-from grpo_probe.duck_typing import follows
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import Call, Subject
 from grpo_probe.policies import outputs
-from grpo_probe.policies.protocols import (
-    FlowHead,
-    GaussianHead,
-    Head,
-    ScoresWholeSequences,
-    TokenHead,
-    device_of,
-)
+from grpo_probe.policies.protocols import FlowHead, GaussianHead, Head, TokenHead, device_of
 from grpo_probe.policies.recurrent import context_of
 from grpo_probe.probe.checks import NotApplicableError
 
@@ -96,7 +88,7 @@ def _rescore_tokens(
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
     positions = range(np.flatnonzero(call.chunk.drawn).max(initial=0) + 1)
-    if as_trainer and follows(head, ScoresWholeSequences):
+    if as_trainer and hasattr(head, "all_logits"):
         logits = iter(head.all_logits(context, tokens)[slot, positions])  # one pass, with no cache
     else:
         logits = (

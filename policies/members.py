@@ -7,15 +7,19 @@ from typing import Any
 
 from typing_extensions import get_protocol_members
 
-from grpo_probe.duck_typing import follows, members_of, missing_members
 from grpo_probe.errors import InputError
-from grpo_probe.policies.protocols import HasHistory, Recurrent
 from grpo_probe.text import shorten
 
 _MOST_HISTORY = 1_000
 
 
+def missing_members(policy: object, protocol: type) -> list[str]:
+    """The names of a protocol's members that a policy lacks."""
+    return sorted(name for name in get_protocol_members(protocol) if not hasattr(policy, name))
+
+
 def lacks_members(policy: object, kind: str, protocol: type) -> InputError:
+    """The error for a policy that is meant to be of this kind, and is not."""
     expected = sorted(_as_written(protocol, each) for each in get_protocol_members(protocol))
     missing = ", ".join(missing_members(policy, protocol))
     return InputError(
@@ -26,22 +30,16 @@ def lacks_members(policy: object, kind: str, protocol: type) -> InputError:
 
 def check_members(policy: object, protocol: type) -> None:
     """Refuse a method that takes other arguments, or a history that is no count."""
-    declared = _declared(protocol)
-    for name, method in members_of(policy, protocol).items():
-        if inspect.isfunction(declared[name]):
-            takes_state = name in ("encode", "act") and follows(policy, Recurrent)
-            _check_arguments(name, method, _arguments(protocol, name) + ["state"] * takes_state)
-    if (
-        follows(policy, HasHistory)
-        and isinstance(policy.history, numbers.Number | str)
-        and policy.history
-    ):
-        is_fit = is_count(policy.history) and policy.history <= _MOST_HISTORY
-        require(is_fit, "history", policy.history, f"a count of ticks up to {_MOST_HISTORY:,}")
-
-
-def _declared(protocol: type) -> dict[str, Any]:
-    return members_of(protocol, protocol)
+    for name in sorted(get_protocol_members(protocol)):
+        if inspect.isfunction(getattr(protocol, name)):
+            arguments = _arguments(protocol, name)
+            if name in ("encode", "act") and hasattr(policy, "initial_state"):
+                arguments.append("state")
+            _check_arguments(name, getattr(policy, name), arguments)
+    history = getattr(policy, "history", None)
+    if isinstance(history, numbers.Number | str) and history:
+        is_fit = is_count(history) and not is_count(history, least=_MOST_HISTORY + 1)
+        require(is_fit, "history", history, f"a count of ticks up to {_MOST_HISTORY:,}")
 
 
 def _check_arguments(name: str, method: object, arguments: list[str]) -> None:
@@ -60,11 +58,11 @@ def _check_arguments(name: str, method: object, arguments: list[str]) -> None:
 
 
 def _arguments(protocol: type, name: str) -> list[str]:
-    return list(inspect.signature(_declared(protocol)[name]).parameters)[1:]
+    return list(inspect.signature(getattr(protocol, name)).parameters)[1:]
 
 
 def _as_written(protocol: type, name: str) -> str:
-    is_method = inspect.isfunction(_declared(protocol)[name])
+    is_method = inspect.isfunction(getattr(protocol, name))
     return f"{name}({', '.join(_arguments(protocol, name))})" if is_method else name
 
 

@@ -11,9 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from grpo_probe.arrays import Array, Digest
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, describe
-from grpo_probe.policies.protocols import ChoosesParameters
 from grpo_probe.policies.settings import LARGE_ABOVE_PARAMETERS
 
 
@@ -29,7 +27,7 @@ def parts_of(policy: object) -> dict[str, object]:
 
 def trainable_parameters(policy: object) -> dict[str, nn.Parameter]:
     """What the head's `trainable_parameters()` gives, or else all of its unfrozen ones."""
-    if follows(policy, ChoosesParameters):
+    if hasattr(policy, "trainable_parameters"):
         return dict(policy.trainable_parameters())
     found: dict[str, nn.Parameter] = {}
     for name, held in parts_of(policy).items():

@@ -11,8 +11,6 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from grpo_probe.duck_typing import follows
-
 if TYPE_CHECKING:
     from pathlib import Path
 
@@ -88,97 +86,69 @@ Head: TypeAlias = FlowHead | TokenHead | GaussianHead
 Policy: TypeAlias = Head | PlainPolicy
 
 
-# A policy may follow any of the protocols below as well. Nothing else of it is ever called.
+class OptionalMembers(Protocol):
+    """A policy may have any of these as well. Nothing else of it is ever used.
 
+    They are looked up with `getattr`, which finds a torch module's too. From Python 3.12 on,
+    `isinstance` on a protocol does not.
+    """
 
-class OnDevice(Protocol):
     device: Any  # where noise and tokens are sent; without it, the CPU
-
-
-class HasHistory(Protocol):
     history: int  # each leaf is then (batch, history, ...): the last ticks, oldest first
-
-
-class Recurrent(Protocol):
-    """Its `encode` or `act` then takes a state as its last argument, and returns the next too."""
+    reads_instruction: bool  # if true, observations hold `task_description`, (batch,) strings
+    owns_noise: bool  # if true, a plain policy draws noise that does not come from its `rngs`
+    one_step: bool  # if true, a flow head is a distilled student, sampled in one Euler step
+    own_steps: int  # the flow steps that it is set up for; a run with others says so
+    context_is_reusable: bool  # if true, no call changes a context, so one serves many samples
+    setup_remarks: list[str]  # a run prints each after the policy's name, before any episode
+    found_model_settings: dict[str, Any]  # which a trainer must be given to load it in the same way
 
     def initial_state(self, batch: int) -> Tensor | Mapping[str, Tensor]:
-        """The state at the start of an episode. Each tensor has the batch as its first axis."""
+        """A recurrent policy's state at an episode's start, with the batch as the first axis.
 
+        Its `encode` or `act` then takes a state as its last argument, and returns the next too.
+        """
 
-class OwnsNoise(Protocol):
-    owns_noise: bool  # if true, a plain policy draws noise that does not come from its `rngs`
+    def trainable_parameters(self) -> Mapping[str, Parameter]:
+        """What training changes. Without this method, every parameter that requires a gradient."""
 
-
-class OneStepFlow(Protocol):
-    one_step: bool  # if true, the head is a distilled student, sampled in one Euler step
-
-
-class ReusesContext(Protocol):
-    context_is_reusable: bool  # if true, no call changes a context, so one serves many samples
-
-
-class ScoresWholeSequences(Protocol):
     def all_logits(self, context: Any, tokens: Tensor) -> Tensor:
         """The (batch, n, vocabulary) logits of (batch, n) tokens in one pass, for training."""
 
-
-class ScoresFromHiddenStates(Protocol):
-    """With these two, a large vocabulary's logits are never held for all the tokens at once."""
-
     def all_hidden(self, context: Any, tokens: Tensor) -> Tensor:
-        """The (batch, n, width) states that (batch, n) tokens were drawn from, in one pass."""
+        """The (batch, n, width) states that (batch, n) tokens were drawn from, in one pass.
+
+        With `to_logits`, a large vocabulary's logits are never held for all the tokens at once.
+        """
 
     def to_logits(self, hidden: Tensor) -> Tensor:
         """The (..., vocabulary) logits of (..., width) states."""
 
-
-class SplitsContext(Protocol):
-    """With these two and a reusable context, a read takes the rollout's, and encodes nothing."""
-
     def context_row(self, context: Any, row: int) -> Any:
-        """A copy of one row's part of a context, or None if `encode` has weights to train."""
+        """A copy of one row's part of a context, or None if `encode` has weights to train.
+
+        With `joined_context` and a reusable context, a read takes the rollout's own contexts.
+        """
 
     def joined_context(self, rows: Sequence[Any], observations: Observation) -> Any:
         """The context of a batch of such rows, which were encoded from these observations."""
 
-
-class TokenisesActions(Protocol):
     def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor | Array:
         """The (1, n) tokens of the last chunk of (1, ticks, action_dim) actions, for RLPR."""
 
-
-class HasOwnSampler(Protocol):
     def own_actions(self, observations: Observation, noise: Any, steps: int) -> Tensor | Array:
         """Actions by its library's Euler or greedy decoder, which an oracle compares with ours."""
 
-
-class HasOwnSteps(Protocol):
-    own_steps: int  # the flow steps that it is set up for; a plan with others gets a remark
-
-
-class ChecksItsEnv(Protocol):
     def fit_env(
         self, shapes: Mapping[str, tuple[int, ...]], action_dim: int, instruction: str | None, /
     ) -> None:
         """Learn about the env before the first call, and raise if the two do not fit."""
 
-
-class ReadsInstruction(Protocol):
-    reads_instruction: bool  # if true, observations hold `task_description`, (batch,) strings
-
-
-class TakesEnvProcessors(Protocol):
     def use_processors_of(self, lerobot_env_config: Any, /) -> None:
         """Apply what LeRobot's own evaluation puts between that env and this policy."""
 
-
-class HasRemarks(Protocol):
-    setup_remarks: list[str]  # a run prints each after the policy's name, before any episode
-
-
-class FindsModelSettings(Protocol):
-    found_model_settings: dict[str, Any]  # which a trainer must be given to load it in the same way
+    def save_own_checkpoint(self, folder: Path, /) -> SavedCheckpoint:
+        """Write it in the layout that it was loaded from."""
 
 
 class SavedCheckpoint(NamedTuple):
@@ -199,24 +169,19 @@ class SavesItsCheckpoint(Protocol):
         """Write it in the layout that it was loaded from."""
 
 
-class ChoosesParameters(Protocol):
-    def trainable_parameters(self) -> Mapping[str, Parameter]:
-        """What training changes. Without this method, every parameter that requires a gradient."""
-
-
 def history_of(policy: object) -> int | None:
-    """A policy may keep something else under that name, such as a log. That is no history."""
-    ticks: object = policy.history if follows(policy, HasHistory) else None
+    """The ticks that a policy sees at once. It may keep something else as `history`, like a log."""
+    ticks = getattr(policy, "history", None)
     return int(ticks) if isinstance(ticks, numbers.Integral) and ticks else None
 
 
 def owns_noise(policy: object) -> bool:
-    return follows(policy, OwnsNoise) and bool(policy.owns_noise)
+    return bool(getattr(policy, "owns_noise", False))
 
 
 def reuses_context(policy: object) -> bool:
-    return follows(policy, ReusesContext) and policy.context_is_reusable
+    return bool(getattr(policy, "context_is_reusable", False))
 
 
 def device_of(policy: object) -> Any:
-    return policy.device if follows(policy, OnDevice) else "cpu"
+    return getattr(policy, "device", "cpu")

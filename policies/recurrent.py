@@ -12,9 +12,7 @@ import torch
 from torch import Tensor
 
 from grpo_probe.arrays import Array, Observation, batch_size
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
-from grpo_probe.policies.protocols import Recurrent
 from grpo_probe.remembering import split_memory
 
 _ONLY = ""  # the name of a state that is one tensor
@@ -22,7 +20,7 @@ _ONLY = ""  # the name of a state that is one tensor
 
 def memory_bytes(policy: object) -> int:
     """The size of one episode's memory: a byte that says whether it has a state, and that state."""
-    if not follows(policy, Recurrent):
+    if not hasattr(policy, "initial_state"):
         return 0
     with torch.no_grad():
         return 1 + sum(each.nbytes for each in _named(policy.initial_state(1), 1).values())
@@ -40,7 +38,7 @@ def encode(policy: Any, observations: Observation) -> tuple[Any, Array | None]:
 def call_with_state(
     policy: object, name: str, method: Any, observations: Observation, *others: Any
 ) -> tuple[Any, Array | None]:
-    if not follows(policy, Recurrent):
+    if not hasattr(policy, "initial_state"):
         return method(observations, *others), None
     seen, memories = split_memory(observations)
     initial = policy.initial_state(batch := batch_size(seen))

@@ -17,7 +17,7 @@ from grpo_probe.policies.bundled.token_head import BundledTokenHead
 from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.families.family import Family, remembering
-from grpo_probe.policies.protocols import Policy, SplitsContext
+from grpo_probe.policies.protocols import OptionalMembers, Policy
 from grpo_probe.policies.watchdog import watched
 from grpo_probe.remembering import without_memory
 
@@ -43,7 +43,7 @@ class SampledHead:
                 rows = [call.chunk.context_row for call in calls]
                 if all(row is not None for row in rows):
                     made[:] = [
-                        cast(SplitsContext, self.policy).joined_context(
+                        cast(OptionalMembers, self.policy).joined_context(
                             rows, without_memory(observations)
                         )
                     ]
@@ -81,7 +81,7 @@ def sample_chunks(
         context, memories = head.family.encode_and_remember(policy, observations)
         chunks = remembering(head.family.sample(policy, decoder, context, keys), memories)
         for row in context_rows if context_rows and head.family.splits_context(policy) else ():
-            part = cast(SplitsContext, policy).context_row(context, row)
+            part = cast(OptionalMembers, policy).context_row(context, row)
             chunks[row] = replace(chunks[row], context_row=part)
         if not twice:
             return chunks

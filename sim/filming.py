@@ -7,14 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from grpo_probe.arrays import Array, is_image, leaves
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory, load_callable
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.config import LEROBOT_PREFIX, EnvConfig
 from grpo_probe.sim.messages import TimeStep
 from grpo_probe.sim.physics import is_mujoco_data
-from grpo_probe.sim.protocols import HasMujocoModel
 from grpo_probe.sim.rendering import Renderer, working_backend
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.start import Start
@@ -59,9 +57,9 @@ def _camera(
     env = simulator.env
     if env.render_mode == "rgb_array":
         return lambda _: np.asarray(env.render())
-    inner = env.unwrapped
-    if follows(inner, HasMujocoModel) and is_mujoco_data(inner.data):
-        model, data = inner.model, inner.data
+    model = getattr(env.unwrapped, "model", None)
+    data = getattr(env.unwrapped, "data", None)
+    if model is not None and is_mujoco_data(data):
         renderer = Renderer(model, 240, 320)
         return lambda _: renderer.render(model, data, None)
     for path, array in leaves(first.observation):

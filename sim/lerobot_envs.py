@@ -4,13 +4,12 @@ import contextlib
 import importlib
 import io
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
 
 from grpo_probe.arrays import Array
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.extras import require_extra
 from grpo_probe.sim.libero.samplers import SamplersOfTheFirstReset
@@ -22,6 +21,7 @@ STEP_LIMIT_ATTRIBUTE = "_max_episode_steps"
 _OWN_KWARGS = ("task_id", "settling_ticks")
 
 
+@runtime_checkable
 class _Libero(Protocol):
     init_state_id: int | None
     is_libero_plus: bool
@@ -50,14 +50,16 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
                 for name, array in convert(env.observation_space.sample()).items()
             }
         )
-        if follows(inner := self.unwrapped, _Libero) and inner._init_states is not None:
+        inner = self.unwrapped
+        if isinstance(inner, _Libero) and inner._init_states is not None:
             self.stored_starts = len(inner._init_states)
 
     def observation(self, observation: Any) -> Any:
         return self._convert(observation)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if follows(inner := self.unwrapped, _Libero):
+        inner = self.unwrapped
+        if isinstance(inner, _Libero):
             inner.init_state_id = seed  # it would choose by counting its resets
             self._prepare(inner)
         return super().reset(seed=seed, options=options)
@@ -68,7 +70,7 @@ class _Canonical(gym.ObservationWrapper[Any, Any, Any]):
 
 
 class _LiberoOnDemand(_Canonical):
-    """It follows `RendersOnDemand`."""
+    """It renders only in `render_cameras`."""
 
     def __init__(self, env: gym.Env[Any, Any], convert: Callable[[Any], Any], fps: float) -> None:
         from grpo_probe.sim.libero.shortcuts import Shortcuts
@@ -134,14 +136,16 @@ def make_lerobot_env(
     suite, number = chosen[0]
     env = suites[suite][number][0]()
     # These envs leave their time limit to LeRobot's evaluation loop, so it is applied here.
-    if limit := step_limit(inner := env.unwrapped):
+    inner = env.unwrapped
+    limit = step_limit(inner)
+    if limit is not None:
         env = gym.wrappers.TimeLimit(env, limit)
     if settling_ticks is not None:
-        if not follows(inner, _Libero):
+        if not isinstance(inner, _Libero):
             raise InputError(f"env-kwargs: settling_ticks is for LIBERO, and not for {kind}.")
         inner.num_steps_wait = settling_ticks
     # LIBERO-plus adds noise to its pictures as it steps, so they cannot be drawn later.
-    is_on_demand = follows(inner, _Libero) and not inner.is_libero_plus
+    is_on_demand = isinstance(inner, _Libero) and not inner.is_libero_plus
     wrapper = _LiberoOnDemand if is_on_demand else _Canonical
     return wrapper(env, integration.canonical_observation, SimConfig.resolve(sim, suite).fps)
 

@@ -1,17 +1,20 @@
 """Build the env that a config names."""
 
 import inspect
+import math
 from typing import Any
 
 import gymnasium as gym
 
+from grpo_probe.arrays import Observation, leaves
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.extras import require_extra
 from grpo_probe.factories import is_factory, load_callable, users_code
+from grpo_probe.loaded_files import file_digests
 from grpo_probe.sim import libero
 from grpo_probe.sim.batched import IsBatchedError, adapter_of
 from grpo_probe.sim.bundled import BUNDLED_TASK
-from grpo_probe.sim.config import LEROBOT_PREFIX, EnvConfig
+from grpo_probe.sim.config import LEROBOT_PREFIX, METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.lerobot_envs import make_lerobot_env
 from grpo_probe.sim.robosuite_contexts import silence_greeting
 
@@ -29,6 +32,35 @@ def make_env(config: EnvConfig) -> gym.Env[Any, Any]:
         )
     check_action_space(config.env, env.action_space)
     return env
+
+
+def describe_env(
+    config: EnvConfig,
+    metadata: dict[str, Any],
+    action_space: gym.spaces.Box,
+    observation: Observation,
+    *,
+    ticks_per_second: float | None,
+    own_limit: int | None,
+    instruction: str | None,
+    stored_starts: int | None,
+    provenance: dict[str, str],
+) -> EnvInfo:
+    """Describe a single env or one slot of a batched simulator, from an example observation."""
+    limit = min(config.most_ticks(ticks_per_second), own_limit or math.inf)
+    return EnvInfo(
+        action_dim=action_space.shape[0],
+        action_range=(tuple(action_space.low.tolist()), tuple(action_space.high.tolist())),
+        ticks_per_second=float(ticks_per_second) if ticks_per_second else None,
+        max_ticks=int(limit) if limit < math.inf else None,
+        observation_shapes={path: array.shape for path, array in leaves(observation)},
+        observation_dtypes={path: array.dtype.name for path, array in leaves(observation)},
+        task_description=instruction,
+        diagnostics=metadata.get(METADATA_KEY),
+        stored_starts=stored_starts,
+        provenance=provenance,
+        files=file_digests([config.env, config.reward, config.success or ""]),
+    )
 
 
 def check_action_space(env: str, space: object) -> gym.spaces.Box:

@@ -6,7 +6,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Protocol, Self
 
@@ -226,9 +225,7 @@ class WorkerPool:
             known = self._env_info or message
             if known != message or changed_files(known.files, message.files):
                 raise ProbeError("the env or its libraries changed during the run.")
-            self._env_info = replace(
-                message, files=known.files | message.files, suite=known.suite or message.suite
-            )
+            self._env_info = known
             return
         self._failed_starts = 0
         self.timing.physics_s += message.physics_s

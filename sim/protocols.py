@@ -1,38 +1,34 @@
-"""What an env may offer beyond Gymnasium's interface. Each of these is optional."""
+"""What an env may offer beyond Gymnasium's interface."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from grpo_probe.arrays import Array, Observation
 
 
-class HasTickLength(Protocol):
-    dt: object  # seconds a tick, if it is a float
+class OptionalEnvMembers(Protocol):
+    """An env may have any of these. They are looked up with `getattr`."""
 
+    task_description: str  # the instruction, for a policy that reads one
+    stored_starts: int | None  # if it has N, seed n takes the stored start n mod N
+    dt: float  # seconds a tick
+    data: Any  # if it is an MjData, its state is hashed into each row, and its warnings are read
+    model: Any  # with its MjModel too, an env that has no render mode can still be filmed
+    # Only a batched simulator has these.
+    max_episode_steps: int | None
+    provenance: dict[str, str]  # of our own adapters: the versions that its rows depend on
+    setup_remarks: list[str]  # a run prints each after the env's name, before any episode
 
-class HoldsStill(Protocol):
     def hold_action(self) -> Array:
         """The action that keeps the robot as it is, for a chunk whose tokens did not decode."""
 
-
-class HasMujocoData(Protocol):
-    """If `data` is an MjData, its state is hashed into each row, and its warnings are read."""
-
-    data: Any
-
-
-class HasMujocoModel(HasMujocoData, Protocol):
-    """With its MjModel too, an env that has no render mode can still be filmed."""
-
-    model: Any
-
-
-class RendersOnDemand(Protocol):
-    """An env whose `reset` and `step` give blank pictures, which saves rendering at every tick."""
-
     def render_cameras(self) -> dict[str, Array]:
-        """The real pictures of the last observation, under their keys in it."""
+        """The real pictures of the last observation, under their keys in it.
+
+        `reset` and `step` then give blank pictures, which saves rendering at every tick.
+        """
 
 
+@runtime_checkable
 class RunsChunks(Protocol):
     """An env that can run many ticks in one call, which is faster and renders nothing on the way.
 

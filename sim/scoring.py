@@ -1,26 +1,17 @@
 """The reward and the success signal, as a plan names them."""
 
 import math
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from grpo_probe.arrays import Observation
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.text import shorten
 
 _SUCCESS_KEYS = ("is_success", "success")
-
-
-class _Tensor(Protocol):
-    """An array of NumPy, torch or JAX."""
-
-    shape: tuple[int, ...]
-
-    def item(self) -> Any: ...
 
 
 class Scoring:
@@ -66,25 +57,27 @@ def measures_in(info: dict[str, Any], trace: str | None = None) -> dict[str, Any
     """The entries of an `info` that go into a row: its numbers, and the list named `trace`."""
     measures: dict[str, Any] = {}
     for key, value in info.items():
+        number = _as_number(value)
         if key == trace:
-            value = measures[key] = [finite(float(each)) for each in np.ravel(value)]
-        if isinstance(value := _as_number(value), float):
-            measures[str(key)] = finite(value)
-        elif value is None or isinstance(value, int):
-            measures[str(key)] = value
+            measures[key] = [finite(float(each)) for each in np.ravel(value)]
+        elif isinstance(number, float):
+            measures[str(key)] = finite(number)
+        elif number is None or isinstance(number, int):
+            measures[str(key)] = number
     return {key: value for key, value in measures.items() if key not in _SUCCESS_KEYS}
 
 
 def _as_number(value: object) -> object:
     """A tensor of one element as a Python number. Anything else stays as it is."""
-    if type(value) in (bool, int, float) or not follows(value, _Tensor):
-        return value
-    return value.item() if math.prod(value.shape) == 1 else value
+    if hasattr(value, "item") and hasattr(value, "shape") and math.prod(value.shape) == 1:
+        return value.item()
+    return value
 
 
 def _as_flag(value: object, source: str) -> bool:
     """Text, NaN and distances would all count as true, so they are refused."""
-    if isinstance(number := _as_number(value), int | float) and number in (0, 1):
+    number = _as_number(value)
+    if isinstance(number, int | float) and number in (0, 1):
         return bool(number)
     raise InputError(
         f"success: {source} gave {shorten(repr(value))}, which is neither true nor false; name "

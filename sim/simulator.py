@@ -10,23 +10,15 @@ import gymnasium as gym
 import numpy as np
 
 from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves, stack
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
-from grpo_probe.loaded_files import file_digests
 from grpo_probe.remembering import with_memory
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.lerobot_envs import step_limit
-from grpo_probe.sim.loading import make_env
+from grpo_probe.sim.loading import describe_env, make_env
 from grpo_probe.sim.messages import TimeStep, observed_state
 from grpo_probe.sim.outcome import Ending, outcome_of, start_fields
 from grpo_probe.sim.physics import NON_FINITE_ACTION, is_mujoco_data, physics_failure
-from grpo_probe.sim.protocols import (
-    HasMujocoData,
-    HasTickLength,
-    HoldsStill,
-    RendersOnDemand,
-    RunsChunks,
-)
+from grpo_probe.sim.protocols import RunsChunks
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.robosuite_contexts import keep_contexts_apart
 from grpo_probe.sim.scoring import Scoring
@@ -55,37 +47,33 @@ class Simulator:
         # A wrapper or a subclass may have changed `step`, and a success signal of the user's
         # must see every tick. Either rules out running a chunk in one call.
         self._chunked: RunsChunks | None = None
-        if "step_chunk" in vars(type(self.env)) and not config.success:
-            self._chunked = self.env if follows(self.env, RunsChunks) else None
-        self._on_demand = self.env if follows(self.env, RendersOnDemand) else None
+        has_own_chunks = "step_chunk" in vars(type(self.env))
+        if has_own_chunks and isinstance(self.env, RunsChunks) and not config.success:
+            self._chunked = self.env
+        # In other envs, `failure` may only mean that the task was not solved.
+        self._info_names_failures = isinstance(self.env.unwrapped, RunsChunks)
         self._scoring = Scoring(config)
         self._rate = _ticks_per_second(self.env)
         self._max_ticks = config.most_ticks(self._rate)
 
     def env_info(self) -> EnvInfo:
-        example = dict(leaves(self.env.observation_space.sample()))
         provenance = {}
         package = type(self.env.unwrapped).__module__.partition(".")[0]
         with contextlib.suppress(PackageNotFoundError):
             provenance[package.replace("_", "-")] = version(package)
-        if any(map(is_image, example.values())) and self._config.may_render:
+        example = self.env.observation_space.sample()
+        if any(is_image(array) for _, array in leaves(example)) and self._config.may_render:
             provenance["renderer"] = str(working_backend())
-        shapes = {path: array.shape for path, array in example.items()}
-        own_limit = (self.env.spec and self.env.spec.max_episode_steps) or step_limit(self.env)
-        limit = min(self._max_ticks, own_limit or math.inf)
-        max_ticks = int(limit) if limit < math.inf else None
-        return EnvInfo(
-            self._space.shape[0],
-            (tuple(self._space.low.tolist()), tuple(self._space.high.tolist())),
-            self._rate,
-            max_ticks,
-            shapes,
-            {path: array.dtype.name for path, array in example.items()},
-            self._instruction(),
-            self._diagnostics,
-            self._stored_starts(),
-            provenance,
-            file_digests([self._config.env, self._config.reward, self._config.success or ""]),
+        return describe_env(
+            self._config,
+            self.env.metadata,
+            self._space,
+            example,
+            ticks_per_second=self._rate,
+            own_limit=(self.env.spec and self.env.spec.max_episode_steps) or step_limit(self.env),
+            instruction=self._instruction(),
+            stored_starts=self._stored_starts(),
+            provenance=provenance,
         )
 
     def _instruction(self) -> str | None:
@@ -178,9 +166,9 @@ class Simulator:
         return observation
 
     def _with_pictures(self, observation: Observation) -> Observation:
-        if self._on_demand is None or observation is None:
-            return observation
-        return observation | self._on_demand.render_cameras()
+        if observation is not None and hasattr(self.env, "render_cameras"):
+            return observation | self.env.render_cameras()
+        return observation
 
     def _shown(self, observation: Observation) -> Observation:
         """The observation as the policy asked to see it."""
@@ -216,7 +204,8 @@ class Simulator:
                 observation = info.get("final_obs", info.get("final_observation", observation))
                 info, terminated = info["final_info"], True
             self._take_info(info, observation, float(reward))
-            if self._failure is None and (data := self._mujoco_data()) is not None:
+            data = self._mujoco_data()
+            if self._failure is None and data is not None:
                 self._failure = physics_failure(data)
             if terminated or truncated or self._failure:
                 return _Ran(observation, ticks, total, bool(terminated or self._failure), True)
@@ -229,8 +218,7 @@ class Simulator:
         self._success_now = self._scoring.success(info, observation, reward)
         if self._success_now is not None:
             self._success = self._success or self._success_now
-        # In other envs, `failure` may only mean that the task was not solved.
-        if "failure" in info and follows(self.env.unwrapped, RunsChunks):
+        if "failure" in info and self._info_names_failures:
             self._failure = info["failure"]
 
     def _account_for(self, actions: Array, reward: float) -> None:
@@ -242,14 +230,13 @@ class Simulator:
 
     def _hold_action(self) -> Array:
         inner = self.env.unwrapped
-        if inner.action_space == self._space and follows(inner, HoldsStill):
+        if inner.action_space == self._space and hasattr(inner, "hold_action"):
             return np.asarray(inner.hold_action())
         return self._hold
 
     def _mujoco_data(self) -> Any:
-        inner = self.env.unwrapped
-        has_data = follows(inner, HasMujocoData) and is_mujoco_data(inner.data)
-        return cast(HasMujocoData, inner).data if has_data else None
+        data = getattr(self.env.unwrapped, "data", None)
+        return data if is_mujoco_data(data) else None
 
     def _state(self, observation: Observation) -> Array:
         state = observed_state(observation)
@@ -276,8 +263,8 @@ class Simulator:
 
 def _ticks_per_second(env: gym.Env[Any, Any]) -> float | None:
     # `dt` is exact and `render_fps` rounded, but if they disagree, `dt` is likely the physics step.
-    rate, inner = env.metadata.get("render_fps"), env.unwrapped
-    dt = inner.dt if follows(inner, HasTickLength) else None
+    rate = env.metadata.get("render_fps")
+    dt = getattr(env.unwrapped, "dt", None)
     if isinstance(dt, float) and dt > 0 and (not rate or abs(1 / dt - rate) <= 0.5):
         return 1 / dt
     return float(rate) if rate else None

@@ -1,7 +1,6 @@
 """Build each task of a suite once before any episode, so that one that does not fit shows early."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Protocol
 
 from grpo_probe.errors import InputError
@@ -22,7 +21,7 @@ class _Described(Protocol):
 
 
 def survey(config: EnvConfig, build: Callable[[str], _Described]) -> dict[str, EnvInfo]:
-    """By task. Only one env is alive at a time."""
+    """The description of each task of a suite. Only one env is alive at a time."""
     tasks: dict[str, EnvInfo] = {}
     for task in config.tasks:
         try:
@@ -41,9 +40,3 @@ def survey(config: EnvConfig, build: Callable[[str], _Described]) -> dict[str, E
                     f"{theirs}), and one policy must serve both; probe them in separate runs."
                 )
     return tasks
-
-
-def with_tasks(first: EnvInfo, tasks: dict[str, EnvInfo]) -> EnvInfo:
-    """The first task's description, with the whole suite's beside it."""
-    files = {name: digest for each in tasks.values() for name, digest in each.files.items()}
-    return replace(first, suite=tasks, files=files | first.files)

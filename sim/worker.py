@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from grpo_probe import live
@@ -29,7 +30,7 @@ from grpo_probe.sim.messages import (
     TimeStep,
 )
 from grpo_probe.sim.simulator import Simulator
-from grpo_probe.sim.survey import survey, with_tasks
+from grpo_probe.sim.survey import survey
 
 
 class _Envs:
@@ -103,7 +104,7 @@ def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     try:
         tasks = survey(config, build) if surveys else {}
         envs = _Envs(config)
-        connection.send(with_tasks(envs.idle[0].env_info(), tasks))
+        connection.send(replace(envs.idle[0].env_info(), suite=tasks))
     except Exception as error:
         connection.send(_report(error, "the env raised as it was built"))
         return

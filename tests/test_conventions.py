@@ -2,6 +2,10 @@
 
 import ast
 
+from typing_extensions import get_protocol_members
+
+from grpo_probe.policies.protocols import OptionalMembers
+from grpo_probe.sim.protocols import OptionalEnvMembers
 from tests.helpers import ROOT
 
 SOURCES = [
@@ -20,19 +24,20 @@ def files_with(is_found):
     }
 
 
-def test_members_of_other_peoples_objects_are_found_only_through_protocols():
-    def looks_up(node):
-        if isinstance(node, ast.Subscript) or (
-            isinstance(node, ast.Attribute) and node.attr == "get"
-        ):
-            return ast.unparse(node.value).startswith("vars(")
-        return isinstance(node, ast.Name) and node.id in ("hasattr", "getattr")
+def test_every_optional_member_that_is_looked_up_is_declared():
+    declared = get_protocol_members(OptionalMembers) | get_protocol_members(OptionalEnvMembers)
 
-    # The last two look up a name that the user gives.
-    assert files_with(looks_up) == {
-        "grpo_probe/duck_typing.py",
-        "grpo_probe/__init__.py",
-        "grpo_probe/factories.py",
+    def looks_up_another(node):
+        is_lookup = isinstance(node, ast.Call) and ast.unparse(node.func) in ("hasattr", "getattr")
+        if not is_lookup or not isinstance(node.args[1], ast.Constant):
+            return False
+        return node.args[1].value not in {*declared, "__file__"}
+
+    # These look at tensors, and at LeRobot's configs.
+    assert files_with(looks_up_another) == {
+        "grpo_probe/arrays.py",
+        "policies/lerobot/loading.py",
+        "sim/scoring.py",
     }
 
 

@@ -1,11 +1,10 @@
 """The families of policy. To add one, write its file and list it in FAMILIES."""
 
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.duck_typing import missing_members
 from grpo_probe.errors import InputError
 from grpo_probe.policies.families import flow, gaussian, plain, token
 from grpo_probe.policies.families.family import Family
-from grpo_probe.policies.members import check_members, lacks_members
+from grpo_probe.policies.members import check_members, lacks_members, missing_members
 
 # A policy belongs to the first whose members it has.
 FAMILIES: tuple[Family, ...] = (

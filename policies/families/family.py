@@ -11,11 +11,10 @@ from torch import Tensor
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder, FirstTicks, NoisySolver
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.policies import recurrent
 from grpo_probe.policies.chunk import Chunk
-from grpo_probe.policies.protocols import SplitsContext, owns_noise, reuses_context
+from grpo_probe.policies.protocols import owns_noise, reuses_context
 
 NOISE_KEPT = 8  # a chunk keeps so many of its random numbers, for the oracles
 
@@ -90,7 +89,8 @@ class Family(Protocol):
 
     def splits_context(self, policy: Any) -> bool:
         """Whether a read can take its rows from the context that the rollout has used."""
-        return follows(policy, SplitsContext) and reuses_context(policy)
+        has_both = hasattr(policy, "context_row") and hasattr(policy, "joined_context")
+        return has_both and reuses_context(policy)
 
     def sample(
         self, policy: Any, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]

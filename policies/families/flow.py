@@ -12,7 +12,6 @@ from grpo_probe.arrays import Array, Observation, batch_size
 from grpo_probe.decoders import flow, noise
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder, FirstTicks
-from grpo_probe.duck_typing import follows
 from grpo_probe.policies import acting
 from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.families.family import (
@@ -25,7 +24,7 @@ from grpo_probe.policies.families.family import (
 )
 from grpo_probe.policies.members import is_count, require
 from grpo_probe.policies.outputs import as_actions, to_numpy, velocity_field
-from grpo_probe.policies.protocols import FlowHead, OneStepFlow, device_of
+from grpo_probe.policies.protocols import FlowHead, device_of
 
 _HEUN_STEPS = 30
 _ODE_SOLVERS = {"euler": flow.euler, "heun": flow.heun}
@@ -37,7 +36,7 @@ class FlowFamily(Family):
     decoders = (*_ODE_SOLVERS, *flow.STEPS)
 
     def kind_of(self, policy: FlowHead) -> str:
-        return "student" if follows(policy, OneStepFlow) and policy.one_step else "flow"
+        return "student" if getattr(policy, "one_step", False) else "flow"
 
     def check(self, policy: FlowHead) -> None:
         shape: object = policy.noise_shape

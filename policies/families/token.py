@@ -13,7 +13,6 @@ from grpo_probe.arrays import Array, Observation, batch_size, copied
 from grpo_probe.decoders import noise, tokens
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder, FirstTicks
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.policies import acting
 from grpo_probe.policies.chunk import Chunk
@@ -27,12 +26,7 @@ from grpo_probe.policies.families.family import (
 )
 from grpo_probe.policies.members import is_count, require
 from grpo_probe.policies.outputs import as_actions, next_logits, to_numpy
-from grpo_probe.policies.protocols import (
-    ScoresFromHiddenStates,
-    ScoresWholeSequences,
-    TokenHead,
-    device_of,
-)
+from grpo_probe.policies.protocols import TokenHead, device_of
 from grpo_probe.policies.recurrent import context_of
 
 _DRAWN_AHEAD = 1200
@@ -142,7 +136,7 @@ def token_log_probs(
         return scores(to_logits(hidden[:, at]), at)
 
     length = sequences.shape[1]
-    if follows(head, ScoresFromHiddenStates):
+    if hasattr(head, "all_hidden") and hasattr(head, "to_logits"):
         hidden = head.all_hidden(context, sequences)
         # The backward pass computes each block's logits again, so none is kept.
         blocks = (slice(n, n + _TOKENS_AT_ONCE) for n in range(0, length, _TOKENS_AT_ONCE))
@@ -151,7 +145,7 @@ def token_log_probs(
             for block in blocks
         ]
         return torch.cat(parts, dim=1)
-    if follows(head, ScoresWholeSequences):
+    if hasattr(head, "all_logits"):
         return scores(head.all_logits(context, sequences), slice(None))
     logits = [next_logits(head, context, sequences[:, :n]) for n in range(length)]
     return scores(torch.stack(logits, dim=1), slice(None))

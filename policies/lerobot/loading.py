@@ -6,13 +6,12 @@ import io
 import shlex
 import warnings
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class
 from safetensors import SafetensorError, safe_open
 
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError, describe
 from grpo_probe.factories import users_code
 from grpo_probe.policies.devices import DTYPES, device_for
@@ -44,19 +43,6 @@ _OVERRIDES = {
 }
 
 
-class _RunsTicks(Protocol):
-    n_action_steps: int
-
-
-class _HasChunkSize(Protocol):
-    chunk_size: int
-
-
-class _HasHorizon(Protocol):
-    horizon: int
-    n_obs_steps: int
-
-
 def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
     folder = checkpoint_folder(reference)
     _check_has_processors(reference, folder)
@@ -81,7 +67,7 @@ def _adapter(
     try:
         ticks = policy.chunk_inference_spec().execution_steps
     except ValueError as reason:
-        if not (internals.lacks_only_a_chunk_size(reason) and follows(config, _RunsTicks)):
+        if not (internals.lacks_only_a_chunk_size(reason) and hasattr(config, "n_action_steps")):
             raise InputError(
                 f"policy: {reference} ({config.type}) cannot be driven one chunk at a time "
                 f"from one observation. {reason}"
@@ -116,8 +102,10 @@ def _config(folder: Path, settings: LoadSettings) -> Any:
             setattr(config, field.name, _OVERRIDES[field.name])
     if settings.dtype and config.dtype is not None:
         config.dtype = DTYPES[settings.dtype]
-    if (ticks := settings.ticks_per_replan) and follows(config, _RunsTicks):
-        if ticks > (most := _chunk_length(config)):
+    ticks = settings.ticks_per_replan
+    if ticks and hasattr(config, "n_action_steps"):
+        most = _chunk_length(config)
+        if ticks > most:
             raise InputError(
                 f"ticks-per-replan: {folder} predicts {most} ticks, fewer than {ticks}; give "
                 f"{most} or less."
@@ -127,10 +115,10 @@ def _config(folder: Path, settings: LoadSettings) -> Any:
 
 
 def _chunk_length(config: Any) -> int:
-    if follows(config, _HasChunkSize):
-        return config.chunk_size
-    if follows(config, _HasHorizon):  # a horizon begins at the oldest tick
-        return config.horizon - config.n_obs_steps + 1
+    if hasattr(config, "chunk_size"):
+        return int(config.chunk_size)
+    if hasattr(config, "horizon"):  # a horizon begins at the oldest tick
+        return int(config.horizon - config.n_obs_steps + 1)
     return int(config.n_action_steps)
 
 

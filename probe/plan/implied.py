@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from grpo_probe.errors import InputError
 from grpo_probe.policies.layouts import OPENPI, OPENVLA, SERVER, layout_of, model_type_of
@@ -15,26 +15,23 @@ from grpo_probe.probe.trainers.trainer import LiberoSetup
 from grpo_probe.settings import as_tuple
 from grpo_probe.sim import libero
 from grpo_probe.sim.bundled import BUNDLED_TASK
-from grpo_probe.sim.config import LEROBOT_PREFIX
+from grpo_probe.sim.env_facts import env_facts
 
 # As openpi's own client evaluates.
 _OPENPI_TICKS_PER_REPLAN = 5
 _OPENPI_EPISODES = dict(zip(libero.TASK_COUNTS, (220, 280, 300, 400, 520), strict=True))
-_HEIGHT_AND_WIDTH = ("observation_height", "observation_width")
-# The fields of LeRobot's env configs that set the size of their images.
-IMAGE_SIZE_FIELDS = {
-    **dict.fromkeys(
-        ["libero", "libero_plus", "robocerebra", "robocasa", "robotwin"], _HEIGHT_AND_WIDTH
-    ),
-    "vlabench": ("render_resolution",),
-    "pick_place": ("image_size",),
-}
+
+
+class _Implied(NamedTuple):
+    env_kwargs: dict[str, Any]
+    ticks_per_replan: int | None = None
 
 
 def over_the_config(config: TrainerConfig, given: Mapping[str, Any]) -> dict[str, Any]:
     """The plan's values that the user gave, and under them those of the trainer's config."""
-    for key in config.missing.keys() - given:
-        raise InputError(f"trainer-config: {config.missing[key]}; give --{key} too.")
+    missing = sorted(config.missing.keys() - given)
+    if missing:
+        raise InputError(f"trainer-config: {config.missing[missing[0]]}; give --{missing[0]} too.")
     own = {key: value for key, value in config.plan.items() if value is not None}
     kwargs = Plan.checked({"env_kwargs": given.get("env_kwargs", {})}).env_kwargs
     if given.get("env", own.get("env")) != own.get("env") and "env_kwargs" in own:
@@ -45,16 +42,14 @@ def over_the_config(config: TrainerConfig, given: Mapping[str, Any]) -> dict[str
     if given.get("reward", own["reward"]) != own["reward"]:
         del own["effect"]
     model = {k: v for k, v in own.get("model_settings", {}).items() if v is not None}
-    if given.get("policy") and as_tuple(given["policy"]) != (
-        str(Path(own.get("policy", "")).resolve()),
-    ):
-        for key in (
-            key for key in PATH_KEYS if key in model.keys() - given.get("model_settings", {})
-        ):
-            raise InputError(
-                f"trainer-config: {config.file} goes on from {model[key]}, which would change the "
-                f"weights of --policy. Give --model-settings {key}=PATH, or {key}=null."
-            )
+    configs_policy = str(Path(own.get("policy", "")).resolve())
+    if given.get("policy") and as_tuple(given["policy"]) != (configs_policy,):
+        for key in PATH_KEYS:
+            if key in model and key not in given.get("model_settings", {}):
+                raise InputError(
+                    f"trainer-config: {config.file} goes on from {model[key]}, which would change "
+                    f"the weights of --policy. Give --model-settings {key}=PATH, or {key}=null."
+                )
     merged = {
         "env_kwargs": own["env_kwargs"] | kwargs,
         "model_settings": model | given.get("model_settings", {}),
@@ -63,21 +58,22 @@ def over_the_config(config: TrainerConfig, given: Mapping[str, Any]) -> dict[str
 
 
 def with_implied_settings(plan: Plan) -> Plan:
-    """What the user gave always stands."""
-    implied = _on_libero(plan) if libero.is_libero(plan.env) else {}
+    """The plan, with what follows from its policy, env and trainer. What the user gave stands."""
+    usual = _usual_on_libero(plan) if libero.is_libero(plan.env) else _Implied({})
     return plan.model_copy(
         update={
-            "env_kwargs": _cameras(plan) | implied.get("env_kwargs", {}) | plan.env_kwargs,
+            "env_kwargs": _cameras(plan) | usual.env_kwargs | plan.env_kwargs,
             "suite": _suite(plan),
-            "ticks_per_replan": plan.ticks_per_replan or implied.get("ticks_per_replan"),
+            "ticks_per_replan": plan.ticks_per_replan or usual.ticks_per_replan,
             "model_settings": _model_settings(plan) | plan.model_settings,
         }
     )
 
 
-def _on_libero(plan: Plan) -> dict[str, Any]:
-    """Run it as the trainer would, or else as the makers of the model evaluate."""
-    types, suite = set(map(model_type_of, plan.policies)), libero.suite_in(plan.env_kwargs)
+def _usual_on_libero(plan: Plan) -> _Implied:
+    """How the trainer would run the plan's suite, or else how the model's makers evaluate on it."""
+    types = set(map(model_type_of, plan.policies))
+    suite = libero.suite_in(plan.env_kwargs)
     setup = None
     if plan.trainer is not None:
         setup = TRAINERS[plan.trainer].on_libero("token" if OPENVLA in types else "flow", suite)
@@ -87,31 +83,33 @@ def _on_libero(plan: Plan) -> dict[str, Any]:
     kwargs: dict[str, Any] = {}
     if plan.env == libero.OWN_ENV and types == {OPENVLA}:
         kwargs["wrist_camera"] = plan.model_settings.get("num_images_in_input", 1) > 1
-    if setup is None or plan.env not in (libero.OWN_ENV, libero.LEROBOT_ENV):
-        return {"env_kwargs": kwargs, "ticks_per_replan": setup and setup.ticks_per_replan}
-    kwargs |= {"episode_length": setup.episode_length} if setup.episode_length else {}
-    kwargs |= {"settling_ticks": setup.settling_ticks}
-    kwargs |= {"opens_gripper": setup.opens_gripper} if plan.env == libero.OWN_ENV else {}
+    if setup is None:
+        return _Implied(kwargs)
+    if plan.env not in (libero.OWN_ENV, libero.LEROBOT_ENV):
+        return _Implied(kwargs, setup.ticks_per_replan)
+    if setup.episode_length:
+        kwargs["episode_length"] = setup.episode_length
+    kwargs["settling_ticks"] = setup.settling_ticks
+    if plan.env == libero.OWN_ENV:
+        kwargs["opens_gripper"] = setup.opens_gripper
     # A head of the user's own may have shorter chunks than the trainer's.
-    ticks = None if None in types else setup.ticks_per_replan
-    return {"env_kwargs": kwargs, "ticks_per_replan": ticks}
+    return _Implied(kwargs, None if None in types else setup.ticks_per_replan)
 
 
 def _model_settings(plan: Plan) -> dict[str, Any]:
-    if OPENVLA not in map(model_type_of, plan.policy):
-        return {}
-    implied: dict[str, Any] = {"libero_gripper": True} if libero.is_libero(plan.env) else {}
-    return implied | ({"inputs_as_in": plan.trainer} if plan.trainer else {})
+    implied: dict[str, Any] = {}
+    if OPENVLA in map(model_type_of, plan.policy):
+        if libero.is_libero(plan.env):
+            implied["libero_gripper"] = True
+        if plan.trainer:
+            implied["inputs_as_in"] = plan.trainer
+    return implied
 
 
 def _suite(plan: Plan) -> dict[str, Any]:
-    """A LIBERO suite that is named without a task stands for all of its tasks."""
-    given, is_libero = plan.env_kwargs, plan.env in (libero.OWN_ENV, libero.LEROBOT_ENV)
-    if not is_libero or plan.suite or "task_id" in given or given.get("is_libero_plus"):
-        return plan.suite
-    count = libero.task_count(libero.suite_in(given))
-    ids = given["task_ids"] if isinstance(given.get("task_ids"), list) else list(range(count))
-    return {"task_id": ids} if isinstance(ids, list) and len(ids) > 1 else {}
+    """The plan's own suite, or else one of the tasks that the env's arguments stand for."""
+    ids = env_facts(plan.env, plan.env_kwargs).task_ids
+    return {"task_id": list(ids)} if len(ids) > 1 and not plan.suite else plan.suite
 
 
 def _cameras(plan: Plan) -> dict[str, Any]:
@@ -130,9 +128,11 @@ def _cameras(plan: Plan) -> dict[str, Any]:
         return {"cameras": cameras} | ({"image_size": size} if size else {})
     # Of these, only the config of a LeRobot checkpoint that is no fine-tune states a size.
     has_cameras = sizes or {OPENPI, OPENVLA, SERVER} & set(map(model_type_of, plan.policy))
-    if has_cameras and plan.env.startswith(libero.LEROBOT_ENV):
-        size = size or [libero.IMAGE_SIDE] * 2
-    kind = plan.env.removeprefix(LEROBOT_PREFIX) if plan.env.startswith(LEROBOT_PREFIX) else ""
-    if size is None or (fields := IMAGE_SIZE_FIELDS.get(kind)) is None:
+    facts = env_facts(plan.env, plan.env_kwargs)
+    if has_cameras and size is None:
+        size = facts.dataset_image_size
+    if size is None or not facts.image_size_fields:
         return {}
-    return {fields[0]: size} if len(fields) == 1 else dict(zip(fields, size, strict=True))
+    if len(facts.image_size_fields) == 1:
+        return {facts.image_size_fields[0]: size}
+    return dict(zip(facts.image_size_fields, size, strict=True))

@@ -5,27 +5,17 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from grpo_probe import live
 from grpo_probe.arrays import Observation
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory, users_code
 from grpo_probe.loaded_files import forget_users_code
 from grpo_probe.policies.layouts import model_type_of
-from grpo_probe.policies.protocols import (
-    ChecksItsEnv,
-    FindsModelSettings,
-    Policy,
-    ReadsInstruction,
-    TakesEnvProcessors,
-    TokenisesActions,
-    history_of,
-    owns_noise,
-)
+from grpo_probe.policies.protocols import Policy, history_of, owns_noise
 from grpo_probe.policies.watchdog import watching
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.execution import WorkerSettings
@@ -87,7 +77,7 @@ def open_pool(
     from grpo_probe.sim.batched.pool import BatchedPool
 
     with BatchedPool(config, plan.batch_width, plan.device, surveys) as batched:
-        for remark in batched.remarks:
+        for remark in batched.setup_remarks:
             warn(f"{plan.env} {remark}")
         yield batched
 
@@ -102,7 +92,7 @@ def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
         if plan.env.startswith(LEROBOT_PREFIX):
             _give_env_processors(plan, policy)
         env = pool.env_info()
-        if follows(policy, ChecksItsEnv):
+        if hasattr(policy, "fit_env"):
             policy.fit_env(env.observation_shapes, env.action_dim, env.instruction)
     return loaded
 
@@ -113,7 +103,7 @@ def _give_env_processors(plan: Plan, policy: Policy) -> None:
     first_task = plan.env_config.for_task(plan.tasks[0])
     with users_code("env", plan.env):
         config = lerobot_config(plan.env.removeprefix(LEROBOT_PREFIX), first_task.env_kwargs)
-    if follows(policy, TakesEnvProcessors):
+    if hasattr(policy, "use_processors_of"):
         policy.use_processors_of(config)
     elif any(pipeline.steps for pipeline in config.get_env_processors()):
         raise InputError(
@@ -178,11 +168,7 @@ def open_stack(
                 stored_starts=env.stored_starts_by_task,
                 has_finite_actions=bool(np.isfinite(env.action_range).all()),
                 ticks_per_replan=ticks_per_replan,
-                found_model_settings={
-                    cell.name: policy.found_model_settings
-                    for cell in cells
-                    if follows(policy := policies[cell.policy], FindsModelSettings)
-                },
+                found_model_settings=_found_model_settings(cells, policies),
                 left_out=heads_left_out(plan, traits),
                 has_demonstrations_by_seed=bool(runner.reference and runner.reference.is_by_seed),
             )
@@ -194,9 +180,16 @@ def _traits_of(loaded: "LoadedPolicy", checkpoint: str | None) -> "Traits":
     from grpo_probe.probe.rollout.cell_planning import Traits
 
     policy = loaded.policy
-    has_instruction = follows(policy, ReadsInstruction) and bool(policy.reads_instruction)
+    has_instruction = bool(getattr(policy, "reads_instruction", False))
     view = View(has_instruction, history_of(policy), memory_bytes(policy))
     return Traits(loaded.kind, view, owns_noise(policy), checkpoint)
+
+
+def _found_model_settings(
+    cells: list[Cell], policies: dict[str, Policy]
+) -> dict[str, dict[str, Any]]:
+    found = {c.name: getattr(policies[c.policy], "found_model_settings", None) for c in cells}
+    return {name: settings for name, settings in found.items() if settings is not None}
 
 
 def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> None:
@@ -208,7 +201,7 @@ def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> 
     for cell in cells:
         if plan.reference is not None and cell.view.memory_bytes:
             raise InputError(f"reward: rlpr scores one call alone, and {cell.policy} is recurrent.")
-        if plan.reference is not None and not follows(policies[cell.policy], TokenisesActions):
+        if plan.reference is not None and not hasattr(policies[cell.policy], "to_tokens"):
             raise InputError(
                 f"reward: rlpr needs a token head with to_tokens, which {cell.policy} is not; "
                 "choose one with --policy or --cells."

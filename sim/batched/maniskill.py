@@ -42,7 +42,6 @@ class ManiSkill(gym.vector.VectorEnv[Any, Any, Any]):
         self.max_episode_steps = gym_utils.find_max_episode_steps_value(self._env)
         self.metadata = {"render_fps": inner.control_freq}
         self.provenance = {name: version(name) for name in ("mani-skill", "sapien")}
-        self.setup_remarks: list[str] = []
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """ManiSkill seeds every slot from the first seed, so each start is drawn and copied."""

@@ -3,6 +3,7 @@
 import itertools
 import time
 import traceback
+from dataclasses import replace
 from typing import Self
 
 from grpo_probe.errors import ProbeError
@@ -11,7 +12,7 @@ from grpo_probe.sim.batched.wave import Wave
 from grpo_probe.sim.config import EnvConfig, EnvInfo
 from grpo_probe.sim.memory import PoolSize
 from grpo_probe.sim.messages import Advance, Command, Crash, Reply, Reset
-from grpo_probe.sim.survey import survey, with_tasks
+from grpo_probe.sim.survey import survey
 from grpo_probe.timing import Timing
 
 
@@ -23,7 +24,8 @@ class BatchedPool:
         tasks = survey(config, self._built) if surveys else {}
         self._slots: Slots | None = None
         first = self._slots_for(next(iter(config.tasks), None))
-        self._env_info, self.remarks = with_tasks(first.env_info(), tasks), first.remarks
+        self._env_info = replace(first.env_info(), suite=tasks)
+        self.setup_remarks = first.setup_remarks
         self.size, self.timing = PoolSize(1, first.count), Timing()
         self._wave: Wave | None = None
         self._waiting: dict[int, Reset] = {}

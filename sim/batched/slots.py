@@ -1,44 +1,23 @@
 """One batched simulator: how it is built, and how its slots are given their starts."""
 
-import math
 import pkgutil
 from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 
 from grpo_probe.arrays import Observation, leaves
-from grpo_probe.duck_typing import follows
 from grpo_probe.errors import InputError
 from grpo_probe.extras import Extra, require_extra
 from grpo_probe.factories import load_callable, users_code
-from grpo_probe.loaded_files import file_digests
 from grpo_probe.sim.batched import ADAPTERS, adapter_of
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
-from grpo_probe.sim.loading import check_action_space
+from grpo_probe.sim.loading import check_action_space, describe_env
+from grpo_probe.sim.protocols import OptionalEnvMembers
 from grpo_probe.sim.scoring import Scoring
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
-
-
-class _IsAnAdapter(Protocol):
-    """It seeds each slot, and takes its actions as an array."""
-
-    provenance: dict[str, str]
-    setup_remarks: list[str]
-
-
-class _StatesItsLimit(Protocol):
-    max_episode_steps: int | None
-
-
-class _StoresStarts(Protocol):
-    stored_starts: int | None
-
-
-class _StatesItsTask(Protocol):
-    task_description: str
 
 
 class Slots:
@@ -50,11 +29,11 @@ class Slots:
         self.diagnostics = self.env.metadata.get(METADATA_KEY)
         self._rate = self.env.metadata.get("render_fps")
         self.max_ticks = config.most_ticks(self._rate)
-        inner = self.env.unwrapped
-        self.instruction = inner.task_description if follows(inner, _StatesItsTask) else None
-        self.remarks = list(inner.setup_remarks) if follows(inner, _IsAnAdapter) else []
+        self.instruction = getattr(self.env.unwrapped, "task_description", None)
+        self.setup_remarks = list(getattr(self.env.unwrapped, "setup_remarks", []))
         with users_code("env", config.env):
-            self.seeds_each_slot = follows(inner, _IsAnAdapter) or self._slots_follow_their_seeds()
+            # Our own adapters are known to, and trying would cost them two resets.
+            self.seeds_each_slot = bool(adapter_of(config.env)) or self._slots_follow_their_seeds()
 
     def _slots_follow_their_seeds(self) -> bool:
         """Some envs take a list of seeds, and yet seed all their slots from one of them."""
@@ -100,27 +79,21 @@ class Slots:
         return set()
 
     def env_info(self) -> EnvInfo:
-        example, inner = (
-            dict(leaves(self.env.single_observation_space.sample())),
-            self.env.unwrapped,
-        )
-        own_limit = inner.max_episode_steps if follows(inner, _StatesItsLimit) else None
-        limit = min(self.max_ticks, own_limit or math.inf)
-        provenance = {
-            "slots": f"{self.count}, seeded {'apart' if self.seeds_each_slot else 'as one'}"
-        }
-        return EnvInfo(
-            self.space.shape[0],
-            (tuple(self.space.low.tolist()), tuple(self.space.high.tolist())),
-            float(self._rate) if self._rate else None,
-            int(limit) if limit < math.inf else None,
-            {path: array.shape for path, array in example.items()},
-            {path: array.dtype.name for path, array in example.items()},
-            self.instruction,
-            self.diagnostics,
-            inner.stored_starts if follows(inner, _StoresStarts) else None,
-            provenance | (inner.provenance if follows(inner, _IsAnAdapter) else {}),
-            file_digests([self.config.env, self.config.reward, self.config.success or ""]),
+        inner = self.env.unwrapped
+        seeding = "apart" if self.seeds_each_slot else "as one"
+        provenance = {"slots": f"{self.count}, seeded {seeding}"}
+        if adapter_of(self.config.env):
+            provenance |= cast(OptionalEnvMembers, inner).provenance
+        return describe_env(
+            self.config,
+            self.env.metadata,
+            self.space,
+            self.env.single_observation_space.sample(),
+            ticks_per_second=self._rate,
+            own_limit=getattr(inner, "max_episode_steps", None),
+            instruction=self.instruction,
+            stored_starts=getattr(inner, "stored_starts", None),
+            provenance=provenance,
         )
 
     def close(self) -> None:

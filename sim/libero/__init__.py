@@ -15,6 +15,7 @@ TASK_COUNTS = {
 }
 STORED_STARTS = 50  # of each task
 IMAGE_SIDE = 256  # of its datasets
+MOST_TICKS_PER_REPLAN = 10  # LeRobot evaluates with 10, and RLinf trains with 5 to 10
 # The parts of an observation, under LeRobot's names.
 MAIN_CAMERA, WRIST_CAMERA = "observation.images.image", "observation.images.image2"
 STATE = "observation.state"
@@ -28,6 +29,17 @@ def suite_in(env_kwargs: Mapping[str, Any]) -> str:
     return str(env_kwargs.get("task", DEFAULT_SUITE))
 
 
+def task_ids_in(env: str, env_kwargs: Mapping[str, Any]) -> list[int]:
+    """The tasks that the arguments name, or else all of their suite's, if those are known."""
+    if "task_id" in env_kwargs:
+        return [env_kwargs["task_id"]]
+    if isinstance(env_kwargs.get("task_ids"), list):
+        return list(env_kwargs["task_ids"])
+    if env not in (OWN_ENV, LEROBOT_ENV) or env_kwargs.get("is_libero_plus"):
+        return []  # LIBERO-plus has thousands of other tasks under the same suite names
+    return list(range(task_count(suite_in(env_kwargs))))
+
+
 def task_count(suite: str) -> int:
-    """It is 0 for a suite that is not known."""
+    """How many tasks a suite has, or 0 if it is not known."""
     return sum(TASK_COUNTS.values()) if suite == ALL_SUITES else TASK_COUNTS.get(suite, 0)

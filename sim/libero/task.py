@@ -22,7 +22,7 @@ _Observation = dict[str, Array]
 
 
 class LiberoTask(gym.Env[_Observation, Array]):
-    """Seed n takes the stored start n. It follows `RendersOnDemand`."""
+    """Seed n takes the stored start n. It renders only in `render_cameras`."""
 
     def __init__(
         self,

@@ -10,10 +10,10 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.sampling import sample_chunks
-from grpo_probe.probe.plan.implied import IMAGE_SIZE_FIELDS
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.sim.env_facts import IMAGE_SIZE_FIELDS
 from grpo_probe.sim.lerobot_envs import lerobot_config
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.start import Start
