@@ -27,7 +27,7 @@ class FlowSample(NamedTuple):
     stds: list[float]  # of each step
 
 
-Step: TypeAlias = Callable[[Tensor, Tensor, int, int, float], Gaussian]
+NoisyStep: TypeAlias = Callable[[Tensor, Tensor, int, int, float], Gaussian]
 
 
 def grid_time(step: int, steps: int) -> float:
@@ -76,7 +76,7 @@ def cps_step(x: Tensor, v: Tensor, step: int, steps: int, noise_level: float) ->
     return Gaussian(mean, t_next * math.sin(angle))
 
 
-STEPS: dict[str, Step] = {"sde": sde_step, "onestep": sde_step, "cps": cps_step}
+STEPS: dict[str, NoisyStep] = {"sde": sde_step, "onestep": sde_step, "cps": cps_step}
 
 
 def gaussian_log_prob(x: Tensor, gaussian: Gaussian, acts: Tensor | None = None) -> Tensor:
@@ -92,7 +92,7 @@ def sample_path(
     velocity: Velocity,
     x: Tensor,
     step_noise: Tensor,
-    take_step: Step,
+    take_step: NoisyStep,
     noise_level: float,
     only_step: Tensor | None = None,
 ) -> FlowSample:

@@ -44,16 +44,20 @@ def with_references(
     An object takes its reference from `stored`, the plan of the folder that is being resumed. Any
     other is new, so that no folder is ever found by the name of an object that has changed.
     """
-    named, objects = dict(settings), {}
+    named = dict(settings)
+    objects = {}
     for key in (key for key in KEYS if key in settings):
-        earlier, references = list(_listed(stored.get(key))), []
-        for each in _listed(settings[key]) if key == "policy" else [settings[key]]:
-            reference = earlier.pop(0) if earlier else None
-            if _is_an_object(key, each):
-                if not is_live(reference):
-                    reference = f"<{_name_of(each)} {secrets.token_hex(4)}>"
-                objects[str(reference)], each = each, reference
-            references.append(each)
+        earlier = iter(_listed(stored.get(key)))
+        references = []
+        for given in _listed(settings[key]) if key == "policy" else [settings[key]]:
+            reference = next(earlier, None)
+            if not _is_an_object(key, given):
+                references.append(given)
+                continue
+            if not is_live(reference):
+                reference = f"<{_name_of(given)} {secrets.token_hex(4)}>"
+            objects[str(reference)] = given
+            references.append(reference)
         if any(map(is_live, references)):
             named[key] = references if key == "policy" else references[0]
     if objects and settings.get("ray"):
@@ -94,22 +98,22 @@ def packed(references: Mapping[str, str | None]) -> dict[str, bytes]:
     """The objects behind these references, by their field, for one of our own worker processes."""
     import cloudpickle
 
-    parcels = {}
+    pickled = {}
     for field, reference in references.items():
         if reference is not None and is_live(reference):
             thing = object_of(reference, field)
             try:
-                parcels[reference] = cloudpickle.dumps(thing)
+                pickled[reference] = cloudpickle.dumps(thing)
             except Exception as error:
                 raise InputError(
                     f"{field}: {reference} cannot be sent to a simulator's process "
                     f"({describe(error)}); make such things inside the function."
                 ) from None
-    return parcels
+    return pickled
 
 
-def receive(parcels: Mapping[str, bytes]) -> None:
-    _objects.update(parcels)
+def receive(pickled: Mapping[str, bytes]) -> None:
+    _objects.update(pickled)
 
 
 def code_digest(reference: str, field: str) -> str:

@@ -4,8 +4,8 @@ import itertools
 from dataclasses import replace
 
 from grpo_probe.oracles.divergence import gap
-from grpo_probe.oracles.outcomes import FailedError
-from grpo_probe.oracles.subject import Call, Subject
+from grpo_probe.oracles.failure import OracleFailedError
+from grpo_probe.oracles.subject import RecordedCall, StackUnderTest
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.sim.start import Start
 from grpo_probe.sim.view import View
@@ -15,23 +15,22 @@ _MOST_CALLS_BETWEEN = 32
 _KEEPS_STATE = "the policy keeps state between calls, such as a queue of actions; see initial_state"
 
 
-def policy_repeats(subject: Subject) -> str:
-    for episode in {
-        e.job.cell.policy: e for e in subject.episodes if e.job.cell.owns_noise
-    }.values():
-        subject.refuse_hidden_state(
-            Call(episode, 0), _other_calls(subject, episode.job.cell.view)[0]
-        )
+def policy_repeats(subject: StackUnderTest) -> str:
+    unkeyed = {e.job.cell.policy: e for e in subject.episodes if e.job.cell.owns_noise}
+    for episode in unkeyed.values():
+        elsewhere = _other_calls(subject, episode.job.cell.view)[0]
+        subject.refuse_hidden_state(RecordedCall(episode, 0), elsewhere)
     subject.keyed_cells()
     calls = subject.calls()
     for call in calls:
         size = gap(call.chunk.actions, subject.call_again(call)[subject.slot(call)].actions)
         if size is not None:
             subject.refuse_hidden_state(call)
-            # The quick oracles' episodes ran alone, so no neighbour can be the cause there.
-            suspect = _KEEPS_STATE + ", or depends on its batch neighbours" * (not subject.quick)
+            suspect = _KEEPS_STATE
+            if not subject.quick:  # the quick oracles' episodes ran alone
+                suspect += ", or depends on its batch neighbours"
             cause = subject.why_unrepeatable(call) or suspect
-            raise FailedError(
+            raise OracleFailedError(
                 f"{call}, the action differs by up to {size:.3g} when the same observation and "
                 f"noise are given again. Likely cause: {cause}.",
                 inexact=True,
@@ -41,13 +40,14 @@ def policy_repeats(subject: Subject) -> str:
     return f"{counted(len(calls), 'call')} gave the same actions when repeated."
 
 
-def _repeat_between_other_calls(subject: Subject, call: Call) -> None:
+def _repeat_between_other_calls(subject: StackUnderTest, call: RecordedCall) -> None:
     """A policy that serves an old plan repeats itself too, until other calls come between."""
     slot, job = subject.slot(call), call.episode.job._replace(draw=1000)
-    other = Call(replace(call.episode, job=job), 0)
+    other = RecordedCall(replace(call.episode, job=job), 0)
     for _ in range(_MOST_CALLS_BETWEEN):
         between, again = (subject.call_again(each)[slot].actions for each in (other, call))
-        if (size := gap(call.chunk.actions, again)) is not None:
+        size = gap(call.chunk.actions, again)
+        if size is not None:
             raise subject.failure(
                 call,
                 f"the action differs by up to {size:.3g} once another call has come between",
@@ -57,7 +57,7 @@ def _repeat_between_other_calls(subject: Subject, call: Call) -> None:
             return
 
 
-def neighbours(subject: Subject) -> str:
+def neighbours(subject: StackUnderTest) -> str:
     subject.keyed_cells()
     width = subject.plan.batch_width
     if width == 1:
@@ -71,7 +71,8 @@ def neighbours(subject: Subject) -> str:
         batch[slot] = call
         alone = subject.call_again(call)
         among_others = subject.call_again(call, batch=batch)[slot]
-        if (size := gap(alone[slot].actions, among_others.actions)) is not None:
+        size = gap(alone[slot].actions, among_others.actions)
+        if size is not None:
             raise subject.failure(
                 call,
                 f"the action differs by up to {size:.3g} when the other rows of its batch change",
@@ -91,7 +92,7 @@ def neighbours(subject: Subject) -> str:
     )
 
 
-def _other_calls(subject: Subject, view: View) -> list[Call]:
+def _other_calls(subject: StackUnderTest, view: View) -> list[RecordedCall]:
     """A batch of real observations from other starts, each with a key of its own."""
     episodes = [each for each in subject.episodes if each.job.cell.view == view]
     template = episodes[0]
@@ -102,14 +103,9 @@ def _other_calls(subject: Subject, view: View) -> list[Call]:
             starts[: len(starts) - 1] = subject.plan.starts_at(subject.plan.seeds[:1])[-3:]
         timesteps = [simulator.reset(start, view=view) for start in starts]
     timesteps += [timestep for each in episodes for timestep in each.timesteps[1:-1][-1:]]
-    return [
-        Call(
-            replace(
-                template,
-                job=template.job._replace(draw=1000 + slot),
-                timesteps=[timesteps[slot % len(timesteps)]],
-            ),
-            0,
-        )
-        for slot in range(subject.plan.batch_width)
-    ]
+    calls = []
+    for slot in range(subject.plan.batch_width):
+        job = template.job._replace(draw=1000 + slot)
+        episode = replace(template, job=job, timesteps=[timesteps[slot % len(timesteps)]])
+        calls.append(RecordedCall(episode, 0))
+    return calls

@@ -10,9 +10,9 @@ from grpo_probe.decoders import noise
 from grpo_probe.decoders.noise import Domain, NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.oracles.divergence import gap
-from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.reference import repeated
-from grpo_probe.oracles.subject import Call, Subject
+from grpo_probe.oracles.subject import RecordedCall, StackUnderTest
 from grpo_probe.policies import outputs
 from grpo_probe.policies.families.flow import initial_noise
 from grpo_probe.policies.protocols import FlowHead, OptionalMembers, TokenHead
@@ -23,7 +23,7 @@ from grpo_probe.text import counted
 _COLD = 1e-12
 
 
-def sde_without_noise(subject: Subject) -> str:
+def sde_without_noise(subject: StackUnderTest) -> str:
     calls = subject.calls("euler", "heun", "sde", "onestep", "cps")
     if not calls:
         raise NotApplicableError("The plan has no flow head.")
@@ -33,7 +33,8 @@ def sde_without_noise(subject: Subject) -> str:
         euler = Decoder("euler", steps=subject.plan.flow_steps, ticks=call.cell.decoder.ticks)
         still = replace(euler, method="sde", noise_level=0.0)
         ode, sde = (subject.call_again(call, each)[subject.slot(call)] for each in (euler, still))
-        if (size := gap(ode.actions, sde.actions)) is not None:
+        size = gap(ode.actions, sde.actions)
+        if size is not None:
             finding = f"the action differs by up to {size:.3g} between Euler and the SDE at a = 0"
             raise subject.failure(call, finding, suspect)
         if not subject.quick:
@@ -46,7 +47,7 @@ def sde_without_noise(subject: Subject) -> str:
     return f"The SDE at a = 0 equals Euler bit for bit, for {extent} of each flow head."
 
 
-def cold_tokens(subject: Subject) -> str:
+def cold_tokens(subject: StackUnderTest) -> str:
     calls = subject.calls("greedy")
     if not calls:
         raise NotApplicableError("The plan has no token head.")
@@ -55,15 +56,15 @@ def cold_tokens(subject: Subject) -> str:
         greedy = subject.call_again(call)[slot].sample
         cold = subject.call_again(call, Decoder("temperature", temperature=_COLD))[slot].sample
         assert greedy is not None and cold is not None
-        if len(positions := np.flatnonzero(greedy != cold)) == 0:
+        positions = np.flatnonzero(greedy != cold)
+        if len(positions) == 0:
             continue
         position = int(positions[0])
         head, width = cast(TokenHead, subject.policy(call.cell)), subject.plan.batch_width
         context = context_of(head, repeated(call.observation, width))
         tokens = torch.from_numpy(np.tile(greedy, (width, 1)))
-        logits = [outputs.next_logits(head, context, tokens[:, :n]) for n in range(position + 1)][
-            -1
-        ]
+        for length in range(position + 1):  # the context may hold a cache, so none is skipped
+            logits = outputs.next_logits(head, context, tokens[:, :length])
         margin = abs(float(logits[slot, greedy[position]] - logits[slot, cold[position]]))
         if margin > 100 * _COLD:  # between tied logits, sampling may take either
             raise subject.failure(
@@ -76,7 +77,7 @@ def cold_tokens(subject: Subject) -> str:
     return f"At T = {_COLD}, sampling gave the greedy tokens (or tied ones) in {tried}."
 
 
-def own_sampler(subject: Subject) -> str:
+def own_sampler(subject: StackUnderTest) -> str:
     calls = [
         call
         for call in subject.calls("euler", "greedy")
@@ -115,7 +116,7 @@ def own_sampler(subject: Subject) -> str:
     return f"Our decoder equals the head's own sampler bit for bit, in {tried}."
 
 
-def noise_streams(subject: Subject) -> str:
+def noise_streams(subject: StackUnderTest) -> str:
     subject.keyed_cells()
     seen: dict[bytes, tuple[NoiseKey, Domain]] = {}
     for start in subject.starts:
@@ -124,24 +125,24 @@ def noise_streams(subject: Subject) -> str:
             for domain in Domain:
                 other = seen.setdefault(noise.stream(key, domain).bytes(16), (key, domain))
                 if other != (key, domain):
-                    raise FailedError(
+                    raise OracleFailedError(
                         f"The noise is the same for {key}, {domain.name} as for {other[0]}, "
                         f"{other[1].name}. Likely cause: part of the key is dropped."
                     )
-    consumed: dict[bytes, Call] = {}
+    consumed: dict[bytes, RecordedCall] = {}
     episodes = subject.episodes if subject.quick else subject.driven.values()
-    for call in (Call(each, replan) for each in episodes for replan in range(each.replans)):
+    for call in (RecordedCall(each, replan) for each in episodes for replan in range(each.replans)):
         if call.chunk.noise is not None:
             twin = consumed.setdefault(call.chunk.noise.tobytes(), call)
             if twin.key != call.key:
-                raise FailedError(
+                raise OracleFailedError(
                     f"{call}, the noise is the same as in {twin}. Likely cause: the key that "
                     "reaches the sampler lacks the draw or the replan."
                 )
     return f"{len(seen)} streams for different seeds, draws, replans and purposes all differ."
 
 
-def draw_zero(subject: Subject) -> str:
+def draw_zero(subject: StackUnderTest) -> str:
     subject.keyed_cells()
     for job, single in subject.single_evaluations.items():
         subject.require_same(

@@ -46,10 +46,11 @@ def first_divergence(first: Episode, second: Episode) -> Divergence | None:
             return found
         if replan < min(first.replans, second.replans):
             ours, theirs = first.chunks[replan], second.chunks[replan]
-            if (size := gap(ours.noise, theirs.noise)) is not None:
-                return Divergence(replan, "noise", size)
-            if (size := gap(ours.actions, theirs.actions)) is not None:
-                return Divergence(replan, "action", size)
+            noise_gap, action_gap = gap(ours.noise, theirs.noise), gap(ours.actions, theirs.actions)
+            if noise_gap is not None:
+                return Divergence(replan, "noise", noise_gap)
+            if action_gap is not None:
+                return Divergence(replan, "action", action_gap)
     return None
 
 
@@ -60,13 +61,15 @@ def timestep_divergence(first: TimeStep, second: TimeStep, replan: int = 0) -> D
         {} if timestep.observation is None else dict(leaves(timestep.observation))
         for timestep in (first, second)
     )
-    if (size := gap(first.state, second.state)) is not None:
+    size = gap(first.state, second.state)
+    if size is not None:
         # Where the simulator's own state is known and agrees, the fault is in observing it.
         hidden, other = first.state[first.observed_size :], second.state[first.observed_size :]
         only_seen = hidden.size > 0 and gap(hidden, other) is None
         return Divergence(replan, "observation" if only_seen else "state", size)
     for path, array in ours.items():
-        if (size := gap(array, theirs.get(path))) is not None:
+        size = gap(array, theirs.get(path))
+        if size is not None:
             if array.dtype.kind in "OSU" and path in theirs:
                 wordings = (shorten(each.ravel()[-1], 100) for each in (array, theirs[path]))
                 return Divergence(replan, "text", size, (path, *wordings))
@@ -75,6 +78,7 @@ def timestep_divergence(first: TimeStep, second: TimeStep, replan: int = 0) -> D
         np.array([timestep.reward, (timestep.outcome or {}).get("reward")], dtype=float)
         for timestep in (first, second)
     ]
-    if (size := gap(*map(np.nan_to_num, rewards))) is not None:
+    size = gap(*map(np.nan_to_num, rewards))
+    if size is not None:
         return Divergence(replan, "reward", size)
     return None

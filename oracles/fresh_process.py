@@ -7,7 +7,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 
-from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.reference import replay_actions, run_alone
 from grpo_probe.policies.devices import torch_settings
 from grpo_probe.probe.rollout.episode import Episode
@@ -39,7 +39,7 @@ class FreshProcess:
         if self._child.wait() != 0:
             self._errors.seek(0)
             last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise FailedError(f"A fresh process could not run the plan: {last_words}")
+            raise OracleFailedError(f"A fresh process could not run the plan: {last_words}")
         self._answer.seek(0)
         weights, episodes = pickle.load(self._answer)
         return weights, episodes

@@ -26,7 +26,7 @@ _HOW_TO_DECLARE = (
 )
 
 
-class _Slot(NamedTuple):
+class _Snapshot(NamedTuple):
     """One thing that a policy holds, as it was at some moment."""
 
     value: object  # for comparing
@@ -36,15 +36,17 @@ class _Slot(NamedTuple):
 
 def carried_state(policy: object, act: Callable[[], Array]) -> str | None:
     """Name what it carries, if two calls under the same noise agree only once that is undone."""
-    before = dict(_slots(policy, "policy", _DEPTH, set())) | dict(_global_generators())
-    first, after = act(), dict(_slots(policy, "policy", _DEPTH, set()))
-    held = {name: slot for name, slot in before.items() if not slot.is_a_generator}
-    changed = [n for n, slot in held.items() if n not in after or after[n].value != slot.value]
+    before = dict(_snapshots(policy, "policy", _DEPTH, set())) | global_generators()
+    first, after = act(), dict(_snapshots(policy, "policy", _DEPTH, set()))
+    held = {name: snapshot for name, snapshot in before.items() if not snapshot.is_a_generator}
+    changed = [
+        n for n, snapshot in held.items() if n not in after or after[n].value != snapshot.value
+    ]
 
     def repeats(undone: list[str]) -> bool:
-        for name, slot in before.items():
-            if slot.is_a_generator or name in undone:
-                slot.restore()
+        for name, snapshot in before.items():
+            if snapshot.is_a_generator or name in undone:
+                snapshot.restore()
         return gap(first, act()) is None
 
     if not changed or repeats([]) or not repeats(changed):
@@ -74,7 +76,7 @@ def remembered_calls(
     return f"the policy's actions depend on its earlier calls, so it has a state. {_HOW_TO_DECLARE}"
 
 
-def _slots(held: Any, path: str, depth: int, seen: set[int]) -> Iterator[tuple[str, _Slot]]:
+def _snapshots(held: Any, path: str, depth: int, seen: set[int]) -> Iterator[tuple[str, _Snapshot]]:
     """Whatever can be reached through its attributes and dicts."""
     if not depth or id(held) in seen or isinstance(held, ModuleType | FunctionType | type):
         return
@@ -88,12 +90,13 @@ def _slots(held: Any, path: str, depth: int, seen: set[int]) -> Iterator[tuple[s
         name = path if is_a_table else f"{path}.{key}"
         if isinstance(held, torch.nn.Module) and (key == "_parameters" or "_hooks" in key):
             continue
-        if slot := _generator(each):
-            yield name, slot
-        elif (value := _value_of(each)) is not None:
-            yield name, _Slot(value, _restorer(members, key, each))
+        generator, value = _generator(each), _value_of(each)
+        if generator is not None:
+            yield name, generator
+        elif value is not None:
+            yield name, _Snapshot(value, _restorer(members, key, each))
         else:
-            yield from _slots(each, name, depth - (not is_a_table), seen)
+            yield from _snapshots(each, name, depth - (not is_a_table), seen)
 
 
 def _value_of(held: object) -> object:
@@ -110,12 +113,9 @@ def _value_of(held: object) -> object:
 def _restorer(members: dict[Any, Any], key: Any, held: Any) -> Callable[[], object]:
     def copied(value: Any) -> Any:
         if isinstance(value, torch.Tensor | np.ndarray):
-            is_small = value.nbytes < _MOST_BYTES
-            return (
-                copy.deepcopy(value.data if torch.is_tensor(value) else value)
-                if is_small
-                else value
-            )
+            if value.nbytes >= _MOST_BYTES:
+                return value
+            return copy.deepcopy(value.data if torch.is_tensor(value) else value)
         if type(value) in (list, tuple):
             return type(value)(map(copied, value))
         return deque(map(copied, value), value.maxlen) if isinstance(value, deque) else value
@@ -124,23 +124,27 @@ def _restorer(members: dict[Any, Any], key: Any, held: Any) -> Callable[[], obje
     return lambda: members.__setitem__(key, copied(saved))
 
 
-def _generator(held: Any) -> _Slot | None:
+def _generator(held: Any) -> _Snapshot | None:
     if isinstance(held, np.random.Generator):
         bits = held.bit_generator
-        return _Slot(None, lambda state=bits.state: setattr(bits, "state", state), True)  # type: ignore[misc]
+        return _rewinding(lambda: bits.state, lambda state: setattr(bits, "state", state))
     if isinstance(held, np.random.RandomState | torch.Generator):
         return _rewinding(held.get_state, held.set_state)
     return _rewinding(held.getstate, held.setstate) if isinstance(held, random.Random) else None
 
 
-def _rewinding(get_state: Callable[[], Any], set_state: Callable[[Any], object]) -> _Slot:
+def _rewinding(get_state: Callable[[], Any], set_state: Callable[[Any], object]) -> _Snapshot:
     state = get_state()
-    return _Slot(None, lambda: set_state(state), is_a_generator=True)
+    return _Snapshot(_value_of(state), lambda: set_state(state), is_a_generator=True)
 
 
-def _global_generators() -> Iterator[tuple[str, _Slot]]:
-    yield "NumPy", _rewinding(np.random.get_state, np.random.set_state)
-    yield "Python", _rewinding(random.getstate, random.setstate)
-    yield "torch", _rewinding(torch.get_rng_state, torch.set_rng_state)
+def global_generators() -> dict[str, _Snapshot]:
+    """Each library's global generator, as it is now."""
+    found = {
+        "NumPy": _rewinding(np.random.get_state, np.random.set_state),
+        "torch": _rewinding(torch.get_rng_state, torch.set_rng_state),
+        "Python": _rewinding(random.getstate, random.setstate),
+    }
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        yield "CUDA", _rewinding(torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all)
+        found["CUDA"] = _rewinding(torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all)
+    return found

@@ -10,7 +10,7 @@ import torch
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.flow import grid_time
 from grpo_probe.oracles.reference import repeated
-from grpo_probe.oracles.subject import Call, Subject
+from grpo_probe.oracles.subject import RecordedCall, StackUnderTest
 from grpo_probe.policies import outputs
 from grpo_probe.policies.protocols import FlowHead, GaussianHead, Head, TokenHead, device_of
 from grpo_probe.policies.recurrent import context_of
@@ -19,7 +19,7 @@ from grpo_probe.probe.checks import NotApplicableError
 _CLIP_RANGE = (0.8, 1.28)  # SimpleVLA-RL's
 
 
-def log_probs(subject: Subject) -> str:
+def log_probs(subject: StackUnderTest) -> str:
     calls = [
         call
         for call in subject.calls()
@@ -59,7 +59,7 @@ def log_probs(subject: Subject) -> str:
 
 
 def _rescore(
-    subject: Subject, call: Call, width: int, slot: int, as_trainer: bool = False
+    subject: StackUnderTest, call: RecordedCall, width: int, slot: int, as_trainer: bool = False
 ) -> tuple[Array, Array]:
     """The log-prob of each sampled token or step, and the error that rounding may explain."""
     head = cast(Head, subject.policy(call.cell))
@@ -68,12 +68,17 @@ def _rescore(
     return _FORMULAS[call.cell.family](head, context, sample, call, slot, as_trainer)
 
 
-def _acts(call: Call) -> Array | bool:
+def _acts(call: RecordedCall) -> Array | bool:
     return True if call.chunk.acts is None else call.chunk.acts
 
 
 def _rescore_gaussian(
-    head: GaussianHead, context: object, x: torch.Tensor, call: Call, slot: int, as_trainer: bool
+    head: GaussianHead,
+    context: object,
+    x: torch.Tensor,
+    call: RecordedCall,
+    slot: int,
+    as_trainer: bool,
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None and call.chunk.sample is not None
     mean, std = (each[slot].double().cpu() for each in outputs.mean_and_std(head, context, len(x)))
@@ -84,7 +89,12 @@ def _rescore_gaussian(
 
 
 def _rescore_tokens(
-    head: TokenHead, context: object, tokens: torch.Tensor, call: Call, slot: int, as_trainer: bool
+    head: TokenHead,
+    context: object,
+    tokens: torch.Tensor,
+    call: RecordedCall,
+    slot: int,
+    as_trainer: bool,
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
     positions = range(np.flatnonzero(call.chunk.drawn).max(initial=0) + 1)
@@ -103,7 +113,12 @@ def _rescore_tokens(
 
 
 def _rescore_path(
-    head: FlowHead, context: object, path: torch.Tensor, call: Call, slot: int, as_trainer: bool
+    head: FlowHead,
+    context: object,
+    path: torch.Tensor,
+    call: RecordedCall,
+    slot: int,
+    as_trainer: bool,
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
     decoder, velocity = call.cell.decoder, outputs.velocity_field(head, context)

@@ -1,8 +1,8 @@
 """Oracles on whole runs: where and beside what an episode runs makes no difference."""
 
-from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.reference import replay_actions
-from grpo_probe.oracles.subject import Subject
+from grpo_probe.oracles.subject import StackUnderTest
 from grpo_probe.probe.analysis.measure.guards import check_guards
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.runner import Runner
@@ -13,7 +13,7 @@ from grpo_probe.sim.pool import WorkerPool
 from grpo_probe.sim.remote_simulator import remote_simulator
 
 
-def worker_count(subject: Subject) -> str:
+def worker_count(subject: StackUnderTest) -> str:
     size = subject.stack.pool.size
     expected = {job: subject.driven[job] for job in subject.small_groups}
     others = PoolSize(
@@ -38,16 +38,16 @@ def worker_count(subject: Subject) -> str:
     for job, alone in subject.single_evaluations.items():
         subject.require_same(expected[job], alone, "the driver and a one-episode loop", suspect)
     looped = len(subject.single_evaluations)
-    also = f", and {looped} of them in a one-episode loop" * bool(looped)
+    also = f", and {looped} of them in a one-episode loop" if looped else ""
     return f"{len(again)} episodes are the same at {counts}{also}.{_replayed(subject)}"
 
 
-def fresh_process(subject: Subject) -> str:
+def fresh_process(subject: StackUnderTest) -> str:
     if subject.plan.live_settings:
         raise NotApplicableError("A live Python object cannot be loaded anew in another process.")
     weights, episodes = subject.fresh_process.result()
     if weights != subject.stack.frozen.provenance["weights"]:
-        raise FailedError(
+        raise OracleFailedError(
             "A fresh process loaded other weights. Likely cause: the factory leaves some layers "
             "at their random initial values; load them all, or seed them."
         )
@@ -63,16 +63,17 @@ def fresh_process(subject: Subject) -> str:
     )
 
 
-def _replayed(subject: Subject) -> str:
-    is_unkeyed = any(cell.owns_noise for cell in subject.cells)
-    return " A policy that draws its own noise had its recorded actions replayed." * is_unkeyed
+def _replayed(subject: StackUnderTest) -> str:
+    if any(cell.owns_noise for cell in subject.cells):
+        return " A policy that draws its own noise had its recorded actions replayed."
+    return ""
 
 
-def guards(subject: Subject) -> str:
+def guards(subject: StackUnderTest) -> str:
     """The guards of every run, on the episodes that the oracles ran."""
     rows = [episode.row() for episode in subject.driven.values()]
     checks = check_guards(Table.of(rows, subject.stack.frozen))
     if faults := [check.detail for check in checks if check.status == "failed"]:
-        raise FailedError(" ".join(faults))
+        raise OracleFailedError(" ".join(faults))
     passed = [check.name for check in checks if check.status == "passed"]
     return f"On {len(subject.driven)} episodes, these guards hold: {', '.join(passed)}."

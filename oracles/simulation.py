@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from grpo_probe.oracles.divergence import first_divergence, timestep_divergence
-from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.reference import replay_actions
 from grpo_probe.oracles.slots import slots_agree
-from grpo_probe.oracles.subject import CAUSES, START_CAUSE, Subject
+from grpo_probe.oracles.subject import CAUSES, START_CAUSE, StackUnderTest
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.sim.remote_simulator import RemoteSimulator
@@ -23,23 +23,23 @@ _SHARED_CONTEXT = (
 )
 
 
-def reset_again(subject: Subject) -> str:
+def reset_again(subject: StackUnderTest) -> str:
     seeds = (*subject.plan.seeds, subject.seed_after(subject.plan.seeds[0]))
     tasks = subject.plan.tasks
     order = _reset_again(subject, [Start(seeds[n], tasks[0]) for n in (0, 1, 0)])
     for task in tasks[1:]:
         _reset_again(subject, [Start(seeds[0], task)] * 2)
-    others = f" So it did in {counted(len(tasks) - 1, 'other task')}." * (len(tasks) > 1)
+    others = f" So it did in {counted(len(tasks) - 1, 'other task')}." if len(tasks) > 1 else ""
     return f"Resetting to {order} gave the first start again.{others}"
 
 
-def _reset_again(subject: Subject, starts: list[Start]) -> str:
+def _reset_again(subject: StackUnderTest, starts: list[Start]) -> str:
     with subject.fresh_simulator() as simulator:
         before, *_, after = map(simulator.reset, starts)
     order = ", then ".join(map(str, starts))
     if found := timestep_divergence(before, after):
         is_state = found.quantity == "state"
-        raise FailedError(
+        raise OracleFailedError(
             f"After resetting to {order}: {found}. "
             f"Likely cause: {START_CAUSE if is_state else CAUSES[found.quantity]}.",
             inexact=found.quantity == "pixels",
@@ -47,7 +47,7 @@ def _reset_again(subject: Subject, starts: list[Start]) -> str:
     return order
 
 
-def env_reuse(subject: Subject) -> str:
+def env_reuse(subject: StackUnderTest) -> str:
     episodes = subject.episodes
     for task in dict.fromkeys(each.job.start.task for each in episodes):
         of_task = [each for each in episodes if each.job.start.task == task]
@@ -63,7 +63,7 @@ def env_reuse(subject: Subject) -> str:
     return f"A reused env equals a fresh one over {extent}{counted(len(episodes), 'episode')}."
 
 
-def env_isolation(subject: Subject) -> str:
+def env_isolation(subject: StackUnderTest) -> str:
     """Envs share a worker or a batched simulator, so one must not affect another."""
     count = _ISOLATION_CHUNKS_WITH_CAMERAS if subject.has_cameras else _ISOLATION_CHUNKS
     longer, elsewhere = _with_chunks(subject, count), _another_start(subject)
@@ -75,14 +75,14 @@ def env_isolation(subject: Subject) -> str:
     subject.require_same(alone, again, "two runs of the same actions", "")
     if found := first_divergence(alone, disturbed):
         cause = "the envs share a global generator or other state; use each env's np_random"
-        raise FailedError(
+        raise OracleFailedError(
             f"{longer.job}: {found} when another env in the process is reset meanwhile. Likely "
             f"cause: {_SHARED_CONTEXT if found.quantity == 'pixels' else cause}."
         )
     return f"{counted(alone.replans, 'chunk')} gave the same states again, and beside another env."
 
 
-def env_closing(subject: Subject) -> str:
+def env_closing(subject: StackUnderTest) -> str:
     """A worker closes some envs while others run. Those may be older than it, or newer."""
     if subject.is_batched:
         raise NotApplicableError("A batched simulator closes no env while others run.")
@@ -99,7 +99,7 @@ def env_closing(subject: Subject) -> str:
             disturbed = replay_actions(simulator, short, disturb)
         if found := first_divergence(alone, disturbed):
             cause = _SHARED_CONTEXT if found.quantity == "pixels" else "the envs share some state"
-            raise FailedError(
+            raise OracleFailedError(
                 f"{short.job}: {found} once another env in the process has been opened and closed. "
                 f"Likely cause: {cause}."
             )
@@ -111,13 +111,13 @@ def _reset_and_close(simulator: RemoteSimulator, start: Start) -> None:
     simulator.close()
 
 
-def _with_chunks(subject: Subject, count: int) -> Episode:
+def _with_chunks(subject: StackUnderTest, count: int) -> Episode:
     """An episode's actions, cut or cycled to this length."""
     original = subject.episodes[-1]
     return replace(original, chunks=list(itertools.islice(itertools.cycle(original.chunks), count)))
 
 
-def _another_start(subject: Subject) -> Start:
+def _another_start(subject: StackUnderTest) -> Start:
     """Of another task, if there is one, since its scene differs more."""
     ours = subject.episodes[-1].job.start
     tasks = [each.task for each in subject.starts if each.task != ours.task]

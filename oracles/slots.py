@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from grpo_probe.oracles.reference import replay_actions
-from grpo_probe.oracles.subject import Subject
+from grpo_probe.oracles.subject import StackUnderTest
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.sim.messages import Advance, Release, Reset, TimeStep
 from grpo_probe.sim.pool import Pool, ask_all
@@ -12,7 +12,7 @@ from grpo_probe.text import counted
 _NEIGHBOURS = 5
 
 
-def slots_agree(subject: Subject, original: Episode) -> str:
+def slots_agree(subject: StackUnderTest, original: Episode) -> str:
     """Two copies of the episode run among others, which start elsewhere and act otherwise."""
     with subject.fresh_simulator() as simulator:
         alone = replay_actions(simulator, original)
@@ -35,18 +35,19 @@ def slots_agree(subject: Subject, original: Episode) -> str:
 
 
 def _replay_together(pool: Pool, originals: list[Episode]) -> list[Episode]:
-    replays = {
-        pool.new_episode_id(): Episode(e.job, e.policy_seed, keep_trace=True) for e in originals
-    }
-    chunks = {
-        episode_id: iter(each.chunks) for episode_id, each in zip(replays, originals, strict=True)
-    }
+    replays: dict[int, Episode] = {}
+    chunks = {}
+    for original in originals:
+        episode_id = pool.new_episode_id()
+        replays[episode_id] = Episode(original.job, original.policy_seed, keep_trace=True)
+        chunks[episode_id] = iter(original.chunks)
 
     def answer(episode_id: int, timestep: TimeStep) -> Advance | Release | None:
         replays[episode_id].see(timestep)
         if timestep.outcome is not None:
             return None
-        if (chunk := next(chunks[episode_id], None)) is None:
+        chunk = next(chunks[episode_id], None)
+        if chunk is None:
             return Release(episode_id)
         replays[episode_id].act(chunk)
         return Advance(episode_id, chunk.actions, not chunk.decoded)

@@ -1,25 +1,20 @@
 """The stack under test, and the episodes that the oracles share."""
 
 import itertools
-import pickle
-import random
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
-import numpy as np
-import torch
-
 from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import first_few
-from grpo_probe.oracles.divergence import Divergence, first_divergence, gap
+from grpo_probe.oracles.divergence import first_divergence, gap
+from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.fresh_process import FreshProcess
-from grpo_probe.oracles.hidden_state import carried_state, remembered_calls
-from grpo_probe.oracles.outcomes import FailedError
+from grpo_probe.oracles.hidden_state import carried_state, global_generators, remembered_calls
 from grpo_probe.oracles.reference import run_alone
 from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.protocols import Policy
@@ -49,8 +44,8 @@ _OR_OWNS_NOISE = ". If it samples with noise that cannot be keyed, set its owns_
 START_CAUSE = "reset depends on more than its seed, such as a counter or a global generator"
 
 
-class Call(NamedTuple):
-    """One recorded policy call of one episode."""
+class RecordedCall(NamedTuple):
+    """A policy call, as its place in an episode that kept its trace."""
 
     episode: Episode
     replan: int
@@ -75,7 +70,7 @@ class Call(NamedTuple):
         return self.episode.chunks[self.replan]
 
 
-class Subject:
+class StackUnderTest:
     """The stack under test. If `quick`, only the first replans of one episode a cell are run."""
 
     def __init__(self, loaded: Stack, quick: bool, bad_seeds: Collection[int] = ()) -> None:
@@ -110,13 +105,15 @@ class Subject:
         env, views = self.stack.pool.env_info(), {cell.view for cell in self.cells}
         said = []
         for view in sorted(views, key=str):
-            axes = "batch, " + f"{view.history}, " * bool(view.history)
+            axes = f"batch, {view.history}, " if view.history else "batch, "
+            unnamed = "state" if view.has_instruction else ""
             parts = [
-                f"{path or 'state' * view.has_instruction} {env.observation_dtypes[path]} "
+                f"{path or unnamed} {env.observation_dtypes[path]} "
                 f"({axes}{', '.join(map(str, shape))})".strip()
                 for path, shape in env.observation_shapes.items()
             ]
-            parts += [f"{INSTRUCTION_KEY} str (batch,)"] * view.has_instruction
+            if view.has_instruction:
+                parts.append(f"{INSTRUCTION_KEY} str (batch,)")
             said.append(first_few(parts, 12))
         return f"The policy is given NumPy arrays: {'; or '.join(said)}."
 
@@ -179,23 +176,24 @@ class Subject:
             if cell.is_stochastic and not cell.owns_noise
         }
 
-    def calls(self, *methods: str) -> list[Call]:
+    def calls(self, *methods: str) -> list[RecordedCall]:
         """The last call of each episode, and in a full check its middle and first too."""
-        return [
-            Call(episode, replan)
-            for episode in self.episodes
-            if not methods or episode.job.cell.decoder.method in methods
-            if not episode.job.cell.owns_noise
-            for replan in sorted(
-                {episode.replans - 1} | (set() if self.quick else {0, episode.replans // 2})
-            )
-        ]
+        calls = []
+        for episode in self.episodes:
+            cell, last = episode.job.cell, episode.replans - 1
+            if not cell.owns_noise and (not methods or cell.decoder.method in methods):
+                replans = {last} if self.quick else {0, episode.replans // 2, last}
+                calls += [RecordedCall(episode, replan) for replan in sorted(replans)]
+        return calls
 
-    def slot(self, call: Call) -> int:
+    def slot(self, call: RecordedCall) -> int:
         return call.episode.job.slot(self.plan.batch_width)
 
     def call_again(
-        self, call: Call, decoder: Decoder | None = None, batch: Sequence[Call] | None = None
+        self,
+        call: RecordedCall,
+        decoder: Decoder | None = None,
+        batch: Sequence[RecordedCall] | None = None,
     ) -> list[Chunk]:
         """Repeat a call. By default it fills every slot of the plan's width."""
         batch = batch or [call] * self.plan.batch_width
@@ -210,66 +208,59 @@ class Subject:
 
         `suspect` is the cause to name if a policy that repeats itself still acts differently.
         """
-        if (found := first_divergence(first, second)) is None:
+        found = first_divergence(first, second)
+        if found is None:
             return
-        if found.quantity == "action":
-            self.refuse_hidden_state(Call(first, found.replan))
         is_start = (found.replan, found.quantity) == (0, "state")
-        cause = START_CAUSE if is_start else self._cause(Call(first, found.replan), found, suspect)
-        raise FailedError(
+        if found.quantity == "action":
+            call = RecordedCall(first, found.replan)
+            self.refuse_hidden_state(call)
+            cause = self.why_unrepeatable(call) or suspect
+        else:
+            cause = START_CAUSE if is_start else CAUSES[found.quantity]
+        raise OracleFailedError(
             f"{first.job}: {found} between {between}. Likely cause: {cause}.",
             inexact=not is_start and found.quantity not in ("noise", "text"),
         )
 
-    def _cause(self, call: Call, found: Divergence, suspect: str) -> str:
-        if found.quantity != "action":
-            return CAUSES[found.quantity]
-        return self.why_unrepeatable(call) or suspect
-
-    def failure(self, call: Call, finding: str, suspect: str) -> FailedError:
+    def failure(self, call: RecordedCall, finding: str, suspect: str) -> OracleFailedError:
         """A finding with its cause: `suspect`, unless the call does not even repeat itself."""
         self.refuse_hidden_state(call)
         unrepeatable = self.why_unrepeatable(call)
         detail = f"{call}, {finding}. Likely cause: {unrepeatable or suspect}."
-        return FailedError(detail, inexact=unrepeatable is not None)
+        return OracleFailedError(detail, inexact=unrepeatable is not None)
 
-    def refuse_hidden_state(self, call: Call, elsewhere: Call | None = None) -> None:
+    def refuse_hidden_state(
+        self, call: RecordedCall, elsewhere: RecordedCall | None = None
+    ) -> None:
         """No noise floor excuses it, since one episode would then steer another."""
         width = 1 if call.cell.owns_noise else self.plan.batch_width
 
-        def act(at: Call = call) -> Array:
+        def act(at: RecordedCall = call) -> Array:
             return self.call_again(call, batch=[at] * width)[0].actions
 
         cause = carried_state(self.policy(call.cell), act)
         if elsewhere is not None:
             cause = cause or remembered_calls(act, partial(act, elsewhere))
         if cause is not None:
-            raise FailedError(f"{call}, {cause}.")
+            raise OracleFailedError(f"{call}, {cause}.")
 
-    def why_unrepeatable(self, call: Call) -> str | None:
+    def why_unrepeatable(self, call: RecordedCall) -> str | None:
         """Make a call twice, and say why the results differ if they do."""
-        before = _global_generators()
+        before = global_generators()
         first, second = (self.call_again(call)[self.slot(call)] for _ in range(2))
-        used = [name for name, state in _global_generators().items() if state != before[name]]
+        after = global_generators()
+        used = [name for name in before if after[name].value != before[name].value]
         if used and any(gap(first.actions, c.actions) is not None for c in (second, call.chunk)):
-            return (
+            cause = (
                 f"the policy draws from the global generator of {' and '.join(used)}; take all "
                 "randomness from the noise or rngs that it is given, and call its eval()"
-                + _OR_OWNS_NOISE
-                * (call.cell.family is None)
             )
-        if gap(first.actions, second.actions) is not None:
-            return (
+        elif gap(first.actions, second.actions) is not None:
+            cause = (
                 "the policy keeps state between calls, has a generator of its own, or uses kernels "
-                "that are not deterministic" + _OR_OWNS_NOISE * (call.cell.family is None)
+                "that are not deterministic"
             )
-        return None
-
-
-def _global_generators() -> dict[str, object]:
-    cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
-    return {
-        "NumPy": pickle.dumps(np.random.get_state()),  # noqa: NPY002
-        "torch": [state.tolist() for state in (torch.get_rng_state(), *cuda)],
-        "Python": random.getstate(),
-    }
+        else:
+            return None
+        return cause + _OR_OWNS_NOISE if call.cell.family is None else cause

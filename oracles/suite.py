@@ -9,8 +9,8 @@ import torch
 
 from grpo_probe.errors import ProbeError, first_few
 from grpo_probe.oracles import batching, decoding, log_probs, scheduling, simulation
-from grpo_probe.oracles.outcomes import FailedError
-from grpo_probe.oracles.subject import Subject
+from grpo_probe.oracles.failure import OracleFailedError
+from grpo_probe.oracles.subject import StackUnderTest
 from grpo_probe.policies.devices import is_out_of_memory
 from grpo_probe.probe.analysis.measure.statistics import noise_floor
 from grpo_probe.probe.checks import Check, NotApplicableError
@@ -24,7 +24,7 @@ from grpo_probe.sim.messages import ResetError
 from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
 
-Oracle = Callable[[Subject], str]
+Oracle = Callable[[StackUnderTest], str]
 
 # From the simplest to the widest, so that the first failure is the nearest to its cause.
 QUICK_ORACLES: tuple[Oracle, ...] = (
@@ -51,11 +51,11 @@ _MOST_BAD_SEEDS = 4
 
 
 def run_oracles(loaded: Stack, quick: bool, progress: Progress | None = None) -> Verification:
-    """They begin again without a seed that the env cannot be reset with, and say so."""
+    """Run the oracles. If the env cannot be reset with a seed, they begin again without it."""
     bad_seeds: set[int] = set()
     while True:
         try:
-            found = _consult_all(Subject(loaded, quick, bad_seeds), progress)
+            found = _run_all(StackUnderTest(loaded, quick, bad_seeds), progress)
         except ResetError as error:
             bad_seeds.add(error.start.seed)
             cause, seeds = error, set(loaded.frozen.plan.seeds)
@@ -69,14 +69,14 @@ def run_oracles(loaded: Stack, quick: bool, progress: Progress | None = None) ->
             return found
 
 
-def _consult_all(subject: Subject, progress: Progress | None) -> Verification:
+def _run_all(subject: StackUnderTest, progress: Progress | None) -> Verification:
     quick, checks = subject.quick, []
     is_inexact = has_other_fault = False
     with subject.exits:
         for oracle in QUICK_ORACLES if quick else QUICK_ORACLES + SLOW_ORACLES:
             if oracle is SLOW_ORACLES[0] and _has_room_for_fresh_process(subject):
                 _ = subject.fresh_process  # it works while the oracles before it do
-            check, inexact = consult(oracle, subject)
+            check, inexact = run_oracle(oracle, subject)
             checks.append(check)
             is_inexact |= inexact
             has_other_fault |= check.status == "failed" and not inexact
@@ -87,12 +87,12 @@ def _consult_all(subject: Subject, progress: Progress | None) -> Verification:
     return Verification(oracles=checks)
 
 
-def _has_room_for_fresh_process(subject: Subject) -> bool:
+def _has_room_for_fresh_process(subject: StackUnderTest) -> bool:
     has_memory = subject.stack.pool.size.max_envs > 2 * subject.plan.batch_width
     return has_memory and usable_cores() > 1 and not subject.plan.live_settings
 
 
-def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
+def run_oracle(oracle: Oracle, subject: StackUnderTest) -> tuple[Check, bool]:
     """An oracle's result, and whether it found the stack not to be bit-exact."""
     name = oracle.__name__.replace("_", "-")
     try:
@@ -100,12 +100,13 @@ def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
             return Check(name=name, status="passed", detail=oracle(subject)), False
     except NotApplicableError as reason:
         return Check(name=name, status="skipped", detail=str(reason)), False
-    except FailedError as fault:
+    except OracleFailedError as fault:
         if fault.inexact and subject.plan.accept_noise_floor:
             detail = f"The plan accepts a noise floor, and this stack has one. {fault}"
             return Check(name=name, status="skipped", detail=detail), True
-        way_on = " If the simulator cannot repeat itself, give --accept-noise-floor."
-        detail = str(fault) + way_on * (fault.inexact and subject.is_batched)
+        detail = str(fault)
+        if fault.inexact and subject.is_batched:
+            detail += " If the simulator cannot repeat itself, give --accept-noise-floor."
         return Check(name=name, status="failed", detail=detail), fault.inexact
     except ProbeError:
         raise
@@ -118,7 +119,7 @@ def consult(oracle: Oracle, subject: Subject) -> tuple[Check, bool]:
         ) from None
 
 
-def _measure_noise_floor(subject: Subject) -> dict[str, float]:
+def _measure_noise_floor(subject: StackUnderTest) -> dict[str, float]:
     cells = [
         repeats_cell(cell, subject.plan.draws)
         for cell in subject.cells
@@ -127,7 +128,8 @@ def _measure_noise_floor(subject: Subject) -> dict[str, float]:
     jobs = jobs_of(cells, subject.plan.starts[:_NOISE_FLOOR_STARTS])
     rewards: dict[str, dict[Start, list[float]]] = defaultdict(lambda: defaultdict(list))
     for episode in subject.stack.runner.run(jobs):
-        if (reward := episode.row()["reward"]) is not None:
+        reward = episode.row()["reward"]
+        if reward is not None:
             rewards[str(episode.job.cell.repeats_of)][episode.job.start].append(reward)
     return {
         cell: noise_floor(np.array([np.std(group) for group in groups.values()]))

@@ -27,7 +27,8 @@ def read_weights(source: Path) -> dict[str, Tensor]:
     files = [source] if source.is_file() else _files_in(source)
     weights: dict[str, Tensor] = {}
     for path in files:
-        if twice := weights.keys() & (part := _read_file(path)):
+        part = _read_file(path)
+        if twice := weights.keys() & part:
             raise InputError(
                 f"policy: {path} and another file beside it both hold {min(twice)}; remove the "
                 "one that does not belong to the checkpoint."

@@ -43,7 +43,7 @@ class Chunk:
 
 
 class Call(NamedTuple):
-    """One policy call of one episode."""
+    """One episode's part in a policy call: what it saw, its noise key, and what it got."""
 
     observation: Observation
     key: NoiseKey

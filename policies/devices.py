@@ -17,8 +17,10 @@ def device_for(name: str | None) -> torch.device:
 
 
 def remarks_on_tf32(device: torch.device, program: str) -> list[str]:
-    said = f"runs its float32 layers in full precision, where {program} allows TF32."
-    return [said] * (device.type == "cuda")
+    """The line to log for a checkpoint whose own program would round otherwise on this device."""
+    if device.type != "cuda":
+        return []
+    return [f"runs its float32 layers in full precision, where {program} allows TF32."]
 
 
 def check_device(name: str) -> None:

@@ -85,7 +85,8 @@ def _reached_coordinates(
 
     def note(name: str, gradient: Tensor) -> None:
         count = int(torch.count_nonzero(gradient))
-        if isinstance(known := reached.get(name, np.zeros(0, int)), range):
+        known = reached.get(name, np.zeros(0, int))
+        if isinstance(known, range):
             return
         if 2 * count >= gradient.numel():
             reached[name] = range(gradient.numel())
@@ -101,7 +102,9 @@ def _reached_coordinates(
 def _shared_out(amount: int, weights: Array, most: Array) -> Array:
     """Whole shares in proportion to the weights. What one cannot hold goes to the others."""
     shares = np.zeros(len(most), int)
-    while (left := amount - shares.sum()) and (open_weights := weights * (shares < most)).any():
+    while shares.sum() < amount and weights[shares < most].any():
+        left = amount - shares.sum()
+        open_weights = np.where(shares < most, weights, 0)
         bounds = np.round(left * open_weights.cumsum() / open_weights.sum()).astype(int)
         shares = np.minimum(most, shares + np.diff(bounds, prepend=0))
     return shares

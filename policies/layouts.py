@@ -70,9 +70,8 @@ class _OpenPi(Layout):
         return OPENPI
 
     def exact_folder(self, folder: Path) -> Path:
-        if not any(folder.rglob("norm_stats.json")) and any(
-            map(Path.exists, map(folder.joinpath, FULL_WEIGHTS))
-        ):
+        has_trained_weights = any((folder / name).exists() for name in FULL_WEIGHTS)
+        if has_trained_weights and not any(folder.rglob("norm_stats.json")):
             raise InputError(
                 f"policy: {folder} holds only the weights that a training saved. Give the "
                 "checkpoint that it began from as --policy, and this as --model-settings "
@@ -103,9 +102,9 @@ class _LeRobot(Layout):
     def load(self, reference: str, settings: LoadSettings) -> tuple[object, list[Path]]:
         from grpo_probe.policies.lerobot.loading import load_checkpoint
 
-        adapter = load_checkpoint(reference, settings)
-        folder = adapter.processing.folder
-        return adapter, sorted([folder / CONFIG_FILE, *folder.glob("policy_p*")])
+        wrapper = load_checkpoint(reference, settings)
+        folder = wrapper.processing.folder
+        return wrapper, sorted([folder / CONFIG_FILE, *folder.glob("policy_p*")])
 
     def exact_folder(self, folder: Path) -> Path:
         return checkpoints.local_checkpoint(folder)
@@ -132,4 +131,5 @@ def model_type_of(reference: str) -> str | None:
     base = first_base(reference)
     if is_server(base):
         return SERVER
-    return layout.model_type(base) if (layout := layout_of(base)) else None
+    layout = layout_of(base)
+    return layout.model_type(base) if layout else None

@@ -35,7 +35,9 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
 
 
 def typed_model_settings(given: dict[str, Any]) -> dict[str, Any]:
-    if unknown := sorted(given.keys() - (known := ModelSettings.model_fields.keys())):
+    """The given model settings in their proper types, or a ValueError that names the wrong one."""
+    known = ModelSettings.model_fields.keys()
+    if unknown := sorted(given.keys() - known):
         raise ValueError(f"unknown key {unknown[0]!r}; {suggest(unknown[0], known).rstrip('.')}")
     given = given | {key: "" for key in PATH_KEYS if given.get(key, "") in (None, "null")}
     try:

@@ -41,10 +41,12 @@ def trainable_parameters(policy: object) -> dict[str, nn.Parameter]:
 
 def parameters_named(policy: object, names: Collection[str]) -> dict[str, nn.Parameter]:
     """The parameters that a stored training changed, though others would be chosen today."""
-    if (trainable := trainable_parameters(policy)).keys() == set(names):
+    trainable = trainable_parameters(policy)
+    if trainable.keys() == set(names):
         return trainable
     found = {n: each for module in _modules(policy) for n, each in module.named_parameters()}
-    if missing := set(names) - (found := found | trainable).keys():
+    found |= trainable
+    if missing := set(names) - found.keys():
         raise KeyError(min(missing))
     chosen = {name: each for name, each in found.items() if name in names}
     for each in chosen.values():

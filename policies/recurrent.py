@@ -41,7 +41,8 @@ def call_with_state(
     if not hasattr(policy, "initial_state"):
         return method(observations, *others), None
     seen, memories = split_memory(observations)
-    initial = policy.initial_state(batch := batch_size(seen))
+    batch = batch_size(seen)
+    initial = policy.initial_state(batch)
     before = _restored(_named(initial, batch), memories)
     result = method(seen, *others, before if isinstance(initial, Mapping) else before[_ONLY])
     if not isinstance(result, tuple) or len(result) != 2:
@@ -72,12 +73,15 @@ def _named(state: object, batch: int) -> dict[str, Tensor]:
 
 def _restored(initial: dict[str, Tensor], memories: Array) -> dict[str, Tensor]:
     """Each row's stored state, or else the initial one, which may be a weight that is trained."""
-    has_state, first, state = torch.tensor(memories[:, 0] == 1), 1, {}
+    has_state = torch.tensor(memories[:, 0] == 1)
+    state = {}
+    first = 1
     for name, fresh in initial.items():
         last = first + fresh.nbytes // len(fresh)
         stored = torch.tensor(memories[:, first:last].ravel()).view(fresh.dtype).view(fresh.shape)
         of_rows = has_state.view(-1, *[1] * (fresh.ndim - 1))
-        state[name], first = stored.to(fresh.device).where(of_rows.to(fresh.device), fresh), last
+        state[name] = stored.to(fresh.device).where(of_rows.to(fresh.device), fresh)
+        first = last
     return state
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, cast
 
 import torch
@@ -35,23 +35,16 @@ class SampledHead:
 
     def contexts_of(self, calls: Sequence[Call]) -> Callable[[], Any]:
         """Gives a context of these calls for each use. It encodes only as often as it must."""
-        made: list[Any] = []
 
         def context() -> Any:
-            if not (made and self.family.reuses_context(self.policy)):
-                observations = stack([call.observation for call in calls])
-                rows = [call.chunk.context_row for call in calls]
-                if all(row is not None for row in rows):
-                    made[:] = [
-                        cast(OptionalMembers, self.policy).joined_context(
-                            rows, without_memory(observations)
-                        )
-                    ]
-                else:
-                    made[:] = [self.family.encode(self.policy, observations)]
-            return made[0]
+            observations = stack([call.observation for call in calls])
+            rows = [call.chunk.context_row for call in calls]
+            if any(row is None for row in rows):
+                return self.family.encode(self.policy, observations)
+            policy = cast(OptionalMembers, self.policy)
+            return policy.joined_context(rows, without_memory(observations))
 
-        return context
+        return cache(context) if self.family.reuses_context(self.policy) else context
 
     def second_samples(self, context: Any, keys: Sequence[NoiseKey]) -> list[Chunk]:
         """Chunks under other noise than these keys', which are never acted on."""
@@ -80,9 +73,10 @@ def sample_chunks(
         spare = copied(observations) if twice and not head.family.reuses_context(policy) else None
         context, memories = head.family.encode_and_remember(policy, observations)
         chunks = remembering(head.family.sample(policy, decoder, context, keys), memories)
-        for row in context_rows if context_rows and head.family.splits_context(policy) else ():
-            part = cast(OptionalMembers, policy).context_row(context, row)
-            chunks[row] = replace(chunks[row], context_row=part)
+        if head.family.splits_context(policy):
+            for row in context_rows:
+                part = cast(OptionalMembers, policy).context_row(context, row)
+                chunks[row] = replace(chunks[row], context_row=part)
         if not twice:
             return chunks
         seconds: list[Chunk | str] = []

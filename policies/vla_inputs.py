@@ -14,7 +14,9 @@ _STATES = ("state", "agent_pos")
 class VlaInputs:
     def __init__(self, folder: Path, settings: LoadSettings, cameras: int, has_state: bool) -> None:
         self._folder, self._settings = folder, settings
-        self._wanted = [*CAMERAS[:cameras], *_STATES[:has_state]]
+        self._wanted = list(CAMERAS[:cameras])
+        if has_state:
+            self._wanted.append(_STATES[0])
         self.paths: list[str] = []  # the cameras', and then the state's
 
     def fit(self, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:

@@ -111,4 +111,6 @@ def _call_of(error: BaseException) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name != "_raise_hung"]
     is_ours = ["grpo_probe" in Path(frame.filename).parts for frame in frames]
     theirs = frames[len(frames) - is_ours[::-1].index(True) :]
-    return "".join(f", in {f.name} ({f.filename}, line {f.lineno})" for f in theirs[:1])
+    if not theirs:
+        return ""
+    return f", in {theirs[0].name} ({theirs[0].filename}, line {theirs[0].lineno})"

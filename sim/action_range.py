@@ -12,7 +12,8 @@ _STRAY_SHARES = {2: 0.5, 10: 0.1}
 
 def range_measures(actions: Array, low: Array, high: Array) -> dict[str, Any]:
     """The row's fields for (ticks, action_dim) actions. `stray_action` is there only if one is."""
-    half_range, beyond = high / 2 - low / 2, {}
+    half_range = high / 2 - low / 2
+    beyond = {}
     with np.errstate(over="ignore"):
         for times in _STRAY_SHARES:
             margin = (times - 1) * half_range
@@ -23,7 +24,8 @@ def range_measures(actions: Array, low: Array, high: Array) -> dict[str, Any]:
         "saturated": bool(((actions == low) | (actions == high)).all()),
     }
     is_stray = np.any([beyond[n].mean(axis=0) > most for n, most in _STRAY_SHARES.items()], axis=0)
-    for index in np.flatnonzero(is_stray)[:1]:
+    if is_stray.any():
+        index = int(is_stray.argmax())
         measures["stray_action"] = (
             f"action value {index + 1} of {len(low)} (index {index}) ran from "
             f"{actions[:, index].min():.3g} to {actions[:, index].max():.3g}, where the env takes "

@@ -142,8 +142,7 @@ class Diagnostics(_Declared):
         return self.model_copy(update={"events": self.events | {"knock_aways": event}})
 
 
-# Format 1 runs and tables come without diagnostics. These serve for them, and apply only where the
-# rows hold their columns.
+# These serve where rows come without diagnostics, and apply only if the rows hold their columns.
 BUNDLED_DIAGNOSTICS = Diagnostics.model_validate(BUNDLED_TASK.diagnostics)
 
 

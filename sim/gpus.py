@@ -18,7 +18,8 @@ def gpu_variables(policy_device: str | None, environment: Mapping[str, str]) -> 
     kind, _, index = (policy_device or "cuda").partition(":")
     gpu = index if kind == "cuda" and index.isdigit() else "0"
     if visible is not None:
-        gpu = "".join(visible.split(",")[int(gpu) :][:1]).strip()
+        gpus = visible.split(",")
+        gpu = gpus[int(gpu)].strip() if int(gpu) < len(gpus) else ""
     # With one GPU visible, every version of both libraries reads the number in the same way.
     return {_VISIBLE: gpu, _RENDERING: gpu} if gpu.isdigit() and gpu != "0" else {}
 

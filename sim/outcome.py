@@ -11,7 +11,7 @@ from grpo_probe.sim.messages import start_digest
 from grpo_probe.sim.scoring import Scoring, finite, measures_in
 
 
-class Ending(NamedTuple):
+class EndedEpisode(NamedTuple):
     start: dict[str, object]  # as `start_fields` gave them
     reset_info: dict[str, Any]
     info: dict[str, Any]  # of the last tick
@@ -34,7 +34,7 @@ def start_fields(observation: Observation, state: Array, is_solved: bool) -> dic
 
 
 def outcome_of(
-    ending: Ending, env: str, scoring: Scoring, diagnostics: Any, space: gym.spaces.Box
+    ending: EndedEpisode, env: str, scoring: Scoring, diagnostics: Any, space: gym.spaces.Box
 ) -> dict[str, Any]:
     trace, failure = (diagnostics or {}).get("trace") or {}, ending.failure
     measures = measures_in(ending.reset_info | ending.info, trace.get("column"))

@@ -87,7 +87,8 @@ def ask_all(
                 start, at_reset = going[episode_id], episode_id not in begun
                 raise reply._replace(at_reset=at_reset).raised(f"an episode of {start}", start)
             begun.add(episode_id)
-            if isinstance(reply, TimeStep) and (command := answer(episode_id, reply)) is not None:
+            command = answer(episode_id, reply) if isinstance(reply, TimeStep) else None
+            if command is not None:
                 pool.submit(command)
             else:
                 going.pop(episode_id, None)
@@ -145,7 +146,8 @@ class WorkerPool:
 
     def close_idle_envs(self) -> None:
         for worker in list(self._workers):
-            self._home[episode_id := self.new_episode_id()] = worker
+            episode_id = self.new_episode_id()
+            self._home[episode_id] = worker
             worker.episode_ids.add(episode_id)
             ask(self, CloseIdleEnvs(episode_id))
 
@@ -158,7 +160,8 @@ class WorkerPool:
             for worker in idle:
                 worker.send(None)
             deadline = time.monotonic() + _CLOSING_SECONDS
-            if errors := [error for each in idle if (error := _closing_error(each, deadline))]:
+            errors = list(filter(None, (_closing_error(each, deadline) for each in idle)))
+            if errors:
                 self._warn(f"Warning: closing the env failed ({errors[0]}). No row is lost.")
         finally:
             for worker in self._workers:
@@ -197,14 +200,16 @@ class WorkerPool:
     def flush(self) -> None:
         for worker in self._workers:
             # Resets go first and are answered apart, since a whole batch may be waiting for one.
-            for is_reset in True, False:
-                if commands := [c for c in worker.unsent if isinstance(c, Reset) == is_reset]:
-                    worker.send(commands)
+            resets = [each for each in worker.unsent if isinstance(each, Reset)]
+            others = [each for each in worker.unsent if not isinstance(each, Reset)]
+            for commands in filter(None, (resets, others)):
+                worker.send(commands)
             worker.unsent = []
 
     def collect(self, block: bool) -> list[tuple[int, Reply]]:
         started = time.perf_counter()
-        ready = wait([each.connection for each in self._workers], block * _HEARTBEAT_EVERY_SECONDS)
+        timeout_s = _HEARTBEAT_EVERY_SECONDS if block else 0
+        ready = wait([each.connection for each in self._workers], timeout_s)
         self.timing.waiting_s += time.perf_counter() - started
         replies: list[tuple[int, Reply]] = []
         for index, worker in enumerate(self._workers):
@@ -243,10 +248,10 @@ class WorkerPool:
         lost = self._workers[index]
         self.timing.restarts += 1
         culprit = lost.heartbeat.episode_id
-        self._failed_starts += culprit not in lost.episode_ids
-        if self._failed_starts > (_MOST_FAILED_STARTS if self._env_info else 1) * len(
-            self._workers
-        ):
+        if culprit not in lost.episode_ids:
+            self._failed_starts += 1
+        allowed_each = _MOST_FAILED_STARTS if self._env_info else 1
+        if self._failed_starts > allowed_each * len(self._workers):
             raise ProbeError(f"the env cannot be built: {error}.")
         self._workers[index] = self._start_worker(self._surveys and self._env_info is None)
         for episode_id in sorted(lost.episode_ids):

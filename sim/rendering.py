@@ -51,7 +51,8 @@ def renders_with(variables: dict[str, str]) -> bool:
 
 
 def require_backend() -> str:
-    if (backend := working_backend()) is None:
+    backend = working_backend()
+    if backend is None:
         raise InputError(
             "rendering needs OpenGL, and no back end loads. On Debian or Ubuntu: "
             "apt-get install libegl1 libgl1-mesa-dri, or libosmesa6."

@@ -4,7 +4,6 @@ robosuite draws into, and frees the textures of, whichever graphics context is c
 would show another's scene, and closing one would spoil the pictures of another.
 """
 
-import contextlib
 import functools
 import logging
 import sys
@@ -38,9 +37,11 @@ def _patch(context_class: Any) -> None:
 def _in_own_context(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(context: Any, *arguments: Any, **keywords: Any) -> Any:
-        # As Python exits, the display is gone before the last contexts are.
-        with contextlib.suppress(*([Exception] if method.__name__ == "__del__" else [])):
+        try:
             context.gl_ctx.make_current()
+        except Exception:
+            if method.__name__ != "__del__":  # at exit, the display goes before the last contexts
+                raise
         return method(context, *arguments, **keywords)
 
     return call

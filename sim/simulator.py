@@ -9,25 +9,25 @@ from typing import Any, NamedTuple, cast
 import gymnasium as gym
 import numpy as np
 
-from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves, stack
+from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
 from grpo_probe.errors import InputError
 from grpo_probe.remembering import with_memory
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.lerobot_envs import step_limit
 from grpo_probe.sim.loading import describe_env, make_env
 from grpo_probe.sim.messages import TimeStep, observed_state
-from grpo_probe.sim.outcome import Ending, outcome_of, start_fields
+from grpo_probe.sim.outcome import EndedEpisode, outcome_of, start_fields
 from grpo_probe.sim.physics import NON_FINITE_ACTION, is_mujoco_data, physics_failure
 from grpo_probe.sim.protocols import RunsChunks
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.robosuite_contexts import keep_contexts_apart
 from grpo_probe.sim.scoring import Scoring
-from grpo_probe.sim.view import PLAIN_VIEW, View, with_instruction
+from grpo_probe.sim.view import PLAIN_VIEW, View
 
 MAX_TICKS = 1_000_000
 
 
-class _Ran(NamedTuple):
+class _Stepped(NamedTuple):
     """How some ticks ended."""
 
     observation: Observation
@@ -93,7 +93,8 @@ class Simulator:
     def reset(self, seed: int, view: View = PLAIN_VIEW) -> TimeStep:
         observation, info = self.env.reset(seed=seed)
         keep_contexts_apart()  # only now, since some envs load robosuite at their first reset
-        observation, self._view = self._with_pictures(observation), view
+        observation = self._with_pictures(observation)
+        self._view = view
         self._recent = deque([_copy(observation)] * (view.history or 0), view.history or 0)
         self._ticks = 0
         self._actions: list[Array] = []
@@ -107,18 +108,16 @@ class Simulator:
         self._hold = first_hold(self._space, observation)
         state = self._state(observation)
         self._starts = start_fields(observation, state, self._scoring.is_solved_at_reset(info))
-        blank = np.zeros(view.memory_bytes, np.uint8) if view.memory_bytes else None
-        shown = with_memory(self._shown(observation), blank)
+        shown = with_memory(self._shown(observation), view.first_memory)
         return TimeStep(shown, state, 0.0, None, self._observed_size)
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
         """Run (ticks, action_dim) actions, or hold still as long, unless the episode ends first."""
         if hold_still:
             actions = np.tile(self._hold_action(), (len(actions), 1))
+        allowed = int(min(len(actions), self._max_ticks - self._ticks))
         with np.errstate(over="ignore"):
-            actions = actions[: int(min(len(actions), self._max_ticks - self._ticks))].astype(
-                self._space.dtype
-            )
+            actions = actions[:allowed].astype(self._space.dtype)
         run = self._run if self._view.history is None else self._run_keeping_history
         observation, ticks, reward, terminated, truncated = run(actions)
         self._action_digest.add(actions[:ticks])
@@ -130,22 +129,22 @@ class Simulator:
             sends = self._config.sends_last_observation and observation is not None
             if sends or self._scoring.reward_reads_observation:
                 observation = self._with_pictures(observation)
-            last = self._shown(self._remembered(observation)) if sends else None
+            last = self._shown(self._added_to_history(observation)) if sends else None
             return TimeStep(last, state, reward, self._outcome(observation), self._observed_size)
         if self._ticks > MAX_TICKS and self._max_ticks == math.inf:
             raise InputError(
                 f"env: {self._config.env} ran {MAX_TICKS:,} ticks without ending an episode; "
                 "give --max-ticks."
             )
-        shown = self._shown(self._remembered(self._with_pictures(observation)))
+        shown = self._shown(self._added_to_history(self._with_pictures(observation)))
         return TimeStep(shown, state, reward, None, self._observed_size)
 
-    def _run(self, actions: Array) -> _Ran:
+    def _run(self, actions: Array) -> _Stepped:
         ran = (self._run_ticks if self._chunked is None else self._run_chunk)(actions)
         self._account_for(actions[: ran.ticks], ran.reward)
         return ran
 
-    def _run_keeping_history(self, actions: Array) -> _Ran:
+    def _run_keeping_history(self, actions: Array) -> _Stepped:
         """Stop to look at each of the last ticks but the very last, which the caller looks at."""
         is_last_chunk = self._ticks + len(actions) >= self._max_ticks
         if is_last_chunk and not self._config.sends_last_observation:
@@ -157,10 +156,10 @@ class Simulator:
             ticks, reward = ticks + ran.ticks, reward + ran.reward
             if ran.terminated or ran.truncated or end == len(actions):
                 break
-            self._remembered(self._with_pictures(ran.observation))
+            self._added_to_history(self._with_pictures(ran.observation))
         return ran._replace(ticks=ticks, reward=reward)
 
-    def _remembered(self, observation: Observation) -> Observation:
+    def _added_to_history(self, observation: Observation) -> Observation:
         if self._view.history:
             self._recent.append(_copy(observation))
         return observation
@@ -171,14 +170,10 @@ class Simulator:
         return observation
 
     def _shown(self, observation: Observation) -> Observation:
-        """The observation as the policy asked to see it."""
-        if self._view.history:
-            observation = stack(list(self._recent))
-        if self._view.has_instruction:
-            observation = with_instruction(observation, self._instruction() or "")
-        return _copy(observation)
+        instruction = self._instruction() if self._view.has_instruction else None
+        return _copy(self._view.show(observation, list(self._recent), instruction or ""))
 
-    def _run_chunk(self, actions: Array) -> _Ran:
+    def _run_chunk(self, actions: Array) -> _Stepped:
         assert self._chunked is not None
         ticks, reward, terminated = self._chunked.step_chunk(actions)
         ends = terminated or self._ticks + ticks >= self._max_ticks
@@ -188,14 +183,14 @@ class Simulator:
             else self._chunked.observe()
         )
         self._take_info(self._chunked.info(), observation, reward)
-        return _Ran(observation, ticks, reward, terminated, False)
+        return _Stepped(observation, ticks, reward, terminated, False)
 
-    def _run_ticks(self, actions: Array) -> _Ran:
+    def _run_ticks(self, actions: Array) -> _Stepped:
         observation, total = None, 0.0
         for ticks, action in enumerate(actions, start=1):
             if not np.isfinite(action).all():
                 self._failure = NON_FINITE_ACTION
-                return _Ran(None, ticks, total, True, False)
+                return _Stepped(None, ticks, total, True, False)
             # A copy, since some envs clip or rescale the action in place.
             observation, reward, terminated, truncated, info = self.env.step(action.copy())
             total += float(reward)
@@ -208,8 +203,8 @@ class Simulator:
             if self._failure is None and data is not None:
                 self._failure = physics_failure(data)
             if terminated or truncated or self._failure:
-                return _Ran(observation, ticks, total, bool(terminated or self._failure), True)
-        return _Ran(observation, len(actions), total, False, False)
+                return _Stepped(observation, ticks, total, bool(terminated or self._failure), True)
+        return _Stepped(observation, len(actions), total, False, False)
 
     def _take_info(self, info: dict[str, Any], observation: Observation, reward: float) -> None:
         self._info = info
@@ -245,7 +240,7 @@ class Simulator:
         return state if data is None else np.concatenate([state, data.qpos, data.qvel])
 
     def _outcome(self, observation: Observation) -> dict[str, Any]:
-        ending = Ending(
+        ending = EndedEpisode(
             self._starts,
             self._reset_info,
             self._info,

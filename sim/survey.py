@@ -34,7 +34,8 @@ def survey(config: EnvConfig, build: Callable[[str], _Described]) -> dict[str, E
         simulator.close()
         name, first = next(iter(tasks.items()))
         for words, part_of in _MUST_AGREE.items():
-            if (ours := part_of(first)) != (theirs := part_of(tasks[task])):
+            ours, theirs = part_of(first), part_of(tasks[task])
+            if ours != theirs:
                 raise InputError(
                     f"suite: the tasks {name} and {task} differ in their {words} ({ours} and "
                     f"{theirs}), and one policy must serve both; probe them in separate runs."

@@ -1,11 +1,11 @@
 """What a policy is shown of an episode, beyond the env's own observation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from grpo_probe.arrays import INSTRUCTION_KEY, Observation
+from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, stack
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,18 @@ class View:
     has_instruction: bool = False
     history: int | None = None  # if set, each leaf holds so many ticks, oldest first
     memory_bytes: int = 0  # of a recurrent policy, which the first observation has as zeros
+
+    @property
+    def first_memory(self) -> Array | None:
+        """A recurrent policy's memory before its first call."""
+        return np.zeros(self.memory_bytes, np.uint8) if self.memory_bytes else None
+
+    def show(
+        self, now: Observation, recent: Sequence[Observation], instruction: str
+    ) -> Observation:
+        """The observation as the policy asked to see it. `recent` ends with `now`, if needed."""
+        seen = stack(recent[-self.history :]) if self.history else now
+        return with_instruction(seen, instruction) if self.has_instruction else seen
 
 
 PLAIN_VIEW = View()

@@ -19,11 +19,11 @@ from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.messages import (
     NO_EPISODE,
+    Advance,
     CloseIdleEnvs,
     Command,
     Crash,
     Heartbeat,
-    Release,
     Replies,
     Reply,
     Reset,
@@ -46,23 +46,25 @@ class _Envs:
         self.owned: dict[int, Simulator] = {}
         self.closing_error: str | None = None
 
-    def obey(self, command: Command) -> TimeStep | None:
-        episode_id, timestep = command.episode_id, None
+    def handle(self, command: Command) -> TimeStep | None:
+        episode_id = command.episode_id
         if isinstance(command, Reset):
             return self._env_for(command).reset(command.start.seed, command.view)
+        if isinstance(command, Advance):
+            simulator = self.owned.get(episode_id) or self.busy[episode_id]
+            timestep = simulator.advance(command.actions, command.hold_still)
+            if timestep.outcome is not None and episode_id in self.busy:
+                self.idle.append(self.busy.pop(episode_id))
+            return timestep
         if isinstance(command, CloseIdleEnvs):
             while self.idle:
                 self.close(self.idle.pop())
             gc.collect()
-            return None
-        if not isinstance(command, Release):
-            simulator = self.owned.get(episode_id) or self.busy[episode_id]
-            timestep = simulator.advance(command.actions, command.hold_still)
-        elif episode_id in self.owned:
-            self.discard(episode_id)
-        if episode_id in self.busy and (timestep is None or timestep.outcome is not None):
+        elif episode_id in self.busy:  # a Release
             self.idle.append(self.busy.pop(episode_id))
-        return timestep
+        else:
+            self.discard(episode_id)
+        return None
 
     def _env_for(self, reset: Reset) -> Simulator:
         holders, task = self.owned if reset.own_env else self.busy, reset.start.task
@@ -94,8 +96,8 @@ class _Envs:
 def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     """Answer each list of commands, until told to stop. The last message is any closing error."""
     inbox: queue.SimpleQueue[list[Command] | None] = queue.SimpleQueue()
-    sys.path[:], config, surveys, parcels = connection.recv()
-    live.receive(parcels)
+    sys.path[:], config, surveys, pickled = connection.recv()
+    live.receive(pickled)
 
     def build(task: str) -> Simulator:
         heartbeat.beat(NO_EPISODE)
@@ -113,7 +115,7 @@ def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     outbox: queue.SimpleQueue[Replies | str | None] = queue.SimpleQueue()
     sender = threading.Thread(target=_send, args=(connection, outbox), daemon=True)
     sender.start()
-    while (commands := inbox.get()) is not None:
+    for commands in iter(inbox.get, None):
         outbox.put(_answer(envs, commands, heartbeat))
     for simulator in [*envs.idle, *envs.busy.values(), *envs.owned.values()]:
         envs.close(simulator)
@@ -127,7 +129,7 @@ def _answer(envs: _Envs, commands: list[Command], heartbeat: Heartbeat) -> Repli
     for command in commands:
         heartbeat.beat(command.episode_id)
         try:
-            results.append((command.episode_id, envs.obey(command)))
+            results.append((command.episode_id, envs.handle(command)))
         except Exception as error:
             results.append((command.episode_id, _report(error, "the env raised")))
             envs.discard(command.episode_id)  # an env that raised may be in any state
@@ -152,9 +154,11 @@ def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | N
 
 def _send(connection: Connection, outbox: "queue.SimpleQueue[Replies | str | None]") -> None:
     with contextlib.suppress(OSError):
-        while isinstance(message := outbox.get(), Replies):
+        while True:
+            message = outbox.get()
             connection.send(message)
-        connection.send(message)
+            if not isinstance(message, Replies):
+                return
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ class WorkerProcess:
         self, config: EnvConfig, timeout_seconds: float, variables: dict[str, str], surveys: bool
     ) -> None:
         """`variables` are added to its environment. With `surveys`, it first builds every task."""
-        parcels = live.packed(
+        pickled = live.packed(
             {"env": config.env, "reward": config.reward, "success": config.success}
         )
         ours, theirs = socket.socketpair()
@@ -59,7 +59,7 @@ class WorkerProcess:
         self.has_started = False
         self.replies_due = 0
         self._timeout_seconds = timeout_seconds
-        self.send((sys.path, config, surveys, parcels))
+        self.send((sys.path, config, surveys, pickled))
 
     def send(self, message: object) -> None:
         """If sending fails, the worker is killed, and the next `receive` reports the crash."""

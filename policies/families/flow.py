@@ -51,7 +51,8 @@ class FlowFamily(Family):
         if kind == "student":
             yield own_anchor("student-euler1", self.evaluation(kind, settings))
             return
-        yield Sampler(anchor := f"flow-euler{settings.flow_steps}", self.evaluation(kind, settings))
+        anchor = f"flow-euler{settings.flow_steps}"
+        yield Sampler(anchor, self.evaluation(kind, settings))
         if not settings.is_for_a_trainer:  # no trainer has this solver
             yield own_anchor(f"flow-heun{_HEUN_STEPS}", Decoder("heun", steps=_HEUN_STEPS))
         stem, gentlest = f"flow-{settings.solver}", min(settings.noise_levels)
@@ -151,7 +152,8 @@ def _to_actions(head: FlowHead, context: Any, ticks: int | None = None) -> actin
 
 def _over_acting_values(chunk: Chunk) -> Chunk:
     """The chunk with the sampler's log-prob of the values that act, in place of that of all."""
-    if chunk.drawn is None or (acts := chunk.acts) is None:
+    acts = chunk.acts
+    if chunk.drawn is None or acts is None:
         return chunk
     assert chunk.sample is not None and chunk.step_means is not None and chunk.step_stds
     landed, means = torch.tensor(chunk.sample[1:, acts]), torch.tensor(chunk.step_means[:, acts])

@@ -71,18 +71,24 @@ class GaussianFamily(SequentialFamily):
         first_ticks = acting.confirmed_first_ticks(
             decoder, actions, to_actions, x, lambda: acting.far_from(x)
         )
-        rows = zip(actions, to_numpy(x), added.numpy(), first_ticks, strict=True)
+        bare = [
+            Chunk(row, first_ticks=each) for row, each in zip(actions, first_ticks, strict=True)
+        ]
         drawn = np.ones(_terms(decoder, x.shape[1]), bool)
-        acts = acting.acting_values(
-            [Chunk(row, first_ticks=each) for row, each in zip(actions, first_ticks, strict=True)],
-            x,
-        )
-        log_probs = to_numpy(tick_log_probs(x, mean, std, acts))[:, : len(drawn)]
+        log_probs = tick_log_probs(x, mean, std, acting.acting_values(bare, x))[:, : len(drawn)]
+        rows = zip(bare, to_numpy(x), to_numpy(log_probs), added.numpy(), strict=True)
         return [
             without_idle_terms(
-                Chunk(row, True, sample, drawn, log_prob, None, first_noise(each), ticks)
+                Chunk(
+                    chunk.actions,
+                    sample=sample,
+                    drawn=drawn,
+                    log_prob=log_prob,
+                    noise=first_noise(row_noise),
+                    first_ticks=chunk.first_ticks,
+                )
             )
-            for (row, sample, each, ticks), log_prob in zip(rows, log_probs, strict=True)
+            for chunk, sample, log_prob, row_noise in rows
         ]
 
     def first_ticks(self, policy: GaussianHead, observations: Observation) -> FirstTicks:

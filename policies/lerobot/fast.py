@@ -10,7 +10,7 @@ from torch import Tensor
 
 from grpo_probe.arrays import Observation
 from grpo_probe.policies.lerobot import internals
-from grpo_probe.policies.lerobot.heads import Adapter
+from grpo_probe.policies.lerobot.heads import LeRobotWrapper
 from grpo_probe.policies.lerobot.processing import Processing
 
 
@@ -21,7 +21,7 @@ class FastContext:
     cache: Any = None
 
 
-class FastHead(Adapter):
+class FastHead(LeRobotWrapper):
     """It samples from the whole vocabulary as LeRobot does, but never repairs a bad sequence."""
 
     def __init__(self, policy: Any, processing: Processing) -> None:

@@ -28,7 +28,9 @@ _OTHER_PRECISION = (
 )
 
 
-class Adapter:
+class LeRobotWrapper:
+    """What every LeRobot policy needs in order to follow one of our protocols."""
+
     reads_instruction = True
     was_cast = False  # to a precision that its config cannot ask LeRobot for
 
@@ -41,7 +43,9 @@ class Adapter:
     @property
     def setup_remarks(self) -> list[str]:
         remarks = self.processing.remarks + remarks_on_tf32(self.device, "lerobot-eval")
-        return remarks + [_NO_AUTOCAST] * bool(self.policy.config.use_amp)
+        if self.policy.config.use_amp:
+            remarks.append(_NO_AUTOCAST)
+        return remarks
 
     def save_own_checkpoint(self, folder: Path) -> SavedCheckpoint:
         save_checkpoint(self.policy, self.processing.folder, folder)
@@ -65,7 +69,7 @@ class Adapter:
             config.update(before)
 
 
-class FlowAdapter(Adapter):
+class FlowWrapper(LeRobotWrapper):
     """smolvla, pi0 and pi05."""
 
     context_is_reusable = True
@@ -131,7 +135,7 @@ class FlowAdapter(Adapter):
             return self._predict(observations, noise=noise)
 
 
-class PlainAdapter(Adapter):
+class PlainWrapper(LeRobotWrapper):
     """Any other policy. If it draws from torch's generator, each row runs alone and seeds that."""
 
     _draws_noise = False
@@ -152,7 +156,7 @@ class PlainAdapter(Adapter):
         return self._predict(combine(lambda leaf: leaf[0][row : row + 1], [observations]))
 
 
-class DiffusionAdapter(Adapter):
+class DiffusionWrapper(LeRobotWrapper):
     """Diffusion Policy with history. Each row denoises with a generator of its own."""
 
     def __init__(self, policy: Any, processing: Processing) -> None:
@@ -180,7 +184,7 @@ class DiffusionAdapter(Adapter):
         return self.processing.actions(chunk)
 
 
-class QueueAdapter(PlainAdapter):
+class QueueWrapper(PlainWrapper):
     """A policy that gives its chunk only through `select_action`, one tick at a time."""
 
     def _predict(self, observations: Observation, **keywords: Any) -> Tensor:

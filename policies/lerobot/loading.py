@@ -19,19 +19,19 @@ from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.lerobot.checkpoints import checkpoint_folder, has_adapter
 from grpo_probe.policies.lerobot.fast import FastHead
 from grpo_probe.policies.lerobot.heads import (
-    Adapter,
-    DiffusionAdapter,
-    FlowAdapter,
-    PlainAdapter,
-    QueueAdapter,
+    DiffusionWrapper,
+    FlowWrapper,
+    LeRobotWrapper,
+    PlainWrapper,
+    QueueWrapper,
 )
 from grpo_probe.policies.lerobot.processing import Processing
 from grpo_probe.policies.settings import LoadSettings
 
-_ADAPTERS: dict[str, type[Adapter]] = {
-    "smolvla": FlowAdapter,
-    "pi0": FlowAdapter,
-    "pi05": FlowAdapter,
+_WRAPPERS: dict[str, type[LeRobotWrapper]] = {
+    "smolvla": FlowWrapper,
+    "pi0": FlowWrapper,
+    "pi05": FlowWrapper,
     "pi0_fast": FastHead,
 }
 _MIGRATION = "lerobot.processor.migrate_policy_normalization"
@@ -43,7 +43,7 @@ _OVERRIDES = {
 }
 
 
-def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
+def load_checkpoint(reference: str, settings: LoadSettings) -> LeRobotWrapper:
     folder = checkpoint_folder(reference)
     _check_has_processors(reference, folder)
     # LeRobot prints as it loads, and nothing that it prints calls for action here.
@@ -52,18 +52,18 @@ def load_checkpoint(reference: str, settings: LoadSettings) -> Adapter:
         policy = _with_weights(folder, config).eval()
         dtypes = [each.dtype for each in policy.parameters()]
         _cast(policy, settings.dtype)
-        adapter = _adapter(reference, folder, policy, config, settings)
-    adapter.was_cast = dtypes != [each.dtype for each in policy.parameters()]
-    return adapter
+        wrapper = _wrapped(reference, folder, policy, config, settings)
+    wrapper.was_cast = dtypes != [each.dtype for each in policy.parameters()]
+    return wrapper
 
 
-def _adapter(
+def _wrapped(
     reference: str, folder: Path, policy: Any, config: Any, settings: LoadSettings
-) -> Adapter:
-    adapter = _ADAPTERS.get(config.type, PlainAdapter)
+) -> LeRobotWrapper:
+    wrapper = _WRAPPERS.get(config.type, PlainWrapper)
     if config.type == "diffusion" and config.n_obs_steps > 1:
         processing = Processing(folder, config, settings, config.n_action_steps)
-        return DiffusionAdapter(policy, processing)
+        return DiffusionWrapper(policy, processing)
     try:
         ticks = policy.chunk_inference_spec().execution_steps
     except ValueError as reason:
@@ -72,8 +72,8 @@ def _adapter(
                 f"policy: {reference} ({config.type}) cannot be driven one chunk at a time "
                 f"from one observation. {reason}"
             ) from None
-        adapter, ticks = QueueAdapter, config.n_action_steps
-    return adapter(policy, Processing(folder, config, settings, ticks))
+        wrapper, ticks = QueueWrapper, config.n_action_steps
+    return wrapper(policy, Processing(folder, config, settings, ticks))
 
 
 def _check_has_processors(reference: str, folder: Path) -> None:
@@ -81,7 +81,9 @@ def _check_has_processors(reference: str, folder: Path) -> None:
         source = str(folder) if Path(reference).is_dir() else reference.partition("@")[0]
         revision = "" if Path(reference).is_dir() else reference.partition("@")[2]
         command = ["python", "-m", _MIGRATION, "--pretrained-path", source]
-        command += ["--revision", revision] * bool(revision) + ["--output-dir", "migrated"]
+        if revision:
+            command += ["--revision", revision]
+        command += ["--output-dir", "migrated"]
         raise InputError(
             f"policy: {reference} has no processor files, so an older LeRobot saved it with its "
             "normalisation inside the weights. Convert it with LeRobot's own command, then give "
@@ -137,26 +139,26 @@ def _with_weights(folder: Path, config: Any) -> Any:
         return tuned.get_base_model()
 
     # The pi family swallows every error in loading, so watch the load itself.
-    outcomes: list[Exception | None] = []
+    errors: list[Exception | None] = []  # one for each load, and None if it worked
 
     class Watched(get_policy_class(config.type)):  # type: ignore[misc]
         def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
             try:
                 result = super().load_state_dict(*arguments, **keywords)
             except RuntimeError as error:
-                outcomes.append(error)
+                errors.append(error)
                 raise
-            outcomes.append(None)
+            errors.append(None)
             return result
 
     try:
         policy = Watched.from_pretrained(folder, config=config, strict=True)
     except RuntimeError as error:
-        if not outcomes:
+        if not errors:
             raise
-        outcomes.append(error)
-    if not outcomes or outcomes[-1] is not None:
-        problem = describe(outcomes[-1])[:400] if outcomes and outcomes[-1] else "none were read"
+        errors.append(error)
+    if not errors or errors[-1] is not None:
+        problem = describe(errors[-1])[:400] if errors and errors[-1] else "none were read"
         raise InputError(
             f"policy: the weights in {folder} do not fit the {config.type} model that its config "
             f"describes ({problem}); save or download it again."

@@ -86,9 +86,8 @@ class Processing:
             for name, feature in features.items():
                 mode = step.norm_map.get(feature.type)
                 found = [value for key, value in stats.items() if key.startswith(f"{name}.")]
-                if (
-                    found and len(self._wanted.get(name, ())) == 1
-                ):  # a config may have a stale shape
+                # A config may have a stale shape, so the stats give that of a vector.
+                if found and len(self._wanted.get(name, ())) == 1:
                     self._wanted[name] = (max(each.numel() for each in found),)
                 if mode is not None and mode.name != "IDENTITY" and not found:
                     held = first_few(sorted({key.rpartition(".")[0] for key in stats})) or "nothing"
@@ -159,9 +158,9 @@ class Processing:
         arrays = dict(leaves(observations))
         tasks = self._tasks(arrays.pop(INSTRUCTION_KEY, None), len(next(iter(arrays.values()))))
         named = {
-            name: _as_feature(array)
+            feature_name(path): _as_feature(array)
             for path, array in arrays.items()
-            if self._is_read(name := feature_name(path))
+            if self._is_read(feature_name(path))
             or (self._env_before and array.dtype.kind in "biuf")
         }
         extras: dict[str, Any] = {"task": tasks}

@@ -66,9 +66,8 @@ def parse(model: type[_Parsed], path: Path) -> _Parsed:
 
 
 def refuse_continuous_actions(folder: Path) -> None:
-    if parts := [
-        p.name for p in folder.glob("*.pt") if p.name.startswith(("action_head", "proprio"))
-    ]:
+    parts = [p.name for p in folder.glob("*.pt") if p.name.startswith(("action_head", "proprio"))]
+    if parts:
         raise InputError(
             f"policy: {folder} has {first_few(parts)}, so it is not the OpenVLA-OFT that RLinf and "
             "SimpleVLA-RL train on LIBERO, whose actions are tokens and which reads no state. Use "

@@ -14,7 +14,7 @@ from grpo_probe.policies.checkpoint_weights import read_weights, save_like
 from grpo_probe.policies.devices import DTYPES, device_for
 from grpo_probe.policies.model_settings import ModelSettings
 from grpo_probe.policies.openvla import checkpoint, images
-from grpo_probe.policies.openvla.adapters import Adapter, split_off_adapter
+from grpo_probe.policies.openvla.lora import LoraAdapter, split_off_adapter
 from grpo_probe.policies.openvla.model import load_model
 from grpo_probe.policies.protocols import RLINF_MODEL_PATHS, RLINF_WITHOUT_RESUMING, SavedCheckpoint
 from grpo_probe.policies.settings import LoadSettings
@@ -32,20 +32,23 @@ class OpenVlaHead:
     stop_token = None
 
     def __init__(self, folder: Path, settings: LoadSettings) -> None:
-        self._folder, self._settings = folder, (own := ModelSettings(**settings.model_settings))
+        own = ModelSettings(**settings.model_settings)
+        self._folder, self._settings = folder, own
         checkpoint.refuse_continuous_actions(folder)
         self._config = checkpoint.parse(checkpoint.Config, folder / checkpoint.CONFIG_FILE)
         self._images = checkpoint.parse(checkpoint.ImageConfig, folder / checkpoint.IMAGES_FILE)
         key, self._stats = checkpoint.action_stats(folder, self._config, own.unnorm_key)
         self._tokenizer = _tokenizer_in(folder)
         names = checkpoint.CONFIG_FILE, checkpoint.IMAGES_FILE, checkpoint.STATS_FILE
-        self.files = [p for n in (*names, checkpoint.TOKENIZER_FILE) if (p := folder / n).exists()]
+        paths = [folder / name for name in (*names, checkpoint.TOKENIZER_FILE)]
+        self.files = [path for path in paths if path.exists()]
         source, self._dtype = Path(own.weights or folder), DTYPES[settings.dtype or "bfloat16"]
         weights, tuned = split_off_adapter(read_weights(source))
-        self.model, self._adapter = load_model(self._config, weights, source, self._dtype), None
+        self.model = load_model(self._config, weights, source, self._dtype)
+        self._adapter = None
         if own.is_lora or own.lora_path or tuned:
             stored = Path(own.lora_path) if own.lora_path else None
-            self._adapter = Adapter(self.model, own.lora_rank, stored)
+            self._adapter = LoraAdapter(self.model, own.lora_rank, stored)
             if tuned:
                 self._adapter.load(tuned, source)
         self.device = device_for(settings.device)
@@ -63,7 +66,8 @@ class OpenVlaHead:
     ) -> None:
         self.setup_remarks += self._inputs.fit(shapes)
         is_square = all(shapes[path][0] == shapes[path][1] for path in self._inputs.paths)
-        if not is_square and (strategy := self._images.image_resize_strategy) != "resize-naive":
+        strategy = self._images.image_resize_strategy
+        if not is_square and strategy != "resize-naive":
             raise InputError(
                 f"policy: {self._folder} fits its pictures by {strategy}, which the probe does "
                 "only for square ones; make the env's pictures square."
@@ -92,7 +96,8 @@ class OpenVlaHead:
         """Every prompt is padded to one length, so that no row depends on its neighbours."""
         text = _PROMPT.format(instruction.lower())
         tokens = [*self._tokenizer.encode(text, add_special_tokens=False).ids, _SPACE_TOKEN]
-        if (spare := self._settings.max_prompt_length - 1 - len(tokens)) < 0:
+        spare = self._settings.max_prompt_length - 1 - len(tokens)
+        if spare < 0:
             raise InputError(
                 f"model-settings: the prompt for {instruction!r} has {len(tokens) + 1} tokens; "
                 "give a max_prompt_length of at least that."
@@ -106,7 +111,8 @@ class OpenVlaHead:
         return logits[:, : tokens.shape[1]]
 
     def to_actions(self, logits: Tensor, tokens: Tensor) -> tuple[Array, Array]:
-        edges = np.linspace(-1, 1, bins := self._config.n_action_bins)
+        bins = self._config.n_action_bins
+        edges = np.linspace(-1, 1, bins)
         centres = (edges[:-1] + edges[1:]) / 2
         # The last id is the lowest bin, and the first two ids share the highest.
         scaled = centres[np.minimum(bins - 1 - tokens.cpu().numpy(), bins - 2)]
@@ -139,7 +145,8 @@ class OpenVlaHead:
 
 
 def _tokenizer_in(folder: Path) -> Tokenizer:
-    if not (path := folder / checkpoint.TOKENIZER_FILE).is_file():
+    path = folder / checkpoint.TOKENIZER_FILE
+    if not path.is_file():
         raise InputError(f"policy: {folder} holds no {path.name}; copy it from openvla/openvla-7b.")
     tokenizer = Tokenizer.from_file(str(path))
     tokenizer.no_padding()

@@ -44,5 +44,6 @@ def as_simplevla_shows_them(pictures: Array, crops: bool) -> Array:
 
 
 def _through_jpeg(picture: Array) -> Array:
-    Image.fromarray(picture).save(file := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "JPEG", quality=_JPEG_QUALITY)
     return np.asarray(Image.open(file).resize((_SIMPLEVLA_SIDE,) * 2, Image.Resampling.LANCZOS))

@@ -33,7 +33,9 @@ class OpenVla(nn.Module):
         text = LlamaConfig(**config.text_config | {"attn_implementation": "sdpa"})
         self.language_model: Any = LlamaForCausalLM(text)
         seen = sum(tower.embed_dim for tower in towers)
-        widths = [seen, *[4 * seen] * (len(towers) > 1), text.hidden_size, text.hidden_size]
+        widths = [seen, text.hidden_size, text.hidden_size]
+        if len(towers) > 1:
+            widths.insert(1, 4 * seen)
         layers = (nn.Linear(*pair) for pair in itertools.pairwise(widths))
         self.projector = nn.ModuleDict({f"fc{n}": each for n, each in enumerate(layers, 1)})
 

@@ -29,12 +29,9 @@ class Connection:
         try:
             self.metadata = self._open()
         except (OSError, ValueError, WebSocketException) as error:
-            is_refused = isinstance(error, InvalidStatus) and error.response.status_code in (
-                401,
-                403,
-            )
             fix = "check the address, and that the server has finished loading"
-            fix = f"set {API_KEY_VARIABLE} to its API key" if is_refused else fix
+            if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+                fix = f"set {API_KEY_VARIABLE} to its API key"
             raise InputError(
                 f"policy: cannot connect to {address} ({self._safe(describe(error))}); {fix}."
             ) from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, combine, leaves
+from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, leaves, rows_of
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.policies.server.connection import Connection
 from grpo_probe.policies.settings import LoadSettings
@@ -43,15 +43,15 @@ class ServerPolicy:
             if path not in (*shapes, INSTRUCTION_KEY):
                 fix = suggest(path, [*shapes, INSTRUCTION_KEY])
                 raise InputError(f"server-inputs: {key}: the env gives no {path!r}; {fix}")
-            if side and (len(shape := shapes.get(path, ())) != 3 or shape[2] != 3):
+            shape = shapes.get(path, ())
+            if side and shape[2:] != (3,):
                 raise InputError(
                     f"server-inputs: {key}: {path} has the shape {shape}, and only a (height, "
                     f"width, 3) image can be resized; leave out @{side}."
                 )
 
     def act(self, observations: Observation, rngs: Sequence[np.random.Generator]) -> Array:
-        rows = (combine(lambda leaf, n=n: leaf[0][n], [observations]) for n in range(len(rngs)))  # type: ignore[misc]
-        return np.stack([self._chunk(row) for row in rows])
+        return np.stack([self._chunk(row) for row in rows_of(observations, len(rngs))])
 
     def _chunk(self, observation: dict[str, Any]) -> Array:
         reply = self._connection.infer(self._request(observation))
@@ -97,9 +97,7 @@ def _resized(image: Array, side: int | None) -> Array:
     scaled = Image.fromarray(image.astype(np.uint8)).resize(
         (width, height), Image.Resampling.BILINEAR
     )
-    square, (top, left) = (
-        np.zeros((side, side, 3), np.uint8),
-        ((side - n) // 2 for n in (height, width)),
-    )
+    square = np.zeros((side, side, 3), np.uint8)
+    top, left = (side - height) // 2, (side - width) // 2
     square[top : top + height, left : left + width] = np.asarray(scaled)
     return square

@@ -114,12 +114,10 @@ def _suite(plan: Plan) -> dict[str, Any]:
 
 def _cameras(plan: Plan) -> dict[str, Any]:
     """The env's arguments that give a checkpoint the cameras that it reads, at their size."""
-    sizes = {
-        name: size
-        for reference in map(first_base, plan.policy)
-        if (layout := layout_of(reference))
-        for name, size in layout.camera_sizes(reference).items()
-    }
+    sizes: dict[str, list[int] | None] = {}
+    for reference in map(first_base, plan.policy):
+        if layout := layout_of(reference):
+            sizes |= layout.camera_sizes(reference)
     size = next(filter(None, sizes.values()), None)
     if sizes and plan.env == BUNDLED_TASK.id:
         sources = {new: old for old, new in plan.rename_cameras.items()}

@@ -55,7 +55,8 @@ def plan_cells(
                 view=traits.view,
                 checkpoint=traits.checkpoint,
             )
-            running_last |= {name} if sampler.runs_last else set()
+            if sampler.runs_last:
+                running_last.add(name)
     if plan.action_noise:
         _check_action_noise(plan, list(cells.values()), action_range)
     chosen = list(cells.values())
@@ -79,11 +80,8 @@ def plan_cells(
 def heads_left_out(plan: Plan, policies: Mapping[str, Traits]) -> dict[str, str]:
     """The reason for each head that the plan's trainer cannot train, under its short name."""
     names = _prefixes(tuple(policies))
-    return {
-        names[policy].rstrip("/"): why
-        for policy, traits in policies.items()
-        if (why := _why_left_out(plan, traits))
-    }
+    reasons = {policy: _why_left_out(plan, traits) for policy, traits in policies.items()}
+    return {names[policy].rstrip("/"): why for policy, why in reasons.items() if why}
 
 
 def _why_left_out(plan: Plan, traits: Traits) -> str | None:

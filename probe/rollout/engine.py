@@ -86,11 +86,11 @@ class LocalEngine:
 
     def results(self, jobs: Sequence[Job], wanted: Wanted = ROWS_ONLY) -> Iterator[Result]:
         before = replace(self._stack.pool.timing)
-        collectors = {
-            cell.name: self.collector(cell, recipe)
-            for cell in dict.fromkeys(job.cell for job in jobs if job.is_in_a_group)
-            if (recipe := wanted.recipes.get(cell.name)) and recipe.reads
-        }
+        collectors = {}
+        for cell in dict.fromkeys(job.cell for job in jobs if job.is_in_a_group):
+            recipe = wanted.recipes.get(cell.name)
+            if recipe and recipe.reads:
+                collectors[cell.name] = self.collector(cell, recipe)
         for episode in self._stack.runner.tries(jobs, wanted.calls, collectors):
             calls = episode.calls() if wanted.calls and episode.crash is None else ()
             yield Result(episode.job, episode.crash or episode.row(), episode.vectors, calls)

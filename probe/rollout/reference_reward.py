@@ -63,7 +63,8 @@ def _read_demonstrations(path: Path, action_dim: int) -> dict[int | None, Array]
             "give a header, then a row for each tick."
         )
     actions = np.column_stack([values.numbers(sheet, name) for name in names]).astype(np.float32)
-    if len(gaps := np.flatnonzero(~np.isfinite(actions).all(axis=1))):
+    gaps = np.flatnonzero(~np.isfinite(actions).all(axis=1))
+    if len(gaps):
         raise InputError(f"reference: {sheet.place(int(gaps[0]))} lacks a value; fill it in.")
     ticks = (
         values.numbers(sheet, "tick").to_numpy() if sheet.has("tick") else np.zeros(len(actions))

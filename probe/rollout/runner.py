@@ -18,7 +18,7 @@ from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.episode import TRIES, Episode, Job
 from grpo_probe.probe.rollout.lanes import Request, call_in_slots
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward
-from grpo_probe.probe.rollout.trial import wrong_action_size
+from grpo_probe.probe.rollout.trial import check_action_size
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
 from grpo_probe.sim.pool import Pool
 
@@ -47,7 +47,7 @@ class _Lane:
         self.ready: deque[int] = deque()  # the episodes that wait for the policy
 
 
-class _Batch:
+class _CellLanes:
     """One cell's lanes, by slot."""
 
     def __init__(self, cell: Cell, jobs: Iterable[Job], width: int) -> None:
@@ -114,10 +114,10 @@ class Runner:
         self._needs_reward, self._most_replans = needs_reward, most_replans
         self._crashes.clear()
         upcoming = (
-            _Batch(cell, cell_jobs, self._plan.batch_width)
+            _CellLanes(cell, cell_jobs, self._plan.batch_width)
             for cell, cell_jobs in itertools.groupby(jobs, key=lambda job: job.cell)
         )
-        batches: list[_Batch] = []
+        batches: list[_CellLanes] = []
         self._may_start = True
         while True:
             if self._may_start:
@@ -132,11 +132,13 @@ class Runner:
             # Replies are taken before the next flush, so that new resets go ahead of the physics.
             yield from self._collect(block=due is None)
 
-    def _start_episodes(self, batches: list[_Batch], upcoming: Iterator[_Batch]) -> list[_Batch]:
+    def _start_episodes(
+        self, batches: list[_CellLanes], upcoming: Iterator[_CellLanes]
+    ) -> list[_CellLanes]:
         """Fill the lanes as far as the pool has room. Return the batches that are under way."""
         batches = [batch for batch in batches if not batch.is_over()]
         lanes: Iterator[_Lane] = itertools.chain.from_iterable(
-            map(_Batch.lanes_to_refill, list(batches))
+            map(_CellLanes.lanes_to_refill, list(batches))
         )
         while self._pool.has_room() or not self._in_flight:
             if lane := next(lanes, None):
@@ -145,18 +147,18 @@ class Runner:
                 self._in_flight[episode_id] = episode, lane
                 lane.in_flight += 1
                 self._pool.submit(Reset(episode_id, job.start, view=job.cell.view))
+                continue
             # A cell's last episodes cannot keep the workers busy, so the next cell starts early.
-            elif len(self._in_flight) < 2 * self._plan.batch_width and (
-                batch := next(upcoming, None)
-            ):
-                batches.append(batch)
-                lanes = batch.lanes_to_refill()
-            else:
+            is_ending = len(self._in_flight) < 2 * self._plan.batch_width
+            batch = next(upcoming, None) if is_ending else None
+            if batch is None:
                 self._may_start = False
                 break
+            batches.append(batch)
+            lanes = batch.lanes_to_refill()
         return batches
 
-    def _batch_to_call_early(self, batches: list[_Batch]) -> _Batch | None:
+    def _batch_to_call_early(self, batches: list[_CellLanes]) -> _CellLanes | None:
         """If a call costs less than a chunk of one env, no worker should wait for a full batch."""
         timing = self._pool.timing
         call_s = timing.inference_s * self._plan.batch_width / max(timing.slots, 1)
@@ -166,14 +168,15 @@ class Runner:
             return None
         return next((each for each in batches if any(lane.ready for lane in each.lanes)), None)
 
-    def _call_policy(self, batch: _Batch) -> Iterator[Episode]:
+    def _call_policy(self, batch: _CellLanes) -> Iterator[Episode]:
         episode_ids = {
             slot: lane.ready.popleft() for slot, lane in enumerate(batch.lanes) if lane.ready
         }
         episodes = {
             slot: self._in_flight[episode_id][0] for slot, episode_id in episode_ids.items()
         }
-        collector, requests = self._collectors.get(batch.cell.name), {}
+        collector = self._collectors.get(batch.cell.name)
+        requests = {}
         for slot, episode in episodes.items():
             key = episode.key()
             is_read = collector is not None and collector.differentiates(key)
@@ -191,7 +194,8 @@ class Runner:
 
     def _hand_over(self, episode: Episode, call: Call | None) -> None:
         """Give its collector an episode's next call, or with None tell it of the episode's end."""
-        if episode.job.is_in_a_group and (collector := self._collectors.get(episode.job.cell.name)):
+        collector = self._collectors.get(episode.job.cell.name)
+        if collector is not None and episode.job.is_in_a_group:
             started = time.perf_counter()
             if call is None:
                 collector.finish(episode)
@@ -203,8 +207,9 @@ class Runner:
         self, cell: Cell, requests: dict[int, Request], twice: bool
     ) -> Mapping[int, Chunk | Crash]:
         """One policy call. If it raises, each row is tried alone to find those at fault."""
-        width, timing, started = self._plan.batch_width, self._pool.timing, time.perf_counter()
-        in_slots = requests
+        timing = self._pool.timing
+        started = time.perf_counter()
+        in_slots, width = requests, self._plan.batch_width
         if cell.owns_noise:  # its rows cannot repeat anyway, and a server would answer every pad
             in_slots, width = dict(enumerate(requests.values())), len(requests)
         try:
@@ -224,8 +229,8 @@ class Runner:
             timing.inference_s += time.perf_counter() - started
             timing.slots += width
             timing.useful_slots += len(requests)
-            if (size := next(iter(chunks.values())).actions.shape[1]) != self._action_dim:
-                raise wrong_action_size(self._plan, cell, size, self._action_dim)
+            size = next(iter(chunks.values())).actions.shape[1]
+            check_action_size(self._plan, cell, size, self._action_dim)
             return chunks
         return {
             slot: self.chunks_for(cell, {slot: each}, twice)[slot]

@@ -23,13 +23,8 @@ from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.seeds import MAX_EPISODES
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.plan.stored_starts import check_seeds
-from grpo_probe.probe.rollout.trial import (
-    size_pool,
-    try_cells,
-    with_first_ticks,
-    with_last_tick,
-    with_trainers_ticks,
-)
+from grpo_probe.probe.rollout.pool_sizing import size_pool
+from grpo_probe.probe.rollout.trial import Trial
 from grpo_probe.sim.batched import IsBatchedError, adapter_of
 from grpo_probe.sim.config import LEROBOT_PREFIX
 from grpo_probe.sim.diagnostics import declared_by
@@ -149,15 +144,10 @@ def open_stack(
             cells = plan_cells(plan, traits, pool.env_info().common_action_range or ())
             _check_cells(plan, cells, policies)
             check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
-            if isinstance(pool, WorkerPool) and (
-                remark := size_pool(plan, settings, pool, share_of_machine)
-            ):
-                warn(remark)
+            if isinstance(pool, WorkerPool):
+                size_pool(plan, settings, pool, share_of_machine, warn)
             kinds = {reference: each.kind for reference, each in loaded.items()}
-            cells = with_trainers_ticks(plan, cells, policies, kinds, pool)
-            cells, ticks_per_replan = try_cells(plan, cells, policies, pool)
-            cells = with_first_ticks(plan, cells, policies, pool)
-            cells = with_last_tick(plan, cells, ticks_per_replan, pool)
+            cells, ticks_per_replan = Trial(plan, policies, pool).complete(cells, kinds)
             env, runner = pool.env_info(), Runner(plan, policies, pool)
             frozen = FrozenPlan(
                 plan=plan,
@@ -193,7 +183,8 @@ def _found_model_settings(
 
 
 def _check_cells(plan: Plan, cells: list[Cell], policies: dict[str, Policy]) -> None:
-    if (episodes := len(plan.starts) * sum(cell.draws for cell in cells)) > MAX_EPISODES:
+    episodes = len(plan.starts) * sum(cell.draws for cell in cells)
+    if episodes > MAX_EPISODES:
         raise InputError(
             f"the plan has {episodes:,} episodes, and the limit is {MAX_EPISODES:,}; "
             "use fewer seeds, draws or cells."

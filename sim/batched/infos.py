@@ -43,10 +43,8 @@ class Infos:
             values[has] = self._column(key).reshape(self._count)[has]
         if self._final is not None:
             at_the_end, last = self._final.flags(key)
-            has, values = (
-                has | (at_the_end & self.has_reset),
-                np.where(self.has_reset, last, values),
-            )
+            has = has | (at_the_end & self.has_reset)
+            values = np.where(self.has_reset, last, values)
         return has, values
 
     def _column(self, key: str) -> Any:

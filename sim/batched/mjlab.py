@@ -62,7 +62,7 @@ class Mjlab(gym.vector.VectorEnv[Any, Any, Any]):
         self.single_observation_space = _as_space(env.single_observation_space.spaces[group])
         self.provenance = {name: version(name) for name in ("mjlab", "mujoco-warp")}
         remark = f"runs without {', '.join(left_out)}, which would differ between a group's draws."
-        self.setup_remarks = [remark] * bool(left_out)
+        self.setup_remarks = [remark] if left_out else []
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._env.seeds = seed
@@ -83,15 +83,15 @@ def _without_luck(config: Any) -> list[str]:
     left_out = [name for name, event in config.events.items() if event.mode != "reset"]
     config.events = {name: each for name, each in config.events.items() if name not in left_out}
     for group in config.observations.values():
-        is_noisy = group.enable_corruption and any(term.noise for term in group.terms.values())
-        left_out += ["observation noise"] * is_noisy
+        if group.enable_corruption and any(term.noise for term in group.terms.values()):
+            left_out.append("observation noise")
         group.enable_corruption = False
     for name, command in config.commands.items():
-        left_out += [f"new {name} commands"] * (
-            command.resampling_time_range[0] < config.episode_length_s
-        )
+        if command.resampling_time_range[0] < config.episode_length_s:
+            left_out.append(f"new {name} commands")
         command.resampling_time_range = _NEVER_SECONDS
-    left_out += ["its curriculum"] * bool(config.curriculum)
+    if config.curriculum:
+        left_out.append("its curriculum")
     config.curriculum = {}
     return left_out
 

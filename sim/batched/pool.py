@@ -108,10 +108,8 @@ class BatchedPool:
 
     def _begin_wave(self, at_work: list[int]) -> None:
         task = next(iter(self._waiting.values())).start.task
-        resets, slots = (
-            [r for r in self._waiting.values() if r.start.task == task],
-            self._slots_for(task),
-        )
+        resets = [each for each in self._waiting.values() if each.start.task == task]
+        slots = self._slots_for(task)
         places = slots.place([each.start.seed for each in resets])
         by_slot = {
             slot: self._waiting.pop(resets[place].episode_id) for place, slot in places.items()

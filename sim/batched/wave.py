@@ -10,15 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from grpo_probe.arrays import Array, Digest, Observation, on_host, rows_of, stack
+from grpo_probe.arrays import Array, Digest, Observation, on_host, rows_of
 from grpo_probe.remembering import with_memory
 from grpo_probe.sim.batched.infos import Infos
 from grpo_probe.sim.batched.slots import Slots
 from grpo_probe.sim.messages import Advance, Reset, TimeStep, observed_state
-from grpo_probe.sim.outcome import Ending, outcome_of, start_fields
+from grpo_probe.sim.outcome import EndedEpisode, outcome_of, start_fields
 from grpo_probe.sim.physics import NON_FINITE_ACTION
 from grpo_probe.sim.simulator import first_hold, is_centred
-from grpo_probe.sim.view import with_instruction
 
 _NO_STATE = np.empty(0)  # between an episode's ends, the observation stays on its device
 _FIRST_ROOM_TICKS = 64
@@ -27,11 +26,13 @@ _FIRST_ROOM_TICKS = 64
 class Wave:
     def __init__(self, slots: Slots, resets: dict[int, Reset]) -> None:
         """`resets` is by slot."""
-        self._slots, self._resets, count = slots, resets, slots.count
+        self._slots, self._resets = slots, resets
+        count = slots.count
         self.live = {reset.episode_id: slot for slot, reset in resets.items()}
         self._is_live = np.isin(np.arange(count), list(resets))
         observations, infos = slots.reset({n: each.start.seed for n, each in resets.items()})
-        self._seen, first = rows_of(observations, count), Infos(infos, count)
+        self._seen = rows_of(observations, count)
+        first = Infos(infos, count)
         self._reset_infos = {slot: first.of_slot(slot) for slot in resets}
         self._first_states = {slot: observed_state(self._seen[slot]) for slot in resets}
         self._first_seen = self._seen
@@ -57,18 +58,20 @@ class Wave:
 
     def first_timesteps(self) -> Iterator[tuple[int, TimeStep]]:
         for slot, reset in self._resets.items():
-            size, state = reset.view.memory_bytes, self._first_states[slot]
-            shown = with_memory(self._shown(slot), np.zeros(size, np.uint8) if size else None)
+            state = self._first_states[slot]
+            shown = with_memory(self._shown(slot), reset.view.first_memory)
             yield reset.episode_id, TimeStep(shown, state, 0.0, None, state.size)
 
     def plan(self, advance: Advance) -> None:
         slot, actions = self.live[advance.episode_id], advance.actions
         if advance.hold_still:
             actions = np.tile(self._hold_action(slot), (len(actions), 1))
-        while (end := self._ticks + len(actions)) > len(self._actions):
+        end = self._ticks + len(actions)
+        while end > len(self._actions):
             self._actions = np.concatenate([self._actions, np.zeros_like(self._actions)])
             self._rewards = np.concatenate([self._rewards, np.zeros_like(self._rewards)])
-        self._actions[self._ticks : end, slot], self._planned[slot] = actions, end
+        self._actions[self._ticks : end, slot] = actions
+        self._planned[slot] = end
 
     def _hold_action(self, slot: int) -> Array:
         if self._ticks and not is_centred(self._slots.space):
@@ -108,11 +111,8 @@ class Wave:
             else:
                 yield episode_id, TimeStep(self._shown(slot), _NO_STATE, reward, None)
         self._chunk_rewards[is_due] = 0
-        if (
-            self.live
-            and is_done.any()
-            and env.metadata.get("autoreset_mode") == AutoresetMode.DISABLED
-        ):
+        needs_resets = env.metadata.get("autoreset_mode") == AutoresetMode.DISABLED
+        if needs_resets and self.live and is_done.any():
             env.reset(options={"reset_mask": is_done})
 
     def _note_success(self, infos: Infos, is_acting: Array) -> None:
@@ -126,7 +126,8 @@ class Wave:
             to_ask = is_acting & np.any([has & (values != 0) for has, values in flags], axis=0)
         for slot in np.flatnonzero(to_ask).tolist():
             seen, reward = self._observation(slot, infos), self._rewards.item(self._ticks, slot)
-            if (success := scoring.success(infos.of_slot(slot), seen, reward)) is not None:
+            success = scoring.success(infos.of_slot(slot), seen, reward)
+            if success is not None:
                 self._says_now[slot], self._succeeds_now[slot] = True, success
         self._has_said |= self._says_now
         self._has_succeeded |= self._succeeds_now
@@ -135,17 +136,13 @@ class Wave:
         return infos.last_observation(slot) if infos.has_reset[slot] else self._seen[slot]
 
     def _shown(self, slot: int) -> Observation:
-        view, seen = self._resets[slot].view, self._seen[slot]
-        if view.history:
-            seen = stack([rows[slot] for rows in self._recent][-view.history :])
-        return (
-            with_instruction(seen, self._slots.instruction or "") if view.has_instruction else seen
-        )
+        recent = [rows[slot] for rows in self._recent]
+        return self._resets[slot].view.show(self._seen[slot], recent, self._slots.instruction or "")
 
     def _last_timestep(self, slot: int, infos: Infos, reward: float, is_broken: bool) -> TimeStep:
         slots, seen = self._slots, self._observation(slot, infos)
         actions, state = self._actions[: self._ticks, slot], observed_state(seen)
-        ending = Ending(
+        ending = EndedEpisode(
             self._starts[slot],
             self._reset_infos[slot],
             infos.of_slot(slot),

@@ -18,7 +18,8 @@ _MOST_BYTES_CHANGED = 1 << 16  # a task moves bodies and hides sites, but edits 
 
 class _Sim(MjSim):  # type: ignore[misc]
     def __init__(self, xml: str) -> None:
-        super().__init__(model := mujoco.MjModel.from_xml_string(xml))
+        model = mujoco.MjModel.from_xml_string(xml)
+        super().__init__(model)
         self.xml, self._is_in_a_tick, self._has_begun_a_step = xml, False, False
         self._as_compiled = [
             (array, array.copy())

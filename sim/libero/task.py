@@ -43,7 +43,9 @@ class LiberoTask(gym.Env[_Observation, Array]):
         self.stored_starts, self._max_episode_steps = len(self._starts), episode_length
         self._settling = np.zeros((settling_ticks, _ACTION_DIM))
         self._settling[:, -1] = -1 if opens_gripper else 0
-        self._cameras = dict(list(_CAMERAS.items())[: 1 + wrist_camera])
+        self._cameras = dict(_CAMERAS)
+        if not wrist_camera:
+            del self._cameras[libero.WRIST_CAMERA]
         self.metadata = {"render_fps": _TICKS_PER_SECOND, "render_modes": ["rgb_array"]}
         self.render_mode = render_mode
         image = gym.spaces.Box(0, 255, (observation_height, observation_width, 3), np.uint8)
@@ -105,7 +107,8 @@ class LiberoTask(gym.Env[_Observation, Array]):
 
 def _find(name: str, task_id: int) -> tuple[Any, int]:
     """LIBERO's suite that holds the task, and the task's number in it."""
-    if not (count := libero.task_count(name)):
+    count = libero.task_count(name)
+    if not count:
         known = [*libero.TASK_COUNTS, libero.ALL_SUITES]
         raise InputError(f"env-kwargs: task: LIBERO has no suite {name!r}; {suggest(name, known)}")
     if task_id not in range(count):

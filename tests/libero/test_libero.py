@@ -8,8 +8,8 @@ import pytest
 
 import grpo_probe
 from grpo_probe.oracles.simulation import env_closing
-from grpo_probe.oracles.subject import Subject
-from grpo_probe.oracles.suite import consult
+from grpo_probe.oracles.subject import StackUnderTest
+from grpo_probe.oracles.suite import run_oracle
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
@@ -190,7 +190,7 @@ def test_robosuites_contexts_are_kept_apart_and_an_oracle_would_notice_if_not(fa
     settings = toy(env=f"{TESTS}/libero/bare.py:{factory}", policy=f"{TESTS}/libero/bare.py:Noise")
     settings |= {"env_kwargs": {"render": True}, "max_ticks": 3, "max_envs": 2}
     with open_stack(*load_settings(None, settings)) as stack:
-        assert consult(env_closing, Subject(stack, quick=True))[0].status == status
+        assert run_oracle(env_closing, StackUnderTest(stack, quick=True))[0].status == status
 
 
 def test_an_openpi_server_gets_liberos_images_state_and_prompt(tmp_path):

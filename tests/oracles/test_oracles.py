@@ -9,7 +9,7 @@ import pytest
 import grpo_probe
 from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.oracles import suite
-from grpo_probe.oracles.subject import Subject
+from grpo_probe.oracles.subject import StackUnderTest
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout import episode, runner
 from grpo_probe.probe.rollout.stack import open_stack
@@ -24,7 +24,7 @@ ORACLES = {
 def consult(name, settings):
     plan, execution = load_settings(None, settings)
     with open_stack(plan, execution) as stack:
-        return suite.consult(ORACLES[name], Subject(stack, quick=False))[0]
+        return suite.run_oracle(ORACLES[name], StackUnderTest(stack, quick=False))[0]
 
 
 def assert_caught(name, settings, diagnosis):

@@ -77,8 +77,8 @@ class RayEngine:
         running: dict[Any, tuple[Any, _Shard]] = {}
         shared = ray.put(_on_the_host(wanted))  # once for all shards, since weights may be large
         while True:
-            if not again and (shard := next(upcoming, None)):
-                again.append(shard)
+            if not again:
+                again.extend(itertools.islice(upcoming, 1))
             if not again and not running:
                 return
             if not running:

@@ -51,7 +51,8 @@ def pack(plan: Plan) -> Shipment:
         if file := source_file(reference):
             folders.append(file.parent)
         elif top.is_dir() or top.with_suffix(".py").is_file():
-            folders.append(import_from := Path.cwd())
+            import_from = Path.cwd()
+            folders.append(import_from)
     return Shipment({folder: _python_files(folder) for folder in folders}, import_from)
 
 

@@ -1,7 +1,7 @@
 """How an oracle fails. One that passes returns a sentence on what it showed."""
 
 
-class FailedError(Exception):
+class OracleFailedError(Exception):
     """The harness is at fault. `inexact` marks the faults that accept-noise-floor excuses."""
 
     def __init__(self, detail: str, inexact: bool = False) -> None:

@@ -27,7 +27,7 @@ def split_off_adapter(weights: _Weights) -> tuple[_Weights, _Weights]:
     return own, {n.replace(".default.", "."): each for n, each in weights.items() if ".lora_" in n}
 
 
-class Adapter:
+class LoraAdapter:
     """It is added to the model in place. A new one changes no action until it is trained."""
 
     def __init__(self, model: nn.Module, rank: int, folder: Path | None) -> None:
