@@ -28,6 +28,7 @@ _objects: dict[str, Any] = {}
 
 
 def is_live(reference: object) -> bool:
+    """Whether a reference stands for a Python object."""
     return bool(re.fullmatch(r"<\w+ [0-9a-f]{8}>", str(reference)))
 
 
@@ -87,6 +88,7 @@ def _name_of(thing: object) -> str:
 
 
 def object_of(reference: str, field: str) -> Any:
+    """The object behind a reference. `field` is the plan key that it came from."""
     if reference not in _objects:
         raise InputError(f"{field}: {reference} is not here; give {field}= again. {LIMITS}")
     if isinstance(_objects[reference], bytes):
@@ -113,6 +115,7 @@ def packed(references: Mapping[str, str | None]) -> dict[str, bytes]:
 
 
 def receive(pickled: Mapping[str, bytes]) -> None:
+    """In a worker process, take in what `packed` gave."""
     _objects.update(pickled)
 
 

@@ -8,6 +8,7 @@ _SEEN, _MEMORY = "seen", "grpo_probe memory"
 
 
 def with_memory(observation: Observation, memory: Array | None) -> Observation:
+    """The observation with a memory beside it, if there are both."""
     if memory is None or observation is None:
         return observation
     return {_SEEN: observation, _MEMORY: memory}

@@ -55,6 +55,7 @@ def first_divergence(first: Episode, second: Episode) -> Divergence | None:
 
 
 def timestep_divergence(first: TimeStep, second: TimeStep, replan: int = 0) -> Divergence | None:
+    """The first quantity in which two time steps differ, if there is one."""
     if (first.outcome is None) != (second.outcome is None):
         return Divergence(replan, "ending", np.inf)
     ours, theirs = (

@@ -10,7 +10,7 @@ from grpo_probe.probe.rollout.stack import open_pool
 from grpo_probe.probe.table import Table
 from grpo_probe.sim.memory import PoolSize
 from grpo_probe.sim.pool import WorkerPool
-from grpo_probe.sim.remote_simulator import remote_simulator
+from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 
 def worker_count(subject: StackUnderTest) -> str:
@@ -26,7 +26,7 @@ def worker_count(subject: StackUnderTest) -> str:
         runner = Runner(subject.plan, subject.stack.policies, pool)
         keyed = [job for job in expected if not job.cell.owns_noise]
         again = {each.job: each for each in runner.run(keyed, keep_traces=True)}
-        with remote_simulator(pool) as simulator:
+        with RemoteSimulator(pool) as simulator:
             unkeyed = [job for job in expected if job.cell.owns_noise]
             again |= {job: replay_actions(simulator, expected[job]) for job in unkeyed}
     counts = f"{size.workers} and {others.workers} workers"

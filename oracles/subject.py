@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.rollout.episode import Episode, Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.sim.pool import WorkerPool
-from grpo_probe.sim.remote_simulator import RemoteSimulator, remote_simulator
+from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 _QUICK_REPLANS = 2
 _DRAWS = 2
@@ -90,8 +90,8 @@ class StackUnderTest:
     def seed_after(self, seed: int) -> int:
         return next(each for each in itertools.count(seed + 1) if each not in self._bad_seeds)
 
-    def fresh_simulator(self) -> AbstractContextManager[RemoteSimulator]:
-        return remote_simulator(self.stack.pool)
+    def fresh_simulator(self) -> RemoteSimulator:
+        return RemoteSimulator(self.stack.pool)
 
     def keyed_cells(self) -> list[Cell]:
         """The cells whose noise is the probe's. An oracle that needs one is skipped without."""

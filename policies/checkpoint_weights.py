@@ -98,6 +98,7 @@ def layer_count(weights: Mapping[str, Tensor], prefix: str) -> int:
 
 
 def misfit(source: Path, fault: str) -> InputError:
+    """The error for weights that do not fit their model."""
     return InputError(
         f"policy: the weights in {source} do not fit its model: {fault}. A trainer may load them "
         "without a word, and leave the rest random. Save or download the checkpoint again."

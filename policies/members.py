@@ -74,5 +74,6 @@ def is_count(value: Any, least: float = 1) -> bool:
 
 
 def require(holds: bool, name: str, value: object, expected: str) -> None:
+    """Refuse a policy whose member `name` has a value that is not as expected."""
     if not holds:
         raise InputError(f"policy: its {name} is {shorten(repr(value))}; it must be {expected}.")

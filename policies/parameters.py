@@ -85,6 +85,7 @@ def digest_of(tensors: Iterable[Tensor]) -> str:
 
 
 def snapshot(parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A copy of the parameters on the CPU."""
     return {
         name: each.detach().to("cpu", copy=True).contiguous() for name, each in parameters.items()
     }
@@ -99,6 +100,7 @@ def save_weights(tensors: Mapping[str, Tensor], metadata: dict[str, str], path: 
 
 
 def restore(parameters: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> None:
+    """Copy weights into the parameters of the same names."""
     with torch.no_grad():
         for name, parameter in parameters.items():
             parameter.copy_(weights[name])
@@ -127,6 +129,7 @@ def left_as_it_was(policy: object) -> Iterator[None]:
 
 
 def overlay(policy: object, path: Path) -> None:
+    """Put the weights of a training's file on the policy that it trained."""
     try:
         weights = load_file(path)
         restore(parameters_named(policy, weights.keys()), weights)

@@ -26,18 +26,16 @@ def memory_bytes(policy: object) -> int:
         return 1 + sum(each.nbytes for each in _named(policy.initial_state(1), 1).values())
 
 
-def context_of(policy: Any, observations: Observation) -> Any:
-    return encode(policy, observations)[0]
-
-
-def encode(policy: Any, observations: Observation) -> tuple[Any, Array | None]:
-    """A head's context, and its rows' memories for their next call, if it has any."""
-    return call_with_state(policy, "encode", policy.encode, observations)
+def context_of(head: Any, observations: Observation) -> Any:
+    """What a head's `encode` gives, without any next state."""
+    return call_with_state(head, "encode", observations)[0]
 
 
 def call_with_state(
-    policy: object, name: str, method: Any, observations: Observation, *others: Any
+    policy: object, name: str, observations: Observation, *others: Any
 ) -> tuple[Any, Array | None]:
+    """What the method of this name gives, and a recurrent policy's (batch, bytes) next memories."""
+    method = getattr(policy, name)
     if not hasattr(policy, "initial_state"):
         return method(observations, *others), None
     seen, memories = split_memory(observations)

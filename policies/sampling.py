@@ -16,7 +16,7 @@ from grpo_probe.policies.bundled.flow_head import BundledFlowHead
 from grpo_probe.policies.bundled.token_head import BundledTokenHead
 from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.policies.families import family_of_decoder
-from grpo_probe.policies.families.family import Family, remembering
+from grpo_probe.policies.families.family import Family, with_memories
 from grpo_probe.policies.protocols import OptionalMembers, Policy
 from grpo_probe.policies.watchdog import watched
 from grpo_probe.remembering import without_memory
@@ -72,7 +72,7 @@ def sample_chunks(
         # A copy is taken first, in case the policy changes its input.
         spare = copied(observations) if twice and not head.family.reuses_context(policy) else None
         context, memories = head.family.encode_and_remember(policy, observations)
-        chunks = remembering(head.family.sample(policy, decoder, context, keys), memories)
+        chunks = with_memories(head.family.sample(policy, decoder, context, keys), memories)
         if head.family.splits_context(policy):
             for row in context_rows:
                 part = cast(OptionalMembers, policy).context_row(context, row)
@@ -92,6 +92,7 @@ def sample_chunks(
 
 @watched
 def trial_first_ticks(policy: Policy, decoder: Decoder, observations: Observation) -> FirstTicks:
+    """Find which of a head's sampled values act, at a batch of observations."""
     with _without_gradients(policy):
         return family_of_decoder(decoder).first_ticks(policy, observations)
 

@@ -26,6 +26,7 @@ class EndedEpisode(NamedTuple):
 
 
 def start_fields(observation: Observation, state: Array, is_solved: bool) -> dict[str, object]:
+    """The fields of a row that are known at the reset."""
     fields: dict[str, object] = {
         "start_digest": start_digest(observation, state),
         "start_state_digest": Digest().add(state).text() if state.size else None,
@@ -36,6 +37,7 @@ def start_fields(observation: Observation, state: Array, is_solved: bool) -> dic
 def outcome_of(
     ending: EndedEpisode, env: str, scoring: Scoring, diagnostics: Any, space: gym.spaces.Box
 ) -> dict[str, Any]:
+    """An episode's outcome: all the fields of its row that do not come from the policy."""
     trace, failure = (diagnostics or {}).get("trace") or {}, ending.failure
     measures = measures_in(ending.reset_info | ending.info, trace.get("column"))
     absent = [trace[key] for key in ("column", "last") if trace and trace[key] not in measures]

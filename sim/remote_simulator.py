@@ -1,7 +1,6 @@
 """Drive one env step by step. It lives in a worker, so that a crash or a hang can be reported."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Self
 
 from grpo_probe.arrays import Array
 from grpo_probe.sim.messages import Advance, Command, Crash, Release, Reset, TimeStep
@@ -17,6 +16,13 @@ class RemoteSimulator:
         self._pool, self.episode_id = pool, pool.new_episode_id()
         self._episode, self._start = "", Start(0)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:  # after an error, its worker may never answer
+            self.close()
+
     def reset(self, start: Start, episode: str = "", view: View = PLAIN_VIEW) -> TimeStep:
         self._episode, self._start = episode or f"an episode of {start}", start
         return self._ask(Reset(self.episode_id, start, own_env=True, view=view))
@@ -31,15 +37,7 @@ class RemoteSimulator:
     def _ask(self, command: Command) -> TimeStep:
         reply = ask(self._pool, command)
         if isinstance(reply, Crash):
-            raise reply._replace(at_reset=isinstance(command, Reset)).raised(
-                self._episode, self._start
-            )
+            crash = reply._replace(at_reset=isinstance(command, Reset))
+            raise crash.raised(self._episode, self._start)
         assert reply is not None
         return reply
-
-
-@contextmanager
-def remote_simulator(pool: Pool) -> Iterator[RemoteSimulator]:
-    simulator = RemoteSimulator(pool)
-    yield simulator
-    simulator.close()

@@ -271,6 +271,7 @@ def is_centred(space: gym.spaces.Box) -> bool:
 
 
 def first_hold(space: gym.spaces.Box, observation: Observation) -> Array:
+    """The action that keeps the robot still before it has taken any other."""
     if is_centred(space):
         return np.zeros(space.shape)
     named = dict(leaves(observation))

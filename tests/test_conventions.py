@@ -47,7 +47,8 @@ def test_private_names_of_dependencies_are_used_in_one_place_each():
             return str(node.value).startswith(("ray._", "_max_episode"))
         if not isinstance(node, ast.Attribute) or ast.unparse(node.value) in ("self", "cls"):
             return False
-        is_public_anyway = node.attr in ("_replace", "_fields", "_exit") or node.attr.endswith("__")
+        documented = "_asdict", "_replace", "_fields", "_exit"
+        is_public_anyway = node.attr in documented or node.attr.endswith("__")
         return node.attr.startswith("_") and not is_public_anyway
 
     assert files_with(is_private) == {

@@ -9,6 +9,7 @@ import pytest
 
 from tests.helpers import ROOT, stored_rows
 
+pytestmark = pytest.mark.xdist_group("packaging")  # so that the wheel is built only once
 FOLDERS = {"charts", "decoders", "oracles", "policies", "probe", "sim", "training"}
 
 
@@ -62,6 +63,7 @@ def test_an_install_runs_beside_a_users_own_sim_py(source, checkout, wheel, tmp_
     where = "import grpo_probe.sim.pick_place.scene as scene; print(scene.__file__)"
     assert call(sys.executable, "-c", where, cwd=work, env=environment).startswith(str(site))
     plan = ["--seeds", "0", "--draws", "2", "--episode-seconds", "9", "--cells", "ar-t1.0"]
+    plan += ["--workers", "1"]
     out = call(site / "bin/grpo-probe", "run", *plan, "--out", "run", cwd=work, env=environment)
     assert out.startswith("Advice: ")
     assert stored_rows(work / "run").items() <= stored_rows(bundled_run).items()

@@ -81,7 +81,7 @@ class Family(Protocol):
         self, policy: Any, observations: Observation
     ) -> tuple[Any, Array | None]:
         """The context, and a recurrent head's memories for its next call."""
-        return recurrent.encode(policy, observations)
+        return recurrent.call_with_state(policy, "encode", observations)
 
     def reuses_context(self, policy: Any) -> bool:
         """Whether one context serves several samples and scores."""
@@ -151,13 +151,15 @@ def batch_of(rows: Iterable[Any]) -> Tensor:
     return torch.from_numpy(np.stack(list(rows)))
 
 
-def remembering(chunks: list[Chunk], memories: Array | None) -> list[Chunk]:
+def with_memories(chunks: list[Chunk], memories: Array | None) -> list[Chunk]:
+    """The chunks, each with its row of a recurrent policy's (batch, bytes) memories."""
     if memories is None:
         return chunks
     return [replace(chunk, memory=row.copy()) for chunk, row in zip(chunks, memories, strict=True)]
 
 
 def first_noise(noise: Array) -> Array:
+    """The few random numbers that a chunk keeps for the oracles."""
     return noise.ravel()[:NOISE_KEPT]
 
 

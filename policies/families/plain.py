@@ -17,7 +17,7 @@ from grpo_probe.policies.families.family import (
     SamplerSettings,
     first_noise,
     normal,
-    remembering,
+    with_memories,
 )
 from grpo_probe.policies.outputs import as_actions
 from grpo_probe.policies.protocols import PlainPolicy
@@ -58,9 +58,9 @@ class PlainFamily(Family):
         self, policy: PlainPolicy, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
     ) -> list[Chunk]:
         rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
-        actions, memories = call_with_state(policy, "act", policy.act, context, rngs)
+        actions, memories = call_with_state(policy, "act", context, rngs)
         chunks = self._chunks(as_actions(actions, len(keys), decoder.ticks), decoder, keys)
-        return remembering(chunks, memories)
+        return with_memories(chunks, memories)
 
     def _chunks(self, actions: Array, decoder: Decoder, keys: Sequence[NoiseKey]) -> list[Chunk]:
         # Actions of the wrong size are left as they are, for the caller to report.

@@ -11,6 +11,8 @@ REGISTERED_FAMILIES = ("ar", "flow", "gaussian")
 
 @dataclass(frozen=True)
 class Cell:
+    """One policy with one way to sample from it."""
+
     name: str
     policy: str
     decoder: Decoder
@@ -35,6 +37,7 @@ class Cell:
 
 
 def repeats_cell(cell: Cell, draws: int) -> Cell:
+    """The twin of a cell that runs one noise key many times, to measure the noise floor."""
     return replace(
         cell, name=f"{cell.name}+repeats", draws=draws, anchor=None, repeats_of=cell.name
     )

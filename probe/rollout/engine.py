@@ -114,6 +114,7 @@ class LocalEngine:
 
 @contextmanager
 def open_engine(plan: Plan, execution: Execution, log: Callable[[str], None]) -> Iterator[Engine]:
+    """Load a plan in this process, or on Ray if the execution settings ask for that."""
     if execution.ray is None:
         with open_stack(plan, execution, log) as stack:
             yield LocalEngine(stack)

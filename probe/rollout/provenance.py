@@ -4,6 +4,7 @@ import hashlib
 import platform
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -22,11 +23,9 @@ _LIBRARIES = ("grpo-probe", "torch", "numpy", "mujoco", "gymnasium")
 
 
 def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvInfo) -> dict[str, Any]:
+    """The hardware, libraries, weights and files that a run's rows depend on."""
     facts: dict[str, Any] = {
-        "cpu": _cpu_model(),
-        "system": f"{platform.system()} {platform.machine()}",
-        "python": ".".join(platform.python_version_tuple()[:2]),
-        **{name: version(name) for name in _LIBRARIES},
+        **_machine(),
         "threads": plan.threads,
         "device": sorted({loaded.device for loaded in policies.values()}),
         "dtype": sorted({dtype for loaded in policies.values() for dtype in loaded.dtypes}),
@@ -44,6 +43,17 @@ def provenance(plan: Plan, policies: Mapping[str, LoadedPolicy], env: EnvInfo) -
         objects = [str(each) for each in as_tuple(value) if live.is_live(each)]
         facts[f"{key} code"] = [live.code_digest(each, key) for each in objects]
     return facts | env.provenance
+
+
+@cache
+def _machine() -> dict[str, str]:
+    """The hardware and the libraries. Their versions are read without importing them."""
+    return {
+        "cpu": _cpu_model(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": ".".join(platform.python_version_tuple()[:2]),
+        **{name: version(name) for name in _LIBRARIES},
+    }
 
 
 def _version_of(library: str) -> str:

@@ -78,6 +78,7 @@ def open_pool(
 
 
 def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
+    """Load a plan's policies, and fit each to the pool's env."""
     from grpo_probe.policies.loading import load_policy
 
     loaded = {}

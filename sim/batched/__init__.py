@@ -14,5 +14,6 @@ class IsBatchedError(InputError):
 
 
 def adapter_of(env: str) -> str | None:
+    """The key in ADAPTERS that an env names, as in mjlab:TASK, if it names one."""
     name, _, task = env.partition(":")
     return name if name in ADAPTERS and task else None

@@ -21,6 +21,8 @@ VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 
 
 class Slots:
+    """A `VectorEnv` of one task, in which each slot can be given a start."""
+
     def __init__(self, config: EnvConfig, task: str | None, count: int, device: str | None) -> None:
         self.config, self.task, self.scoring = config, task, Scoring(config)
         self.env = _build(config.for_task(task), count, device)

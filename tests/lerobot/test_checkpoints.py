@@ -62,9 +62,8 @@ def test_all_four_are_compared_in_one_run(all_four, tmp_path):
         assert rows[cell, 0, 0]["action_digest"] != rows[cell, 0, 1]["action_digest"]
     assert rows["pi0_fast/ar-greedy", 0, 0]["decode_failures"] == 0
     vectors = stored_vectors(tmp_path / "run")
-    assert len(vectors) == 4 * (3 * 3 + 2) and not [
-        w for w in reads.warnings if "method" in w.figures
-    ]
+    assert len(vectors) == 4 * (3 * 2 + 1)
+    assert not [w for w in reads.warnings if "method" in w.figures]
     assert all(any(vector) for (_, method, _), vector in vectors.items() if method != "actions")
     assert rows == {k: row for k, row in roll_out(**all_four).items() if k in rows}
 

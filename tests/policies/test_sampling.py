@@ -65,3 +65,21 @@ def test_members_may_come_through_getattr_as_in_a_wrapper():
             return getattr(Flow(), name)
 
     assert checked_kind(Wrapper()) == "flow"
+
+
+def test_members_that_come_through_getattr_are_found():
+    class Net(torch.nn.Module):
+        """A torch module keeps the modules that it holds out of its __dict__."""
+
+        noise_shape, one_step = (4, 2), True
+        velocity, to_actions = Flow.velocity, Flow.to_actions
+
+        def __init__(self):
+            super().__init__()
+            self.encode = torch.nn.Identity()
+
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(Net(), name)
+
+    assert checked_kind(Net()) == checked_kind(Proxy()) == "student"

@@ -43,6 +43,7 @@ class Shipment:
 
 
 def pack(plan: Plan) -> Shipment:
+    """The user's files that a plan's factories need on another machine."""
     code = plan.model_dump(include=Plan.keys_that("code"), exclude_none=True)
     references = [str(each) for value in code.values() for each in as_tuple(value)]
     folders, import_from = [], None
