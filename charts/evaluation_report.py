@@ -7,8 +7,7 @@ from typing import NamedTuple
 from grpo_probe.charts.page import save_page
 from grpo_probe.charts.words import evaluations as words
 from grpo_probe.errors import InputError
-from grpo_probe.probe.analysis.compare.results import MeanDifference
-from grpo_probe.probe.analysis.results import Reads
+from grpo_probe.probe.analysis.compare.results import ComparedEvaluations, MeanDifference
 
 
 class _Line(NamedTuple):
@@ -21,12 +20,11 @@ class _Line(NamedTuple):
     high: float
 
 
-def save_evaluation_report(compared: Reads, path: Path) -> None:
+def save_evaluation_report(compared: ComparedEvaluations, path: Path) -> None:
     """Write a comparison as one self-contained page."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"report: {path} must end in .html, so that it replaces no other file.")
     found = compared.evaluations
-    assert found is not None
     overall = {each.evaluation: each.overall for each in found.comparisons}
     changes = [*overall.values(), *(c for each in found.comparisons for c in each.tasks.values())]
     reach = max(abs(x) for change in changes for x in _places(change)) or 1

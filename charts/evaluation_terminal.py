@@ -9,8 +9,11 @@ from rich.text import Text
 
 from grpo_probe.charts.terminal import MOST_LINES, new_console, say, say_command
 from grpo_probe.charts.words import evaluations as words
-from grpo_probe.probe.analysis.compare.results import EvaluationReads, MeanDifference
-from grpo_probe.probe.analysis.results import Reads
+from grpo_probe.probe.analysis.compare.results import (
+    ComparedEvaluations,
+    EvaluationReads,
+    MeanDifference,
+)
 from grpo_probe.text import printable, shorten
 
 _FEWEST_ROWS = 3
@@ -19,19 +22,18 @@ _TITLES = "from", "to", "change", "95% interval", "finding", "to settle"
 _LEAST_LETTERS = 12
 
 
-def print_evaluations(compared: Reads, report: Path | None) -> None:
+def print_evaluations(compared: ComparedEvaluations, report: Path | None) -> None:
     """The table gets the lines that the sentences leave."""
     console = new_console()
     found = compared.evaluations
-    assert found is not None
     with console.capture() as top:
         _say_answer(console, found, compared.reward)
     with console.capture() as bottom:
         _say_warnings(console, [note.text for note in found.notes])
         say(console, words.ABOUT_GRPO)
         say_command(console, found.command, "Next: ")
-        if found.may_be_repeats:
-            say(console, words.as_repeats(compared))
+        if compared.as_repeats is not None:
+            say(console, words.as_repeats(compared.as_repeats))
         if report is not None:
             console.print(Text(printable(f"Report: {report}")), soft_wrap=True)
     console.file.write(top.get())

@@ -11,6 +11,7 @@ from grpo_probe import live
 from grpo_probe.errors import InputError, ProbeError
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.compare.evaluations import read_evaluations
+from grpo_probe.probe.analysis.compare.results import ComparedEvaluations
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.plan.commands import as_flags, command_for
 from grpo_probe.probe.plan.execution import usable_cores
@@ -174,18 +175,18 @@ def verify_with_progress(
         return run_oracles(stack, quick=False, progress=progress)
 
 
-def read(*paths: AnyPath, **settings: Any) -> Reads:
-    """Compute the reads and the verdict from run folders or tables. Keywords are `read`'s flags."""
+def read(*paths: AnyPath, **settings: Any) -> Reads | ComparedEvaluations:
+    """Advise from run folders or tables, or compare evaluations. Keywords are `read`'s flags."""
     asked = ReadSettings.checked(given(settings))
     sources = [_as_path(each, "read") for each in paths]
     table = load_paths(sources, asked)
     if table.evaluations is not None and not (table.cells and asked.asks_about_training):
-        reads = read_evaluations(table, asked.effect)
+        compared = read_evaluations(table, asked.effect)
         if asked.report is not None:
             from grpo_probe.charts.evaluation_report import save_evaluation_report
 
-            save_evaluation_report(reads, asked.report)
-        return reads
+            save_evaluation_report(compared, asked.report)
+        return compared
     budget = asked.train_episodes
     if config := load_trainer_config(asked.trainer_config, asked.trainer):
         table = replace(table, trainer_config=config)

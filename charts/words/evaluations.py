@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from grpo_probe.charts.words.wording import templates, words
 from grpo_probe.errors import first_few
@@ -12,13 +11,11 @@ from grpo_probe.probe.analysis.compare.results import (
     EvaluationReads,
     MeanDifference,
 )
+from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
 from grpo_probe.probe.table import SUCCESS_NAMES
 from grpo_probe.tabular.names import without_shared_ends
 from grpo_probe.text import counted, shorten
-
-if TYPE_CHECKING:
-    from grpo_probe.probe.analysis.results import Reads
 
 ABOUT_GRPO = (
     "These files cannot tell whether GRPO has signal, which takes several attempts at each start "
@@ -159,7 +156,7 @@ def task_labels(tasks: list[str]) -> list[str]:
     return ["".join(each).strip(" /_") for each in without_shared_ends(words)]
 
 
-def as_repeats(reads: "Reads") -> str:
+def as_repeats(reads: Reads) -> str:
     """The advice, which holds only on a condition that the files cannot show."""
     return (
         "If these are repeats of one policy, the advice on training it is "

@@ -29,6 +29,7 @@ from grpo_probe.training.audit.settings import AuditSettings
 from grpo_probe.training.grpo.settings import TrainSettings
 
 if TYPE_CHECKING:
+    from grpo_probe.probe.analysis.compare.results import ComparedEvaluations
     from grpo_probe.probe.analysis.results import Reads
     from grpo_probe.probe.progress import Progress
 
@@ -282,14 +283,21 @@ def _show(result: Shown, print_for_people: Callable[[Shown], None], as_json: boo
         print_for_people(result)
 
 
-def _show_reads(reads: "Reads", as_json: bool, folder: Path | None, report: Path | None) -> int:
+def _show_reads(
+    reads: "Reads | ComparedEvaluations", as_json: bool, folder: Path | None, report: Path | None
+) -> int:
     """Print the reads, and return the exit status that they call for."""
     from grpo_probe.charts.answer import print_reads
     from grpo_probe.charts.evaluation_terminal import print_evaluations
+    from grpo_probe.probe.analysis.results import Reads
 
-    printer = print_evaluations if reads.evaluations else partial(print_reads, folder=folder)
-    _show(reads, partial(printer, report=report), as_json)
+    if isinstance(reads, Reads):
+        _show(reads, partial(print_reads, folder=folder, report=report), as_json)
+        warnings = [*reads.advice.notes_at("warning"), *reads.other_warnings]
+    else:
+        _show(reads, partial(print_evaluations, report=report), as_json)
+        warnings = reads.evaluations.notes
     if as_json:
-        for note in *reads.advice.notes_at("warning"), *reads.other_warnings:
+        for note in warnings:
             print(f"Warning: {printable(note.text)}", file=sys.stderr)
-    return int(reads.advice.decision == "invalid")
+    return int(isinstance(reads, Reads) and reads.advice.decision == "invalid")

@@ -8,7 +8,6 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
 
 from grpo_probe.notes import Level, Note
-from grpo_probe.probe.analysis.compare.results import EvaluationReads
 from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts, Recipe
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.frozen import Amendment
@@ -260,7 +259,6 @@ class Reads(_Result):
     trainer_overrides: dict[str, list[str]] = {}  # by cell, for Hydra; a shell needs them quoted
     hand_off: HandOff | None = None  # if there is a trainer
     comparisons: list[Comparison] = []  # if the run has several policies
-    evaluations: EvaluationReads | None = None  # if the files each hold one episode a start
     not_run: list[str]  # the cells that are due but not complete
     unfinished_stages: list[str] = []  # the cells for which --until-sure has more seeds to run
     lost: list[LostEpisode] = []  # the episodes that failed every try

@@ -8,12 +8,15 @@ from collections.abc import Iterator
 import polars as pl
 
 from grpo_probe.errors import InputError
-from grpo_probe.notes import Note, merged, reason, warning
+from grpo_probe.notes import Note, merged, warning
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.compare.changes import RATE_MARGIN, Criteria, compare, side_by_side
 from grpo_probe.probe.analysis.compare.differences import TAIL, Rewards
-from grpo_probe.probe.analysis.compare.results import EvaluationComparison, EvaluationReads
-from grpo_probe.probe.analysis.results import Advice, Reads, Thresholds, Verdict
+from grpo_probe.probe.analysis.compare.results import (
+    ComparedEvaluations,
+    EvaluationComparison,
+    EvaluationReads,
+)
 from grpo_probe.probe.table import Evaluations, Table
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
@@ -21,22 +24,16 @@ _BEYOND_CHANCE_Z = 3.3
 _LIBERO_SUITE = re.compile(r"libero_(spatial|object|goal|10|90)(?!\d)")
 
 
-def read_evaluations(table: Table, effect: float | None) -> Reads:
-    """The comparison. Files that may be repeats of one policy are also read as its draws."""
+def read_evaluations(table: Table, effect: float | None) -> ComparedEvaluations:
+    """Compare a table's evaluations, and read them as repeats too if they may be."""
     assert table.evaluations is not None
     found = compare_evaluations(table.evaluations, table.reward, effect)
-    reads = _without_advice(table.reward, found, effect)
-    if not table.cells:
-        return reads
-    repeats = analyse(table, effect).reads
     differ = any(each.overall.finding in ("higher", "lower") for each in found.comparisons)
-    if differ or any(note.code == "another-start" for note in found.notes):
-        # Their spread is then no policy's own, so its figures stay but decide nothing.
-        warnings = merged([*repeats.warnings, *reads.warnings])
-        kept = {"cells": repeats.cells, "thresholds": repeats.thresholds, "warnings": warnings}
-        return reads.model_copy(update=kept)
-    found = found.model_copy(update={"may_be_repeats": True})
-    return repeats.model_copy(update={"evaluations": found})
+    has_another_start = any(note.code == "another-start" for note in found.notes)
+    as_repeats = None
+    if table.cells and not differ and not has_another_start:
+        as_repeats = analyse(table, effect).reads
+    return ComparedEvaluations(reward=table.reward, evaluations=found, as_repeats=as_repeats)
 
 
 def compare_evaluations(given: Evaluations, reward: str, effect: float | None) -> EvaluationReads:
@@ -115,25 +112,3 @@ def _command(tasks: pl.Series, is_rate: bool, effect: float | None) -> str:
     if effect or not is_rate:
         scale += ["--effect", f"{effect:g}" if effect else "GAIN"]
     return shlex.join(["grpo-probe", "run", "--policy", "POLICY", *env, *scale, "--until-sure"])
-
-
-def _without_advice(reward: str, found: EvaluationReads, effect: float | None) -> Reads:
-    return Reads(
-        advice=Advice(
-            decision="unsure",
-            basis="spread",
-            coded_reasons=[reason("table-has-no-samples")],
-        ),
-        evaluations=found,
-        reward=reward,
-        exploratory=False,
-        thresholds=Thresholds(effect=effect, bar=None, live_threshold=None, cost_floor=None),
-        cells={},
-        anchors={},
-        not_run=[],
-        paired_only=False,
-        guards=[],
-        oracles=[],
-        warnings=found.notes,
-        verdict=Verdict(decision="undecided", reasons=[reason("no-group")]),
-    )

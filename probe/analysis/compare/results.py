@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 from grpo_probe.notes import Note
+from grpo_probe.probe.analysis.results import READS_FORMAT, Reads
 
 # `same` says that the whole interval lies within the margin.
 DifferenceFinding: TypeAlias = Literal["higher", "lower", "same", "unclear"]
@@ -47,4 +48,13 @@ class EvaluationReads(_Figures):
     comparisons: list[EvaluationComparison]
     notes: list[Note]  # warnings about the files; their `cells` are evaluations
     command: str  # the run that can tell whether GRPO has signal
-    may_be_repeats: bool = False  # if so, the other reads take them for draws of one policy
+
+
+class ComparedEvaluations(_Figures):
+    """What `read` gives for files that each hold one episode a start."""
+
+    format: int = READS_FORMAT
+    reward: str
+    evaluations: EvaluationReads
+    # The files read as draws of one policy, if nothing in them denies that they are.
+    as_repeats: Reads | None = None

@@ -50,21 +50,18 @@ def test_starts_pair_in_any_order_and_format(save, pair, suffix):
 
 
 def test_evaluations_that_differ_give_no_advice_on_training(pair):
-    reads = grpo_probe.read(*pair)
-    assert isinstance(reads, grpo_probe.Reads) and reads.cells["sampled"].mixed_fraction == 0.24
-    assert (reads.advice.decision, reads.verdict.decision) == ("unsure", "undecided")
-    assert not reads.forecast and reads.evaluations.command.endswith("success --until-sure")
+    result = grpo_probe.read(*pair)
+    assert result.model_dump(exclude_none=True).keys() == {"format", "reward", "evaluations"}
+    assert result.evaluations.command.endswith("success --until-sure")
+    assert grpo_probe.read(*pair, train_episodes=25_000).cells["sampled"].mixed_fraction == 0.24
 
 
 def test_repeats_keep_their_advice_and_a_training_flag_asks_for_it_alone(save):
     paths = [save(f"{n}.csv", seed=np.arange(400), success=np.arange(400) != n) for n in (0, 1)]
-    reads, alone = grpo_probe.read(*paths), grpo_probe.read(*paths, train_episodes=25_000)
-    assert reads.evaluations.comparisons[0].overall.finding == "same"
-    assert (reads.advice.decision, alone.advice.decision, alone.evaluations) == (
-        "park",
-        "park",
-        None,
-    )
+    result, alone = grpo_probe.read(*paths), grpo_probe.read(*paths, train_episodes=25_000)
+    assert result.evaluations.comparisons[0].overall.finding == "same"
+    assert result.as_repeats.advice.decision == alone.advice.decision == "park"
+    assert isinstance(alone, grpo_probe.Reads)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +155,7 @@ def test_policies_named_in_a_column_are_compared(save, pair):
     apart = [
         save(f"{n}.csv", policy=n, seed=SEEDS, success=x) for n, x in (("a", BASE), ("b", TUNED))
     ]
-    assert compared(*apart)[0].overall == expected and not grpo_probe.read(*apart).cells
+    assert compared(*apart)[0].overall == expected and not grpo_probe.read(*apart).as_repeats
     both = {"seed": np.tile(SEEDS, 2), "success": np.append(BASE, TUNED)}
     one = save("both.csv", policy=["a"] * 100 + ["b"] * 100, **both)
     assert compared(one, cell_column="policy")[0].overall == expected
@@ -207,7 +204,7 @@ def test_a_seed_that_is_only_the_noise_is_pointed_out(save):
     first = save("a.csv", seed=SEEDS, episode_id=SEEDS, success=BASE)
     second = save("b.csv", seed=SEEDS, episode_id=order, success=BASE[order])
     assert compared(first, second)[1] == ["another-start"]
-    assert grpo_probe.read(first, second).verdict.decision == "undecided"
+    assert grpo_probe.read(first, second).as_repeats is None
     assert compared(first, second, seed_column="episode_id")[1] == ["identical"]
 
 
@@ -281,5 +278,5 @@ def test_the_answer_fits_a_screen_and_names_stay_text(
     lines, page = out.splitlines(), (tmp_path / "r.html").read_text()
     assert status == 0 and len(lines) < 30 and max(map(len, lines)) <= 80 and "\x1b" not in out
     assert "grpo-probe run" in out and "<script>" not in page and "<b>0" not in page
-    stored = grpo_probe.Reads.model_validate_json(cli("read", *paths, "--json").out)
-    assert stored == grpo_probe.read(*paths)
+    stored = json.loads(cli("read", *paths, "--json").out)
+    assert stored == grpo_probe.read(*paths).model_dump(mode="json")

@@ -122,17 +122,18 @@ def lerobot_eval(folder, group, successes, seeds=None):
 def test_evaluations_read_as_draws_are_shown_side_by_side_before_the_advice(tmp_path):
     lerobot_eval(tmp_path / "base", "g", [[0, 0, 0, 1], [0, 0, 1, 0]])
     lerobot_eval(tmp_path / "tuned", "g", [[1, 1, 0, 1], [1, 0, 1, 1]])
-    reads = grpo_probe.read(*sorted(tmp_path.glob("*/*/*.json")))
+    paths = sorted(tmp_path.glob("*/*/*.json"))
+    reads = grpo_probe.read(*paths, train_episodes=25_000)
     premise = reads.advice.coded_reasons[0]
-    assert premise.level == "warning"
+    assert (premise.code, premise.level) == ("files-are-one-policy", "warning")
     assert "base (25% success), tuned (75% success)" in premise.text
-    assert reads.evaluations.comparisons[0].overall.difference == 0.5
+    assert grpo_probe.read(*paths).evaluations.comparisons[0].overall.difference == 0.5
 
 
 def test_libero_evaluations_pair_by_episode_number_whatever_their_seeds(tmp_path):
     lerobot_eval(tmp_path / "a", "libero_10", [[0, 1, 0, 1]], seeds=[0, 1, 2, 3])
     lerobot_eval(tmp_path / "b", "libero_10", [[0, 1, 0, 0]], seeds=[1, 2, 3, 4])
-    cell = only_cell(grpo_probe.read(*tmp_path.glob("*/*/*.json")))
+    cell = only_cell(grpo_probe.read(*tmp_path.glob("*/*/*.json"), train_episodes=25_000))
     assert (cell.groups, cell.mixed_fraction) == (4, 0.25)
 
 
@@ -143,7 +144,7 @@ def test_vla_eval_tasks_that_share_an_instruction_stay_apart(tmp_path):
     ]
     for name in "ab":
         (tmp_path / f"{name}.json").write_text(json.dumps({"tasks": tasks}))
-    cell = only_cell(grpo_probe.read(tmp_path))
+    cell = only_cell(grpo_probe.read(tmp_path).as_repeats)
     assert (cell.groups, cell.mixed_fraction) == (6, 0)
 
 

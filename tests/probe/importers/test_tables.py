@@ -110,7 +110,7 @@ def test_files_of_other_tasks_or_policies_are_not_draws(tmp_path):
     with pytest.raises(grpo_probe.InputError, match="no groups"):
         read_two("task")
     reads = read_two("policy")
-    assert not reads.cells and reads.evaluations.comparisons[0].overall.difference == 5
+    assert not reads.as_repeats and reads.evaluations.comparisons[0].overall.difference == 5
 
 
 def test_blank_successes_and_unpaired_groups_are_announced(read):

@@ -13,7 +13,7 @@ SPREAD = np.median(REWARDS.std(axis=1))
 def read_documents(folder, documents, **options):
     for number, document in enumerate(documents):
         (folder / f"{number}.json").write_text(json.dumps(document))
-    return grpo_probe.read(folder, **options)
+    return grpo_probe.read(folder, train_episodes=25_000, **options)
 
 
 def only_cell(reads):
