@@ -26,7 +26,7 @@ class Coverage(BaseModel, frozen=True):
         return self.replan_stride == 1
 
 
-class Recipe(NamedTuple):
+class VectorRecipe(NamedTuple):
     """How the vectors of one cell are made."""
 
     reads: Mapping[str, Coverage]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from grpo_probe.arrays import Array
 from grpo_probe.policies.chunk import Call
 from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.probe.plan.collection import Recipe
+from grpo_probe.probe.plan.collection import VectorRecipe
 from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import Plan
@@ -29,7 +29,7 @@ Returned = TypeVar("Returned")
 class Wanted(NamedTuple):
     """What to bring back from each episode, besides its row, and which weights to run it with."""
 
-    recipes: Mapping[str, Recipe] = {}  # by cell, for its vectors
+    recipes: Mapping[str, VectorRecipe] = {}  # by cell, for its vectors
     calls: bool = False
     # By policy, trained weights that this process's policy holds, and that any copy of it needs.
     weights: Mapping[str, Mapping[str, "Tensor"]] = {}
@@ -82,7 +82,7 @@ def finished(
 class LocalEngine:
     def __init__(self, stack: Stack) -> None:
         self._stack, self.frozen, self.timing = stack, stack.frozen, Timing()
-        self._collectors: dict[str, tuple[Recipe, Collector]] = {}
+        self._collectors: dict[str, tuple[VectorRecipe, Collector]] = {}
 
     def results(self, jobs: Sequence[Job], wanted: Wanted = ROWS_ONLY) -> Iterator[Result]:
         before = replace(self._stack.pool.timing)
@@ -99,15 +99,15 @@ class LocalEngine:
     def apply(self, function: Callable[[Stack], Returned]) -> Returned:
         return function(self._stack)
 
-    def collector(self, cell: Cell, recipe: Recipe) -> "Collector":
+    def collector(self, cell: Cell, recipe: VectorRecipe) -> "Collector":
         """No episode may be in flight, since this may run some of its own."""
         from grpo_probe.policies.sampling import SampledHead  # these load torch
-        from grpo_probe.probe.rollout.pilots import Pilot
+        from grpo_probe.probe.rollout.trial_episodes import TrialEpisodes
         from grpo_probe.probe.rollout.vectors import Collector
 
         if cell.name not in self._collectors or self._collectors[cell.name][0] != recipe:
             head = SampledHead(self._stack.policies[cell.policy], cell.decoder)
-            features = Pilot(self._stack, cell, recipe).action_features
+            features = TrialEpisodes(self._stack, cell, recipe).action_features
             self._collectors[cell.name] = recipe, Collector(head, recipe, features)
         return self._collectors[cell.name][1]
 

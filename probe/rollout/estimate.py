@@ -17,9 +17,9 @@ from grpo_probe.probe.plan.execution import Execution, usable_cores
 from grpo_probe.probe.rollout.engine import LocalEngine
 from grpo_probe.probe.rollout.episode import Episode, jobs_of
 from grpo_probe.probe.rollout.lanes import Request
-from grpo_probe.probe.rollout.pilots import trial_coordinates
 from grpo_probe.probe.rollout.recipes import recipes_for
 from grpo_probe.probe.rollout.stack import Stack
+from grpo_probe.probe.rollout.trial_episodes import trial_coordinates
 from grpo_probe.probe.rollout.vectors import Collector
 from grpo_probe.sim.messages import Advance, Crash, Release, Reset
 from grpo_probe.sim.pool import WorkerPool, ask

@@ -7,7 +7,7 @@ from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
 from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.methods.method import Method
 from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.probe.plan.collection import Coverage, Recipe
+from grpo_probe.probe.plan.collection import Coverage, VectorRecipe
 from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.rollout.stack import Stack
 
@@ -15,10 +15,10 @@ _EVERYTHING = Coverage()
 _GRADIENT_BATCHES = {"small": 64, "with cameras": 16, "large": 2}
 
 
-def recipes_for(stack: Stack, execution: Execution) -> dict[str, Recipe]:
+def recipes_for(stack: Stack, execution: Execution) -> dict[str, VectorRecipe]:
     """By sampled cell, and without the coordinates, which take a trial."""
     return {
-        cell.name: Recipe(
+        cell.name: VectorRecipe(
             _reads(stack, cell, execution.learnability),
             execution.gradient_batch or _gradient_batch(stack, cell),
             _has_long_episodes(stack, cell),

@@ -45,7 +45,7 @@ class Stack:
     runner: "Runner"
     settings: WorkerSettings
     # By policy, and whether the episodes were cut short. If all crashed, the error as text.
-    pilot_observations: dict[tuple[str, bool], list[Observation] | str] = field(
+    trial_observations: dict[tuple[str, bool], list[Observation] | str] = field(
         default_factory=dict
     )
 

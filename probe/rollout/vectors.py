@@ -25,7 +25,7 @@ from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.methods.method import Method
-from grpo_probe.probe.plan.collection import Coverage, Recipe
+from grpo_probe.probe.plan.collection import Coverage, VectorRecipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.text import shorten
@@ -45,7 +45,7 @@ class Collector:
     """
 
     def __init__(
-        self, head: SampledHead, recipe: Recipe, features: Callable[[], ActionFeatures]
+        self, head: SampledHead, recipe: VectorRecipe, features: Callable[[], ActionFeatures]
     ) -> None:
         self._head, self._recipe, self._features = head, recipe, features
         # A second sample at every call is cheapest in the rollout's batch, unless an episode's own

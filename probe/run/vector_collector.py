@@ -9,7 +9,7 @@ import numpy as np
 from grpo_probe.arrays import Array, Digest
 from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.probe.plan.collection import Coverage, Recipe
+from grpo_probe.probe.plan.collection import Coverage, VectorRecipe
 from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Engine
@@ -40,7 +40,7 @@ class VectorCollector:
         self._coordinate_digests: dict[str, str] = {}  # by cell
         self._stored: dict[tuple[str, str], set[VectorKey]] = {}  # by cell and method
         self._reads_to_drop: dict[str, list[str]] = {}  # by cell, once it gets new episodes
-        self.recipes: dict[str, Recipe] = {}  # by cell
+        self.recipes: dict[str, VectorRecipe] = {}  # by cell
 
         if self._collection.is_recovered:
             progress.log(f"{COLLECTION_FILE} was missing or damaged, so it is written again.")
@@ -82,7 +82,7 @@ class VectorCollector:
             errors[method] = error
             self._run.save_collection()
 
-    def _prepare(self, cell: Cell, wanted: Recipe) -> None:
+    def _prepare(self, cell: Cell, wanted: VectorRecipe) -> None:
         run, name = self._run, cell.name
         seeds = sorted({*run.frozen.plan.seeds, *self._collection.added_seeds(name)})
         jobs = [j for j in jobs_of([cell], run.frozen.plan.starts_at(seeds)) if j.is_in_a_group]
@@ -151,7 +151,7 @@ class VectorCollector:
             self._collection.set_reads(cell, {m: stored[m] for m in stored if m not in dropped})
             self._run.save_collection()
 
-    def _with_coordinates(self, cell: Cell, recipe: Recipe) -> Recipe:
+    def _with_coordinates(self, cell: Cell, recipe: VectorRecipe) -> VectorRecipe:
         """Add the gradient's coordinates. If their trial fails, those reads get its error."""
         gradients = with_gradient(recipe.reads)
         if not gradients:
@@ -167,7 +167,7 @@ class VectorCollector:
             return recipe._replace(reads=others)
         return recipe._replace(coordinates=self._coordinates.get(place))
 
-    def _choose_coordinates(self, place: str, cell: Cell, recipe: Recipe) -> str | None:
+    def _choose_coordinates(self, place: str, cell: Cell, recipe: VectorRecipe) -> str | None:
         """Store a policy's coordinates if it needs any, or return the error of the last try."""
         for _ in range(TRIES):
             found = self._engine.apply(partial(_trial_coordinates, cell=cell, recipe=recipe))
@@ -209,15 +209,15 @@ def _has_failed(file: VectorFile, done: set[VectorKey]) -> bool:
 # These two run where the stack is, and load torch only there.
 
 
-def _recipes_for(stack: Stack, execution: Execution) -> dict[str, Recipe]:
+def _recipes_for(stack: Stack, execution: Execution) -> dict[str, VectorRecipe]:
     from grpo_probe.probe.rollout.recipes import recipes_for
 
     return recipes_for(stack, execution)
 
 
 def _trial_coordinates(
-    stack: Stack, cell: Cell, recipe: Recipe
+    stack: Stack, cell: Cell, recipe: VectorRecipe
 ) -> dict[str, list[int]] | str | None:
-    from grpo_probe.probe.rollout.pilots import trial_coordinates
+    from grpo_probe.probe.rollout.trial_episodes import trial_coordinates
 
     return trial_coordinates(stack, cell, recipe)

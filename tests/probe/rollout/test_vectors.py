@@ -15,7 +15,7 @@ from grpo_probe.policies.chunk import Call
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.probe.plan.collection import Coverage, Recipe
+from grpo_probe.probe.plan.collection import Coverage, VectorRecipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.vectors import Collector, replan_weight
@@ -57,7 +57,7 @@ def vectors_of(policy, decoder, method, episodes, coverage=EVERYTHING, batch=64)
     """One vector for each list of calls."""
     typical = [(call, call.chunk.second) for call in calls_of(policy, decoder, 50)]
     features = ActionFeatures([np.zeros(2), np.ones(2)], typical, 1000)
-    recipe, found = Recipe({method: coverage}, batch), []
+    recipe, found = VectorRecipe({method: coverage}, batch), []
     collector = Collector(SampledHead(policy, decoder), recipe, lambda: features)
     for calls in episodes:
         episode = Episode(Job(Cell("c", "p", decoder, None, 8), Start(0), 0), 0)

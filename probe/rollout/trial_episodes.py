@@ -20,7 +20,7 @@ from grpo_probe.policies.parameters import count_of, trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.probe.plan.collection import MOST_COORDINATES, Coverage, Recipe
+from grpo_probe.probe.plan.collection import MOST_COORDINATES, Coverage, VectorRecipe
 from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
 from grpo_probe.probe.rollout.cell_planning import sampler_settings
 from grpo_probe.probe.rollout.episode import jobs_of
@@ -36,11 +36,11 @@ _COSTLY_SAMPLES = 4
 _SHORT_REPLANS = {True: 1, False: 4}  # by whether the policy is costly
 
 
-class Pilot:
+class TrialEpisodes:
     """Making one runs episodes, so none may be in flight. It then needs only the policy."""
 
     def __init__(
-        self, stack: Stack, cell: Cell, recipe: Recipe, for_coordinates: bool = False
+        self, stack: Stack, cell: Cell, recipe: VectorRecipe, for_coordinates: bool = False
     ) -> None:
         self._head = SampledHead(stack.policies[cell.policy], cell.decoder)
         self._recipe = recipe
@@ -51,7 +51,7 @@ class Pilot:
             self._width, self._samples = min(self._width, _COSTLY_SAMPLES), _COSTLY_SAMPLES
         self._observations: list[Observation] | str = []
         if for_coordinates or not is_short:
-            known, key = stack.pilot_observations, (cell.policy, is_short)
+            known, key = stack.trial_observations, (cell.policy, is_short)
             if key not in known:
                 known[key] = _observations(stack, cell, is_short)
             self._observations = known[key]
@@ -80,7 +80,7 @@ class Pilot:
 
     def _calls(self, twice: bool) -> list[Call]:
         if isinstance(self._observations, str):
-            raise RuntimeError(f"every pilot episode crashed, the last as {self._observations}")
+            raise RuntimeError(f"every trial episode crashed, the last as {self._observations}")
         width, observations, calls = self._width, itertools.cycle(self._observations), []
         for number in range(math.ceil(self._samples / width)):
             requests = {
@@ -92,13 +92,13 @@ class Pilot:
         return calls
 
 
-def trial_coordinates(stack: Stack, cell: Cell, recipe: Recipe) -> Coordinates | str | None:
+def trial_coordinates(stack: Stack, cell: Cell, recipe: VectorRecipe) -> Coordinates | str | None:
     """Those to keep of this cell's gradients, None if all fit, or as text the trial's error."""
     if count_of(trainable_parameters(stack.policies[cell.policy]).values()) <= MOST_COORDINATES:
         return None
-    pilot = Pilot(stack, cell, recipe, for_coordinates=True)
+    trial = TrialEpisodes(stack, cell, recipe, for_coordinates=True)
     try:
-        return pilot.coordinates()
+        return trial.coordinates()
     except Exception as error:
         return shorten(describe(error), 200)
 
@@ -108,13 +108,15 @@ def _observations(stack: Stack, cell: Cell, is_short: bool) -> list[Observation]
     plan, family = stack.frozen.plan, family_of_decoder(cell.decoder)
     usual = family.evaluation(family.kind_of(stack.policies[cell.policy]), sampler_settings(plan))
     decoder = replace(usual, ticks=cell.decoder.ticks)
-    pilot, seen, error = replace(cell, decoder=decoder, draws=1, shares_slot=False), {}, ""
+    evaluated = replace(cell, decoder=decoder, draws=1, shares_slot=False)
+    seen = {}
+    error = ""
     # Fixed starts give every plan the same scales. An env that refuses them gets the plan's.
     tasks = plan.tasks
     fixed = [Start(_FIRST_SEED + n, tasks[n * len(tasks) // _STARTS]) for n in range(_STARTS)]
     most_replans = _SHORT_REPLANS[is_costly(stack, cell)] if is_short else None
     for starts in fixed, plan.starts[:_STARTS]:
-        jobs = jobs_of([pilot], starts)
+        jobs = jobs_of([evaluated], starts)
         for episode in stack.runner.tries(
             jobs, True, needs_reward=False, most_replans=most_replans
         ):
