@@ -16,7 +16,6 @@ from grpo_probe.probe.store.migrations import migrated
 from grpo_probe.probe.table import LostEpisode
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.tabular.limits import read_at_most
-from grpo_probe.text import decode_text
 
 PLAN_FILE = "plan.json"
 ROWS_FILE = "rows.jsonl"
@@ -188,7 +187,7 @@ def _parse(model: type[_Stored], path: Path, part: bytes | None = None) -> _Stor
 def load_plan(folder: Path) -> FrozenPlan:
     path = folder / PLAN_FILE
     try:
-        stored = json.loads(decode_text(read_at_most(path, _MAX_BYTES, "a run's plan")))
+        stored = json.loads(read_at_most(path, _MAX_BYTES, "a run's plan"))
         if isinstance(stored, dict) and stored.get("format", RUN_FORMAT) != RUN_FORMAT:
             raise InputError(
                 f"{path}: format {stored['format']} is not known here; upgrade grpo-probe."
