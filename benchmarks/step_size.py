@@ -8,7 +8,8 @@ import numpy as np
 import tyro
 
 import grpo_probe
-from grpo_probe.training.grpo.results import RESULT_FILE, TrainingResult
+from grpo_probe.probe.store.training import RESULT_FILE
+from grpo_probe.training.grpo.results import TrainingResult
 
 SHORT = {"episode_seconds": 12, "steps": 12, "eval_every": 0, "skip_anchor": True, "workers": 1}
 RATES = {
@@ -23,7 +24,7 @@ def _train(case: str, rate: float | None, seed: int, out: Path) -> TrainingResul
     cell, method = case.split()
     folder = out / f"{cell}-{method}-{rate or 'default'}-{seed}"
     if (folder / RESULT_FILE).exists():
-        return TrainingResult.model_validate_json((folder / RESULT_FILE).read_bytes())
+        return TrainingResult.load(folder)
     settings = {"cell": cell, "method": method, "learning_rate": rate, "data_seed": seed}
     return grpo_probe.train(**SHORT, **settings, control=not rate, skip_oracles=True, out=folder)
 

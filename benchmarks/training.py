@@ -71,7 +71,7 @@ def _at_the_defaults(**plan) -> None:
     with tempfile.TemporaryDirectory() as out:
         short = {"max_ticks": 100, "eval_every": 0}
         result = grpo_probe.train(**plan, **short, control=True, skip_anchor=True, out=out)
-    print(*result.findings, sep="\n")
+    print(*(each.text for each in result.findings), sep="\n")
     for arm in result.held_out[result.cell], result.control.held_out:
         print({name: arm[name] for name in ("reward", "success") if name in arm})
 

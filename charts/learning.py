@@ -15,8 +15,9 @@ from grpo_probe.charts.words.forecast import (
 from grpo_probe.probe.analysis.forecast.track_record import track_record
 from grpo_probe.probe.plan.commands import command_for
 from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.store.training import PROBE_FILE, REPORT_FILE
 from grpo_probe.text import duration, percent, printable
-from grpo_probe.training.grpo.results import PROBE_FILE, REPORT_FILE, Gain, TrainingResult
+from grpo_probe.training.grpo.results import Gain, TrainingResult
 
 if TYPE_CHECKING:
     from grpo_probe.training.grpo.estimate import TrainingEstimate
@@ -27,18 +28,21 @@ _AMOUNTS = ("reward", "return")
 def print_training(result: TrainingResult, plan: Plan) -> None:
     console = new_console()
     if result.advice:
-        say_advice(console, result.advice.decision, result.advice.reasons)
-    if forecast := forecast_of(result):
-        say(console, forecast, "Forecast: ", "bold")
+        say_advice(
+            console, result.advice.decision, [each.text for each in result.advice.coded_reasons]
+        )
+    if result.forecast:
+        say(console, forecast_of(result), "Forecast: ", "bold")
         say(console, how_sure(result), "How sure: ", "bold")
     label = "Control, with shuffled advantages: " if result.is_control else "Result: "
-    say(console, " ".join(result.findings), label, "bold")
+    say(console, " ".join(each.text for each in result.findings), label, "bold")
     console.print()
     print_table(console, gain_table(result), gain_caption(result))
     passed = [check.name for check in result.checks if check.status == "passed"]
     say(console, ", ".join(passed), "Checks passed: ", "green")
-    for check in (each for each in result.checks if each.status == "failed"):
-        say(console, f"{check.name}: {check.detail}", "Check failed: ", "red")
+    for check in result.checks:
+        if check.status == "failed":
+            say(console, f"{check.name}: {check.detail}", "Check failed: ", "red")
     for heading, lines in ways_to_load(result):
         say(console, heading)
         for line in lines:
@@ -47,13 +51,14 @@ def print_training(result: TrainingResult, plan: Plan) -> None:
     say_command(console, *way_to_probe(result, plan))
 
 
-def forecast_of(result: TrainingResult) -> str | None:
-    if not result.forecast:
-        return None
-    own, scale = result.forecast[result.cell][result.method], (result.unit, result.effect)
-    said = forecast_in_words(own, result.cell, result.method, result.reward, *scale)
-    is_to_go_on = result.advice is not None and result.advice.decision == "train"
-    return " ".join(said + enough_in_words(own) * is_to_go_on)
+def forecast_of(result: TrainingResult) -> str:
+    own = result.forecast[result.cell][result.method]
+    said = forecast_in_words(
+        own, result.cell, result.method, result.reward, result.unit, result.effect
+    )
+    if result.advice is not None and result.advice.decision == "train":
+        said += enough_in_words(own)
+    return " ".join(said)
 
 
 def how_sure(result: TrainingResult) -> str:
@@ -68,10 +73,13 @@ def ways_to_load(result: TrainingResult) -> list[tuple[str, list[str]]]:
         step = result.best.step if which == "best" and result.best else len(result.curve)
         weights, lines = f"the {which} weights (step {step})", result.lines_to_load(which)
         if exports[0].is_python:
-            imports = ["from safetensors.torch import load_file"] * (which == "last")
+            imports = ["from safetensors.torch import load_file"] if which == "last" else []
             ways.append((f"To load {weights} into your policy:", imports + lines))
         else:
-            ways.append((f"To run {weights} in {exports[0].program}, give it:", lines))
+            heading = f"To run {weights} in {exports[0].program}, give it:"
+            if exports[0].caveat and which == "last":
+                heading = f"{exports[0].caveat} {heading}"
+            ways.append((heading, lines))
     return ways
 
 
@@ -111,7 +119,9 @@ def gain_caption(result: TrainingResult) -> str:
         text += (
             f" {result.cell} is the sampler, and {result.usual_evaluation} the usual evaluation."
         )
-    return text + ' Over the control, "before" is the control.' * bool(result.control)
+    if result.control:
+        text += ' Over the control, "before" is the control.'
+    return text
 
 
 def _columns(gain: Gain, is_amount: bool) -> list[str]:

@@ -25,12 +25,14 @@ def gain_curve(figure: FigureBase, result: TrainingResult, measure: Measure) -> 
     axes, last = _axes(figure, result), result.episodes
     own = "shuffled control" if result.is_control else "training"
     _band(axes, result, result.evaluations, measure, own, color=BLUE, marker="o")
-    if control := result.control:
+    control = result.control
+    if control:
         _band(axes, result, control.evaluations, measure, "control", color=ORANGE, marker="x")
     ends = [(result.held_out[result.cell], BLUE, "s", "held-out")]
     ends += [(control.held_out, ORANGE, "D", "control, held-out")] if control else []
     for place, (gains, colour, marker, name) in enumerate(ends, 1):
-        if gain := gains.get(measure):
+        gain = gains.get(measure)
+        if gain:
             # Beside the curve's last point, which would hide it.
             x, errors = last * (1 + 0.035 * place), np.abs(np.c_[list(gain.ci95)] - gain.gain)
             axes.errorbar(x, gain.gain, errors, color=colour, fmt=marker, mec="k", label=name)
@@ -69,7 +71,7 @@ def by_step(figure: FigureBase, result: TrainingResult, key: str, name: str) -> 
     logs = [(result.curve, BLUE, ".-", "training")]
     logs += [(result.control.curve, ORANGE, "x--", "control")] if result.control else []
     for log, colour, style, arm in logs:
-        values = np.array([line.get(key) for line in log], dtype=float)
+        values = np.array([line[key] for line in log], dtype=float)
         axes.plot(np.arange(len(log)) * _batch(result), values, style, c=colour, ms=4, label=arm)
     if key == "step_kl" and result.target_kl is not None:
         axes.axhline(result.target_kl, color=GREY, linestyle=":", label="target")
@@ -88,7 +90,9 @@ def _axes(figure: FigureBase, result: TrainingResult) -> Axes:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     for number, alarm in enumerate(result.alarms):
         name = None if number else "alarm"
-        axes.axvline(alarm.step * _batch(result), color=VERMILION, linestyle="-.", label=name)
+        axes.axvline(
+            alarm.figures["step"] * _batch(result), color=VERMILION, linestyle="-.", label=name
+        )
     return axes
 
 

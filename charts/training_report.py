@@ -7,12 +7,9 @@ from matplotlib.figure import Figure
 
 from grpo_probe.charts import figures, forecast_figure, learning, training_figures
 from grpo_probe.charts.page import Chart, as_pairs, drawn, save_page
-from grpo_probe.training.grpo.results import (
-    CURVE_FILE,
-    REPORT_FILE,
-    FrozenTraining,
-    TrainingResult,
-)
+from grpo_probe.probe.store.training import CURVE_FILE, REPORT_FILE
+from grpo_probe.training.grpo.folder import FrozenTraining
+from grpo_probe.training.grpo.results import TrainingResult
 
 _WIDTH_INCHES = 4.3
 _TITLES = {
@@ -74,13 +71,14 @@ def save_training_report(result: TrainingResult, frozen: FrozenTraining) -> None
 def _curves(result: TrainingResult) -> Iterator[Chart]:
     for measure in training_figures.measures_of(result):
         draw = partial(training_figures.gain_curve, result=result, measure=measure)
-        is_partial = measure == "reward" and any(line.get("broken") for line in result.curve)
-        caption = f"The gain in {measure}{', over the episodes that did not break' * is_partial}."
+        caption = f"The gain in {measure}."
+        if measure == "reward" and any(line["broken"] for line in result.curve):
+            caption = "The gain in reward, over the episodes that did not break."
         yield Chart(f"gain-in-{measure}", caption, 3.2, draw, _WIDTH_INCHES)
 
 
 def _by_step(result: TrainingResult) -> Iterator[Chart]:
     for key, (name, caption) in _BY_STEP.items():
-        if key != "broken" or any(line.get(key) for line in result.curve):
+        if key != "broken" or any(line[key] for line in result.curve):
             draw = partial(training_figures.by_step, result=result, key=key, name=name)
             yield Chart(name.lower().replace(" ", "-"), caption, 2.5, draw, _WIDTH_INCHES)

@@ -13,6 +13,7 @@ Trait: TypeAlias = Literal[
     "positional",  # On the command line it has no flag.
     "repeated",  # Its flag is given once for each value.
     "one word",  # Its flag takes all of its values in one word, as in 0-4,9.
+    "negatable",  # It has a flag that begins with --no- too.
     "code",  # It may name a function in one of the user's files.
     "may change",  # A folder can be resumed with another value of it.
 ]
@@ -59,26 +60,30 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            first, *others = error.errors()
-        key = str(first["loc"][0]) if first["loc"] else ""
-        if first["type"] == "extra_forbidden":
-            raise unknown_key(key, cls.model_fields, origins)
-        if first["type"] == "value_error":
-            problem = first["msg"].removeprefix("Value error, ")
-        elif first["type"] == "missing":
-            also = [flag_spelling(str(e["loc"][0])) for e in others if e["type"] == "missing"]
-            problem = "must be given" + "".join(f", and so must {name}" for name in also)
-        else:
-            wanted = first["msg"].replace("Input should", "must").replace("Tuple", "the list")
-            problem = f"{wanted}, not {first['input']!r}"
-        place = [str(each) for each in (origins.get(key), flag_spelling(key)) if each]
-        raise InputError(": ".join([*place, f"{problem}."]))
+            first = error.errors()[0]
+            key = str(first["loc"][0]) if first["loc"] else ""
+            if first["type"] == "extra_forbidden":
+                raise unknown_key(key, cls.model_fields, origins) from None
+            place = [str(each) for each in (origins.get(key), flag_spelling(key)) if each]
+            raise InputError(": ".join([*place, f"{problem_in(error)}."])) from None
 
     @classmethod
     def take_from(cls, values: dict[str, Any], origins: Mapping[str, object] = {}) -> Self:
         """Remove this class's keys from `values`, and validate them."""
         ours = {key: values.pop(key) for key in cls.model_fields if key in values}
         return cls.checked(ours, origins)
+
+
+def problem_in(error: ValidationError) -> str:
+    """What is wrong with the first value that pydantic refused, to follow that value's name."""
+    first, *others = error.errors()
+    if first["type"] == "value_error":
+        return first["msg"].removeprefix("Value error, ")
+    if first["type"] == "missing":
+        also = [flag_spelling(str(e["loc"][0])) for e in others if e["type"] == "missing"]
+        return "must be given" + "".join(f", and so must {name}" for name in also)
+    wanted = first["msg"].replace("Input should", "must").replace("Tuple", "the list")
+    return f"{wanted.partition(', unable to')[0]}, not {first['input']!r}"
 
 
 def unknown_key(key: str, known: Mapping[str, object], origins: Mapping[str, object]) -> InputError:

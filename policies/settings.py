@@ -65,5 +65,8 @@ class LoadSettings(Settings):
         example={"unnorm_key": "libero_10_no_noops"},
     )
     trust_remote_code: bool = setting(
-        False, "Let a checkpoint run the code of its tokenizer, as pi0_fast must.", example=True
+        False,
+        "Run the code that a checkpoint or a training folder names, such as pi0_fast's tokenizer. "
+        "A training that you made here needs no such consent.",
+        example=True,
     )

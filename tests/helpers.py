@@ -32,6 +32,7 @@ def flags(settings):
     return [
         str(word)
         for key, value in settings.items()
+        if value is not None
         for word in (f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
     ]
 

@@ -7,7 +7,6 @@ import pytest
 from benchmarks import first_command
 from grpo_probe.cli.commands import COMMANDS
 from grpo_probe.cli.flags import parse_flags
-from grpo_probe.settings import flag_spelling
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +32,7 @@ def test_every_link_leads_somewhere(page):
 
 @every_page
 def test_every_flag_exists(page):
-    keys = {key for c in COMMANDS.values() for each in c.sections for key in each.model_fields}
+    names = {f.name for c in COMMANDS.values() for group in c.flags().values() for f in group}
     of_others = {
         "batched",
         "plans",
@@ -41,13 +40,13 @@ def test_every_flag_exists(page):
         "env.discover_packages_path",
         "env.type",
         "help",
-        "json",
+        "no-skip-anchor",
     }
     named = set(re.findall(r"`--([\w.-]+)", page.read_text()))
-    assert named <= {*map(flag_spelling, keys), *of_others}
+    assert named <= {*names, *of_others}
     for name, words in commands(page):
         if name in COMMANDS:
-            assert parse_flags(name, "", COMMANDS[name].sections, words.split()) is not None
+            assert parse_flags(name, "", COMMANDS[name].flags(), words.split()) is not None
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):

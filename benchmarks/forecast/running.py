@@ -82,7 +82,7 @@ def forecasts(case, plan: dict, folder: Path) -> dict:
         "room": forecast.room,
         "released": "train" if is_learnable else "park",
         "probe": probe,
-        "pilot": pilot | {"code": result.advice.code, "episodes": result.episodes},
+        "pilot": pilot | {"code": result.advice.coded_reasons[0].code, "episodes": result.episodes},
     }
 
 

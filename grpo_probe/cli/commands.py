@@ -4,29 +4,38 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import BaseModel, Field
 
+from grpo_probe.cli.flags import Flag
 from grpo_probe.errors import InputError, StoppedError
+from grpo_probe.policies.settings import LoadSettings
+from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.probe.plan.execution import (
-    Execution,
+    UNUSED_BY,
     FolderSettings,
+    LearnabilitySettings,
     LongRunSettings,
     WorkerSettings,
 )
-from grpo_probe.probe.plan.settings import Plan
-from grpo_probe.probe.plan.training_budget import TrainerConfigFile, TrainingBudget
+from grpo_probe.probe.plan.settings import (
+    EpisodeSettings,
+    JudgingSettings,
+    NumericalSettings,
+    SamplingSettings,
+)
+from grpo_probe.probe.plan.training_budget import TrainingBudget
 from grpo_probe.probe.read_settings import ReadSettings
 from grpo_probe.settings import Settings, setting
 from grpo_probe.sim.start import Start
 from grpo_probe.text import printable
 from grpo_probe.training.audit.settings import AuditSettings
-from grpo_probe.training.grpo.settings import TrainSettings
+from grpo_probe.training.grpo.settings import EvaluationSettings, UpdateSettings
 
 if TYPE_CHECKING:
     from grpo_probe.probe.analysis.compare.results import ComparedEvaluations
@@ -36,21 +45,48 @@ if TYPE_CHECKING:
 Shown = TypeVar("Shown", bound=BaseModel)
 
 
+Sections: TypeAlias = Mapping[str, Sequence[type[Settings]]]  # by their title in the help
+
+
 class Command(NamedTuple):
     function: Callable[..., int]  # it takes the flags as keywords, and returns the exit status
-    sections: Sequence[type[Settings]]
+    sections: Sections
+    most_used: Sequence[str]
+
+    def flags(self) -> dict[str, list[Flag]]:
+        """The command's flags by their title in the help, with the most used ones first."""
+        declared: dict[str, tuple[str, type[Settings]]] = {}
+        for title, sections in self.sections.items():
+            for section in sections:
+                declared |= {k: (title, section) for k in section.model_fields if k not in declared}
+        groups = {"most used": [Flag(declared.pop(key)[1], key) for key in self.most_used]}
+        for key, (title, section) in declared.items():
+            if key not in UNUSED_BY.get(self.function.__name__, ()):
+                groups.setdefault(title, []).append(Flag(section, key))
+        return {title: flags for title, flags in groups.items() if flags}
 
 
 COMMANDS: dict[str, Command] = {}
 
 
-def _command(*sections: type[Settings]) -> Callable[[Callable[..., int]], None]:
+def _command(sections: Sections, most_used: str = "") -> Callable[[Callable[..., int]], None]:
     """Register a function as a command that takes these settings as flags."""
 
     def register(function: Callable[..., int]) -> None:
-        COMMANDS[function.__name__] = Command(function, sections)
+        COMMANDS[function.__name__] = Command(function, sections, most_used.split())
 
     return register
+
+
+_PLAN: Sections = {
+    "episode": [EpisodeSettings],
+    "sampler": [SamplingSettings],
+    "reward and threshold": [JudgingSettings],
+    "policy loading": [LoadSettings],
+    "numerical": [NumericalSettings],
+    "trainer": [TrainingBudget],
+}
+_MACHINE: Sections = {"machine": [WorkerSettings, FolderSettings, LongRunSettings]}
 
 
 class _Json(Settings):
@@ -71,7 +107,15 @@ class _Estimate(Settings):
     estimate: bool = setting(False, "Only time a few episodes, and project the time of each cell.")
 
 
-@_command(_PlanFile, Plan, Execution, _Estimate, _Json)
+@_command(
+    {
+        **_PLAN,
+        "learnability": [LearnabilitySettings],
+        **_MACHINE,
+        "output": [_PlanFile, _Estimate, _Json],
+    },
+    most_used="policy env trainer_config suite reward effect seeds until_sure estimate out",
+)
 def run(
     plan: Path | None = None, estimate: bool = False, as_json: bool = False, **settings: Any
 ) -> int:
@@ -87,12 +131,17 @@ def run(
         return 0
     with _progress_on_stderr() as progress:
         reads, folder = api.run_with_progress(plan, settings, progress)
-    is_stopped = bool(reads.not_run or reads.unfinished_stages)
     status = _show_reads(reads, as_json, folder, folder / REPORT_FILE)
-    return status or StoppedError.exit_status * is_stopped
+    if status == 0 and (reads.not_run or reads.unfinished_stages):
+        return StoppedError.exit_status
+    return status
 
 
-@_command(_PlanFile, Plan, TrainerConfigFile, WorkerSettings, _Json)
+@_command(
+    {**_PLAN, **_MACHINE, "output": [_PlanFile, _Json]},
+    most_used="policy env env_kwargs trainer_config suite cells device dtype accept_noise_floor "
+    "workers",
+)
 def verify(plan: Path | None = None, as_json: bool = False, **settings: Any) -> int:
     """Prove that the policy's noise is the only source of spread, or find where it is not."""
     from grpo_probe.api import verify_with_progress
@@ -109,10 +158,15 @@ class _Paths(Settings):
         ...,
         "Run folders, or CSV, TSV, JSON, JSONL and Parquet files of up to 1 GiB in all.",
         "positional",
+        metavar="PATH",
     )
 
 
-@_command(_Paths, ReadSettings, _Json)
+@_command(
+    {"table": [ColumnSettings], "advice": [ReadSettings], "output": [_Paths, _Json]},
+    most_used="reward effect train_episodes trainer trainer_config seed_column cell_column "
+    "success_column report as_json",
+)
 def read(paths: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Give the advice again from run folders or tables, or compare evaluations."""
     from grpo_probe import api
@@ -132,7 +186,7 @@ class _Replay(Settings):
     )
 
 
-@_command(_Replay)
+@_command({"replay": [_Replay]})
 def replay(**flags: Any) -> int:
     """Recompute one group from its keys, check it against its rows, and film it."""
     asked = _Replay.checked(flags)
@@ -154,9 +208,9 @@ def replay(**flags: Any) -> int:
 class _Source(Settings):
     source: Path | None = setting(
         None,
-        "A run folder or a plan file, which the flags override.",
+        "A run folder or a plan file, or a training folder to go on with. The flags override it.",
         "positional",
-        metavar="[RUN|PLAN.toml]",
+        metavar="[RUN|PLAN.toml|TRAINING]",
     )
 
 
@@ -167,15 +221,14 @@ class _TrainingEstimate(Settings):
 
 
 @_command(
-    _Source,
-    TrainSettings,
-    TrainingBudget,
-    Plan,
-    WorkerSettings,
-    FolderSettings,
-    LongRunSettings,
-    _TrainingEstimate,
-    _Json,
+    {
+        "update": [UpdateSettings],
+        "evaluation": [EvaluationSettings],
+        **_PLAN,
+        **_MACHINE,
+        "output": [_Source, _TrainingEstimate, _Json],
+    },
+    most_used="cell method steps groups control held_out_seeds effect train_episodes estimate out",
 )
 def train(
     source: Path | None = None, estimate: bool = False, as_json: bool = False, **settings: Any
@@ -193,7 +246,9 @@ def train(
     with _progress_on_stderr() as progress:
         result, folder = api.train_with_progress(source, settings, progress)
     _show(result, partial(print_training, plan=load_training(folder).plan), as_json)
-    return int(not result.passed) or StoppedError.exit_status * (result.stopped_by == "budget")
+    if not result.passed:
+        return 1
+    return StoppedError.exit_status if result.stopped_by == "budget" else 0
 
 
 class _Logs(Settings):
@@ -206,7 +261,7 @@ class _Logs(Settings):
     )
 
 
-@_command(_Logs, AuditSettings, _Json)
+@_command({"log": [_Logs, AuditSettings], "output": [_Json]})
 def audit(logs: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Say whether a training is healthy, from its logs, which may still be growing."""
     from grpo_probe import api
@@ -221,7 +276,7 @@ class _Init(Settings):
     path: Path = setting(Path("plan.toml"), "The file to create.", "positional", metavar="[PATH]")
 
 
-@_command(_Init)
+@_command({"file": [_Init]})
 def init(**flags: Any) -> int:
     """Write the registered plan as a commented file to edit."""
     from grpo_probe.probe.plan.plan_file import plan_template
@@ -237,7 +292,9 @@ def init(**flags: Any) -> int:
 
 
 class _Demos(Settings):
-    out: Path = setting(Path("runs/demos"), "The dataset's folder, which must be new.")
+    out: Path = setting(
+        Path("runs/demos"), "The dataset's folder, which must be new.", metavar="DIR"
+    )
     episodes: Annotated[int, Field(ge=1)] = setting(50, "How many successful episodes to record.")
     first_seed: Annotated[int, Field(ge=0)] = setting(
         1000, "The first episode's seed. Keep these seeds clear of those that you will probe."
@@ -247,7 +304,7 @@ class _Demos(Settings):
     )
 
 
-@_command(_Demos)
+@_command({"recording": [_Demos]})
 def demos(**flags: Any) -> int:
     """Record the scripted expert on the pick-place task as a LeRobotDataset."""
     asked = _Demos.checked(flags)

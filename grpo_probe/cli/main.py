@@ -28,8 +28,9 @@ def _execute(name: str = "", *arguments: str) -> int:
     if name not in COMMANDS:
         problem = f"there is no command {name!r}" if name else "name a command"
         raise InputError(f"{problem}; {suggest(name, COMMANDS)}")
-    function, sections = COMMANDS[name]
-    return function(**parse_flags(name, str(function.__doc__), sections, arguments))
+    command = COMMANDS[name]
+    description = str(command.function.__doc__)
+    return command.function(**parse_flags(name, description, command.flags(), arguments))
 
 
 class _Interrupts:

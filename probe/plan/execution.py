@@ -2,14 +2,16 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from grpo_probe.errors import InputError
 from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.plan.training_budget import TrainingBudget
-from grpo_probe.settings import Settings, setting
+from grpo_probe.settings import Settings, flag_spelling, setting
 
 _LONGEST_NAME = 255
 _POLICY_TIMEOUT_SECONDS = 1800.0
@@ -68,14 +70,14 @@ class FolderSettings(Settings):
     )
 
 
-class _Learnability(Settings):
+class LearnabilitySettings(Settings):
     """The learnability reads"""
 
     learnability: Literal["auto", "all", "actions", "off"] = setting(
         "auto",
-        "Which learnability reads to collect. all takes every read on every policy call. auto "
-        "gives the same reads for less: it samples the calls of a large head, and lets the "
-        "gradient reads decide where there are any. actions takes no gradient.",
+        "Which learnability reads to collect. auto gives a cell its gradient reads, or actions if "
+        "it has no gradient, and samples the calls of a large head. all takes every read on every "
+        "policy call. actions takes no gradient.",
     )
     gradient_batch: Annotated[int, Field(ge=1, le=4096)] | None = setting(
         None,
@@ -129,10 +131,37 @@ EXECUTION_SECTIONS = (
     TrainingBudget,
     WorkerSettings,
     FolderSettings,
-    _Learnability,
+    LearnabilitySettings,
     LongRunSettings,
 )
 
 
-class Execution(LongRunSettings, _Learnability, FolderSettings, WorkerSettings, TrainingBudget):
+class Execution(
+    LongRunSettings, LearnabilitySettings, FolderSettings, WorkerSettings, TrainingBudget
+):
     """How a plan is run. None of this can change a row, so it may differ when a run resumes."""
+
+
+_OF_THE_ADVICE = {
+    *("bar", "live_threshold", "cost_floor", "allow_out_of_range"),
+    *LearnabilitySettings.model_fields,
+}
+# The settings of `run` that do nothing in another command. A plan file may still hold them.
+UNUSED_BY = {
+    "train": _OF_THE_ADVICE,
+    "verify": {
+        *_OF_THE_ADVICE,
+        *("effect", "knock_away", "train_episodes"),
+        *FolderSettings.model_fields,
+        *LongRunSettings.model_fields,
+    },
+}
+
+
+def refuse_unused(command: str, keys: Iterable[str]) -> None:
+    """Refuse flags or keywords of `run` that do nothing in this command."""
+    unused = [flag_spelling(key) for key in keys if key in UNUSED_BY.get(command, ())]
+    if unused:
+        raise InputError(
+            f"{', '.join(unused)}: this is for `run`, and does nothing in `{command}`; remove it."
+        )

@@ -29,6 +29,12 @@ SAMPLER_KEYS: dict[str | None, tuple[str, ...]] = {
     "gaussian": ("std_scales",),
     None: ("action_noise",),
 }
+# The keys that change no weight and no gain of a training. Its cell's name holds its noise level.
+NO_PART_OF_A_TRAINING = frozenset(
+    {"seeds", "cells", "temperatures", "noise_levels", "hedge_noise_level", "std_scales"}
+    | {"action_noise", "effect", "knock_away", "bar", "live_threshold", "cost_floor"}
+    | {"allow_out_of_range", "accept_noise_floor", "trust_remote_code"}
+)
 _BUNDLED_WIDTH = 32  # a call to so small a head costs little more when it is wider
 # The makers of the batched simulators say that they do not repeat their bits there.
 _ON_A_GPU = {"accept_noise_floor": True, "batch_width": 128}
@@ -44,7 +50,7 @@ def _at_least_two(draws: int) -> int:
     return draws
 
 
-class _Episodes(Settings):
+class EpisodeSettings(Settings):
     """What to run"""
 
     policy: Annotated[_Names, AfterValidator(check_addresses)] = setting(
@@ -60,7 +66,7 @@ class _Episodes(Settings):
     )
     env: str = setting(
         BUNDLED_TASK.id,
-        "A Gymnasium id, libero, lerobot:TYPE, mjlab:TASK, maniskill:TASK or  file.py:factory.",
+        "A Gymnasium id, libero, lerobot:TYPE, mjlab:TASK, maniskill:TASK or file.py:factory.",
         "code",
         metavar="REF",
     )
@@ -105,7 +111,7 @@ class _Episodes(Settings):
     )
 
 
-class _Samplers(Settings):
+class SamplingSettings(Settings):
     """Which samplers to compare"""
 
     trainer: TrainerName | None = setting(
@@ -153,7 +159,7 @@ class Scale(Settings):
     )
 
 
-class _Judging(Scale):
+class JudgingSettings(Scale):
     """How to judge the episodes"""
 
     reward: str = setting(
@@ -199,7 +205,7 @@ class _Judging(Scale):
     )
 
 
-class _Numerics(Settings):
+class NumericalSettings(Settings):
     """The noise, and what changes the last bits of the rows"""
 
     policy_seed: Annotated[int, Field(ge=0, le=MAX_SEED)] = setting(
@@ -215,10 +221,16 @@ class _Numerics(Settings):
 
 
 _FILE_KEYS = ("env", "reward", "success", "reference")
-PLAN_SECTIONS = (_Episodes, _Samplers, _Judging, LoadSettings, _Numerics)
+PLAN_SECTIONS = (
+    EpisodeSettings,
+    SamplingSettings,
+    JudgingSettings,
+    LoadSettings,
+    NumericalSettings,
+)
 
 
-class Plan(_Numerics, LoadSettings, _Judging, _Samplers, _Episodes):
+class Plan(NumericalSettings, LoadSettings, JudgingSettings, SamplingSettings, EpisodeSettings):
     """Everything that can change a row or the verdict. It is frozen into the run folder."""
 
     @model_validator(mode="before")

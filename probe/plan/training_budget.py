@@ -10,7 +10,9 @@ from grpo_probe.settings import Settings, setting
 USUAL_TRAIN_EPISODES = 25_000
 
 
-class TrainerConfigFile(Settings):
+class TrainingBudget(Settings):
+    """The forecast"""
+
     trainer_config: Annotated[Path | None, Field(strict=False)] = setting(
         None,
         "Your own RLinf config. The probe takes the checkpoint, the tasks, the sampler and the "
@@ -19,11 +21,6 @@ class TrainerConfigFile(Settings):
         metavar="FILE",
         example="config/libero_10_grpo_openpi.yaml",
     )
-
-
-class TrainingBudget(TrainerConfigFile):
-    """The forecast"""
-
     train_episodes: Annotated[int, Field(ge=1, le=10**12)] | None = setting(
         None,
         "The training budget to forecast for, in episodes. By default, the one that the run was "

@@ -11,7 +11,7 @@ def test_the_page_stands_alone_with_one_conclusion_above_its_curves(page, tmp_pa
     page.set_viewport_size({"width": 1280, "height": 720})
     page.goto(f"file://{shutil.copy(result.folder / 'report.html', tmp_path)}")
     assert page.locator("h1").count() == 1 and page.locator("body.train").count() == 1
-    assert " ".join(result.findings) in page.inner_text("#advice")
+    assert " ".join(each.text for each in result.findings) in page.inner_text("#advice")
     assert page.locator("figure").evaluate_all("all => all.map(each => each.id)") == [
         *("forecast", "gain-in-reward", "gain-in-success", "kl-of-a-step"),
         *("spread", "flat-groups", "training-reward"),

@@ -198,7 +198,7 @@ def test_a_runner_that_picks_slots_by_arrival_is_caught(monkeypatch):
 
 
 def test_a_failure_exits_1_with_the_floor_and_the_way_to_accept_it(cli):
-    noisy = flags(toy(env=faulty_env("NoisyPhysics")))
+    noisy = flags(toy(env=faulty_env("NoisyPhysics"), effect=None))
     status, out, _ = cli("verify", *noisy)
     assert status == 1 and "failed  env-reuse" in out and "--accept-noise-floor" in out
     status, out, _ = cli("verify", *noisy, "--accept-noise-floor", "--json")

@@ -139,7 +139,9 @@ def test_an_env_that_fails_at_most_resets_is_not_read(tmp_path):
 
 
 def test_an_instruction_that_the_seed_does_not_fix_is_shown_in_both_wordings(cli):
-    status, out, _ = cli("verify", *flags(toy(f"{HEADS}:Listener", f"{ENVS}:Hailed")), "--json")
+    status, out, _ = cli(
+        "verify", *flags(toy(f"{HEADS}:Listener", f"{ENVS}:Hailed", effect=None)), "--json"
+    )
     failed = next(each for each in json.loads(out)["oracles"] if each["status"] == "failed")
     wordings = [
         each for each in ("dock here", "come alongside", "tie up") if each in failed["detail"]

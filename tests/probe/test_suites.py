@@ -165,7 +165,7 @@ def test_training_covers_the_tasks_and_holds_out_stored_starts_that_it_never_see
     assert {(t, s % 10) for t, s in held_out} == {(t, s) for t in (0, 1) for s in (8, 9)}
     assert all(check.status != "failed" for check in result.checks)
     assert load_settings(tmp_path / "t/probe.toml", {})[0].seeds == (8, 9)
-    assert any("rests on 4 held-out starts" in each for each in result.findings)
+    assert ("few-held-out-starts", {"starts": 4}) in [(n.code, n.figures) for n in result.findings]
 
 
 def test_the_next_command_trains_only_the_tasks_that_are_worth_it(tmp_path):

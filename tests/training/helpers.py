@@ -17,3 +17,8 @@ def gaussian(head="Scaled", **settings):
 
 def with_live_head(head):
     return gaussian(policy=head, skip_oracles=True)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -38,7 +38,7 @@ def test_the_trend_of_a_known_curve(means, noise, trend):
 
 def test_the_training_batches_can_settle_a_slope_that_the_curve_leaves_open():
     points = {step: scores(np.tile([-1, 1], 50) * step) for step in (0, 5, 10, 15, 20)}
-    batches = {step: curve.Change(0.5 * step, 0.5) for step in range(20)}
+    batches = {step: curve.MeanWithError(0.5 * step, 0.5) for step in range(20)}
     assert (curve.trend(points, {}, 1.0), curve.trend(points, batches, 1.0)) == ("unsure", "rising")
 
 

@@ -139,12 +139,14 @@ def test_the_clip_and_tis_by_hand():
 def test_group_filters(settings, kept):
     groups = [
         [
-            update.Attempt(Start(seed), draw, reward, reward > 1, [])
+            update.Trajectory(Start(seed), draw, reward, reward > 1, [])
             for draw, reward in enumerate(rewards)
         ]
         for seed, rewards in enumerate([[0, 0.1], [0, 2], [2, 4]])
     ]
-    batch, _ = update.credit(groups, TrainSettings(**settings), None, np.random.default_rng(0))
+    batch, _ = update.with_advantages(
+        groups, TrainSettings(**settings), None, np.random.default_rng(0)
+    )
     assert {attempt.start.seed for attempt, _ in batch} == kept
 
 
@@ -155,7 +157,12 @@ def test_it_says_when_reward_rises_while_success_falls():
     found = {"reward": gain(1, 3), "success": gain(0.41, 0.34), "broken": gain(0, 0)}
     empty = {"curve": [], "checks": [], "findings": [], "episodes": 0, "is_control": False}
     result = TrainingResult(cell="c", reward="return", held_out={"c": found}, **empty)
-    assert "while success fell, from 41% to 34%:" in findings(result, None)[1]
+    note = findings(result, TrainSettings())[1]
+    assert (note.code, note.figures) == (
+        "training-lowered-success",
+        {"before": 0.41, "after": 0.34},
+    )
+    assert "while success fell, from 41% to 34%:" in note.text
 
 
 @pytest.mark.parametrize("cell", ["flow-sde0.5", "flow-heun30"])
@@ -182,7 +189,7 @@ def test_fpo_imitates_its_own_samples_only_where_an_episode_has_few_values():
 def test_self_imitation_raises_every_attempts_score_and_is_no_part_of_the_logged_loss():
     weight = torch.zeros((), dtype=torch.float64, requires_grad=True)
     chunk = SimpleNamespace(drawn=np.ones(1, bool), log_prob=np.zeros(1))
-    attempt = update.Attempt(Start(0), 0, 0.0, None, [SimpleNamespace(chunk=chunk)])
+    attempt = update.Trajectory(Start(0), 0, 0.0, None, [SimpleNamespace(chunk=chunk)])
     optimiser, rng = torch.optim.SGD([weight], 1.0), np.random.default_rng(0)
     batch, settings = [(attempt, 0.25)], TrainSettings()
     tally = update.update(batch, lambda _: weight.view(1, 1), optimiser, settings, rng, 0.5)

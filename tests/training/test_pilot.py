@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import grpo_probe
 from grpo_probe.cli.main import main
-from grpo_probe.training.grpo.rig import Rig
+from grpo_probe.training.grpo.training_setup import TrainingSetup
 from tests.helpers import TOYS, flags, toy
 from tests.toys.trainable import Wrapper
 from tests.training.helpers import gaussian
@@ -113,12 +113,12 @@ def test_the_estimate_counts_the_episodes_that_then_run_and_writes_nothing(
     tmp_path, monkeypatch, more
 ):
     settings = gaussian(steps=5, learning_rate=0.1, out=tmp_path / "t", **more)
-    estimate, real, counts = grpo_probe.train(**settings, estimate=True), Rig.episodes, []
+    estimate, real, counts = grpo_probe.train(**settings, estimate=True), TrainingSetup.episodes, []
     assert not list(tmp_path.iterdir()) and estimate.memory_gb > 0.1
     monkeypatch.setattr(
-        Rig,
+        TrainingSetup,
         "episodes",
-        lambda rig, w, jobs, **k: counts.append(len(jobs)) or real(rig, w, jobs, **k),
+        lambda setup, w, jobs, **k: counts.append(len(jobs)) or real(setup, w, jobs, **k),
     )
     result = grpo_probe.train(**settings)
     is_spared = result.best is not None and "best" not in result.exports  # the best are the last

@@ -5,17 +5,16 @@ A batch that looks wrong is only a suspicion. More episodes are run to confirm i
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from grpo_probe.arrays import Array
+from grpo_probe.notes import Note, warning
 from grpo_probe.probe.rollout.engine import Result
 from grpo_probe.training.grpo import batches
-from grpo_probe.training.grpo.curve import Change
-from grpo_probe.training.grpo.learner import LogLine, Weights
-from grpo_probe.training.grpo.results import AlarmCode
-from grpo_probe.training.grpo.rig import Rig
+from grpo_probe.training.grpo.curve import MeanWithError
+from grpo_probe.training.grpo.learner import History, Metrics, Weights
+from grpo_probe.training.grpo.training_setup import TrainingSetup
 
 LEAST_RISE_IN_BROKEN = 0.05
 _SURE_Z = 3.0
@@ -27,27 +26,24 @@ _GROUPS_TO_CONFIRM = 24
 _OTHER_DATA_SEED = 2**33  # beyond any that a training can be given
 
 
-class Symptom(NamedTuple):
-    code: AlarmCode
-    before: float
-    after: float
-
-
 def symptom_in(
-    episodes: Sequence[Result], weights: Weights, log: Sequence[LogLine], rig: Rig
-) -> Symptom | None:
-    """`episodes` were sampled with these weights, after the steps of the log."""
-    if not log:
+    episodes: Sequence[Result], weights: Weights, history: History, setup: TrainingSetup
+) -> Note | None:
+    """The harm that these weights have done, if any. `episodes` were sampled with them."""
+    metrics, draws = history.metrics, setup.plan.draws
+    if not metrics:
         return None
-    broken = _broken(episodes, rig.plan.draws)
-    if may_have_risen(broken, [line.get("broken") or 0 for line in log[:_WITHIN_STEPS]]):
-        again = rig.episodes(rig.initial, [each.job for each in episodes])
-        if has_risen(at_first := _broken(again, rig.plan.draws), broken):
-            return Symptom("broken-episodes", float(at_first.mean()), float(broken.mean()))
-    if collapse_in(batches.summary(episodes), log) is None:
+    broken = _broken(episodes, draws)
+    if may_have_risen(broken, [line["broken"] or 0 for line in metrics[:_WITHIN_STEPS]]):
+        untrained = _broken(setup.episodes(setup.initial, [each.job for each in episodes]), draws)
+        if has_risen(untrained, broken):
+            before, after = float(untrained.mean()), float(broken.mean())
+            return warning("alarm-broken-episodes", before=before, after=after)
+    if collapse_in(batches.group_rewards(episodes), metrics) is None:
         return None
-    starts = rig.starts.of_step(_OTHER_DATA_SEED, len(log), _GROUPS_TO_CONFIRM)
-    return collapse_in(batches.summary(rig.episodes(weights, rig.groups_at(starts))), log)
+    starts = setup.starts.of_step(_OTHER_DATA_SEED, history.steps, _GROUPS_TO_CONFIRM)
+    more = setup.episodes(weights, setup.groups_at(starts))
+    return collapse_in(batches.group_rewards(more), metrics)
 
 
 def _broken(episodes: Sequence[Result], draws: int) -> Array:
@@ -55,13 +51,14 @@ def _broken(episodes: Sequence[Result], draws: int) -> Array:
 
 
 def may_have_risen(broken: Array, first_shares: Sequence[float]) -> bool:
+    """Whether more of a batch's episodes broke than chance explains, after the first batches."""
     usual = float(np.mean(first_shares))
     chance = 2 * math.sqrt(2 * usual * (1 - usual) / broken.size)
     return bool(broken.mean() >= min(1, usual + max(LEAST_RISE_IN_BROKEN, chance)))
 
 
 def has_risen(before: Array, after: Array) -> bool:
-    """Both are (groups, draws), at the same starts and noise, with 1 for a broken episode."""
+    """Whether clearly more broke. Both are (groups, draws) of 0 or 1, at the same keys."""
     changes = after - before
     by_episode = math.sqrt(np.abs(changes).sum()) / changes.size
     by_group = changes.mean(axis=1).std() / math.sqrt(max(len(changes) - 1, 1))
@@ -69,7 +66,7 @@ def has_risen(before: Array, after: Array) -> bool:
     return bool(changes.mean() >= least or (after.all() and not before.all()))
 
 
-def collapse_in(batch: batches.Summary, log: Sequence[LogLine]) -> Symptom | None:
+def collapse_in(batch: batches.GroupRewards, metrics: Sequence[Metrics]) -> Note | None:
     """Nearly every group has a tenth of the earlier spread, though the task is not solved.
 
     Better draws are more alike too. So a slow fall counts only if the reward has not risen, and no
@@ -77,20 +74,22 @@ def collapse_in(batch: batches.Summary, log: Sequence[LogLine]) -> Symptom | Non
     """
     if not batch.stds.size or (batch.success or 0) > _SOLVED_ABOVE:
         return None
-    first, last = _mean_reward(log[0]), _mean_reward(log[-1])
-    now = Change(batch.means.mean(), batch.error_of_the_mean or 0)
+    first, last = _mean_reward(metrics[0]), _mean_reward(metrics[-1])
+    now = MeanWithError(batch.means.mean(), batch.error_of_the_mean or 0)
     if _is_above(last, first) and not _is_above(last, now):
         return None
-    earlier = [*log[-_WITHIN_STEPS:], *([] if now.size > first.size else log[:1])]
-    before = max(line.get("spread") or 0 for line in earlier)
+    earlier = list(metrics[-_WITHIN_STEPS:])
+    if now.mean <= first.mean:
+        earlier.append(metrics[0])
+    before = max(line["spread"] or 0 for line in earlier)
     if _TIMES_SMALLER * np.quantile(batch.stds, _SHARE_OF_GROUPS) < before:
-        return Symptom("collapse", before, float(np.median(batch.stds)))
+        return warning("alarm-collapse", before=before, after=float(np.median(batch.stds)))
     return None
 
 
-def _mean_reward(line: LogLine) -> Change:
-    return Change(line["critic/score/mean"] or 0, line.get("score_error") or 0)
+def _mean_reward(line: Metrics) -> MeanWithError:
+    return MeanWithError(line["critic/score/mean"] or 0, line["score_error"] or 0)
 
 
-def _is_above(one: Change, other: Change) -> bool:
-    return one.size - other.size > _SURE_Z * math.hypot(one.error, other.error)
+def _is_above(one: MeanWithError, other: MeanWithError) -> bool:
+    return one.mean - other.mean > _SURE_Z * math.hypot(one.error, other.error)

@@ -26,13 +26,13 @@ class Scores(BaseModel):
     successes: list[bool | None]
 
 
-class Change(NamedTuple):
-    size: float
-    error: float  # its standard error
+class MeanWithError(NamedTuple):
+    mean: float
+    error: float  # the standard error
 
 
 def paired_gain(starts: Sequence[Start], before: Array, after: Array) -> Gain | None:
-    """From two (starts,) arrays. A start with a NaN in either is left out."""
+    """The gain between two (starts,) arrays. A start with a NaN in either is left out."""
     known = np.flatnonzero(~np.isnan(before + after)).tolist()
     if len(known) < 2:
         return None
@@ -49,7 +49,7 @@ def _aligned(*lists: Sequence[float | None]) -> Array:
 
 
 def points(scores: Mapping[int, Scores], starts: Sequence[Start]) -> list[CurvePoint]:
-    """Each against step 0, which has a score for every one of `starts`."""
+    """The curve: each step's gain over step 0, which has a score for every one of `starts`."""
     found = []
     for step, each in sorted(scores.items()):
         successes = _aligned(scores[0].successes, each.successes)
@@ -65,7 +65,7 @@ def points(scores: Mapping[int, Scores], starts: Sequence[Start]) -> list[CurveP
 
 
 def is_better(new: Scores, old: Scores) -> bool:
-    """A broken episode counts as the worst of all, so that breaking the hard ones never pays."""
+    """Whether `new` has the higher mean. A broken episode counts as the worst, so it never pays."""
     rewards = _aligned(new.rewards, old.rewards)
     if np.isnan(rewards[0]).all():
         return False
@@ -74,9 +74,9 @@ def is_better(new: Scores, old: Scores) -> bool:
 
 
 def trend(
-    scores: Mapping[int, Scores], batches: Mapping[int, Change], effect: float | None
+    scores: Mapping[int, Scores], batches: Mapping[int, MeanWithError], effect: float | None
 ) -> Trend:
-    """`batches` holds each step's mean training reward, as further evidence of the late slope."""
+    """Where the curve is heading. `batches`, the training rewards by step, add to its evidence."""
     steps = sorted(scores)
     if len(steps) < 3:
         return "unsure"
@@ -85,7 +85,8 @@ def trend(
     if rewards.shape[1] < _FEWEST_STARTS:
         return "unsure"
     means = rewards.mean(axis=1)
-    whole_gain, peak = float(means.max() - means[0]), int(means[:-1].argmax())
+    whole_gain = float(means.max() - means[0])
+    peak = int(means[:-1].argmax())
     # The peak was picked among the earlier points, so they share the error rate.
     fall, _ = student_interval(rewards[peak] - rewards[-1], 0.025 / (len(steps) - 1))
     if fall > 0 and means[peak] - means[-1] > _SLIGHT * whole_gain:
@@ -94,9 +95,9 @@ def trend(
     late = _late_change(steps[first:], rewards[first:], batches)
     margin = NORMAL_975 * late.error
     level = max(_LEVEL_SHARE_OF_GAIN * whole_gain, _LEVEL_SHARE_OF_EFFECT * (effect or 0))
-    if abs(late.size) <= max(margin, _SLIGHT * whole_gain):
-        return "levelled" if late.size + margin <= level else "unsure"
-    if late.size < 0:
+    if abs(late.mean) <= max(margin, _SLIGHT * whole_gain):
+        return "levelled" if late.mean + margin <= level else "unsure"
+    if late.mean < 0:
         return "fallen"
     # The line may owe its rise to points from before the curve flattened.
     _, most = student_interval(rewards[-1] - rewards[-2], 0.05)
@@ -104,21 +105,26 @@ def trend(
     return "levelled" if stretches * most <= _LEVEL_SHARE_OF_GAIN * whole_gain else "rising"
 
 
-def _late_change(steps: list[int], rewards: Array, batches: Mapping[int, Change]) -> Change:
+def _late_change(
+    steps: list[int], rewards: Array, batches: Mapping[int, MeanWithError]
+) -> MeanWithError:
     """The rise of a straight line over these steps, by (steps, starts) rewards and the batches."""
     span = steps[-1] - steps[0]
     by_start = span * _slope_weights(steps) @ rewards
-    paired = Change(float(by_start.mean()), float(by_start.std(ddof=1)) / math.sqrt(len(by_start)))
+    paired = MeanWithError(
+        float(by_start.mean()), float(by_start.std(ddof=1)) / math.sqrt(len(by_start))
+    )
     late = {step: each for step, each in batches.items() if step >= steps[0]}
     if len(late) < 3 or not paired.error:
         return paired
-    sizes, errors = np.array(list(late.values())).T
+    means, errors = np.array(list(late.values())).T
     weights = span * _slope_weights(list(late))
-    if not (variance := float(np.mean(errors**2) * np.sum(weights**2))):
+    variance = float(np.mean(errors**2) * np.sum(weights**2))
+    if not variance:
         return paired
     precision = paired.error**-2 + 1 / variance
-    size = (paired.size * paired.error**-2 + weights @ sizes / variance) / precision
-    return Change(float(size), precision**-0.5)
+    rise = (paired.mean * paired.error**-2 + weights @ means / variance) / precision
+    return MeanWithError(float(rise), precision**-0.5)
 
 
 def _slope_weights(steps: Sequence[int]) -> Array:

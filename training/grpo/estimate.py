@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from grpo_probe.arrays import leaves
 from grpo_probe.policies.parameters import count_of, is_large_in_all
-from grpo_probe.training.grpo.rig import Rig
+from grpo_probe.training.grpo.loop import TrainingLoop
 from grpo_probe.training.grpo.settings import TrainSettings
-from grpo_probe.training.grpo.trainer import Trainer
+from grpo_probe.training.grpo.training_setup import TrainingSetup
 from grpo_probe.training.grpo.workload import workload
 
 _REPORT_SECONDS = 3.0
@@ -34,19 +34,23 @@ class TrainingEstimate(BaseModel):
     gpu_memory_gb: float | None
 
 
-def estimate_pilot(rig: Rig, settings: TrainSettings, start_up_s: float) -> TrainingEstimate:
+def estimate_pilot(
+    setup: TrainingSetup, settings: TrainSettings, start_up_s: float
+) -> TrainingEstimate:
     """A head that is large or has cameras is timed on only as many groups as fill its batch."""
     groups = settings.groups
-    if is_large_in_all(rig.head.policy) or rig.stack.pool.env_info().has_cameras:
-        groups = min(groups, math.ceil(2 * rig.plan.batch_width / rig.plan.draws))
-    trainer = Trainer(rig, settings.model_copy(update={"groups": groups}))
-    episodes, update_s = trainer.sample(), []
+    if is_large_in_all(setup.head.policy) or setup.stack.pool.env_info().has_cameras:
+        groups = min(groups, math.ceil(2 * setup.plan.batch_width / setup.plan.draws))
+    loop = TrainingLoop(setup, settings.model_copy(update={"groups": groups}))
+    episodes = loop.sample()
+    update_s = []
     for _ in range(2):  # the first warms torch up, and searches for its step size
         started = time.monotonic()
-        trainer.rehearse(episodes)
+        loop.rehearse(episodes)
         update_s.append(time.monotonic() - started)
     times_more = settings.groups / groups
-    work = workload(rig, settings, [range(settings.steps)] * (1 + settings.control))
+    arms = 2 if settings.control else 1
+    work = workload(setup, settings, [range(settings.steps)] * arms)
     start_up_s += max(0, update_s[0] - update_s[1])
     updating_s = update_s[1] * times_more
     observed = [
@@ -54,22 +58,19 @@ def estimate_pilot(rig: Rig, settings: TrainSettings, start_up_s: float) -> Trai
     ]
     # The last batch is still held while the next is sampled.
     more_bytes = (2 * times_more - 1) * sum(array.nbytes for _, array in observed)
-    more_bytes += 4 * (_MORE_COPIES + 2 * settings.lag) * count_of(rig.parameters.values())
-    device = next(iter(rig.parameters.values())).device
+    more_bytes += 4 * (_MORE_COPIES + 2 * settings.lag) * count_of(setup.parameters.values())
+    device = next(iter(setup.parameters.values())).device
+    gpu_gb = torch.cuda.max_memory_reserved(device) / 1e9 if device.type == "cuda" else None
+    work_s = work.episodes * setup.episode_s + work.steps * updating_s
     return TrainingEstimate(
         training_episodes=work.training_episodes,
         evaluation_episodes=work.evaluation_episodes,
         episodes=work.episodes,
-        seconds_a_step=settings.groups * rig.plan.draws * rig.episode_s + updating_s,
+        seconds_a_step=settings.groups * setup.plan.draws * setup.episode_s + updating_s,
         start_up_seconds=start_up_s,
-        total_seconds=start_up_s
-        + work.episodes * rig.episode_s
-        + work.steps * updating_s
-        + _REPORT_SECONDS,
+        total_seconds=start_up_s + work_s + _REPORT_SECONDS,
         memory_gb=(_resident_bytes() + more_bytes + _REPORT_BYTES) / 1e9,
-        gpu_memory_gb=torch.cuda.max_memory_reserved(device) / 1e9
-        if device.type == "cuda"
-        else None,
+        gpu_memory_gb=gpu_gb,
     )
 
 

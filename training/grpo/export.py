@@ -23,12 +23,14 @@ def export(policy: object, trained: Mapping[str, Tensor], root: Path, folder: st
         program, line, caveat = policy.save_own_checkpoint(root / folder)
         return [Export(path=folder, line=line, is_python=False, program=program, caveat=caveat)]
 
-    def save(name: str, tensors: Mapping[str, Tensor], *lines: str) -> list[Export]:
+    exports: list[Export] = []
+
+    def save(name: str, tensors: Mapping[str, Tensor], line: str) -> None:
         path = f"{folder}/{re.sub(r'[^A-Za-z0-9_]+', '.', name).strip('.')}.safetensors"
         save_weights(tensors, {"format": "pt", "version": f"{WEIGHTS_FORMAT}"}, root / path)
-        return [Export(path=path, line=line, is_python=True) for line in lines]
+        exports.append(Export(path=path, line=line, is_python=True))
 
-    exports, left = [], {id(each): name for name, each in trained.items()}
+    left = {id(each): name for name, each in trained.items()}
     for name, held in _torch_parts(policy, "policy", _SEARCH_DEPTH):
         inside = {
             id(each) for each in (held.parameters() if isinstance(held, nn.Module) else [held])
@@ -39,14 +41,14 @@ def export(policy: object, trained: Mapping[str, Tensor], root: Path, folder: st
         if isinstance(held, nn.Module):
             state = held.state_dict()
             tensors = {key: each for key, each in state.items() if isinstance(each, Tensor)}
-            lenient = ", strict=False" * (len(tensors) < len(state))
-            exports += save(name, tensors, f"{name}.load_state_dict(load_file({{path}}){lenient})")
+            lenient = ", strict=False" if len(tensors) < len(state) else ""
+            save(name, tensors, f"{name}.load_state_dict(load_file({{path}}){lenient})")
         else:
-            exports += save(name, {"data": held}, f"{name}.data.copy_(load_file({{path}})['data'])")
+            save(name, {"data": held}, f"{name}.data.copy_(load_file({{path}})['data'])")
     if left:  # only its `trainable_parameters` knows where these are
         line = "for name, value in load_file({path}).items(): "
         line += "policy.trainable_parameters()[name].data.copy_(value)"
-        exports += save("parameters", {name: trained[name] for name in left.values()}, line)
+        save("parameters", {name: trained[name] for name in left.values()}, line)
     return exports
 
 

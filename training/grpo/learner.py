@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from grpo_probe.errors import InputError, describe
+from grpo_probe.notes import Note
 from grpo_probe.policies.parameters import (
     parameters_named,
     restore,
@@ -22,33 +23,45 @@ from grpo_probe.policies.parameters import (
     trainable_parameters,
 )
 from grpo_probe.policies.trained import TRAINING_FORMAT
+from grpo_probe.probe.store.training_migrations import migrate_history
 from grpo_probe.text import write_atomically
-from grpo_probe.training.grpo.curve import Scores
-from grpo_probe.training.grpo.results import Alarm
+from grpo_probe.training.grpo.curve import MeanWithError, Scores
 
 Weights: TypeAlias = Mapping[str, Tensor]
-LogLine: TypeAlias = dict[str, int | float | None]
+Metrics: TypeAlias = dict[str, int | float | None]  # of one step, as a line of log.jsonl
 
 
-class Notes(BaseModel):
-    """The part of the state that is no tensor. Format 1 has only the first two."""
+class History(BaseModel):
+    """The part of the state that is no tensor."""
 
-    log: list[LogLine] = []
-    mean_std: float | None = None
+    metrics: list[Metrics] = []
+    mean_std: float | None = None  # the running mean that RLPR's filter goes by
     target_kl: float | None = None  # before any step back
     learning_rate: float | None = None  # for the next step, if it follows a target KL
     first_learning_rate: float | None = None
     scores: dict[int, Scores] = {}  # by step, on the validation starts
     best_step: int = 0
-    alarms: list[Alarm] = []
+    alarms: list[Note] = []
+
+    @property
+    def steps(self) -> int:
+        return len(self.metrics)
 
     @property
     def is_stopped(self) -> bool:
-        return any(alarm.response == "stopped" for alarm in self.alarms)
+        return any(alarm.figures["response"] == "stopped" for alarm in self.alarms)
 
     @property
     def steps_back(self) -> int:
-        return sum(alarm.response == "stepped-back" for alarm in self.alarms)
+        return sum(alarm.figures["response"] == "stepped-back" for alarm in self.alarms)
+
+    def batch_rewards(self) -> dict[int, MeanWithError]:
+        """The mean reward of each batch, by the steps that were done when it was sampled."""
+        return {
+            step: MeanWithError(line["critic/score/mean"] or 0, line["score_error"])
+            for step, line in enumerate(self.metrics)
+            if line["score_error"] is not None
+        }
 
 
 def parameters_to_train(policy: object, state: Path | None) -> dict[str, nn.Parameter]:
@@ -82,7 +95,8 @@ class Learner:
         self._masters = parameters | copies
         self.optimiser = torch.optim.Adam(self._masters.values())
         self.optimiser.register_step_post_hook(lambda *_: restore(self._rounded, self._masters))
-        self.notes, self.best = Notes(), initial
+        self.history = History()
+        self.best = initial
         self._past: list[Weights] = []  # the weights before each of the last `lag` steps
 
     def weights(self) -> Weights:
@@ -101,7 +115,8 @@ class Learner:
         """Go on from the best weights, and forget the momentum that led away from them."""
         self.set_weights(self.best)
         self.optimiser.state.clear()
-        self._past, self.notes.learning_rate = [], None
+        self._past = []
+        self.history.learning_rate = None
 
     def sampler_weights(self) -> Weights:
         return self._past[0] if self._past else self._masters
@@ -121,29 +136,36 @@ class Learner:
 
     def save(self, path: Path) -> None:
         parts: dict[str, Weights] = {"now": self._masters}
-        parts |= {"best": self.best} if self.notes.best_step else {}
+        if self.history.best_step:
+            parts["best"] = self.best
         parts |= {f"past{n}": each for n, each in enumerate(self._past)}
         parts |= {f"adam{n}": each for n, each in self.optimiser.state_dict()["state"].items()}
         tensors = {f"{part}/{k}": v for part, each in parts.items() for k, v in each.items()}
-        metadata = {"format": f"{TRAINING_FORMAT}", "run": json.dumps(self.notes.model_dump())}
+        metadata = {"format": f"{TRAINING_FORMAT}", "run": json.dumps(self.history.model_dump())}
         write_atomically(path, partial(save_weights, tensors, metadata))
 
     def load(self, path: Path) -> None:
         parts: dict[str, dict[str, Tensor]] = {}
         with _reading(path):
             with safe_open(path, "pt") as file:
-                self.notes = Notes.model_validate(json.loads(file.metadata()["run"]))
+                metadata = file.metadata()
+            version = int(metadata["format"])
+            if version > TRAINING_FORMAT:
+                raise InputError(f"{path}: format {version} is not known; upgrade grpo-probe.")
+            stored = migrate_history(json.loads(metadata["run"]), version)
+            self.history = History.model_validate(stored)
             for key, tensor in load_file(path).items():
                 part, _, name = key.partition("/")
                 parts.setdefault(part, {})[name] = tensor.clone()
             self.set_weights(parts["now"])
         self.best = parts.get("best", self.best)
         self._past = [parts[f"past{n}"] for n in range(self._lag) if f"past{n}" in parts]
-        timesteps = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": timesteps})
+        moments = {int(part[4:]): each for part, each in parts.items() if part.startswith("adam")}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
 
 
 def _pass_gradient_to(master: Tensor, parameter: Tensor) -> None:
-    if (gradient := parameter.grad) is not None:
+    gradient = parameter.grad
+    if gradient is not None:
         master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
     parameter.grad = None

@@ -1,28 +1,21 @@
-"""training.json, which says what is being trained, and result.json, which says what came of it."""
+"""What came of a training, as result.json holds it."""
 
 import shlex
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from grpo_probe.policies.trained import TRAINING_FORMAT
+from grpo_probe.errors import InputError
+from grpo_probe.notes import Note
 from grpo_probe.probe.analysis.forecast.results import Forecasts
 from grpo_probe.probe.analysis.results import AdviceDecision
 from grpo_probe.probe.checks import Check
-from grpo_probe.probe.plan.settings import Plan
-from grpo_probe.text import percent
-from grpo_probe.training.grpo.settings import TrainSettings
+from grpo_probe.probe.store.training import RESULT_FILE, RESULT_FORMAT, read_result
 
-PROBE_FILE = "probe.toml"
-CURVE_FILE = "curve.png"
-REPORT_FILE = "report.html"
-RESULT_FILE = "result.json"
-
-AlarmCode: TypeAlias = Literal["collapse", "broken-episodes"]
 Which: TypeAlias = Literal["last", "best"]
 Trend: TypeAlias = Literal["rising", "levelled", "fallen", "unsure"]
-Outcome: TypeAlias = Literal[
+TrainingOutcome: TypeAlias = Literal[
     "gained",
     "gained-under-effect",
     "not-above-control",
@@ -31,24 +24,6 @@ Outcome: TypeAlias = Literal[
     "broke-episodes",  # more of them than before, so that the rest say nothing of a gain
     "not-measured",
 ]
-PilotReason: TypeAlias = Literal[
-    "gain-likely", "gain-unlikely", "gain-uncertain", "no-signal",
-    "not-measured", "only-a-control", "stopped-by-alarm", "check-failed",
-]  # fmt: skip
-
-
-class FrozenTraining(BaseModel):
-    format: int = TRAINING_FORMAT
-    plan: Plan
-    settings: TrainSettings
-    provenance: dict[str, Any]
-    files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
-    stored_starts: dict[str, int] = {}  # by task, if the env has only so many
-
-    @property
-    def is_of_format_1(self) -> bool:
-        """Such a training has a fixed rate, heeds no alarm, and sets no stored start aside."""
-        return self.format == 1
 
 
 class Gain(BaseModel):
@@ -61,38 +36,12 @@ class Gain(BaseModel):
 
 
 class CurvePoint(BaseModel):
-    """On the validation starts, against step 0."""
+    """The gains of one step's weights over the untrained ones, on the validation starts."""
 
     step: int
     reward: Gain | None
     success: Gain | None
     broken: float
-
-
-class Alarm(BaseModel):
-    """`before` and `after` are the spread, or the share of broken episodes."""
-
-    code: AlarmCode
-    before: float
-    after: float
-    step: int
-    response: Literal["stepped-back", "stopped", "went-on"]
-    back_to: int | None = None
-
-    def __str__(self) -> str:
-        what = {
-            "collapse": f"The spread collapsed at step {self.step}, from {self.before:.3g} to "
-            f"{self.after:.3g}",
-            "broken-episodes": f"Broken episodes rose from {percent(self.before)} to "
-            f"{percent(self.after)} by step {self.step}",
-        }
-        then = {
-            "stepped-back": f"so the training went back to the weights of step {self.back_to}, and "
-            "halved the size of its steps",
-            "stopped": "so the training stopped",
-            "went-on": "and the training went on, as a folder of format 1 does",
-        }
-        return f"{what[self.code]}, {then[self.response]}."
 
 
 class Best(BaseModel):
@@ -103,11 +52,13 @@ class Best(BaseModel):
 
 
 class Control(BaseModel):
+    """The same training, with each group's advantages shuffled."""
+
     held_out: dict[str, Gain]  # its own gain
     gain_over_it: dict[str, Gain]  # here `before` is the control's score
     evaluations: list[CurvePoint]
     curve: list[dict[str, float | None]]
-    alarms: list[Alarm]
+    alarms: list[Note]
 
 
 class Export(BaseModel):
@@ -128,12 +79,11 @@ class PilotAdvice(BaseModel):
     """`train` is to go on with the whole budget, and `park` to stop."""
 
     decision: AdviceDecision
-    code: PilotReason
-    reasons: list[str]
+    coded_reasons: list[Note]
 
 
 class TrainingResult(BaseModel):
-    format: int = 1
+    format: int = RESULT_FORMAT
     cell: str
     method: str = "grpo"
     reward: str
@@ -144,9 +94,8 @@ class TrainingResult(BaseModel):
     held_out: dict[str, dict[str, Gain]]
     curve: list[dict[str, float | None]]  # log.jsonl
     checks: list[Check]
-    findings: list[str]
-    # A result that an earlier release wrote has none of the rest.
-    outcome: Outcome | None = None
+    findings: list[Note] = []  # the first is the conclusion
+    outcome: TrainingOutcome | None = None
     forecast: Forecasts = {}
     advice: PilotAdvice | None = None
     trend: Trend = "unsure"
@@ -157,24 +106,37 @@ class TrainingResult(BaseModel):
     evaluations: list[CurvePoint] = []
     best: Best | None = None
     control: Control | None = None
-    alarms: list[Alarm] = []
+    # Their figures are `step`, `before`, `after`, `response` (stepped-back or stopped), `back_to`.
+    alarms: list[Note] = []
     stopped_by: Literal["alarm", "budget"] | None = None
     exports: dict[Which, list[Export]] = {}
     folder: Path = Field(Path(), exclude=True)
     episode_seconds: float | None = Field(None, exclude=True)  # of this command's rollouts
     machine_settings: dict[str, Any] = Field({}, exclude=True)  # for the next command to keep
 
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """The result that a training folder holds."""
+        stored = read_result(folder)
+        if stored is None:
+            raise InputError(f"{folder} holds no {RESULT_FILE}; run its training to the end.")
+        return cls.model_validate(stored | {"folder": folder})
+
     def __eq__(self, other: object) -> bool:
         """The folder and the machine are no part of the result."""
         return isinstance(other, TrainingResult) and self.model_dump() == other.model_dump()
 
     @property
+    def has_gained(self) -> bool:
+        return self.outcome in ("gained", "gained-under-effect")
+
+    @property
     def passed(self) -> bool:
-        has_gained = self.outcome in ("gained", "gained-under-effect")
+        """Whether every check held, and the training did no harm."""
         return not (
             any(check.status == "failed" for check in self.checks)
             or self.outcome == "broke-episodes"
-            or (self.stopped_by == "alarm" and not has_gained)
+            or (self.stopped_by == "alarm" and not self.has_gained)
         )
 
     def lines_to_load(self, which: Which = "last") -> list[str]:

@@ -13,8 +13,8 @@ TARGET_KL_A_VALUE = 0.005
 _Count = Annotated[int, Field(ge=1, le=100_000)]
 
 
-class TrainSettings(Settings):
-    """The default folder is named from a hash of these fields in order, so keep their order."""
+class UpdateSettings(Settings):
+    """What is trained, and how it is updated."""
 
     cell: str | None = setting(
         None, "The cell to train. By default, the first that the run advises.", metavar="NAME"
@@ -59,13 +59,16 @@ class TrainSettings(Settings):
     tis_cap: Annotated[float, Field(gt=1)] | None = setting(
         None, "Correct for lag by truncated importance sampling, with this cap; 2 is usual."
     )
-    shuffle_advantages: bool = setting(
-        False, "Run only the control, which shuffles the advantages within each group."
+    data_seed: Annotated[int, Field(ge=0, le=2**32)] = setting(
+        0, "Chooses the training starts, and with them the noise."
     )
-    control: bool = setting(
-        False,
-        "Run that control too, in the same folder, and give the gain over it.",
-        "may change",
+
+
+class EvaluationSettings(Settings):
+    """How the gain is measured."""
+
+    held_out_seeds: Annotated[int, Field(ge=10, le=100_000)] = setting(
+        200, "How many starts the gain is measured on.", "may change"
     )
     eval_every: Annotated[int, Field(ge=0, le=100_000)] = setting(
         5,
@@ -73,17 +76,23 @@ class TrainSettings(Settings):
         "takes half as many starts as --held-out-seeds, and other ones. 0 turns it off.",
         "may change",
     )
-    data_seed: Annotated[int, Field(ge=0, le=2**32)] = setting(
-        0, "Chooses the training starts, and with them the noise."
+    control: bool = setting(
+        False,
+        "Run a control too, which shuffles the advantages within each group, and give the gain "
+        "over it.",
+        "may change",
     )
-    held_out_seeds: Annotated[int, Field(ge=10, le=100_000)] = setting(
-        200, "How many starts the gain is measured on.", "may change"
-    )
+    shuffle_advantages: bool = setting(False, "Run only the control.")
     skip_anchor: bool = setting(
         False,
         "Measure the gain under the cell's sampler alone, and not under greedy or Euler too.",
         "may change",
+        "negatable",
     )
+
+
+class TrainSettings(EvaluationSettings, UpdateSettings):
+    """The settings of `train` that a plan does not have."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

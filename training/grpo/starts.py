@@ -17,6 +17,7 @@ _FIRST_VALIDATION_SEED = 1_500_000
 _FIRST_TRAINING_SEED = 2_000_000
 _TO_A_SPARE = 100_003  # a prime, so that it shares no factor with a pattern in the bad seeds
 _HELD_OUT_SHARE, _VALIDATION_SHARE = 0.2, 0.1
+_REMEDY = "Have the env's reset draw its start from the seed, and show it in the observation."
 
 
 class TrainingStarts:
@@ -25,11 +26,8 @@ class TrainingStarts:
     Held-out starts measure the gain. Validation starts draw the curve and choose the best weights.
     """
 
-    def __init__(
-        self, tasks: Sequence[str | None], stored_starts: Mapping[str, int], sets_aside: bool = True
-    ) -> None:
-        """Without `sets_aside`, the stored starts for validation are trained on too."""
-        self._tasks, self._sets_aside = tasks, sets_aside
+    def __init__(self, tasks: Sequence[str | None], stored_starts: Mapping[str, int]) -> None:
+        self._tasks = tasks
         self._stored = {task: stored_starts.get(task or "") for task in tasks}
         if 1 in self._stored.values():
             raise InputError("env: a task stores a single start, so none can be held out.")
@@ -46,38 +44,41 @@ class TrainingStarts:
         return tuple(range(stored - _kept_back(stored), stored))
 
     def held_out(self, count: int) -> list[Start]:
-        """Fewer than `count`, if the tasks do not keep so many."""
+        """The held-out starts. They are fewer than `count` if the tasks do not keep so many."""
         starts = []
         for number in range(count):
             turn, place = divmod(number, len(self._tasks))
             task, seed = self._tasks[place], _FIRST_HELD_OUT_SEED + number
-            if (stored := self._stored[task]) is None:
+            stored = self._stored[task]
+            if stored is None:
                 starts.append(Start(seed, task))
             elif turn < _kept_back(stored):
                 starts.append(Start(_seed_of(stored - 1 - turn, stored, number), task))
         return sorted(starts, key=lambda start: self._tasks.index(start.task))
 
     def validation(self, count: int) -> list[Start]:
-        """A larger count gives the same ones first. Stored ones come again, with other noise."""
+        """The validation starts. A larger count gives the same ones first; stored ones repeat."""
         starts = []
         for number in range(count):
             turn, place = divmod(number, len(self._tasks))
             task, seed = self._tasks[place], _FIRST_VALIDATION_SEED + number
-            if (stored := self._stored[task]) is not None:
+            stored = self._stored[task]
+            if stored is not None:
                 index = stored - _kept_back(stored) - 1 - turn % max(1, _set_aside(stored))
                 seed = (_FIRST_VALIDATION_SEED // stored + number) * stored + index
             starts.append(Start(seed, task))
         return starts
 
     def of_step(self, data_seed: int, step: int, groups: int) -> list[Start]:
-        """No seed comes twice or is held out, and all stay under 2**31, as some envs need."""
+        """The starts of a batch. No seed comes twice, and all are under 2**31, as envs may need."""
         first = _FIRST_TRAINING_SEED + int(np.random.default_rng(data_seed).integers(2**30))
         starts = []
         for number in range(step * groups, (step + 1) * groups):
             turn, place = divmod(number, len(self._tasks))
             task, seed = self._tasks[place], first + number
-            if (stored := self._stored[task]) is not None:
-                usable = stored - _kept_back(stored) - self._sets_aside * _set_aside(stored)
+            stored = self._stored[task]
+            if stored is not None:
+                usable = stored - _kept_back(stored) - _set_aside(stored)
                 epoch, position = divmod(turn, usable)
                 order = np.random.default_rng([data_seed, place, epoch]).permutation(usable)
                 seed = _seed_of(int(order[position]), stored, first // stored + turn)
@@ -85,7 +86,7 @@ class TrainingStarts:
         return sorted(starts, key=lambda start: self._tasks.index(start.task))
 
     def spare_for(self, start: Start) -> Start | None:
-        """For a start that cannot be reset. It is of the same set, so a stored one has none."""
+        """A start of the same set, for one that cannot be reset. A stored start has none."""
         return None if self._stored[start.task] else start._replace(seed=start.seed + _TO_A_SPARE)
 
     def identities(self, pool: Pool, starts: Sequence[Start], at_once: int) -> list[object]:
@@ -113,38 +114,50 @@ def _seed_of(index: int, stored: int, lap: int) -> int:
 
 def check_starts(
     pool: Pool, starts: TrainingStarts, settings: TrainSettings, at_once: int
-) -> list[Check]:
-    """Reset the env at each seed, since other seeds need not give other starts."""
+) -> tuple[Check, Check]:
+    """Check that the data seed changes the starts, and that none that is held out is trained on.
 
-    def of_arm(data_seed: int, steps: int) -> list[object]:
+    The env is reset at each seed, since other seeds need not give other starts.
+    """
+
+    def trained_on(data_seed: int, steps: int) -> list[object]:
         arm = [each for n in range(steps) for each in starts.of_step(data_seed, n, settings.groups)]
         return starts.identities(pool, arm, at_once)
 
-    ours, theirs = of_arm(settings.data_seed, settings.steps), of_arm(settings.data_seed + 1, 1)
+    ours = trained_on(settings.data_seed, settings.steps)
+    theirs = trained_on(settings.data_seed + 1, 1)
     held_out = starts.identities(pool, starts.held_out(settings.held_out_seeds), at_once)
-    shared = sum(map(set(ours).__contains__, held_out))
-    remedy = "Have the env's reset draw its start from the seed, and show it in the observation."
-    held = f"None of the {len(held_out)} held-out starts is one of the {len(set(ours))} trained on."
-    if shared:
-        held = (
-            f"{shared} of the {len(held_out)} held-out seeds give a start that was trained on, so "
-            f"the gain may not carry over to new starts. {remedy}"
-        )
     is_ignored = Counter(ours[: settings.groups]) == Counter(theirs)
-    arms = "The next data seed gives its first batch other starts."
-    if is_ignored:
-        arms = (
-            f"Data seeds {settings.data_seed} and {settings.data_seed + 1} give the same first "
-            f"batch of starts, so such trainings differ only in their noise. {remedy}"
-        )
-    of_arms = Check(name="data-seed", status="failed" if is_ignored else "passed", detail=arms)
-    if is_ignored and starts.are_all_stored:
-        arms = "A batch holds every stored start, so another data seed changes only the noise."
-        of_arms = Check(name="data-seed", status="skipped", detail=arms)
-    return [
-        of_arms,
-        Check(name="held-out", status="failed" if shared else "passed", detail=held),
-    ]
+    return (
+        _data_seed_check(is_ignored, starts.are_all_stored, settings.data_seed),
+        _held_out_check(held_out, set(ours)),
+    )
+
+
+def _data_seed_check(is_ignored: bool, are_all_stored: bool, data_seed: int) -> Check:
+    if not is_ignored:
+        detail = "The next data seed gives its first batch other starts."
+        return Check(name="data-seed", status="passed", detail=detail)
+    if are_all_stored:
+        detail = "A batch holds every stored start, so another data seed changes only the noise."
+        return Check(name="data-seed", status="skipped", detail=detail)
+    detail = (
+        f"Data seeds {data_seed} and {data_seed + 1} give the same first batch of starts, so such "
+        f"trainings differ only in their noise. {_REMEDY}"
+    )
+    return Check(name="data-seed", status="failed", detail=detail)
+
+
+def _held_out_check(held_out: Sequence[object], trained_on: set[object]) -> Check:
+    shared, count = sum(each in trained_on for each in held_out), len(held_out)
+    if not shared:
+        detail = f"None of the {count} held-out starts is one of the {len(trained_on)} trained on."
+        return Check(name="held-out", status="passed", detail=detail)
+    detail = (
+        f"{shared} of the {count} held-out seeds give a start that was trained on, so the gain may "
+        f"not carry over to new starts. {_REMEDY}"
+    )
+    return Check(name="held-out", status="failed", detail=detail)
 
 
 def _digests(pool: Pool, starts: Sequence[Start], at_once: int) -> list[str]:

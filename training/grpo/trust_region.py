@@ -17,16 +17,14 @@ from grpo_probe.training.grpo.settings import TARGET_KL_A_VALUE
 _FEWEST_CALLS, _MOST_CALLS = 32, 128
 _TOLERANCE = 1.25  # a KL within this factor of its target is accepted
 _MOST_TRIES = 16
-_TRIAL_RATE = (
-    1e-5  # as a share of the weights' size: too small to harm, and too large to round away
-)
+_TRIAL_RATE = 1e-5  # of the weights' size: too small to harm, and too large to round away
 _MOST_FIRST_STRETCH = 1e7
 _MOST_STRETCH = 2.0
 # A head that grows sure of itself barely moves under any step, and its rate would grow for ever.
 _MOST_GROWTH = 10.0
 
 
-class Step(NamedTuple):
+class StepSize(NamedTuple):
     learning_rate: float
     kl: float
 
@@ -52,7 +50,7 @@ def kl_meter(
     return kl
 
 
-def default_target_kl(head: SampledHead, calls: Sequence[Call]) -> float:
+def usual_target_kl(head: SampledHead, calls: Sequence[Call]) -> float:
     """A call's KL is a sum over its values, so a long chunk may move further than a single tick."""
     counts = [head.family.acting_count(call.chunk) for call in calls]
     return TARGET_KL_A_VALUE * max(1.0, float(np.median(counts)))
@@ -66,30 +64,32 @@ def trial_rate(weights: Weights) -> float:
 
 def hold_to_target(
     learner: Learner, before: Weights, rate: float, kl: Callable[[], float], target_kl: float
-) -> Step:
+) -> StepSize:
     """Stretch or shrink the step that Adam took from `before`, until it moves the policy enough."""
-    notes, after = learner.notes, learner.weights()
+    history, after = learner.history, learner.weights()
 
     def kl_at(stretch: float) -> float:
         learner.set_weights_between(before, after, stretch)
         return kl()
 
     most = _MOST_FIRST_STRETCH
-    if notes.learning_rate is not None and notes.first_learning_rate is not None:
-        most = min(_MOST_STRETCH, _MOST_GROWTH * notes.first_learning_rate / rate)
+    if history.learning_rate is not None and history.first_learning_rate is not None:
+        most = min(_MOST_STRETCH, _MOST_GROWTH * history.first_learning_rate / rate)
     stretch, reached = stretch_to_target(kl_at, target_kl, most)
     learner.set_weights_between(before, after, stretch)
     if stretch and reached:
-        notes.learning_rate = rate * stretch
-        notes.first_learning_rate = notes.first_learning_rate or notes.learning_rate
-    return Step(rate * stretch, reached)
+        history.learning_rate = rate * stretch
+        history.first_learning_rate = history.first_learning_rate or history.learning_rate
+    return StepSize(rate * stretch, reached)
 
 
 def stretch_to_target(
     kl_at: Callable[[float], float], target_kl: float, most: float
 ) -> tuple[float, float]:
     """A stretch of at most `most`, and its KL, which is never far above the target."""
-    stretch, short, too_long = min(1.0, most), (0.0, 0.0), math.inf
+    stretch = min(1.0, most)
+    short = 0.0, 0.0  # the last stretch that fell short, and its KL
+    too_long = math.inf
     for _ in range(_MOST_TRIES):
         kl = kl_at(stretch)
         if kl > _TOLERANCE * target_kl:

@@ -30,7 +30,7 @@ _MOST_GRADIENT_NORM = 1.0
 _MOST_LOG_RATIO = 20.0
 
 
-class Attempt(NamedTuple):
+class Trajectory(NamedTuple):
     start: Start
     draw: int
     reward: float
@@ -42,11 +42,12 @@ class Attempt(NamedTuple):
         return sum(int(np.asarray(call.chunk.drawn).sum()) for call in self.calls)
 
 
+Batch: TypeAlias = list[tuple[Trajectory, float]]  # each with its advantage
 Score: TypeAlias = Callable[[Sequence[Call]], Tensor]  # the learner's (calls, positions) log-probs
 
 
 @dataclass
-class Tally:
+class UpdateStats:
     used: list[tuple[Start, int]] = field(default_factory=list)  # a start and draw for each use
     terms: int = 0
     clipped: int = 0
@@ -54,29 +55,31 @@ class Tally:
     sampler_kl: float | None = None  # between the sampler and the learner, before any step
 
 
-def credit(
-    groups: Sequence[Sequence[Attempt]],
+def with_advantages(
+    groups: Sequence[Sequence[Trajectory]],
     settings: TrainSettings,
     mean_std: float | None,
     rng: np.random.Generator,
-) -> tuple[list[tuple[Attempt, float]], float | None]:
-    """The kept groups' attempts with their advantages, and the running mean std of RLPR."""
-    preset, attempts = PRESETS[settings.preset], [each for group in groups for each in group]
+) -> tuple[Batch, float | None]:
+    """The kept groups' trajectories with their advantages, and the running mean std of RLPR."""
+    preset = PRESETS[settings.preset]
+    trajectories = [each for group in groups for each in group]
     index = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    rewards = np.array([each.reward for each in attempts])
-    values, stds = advantages(rewards, index, preset), statistics.group_stds(rewards, index)
+    rewards = np.array([each.reward for each in trajectories])
+    values = advantages(rewards, index, preset)
+    stds = statistics.group_stds(rewards, index)
     if settings.shuffle_advantages:
         values = values[np.lexsort((rng.random(len(values)), index))]
     past = stds.mean() if mean_std is None else mean_std
     mean_std = float(RLPR_DECAY * past + (1 - RLPR_DECAY) * stds.mean())
     kept = np.ones(len(groups), bool)
     if preset.success_band:
-        successes = np.array([bool(each.success) for each in attempts], dtype=float)
+        successes = np.array([bool(each.success) for each in trajectories], dtype=float)
         kept &= in_success_band(statistics.group_means(successes, index))
     if settings.rlpr_filter:
         kept &= passes_rlpr(stds, mean_std)
-    rows = zip(attempts, values.tolist(), kept[index], strict=True)
-    return [(attempt, value) for attempt, value, keep in rows if keep], mean_std
+    rows = zip(trajectories, values.tolist(), kept[index], strict=True)
+    return [(trajectory, value) for trajectory, value, keep in rows if keep], mean_std
 
 
 def term_weights(lengths: Array, normaliser: Normaliser) -> Array:
@@ -104,18 +107,20 @@ def clipped_objective(
 
 
 def update(
-    batch: Sequence[tuple[Attempt, float]],
+    batch: Batch,
     score: Score,
     optimiser: torch.optim.Optimizer,
     settings: TrainSettings,
     rng: np.random.Generator,
     self_imitation: float = 0.0,
-) -> Tally:
-    tally, size = Tally(), settings.micro_batch or 1
+) -> UpdateStats:
+    """Take the clipped optimiser steps of one batch, over its epochs and minibatches."""
+    stats = UpdateStats()
+    size = settings.micro_batch or 1
     parameters = [each for group in optimiser.param_groups for each in group["params"]]
-    calls = [call for attempt, _ in batch for call in attempt.calls]
-    owner = np.repeat(np.arange(len(batch)), [len(attempt.calls) for attempt, _ in batch])
-    lengths = np.array([attempt.terms for attempt, _ in batch])
+    calls = [call for trajectory, _ in batch for call in trajectory.calls]
+    owner = np.repeat(np.arange(len(batch)), [len(trajectory.calls) for trajectory, _ in batch])
+    lengths = np.array([trajectory.terms for trajectory, _ in batch])
     advantage = torch.tensor([value for _, value in batch], dtype=torch.float64)[owner, None]
     drawn = batch_of(call.chunk.drawn for call in calls)
     sampler = proximal = batch_of(call.chunk.log_prob for call in calls)
@@ -129,7 +134,9 @@ def update(
         for episodes in np.array_split(order, min(settings.minibatches, len(batch))):
             weights = np.zeros(len(batch))
             weights[episodes] = term_weights(lengths[episodes], settings.normaliser)
-            every_row, total, log_ratios = np.flatnonzero(np.isin(owner, episodes)), 0.0, []
+            every_row = np.flatnonzero(np.isin(owner, episodes))
+            total = 0.0
+            log_ratios = []
             optimiser.zero_grad()
             # The weights cover the whole minibatch, so splitting it changes no gradient.
             for rows in np.split(every_row, range(size, len(every_row), size)):
@@ -142,14 +149,14 @@ def update(
                 imitation = -self_imitation * (weight * learner).sum()
                 (loss + imitation).backward()  # type: ignore[no-untyped-call]
                 total += loss.item()
-                tally.terms += int(drawn[rows].sum())
-                tally.clipped += int(clipped[drawn[rows]].sum())
+                stats.terms += int(drawn[rows].sum())
+                stats.clipped += int(clipped[drawn[rows]].sum())
                 log_ratios.append((learner.detach() - sampler[rows])[drawn[rows]])
             torch.nn.utils.clip_grad_norm_(parameters, _MOST_GRADIENT_NORM, error_if_nonfinite=True)
             optimiser.step()
-            tally.used += [(batch[each][0].start, batch[each][0].draw) for each in episodes]
-            tally.losses.append(total)
-            if tally.sampler_kl is None:
+            stats.used += [(batch[each][0].start, batch[each][0].draw) for each in episodes]
+            stats.losses.append(total)
+            if stats.sampler_kl is None:
                 shift = torch.cat(log_ratios).clamp(max=_MOST_LOG_RATIO)
-                tally.sampler_kl = float((shift.expm1() - shift).mean())
-    return tally
+                stats.sampler_kl = float((shift.expm1() - shift).mean())
+    return stats

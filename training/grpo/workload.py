@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from grpo_probe.probe.plan.cells import Cell
-from grpo_probe.training.grpo.rig import Rig
 from grpo_probe.training.grpo.settings import TrainSettings
+from grpo_probe.training.grpo.training_setup import TrainingSetup
 
 
 class Workload(NamedTuple):
@@ -19,25 +18,24 @@ class Workload(NamedTuple):
         return self.training_episodes + self.evaluation_episodes
 
 
-def cells_to_evaluate(rig: Rig, settings: TrainSettings) -> list[Cell]:
-    """The trained cell, and then its usual evaluation."""
-    anchors = [each for each in rig.stack.frozen.cells if each.name == rig.cell.anchor]
-    return list(dict.fromkeys([rig.cell, *anchors * (not settings.skip_anchor)]))
-
-
-def workload(rig: Rig, settings: TrainSettings, arms: Sequence[range]) -> Workload:
-    """`arms` holds the steps still to take in the training, and then those in its control."""
-    steps, every = sum(map(len, arms)), settings.eval_every
-    points = 0
+def workload(setup: TrainingSetup, settings: TrainSettings, arms: Sequence[range]) -> Workload:
+    """The work that is left. `arms` holds the steps to take in the training, then its control's."""
+    every = settings.eval_every
+    curve_points = 0
+    held_out_passes = 2 * len(setup.cells_to_evaluate(settings.skip_anchor))  # before and after
+    if settings.control:
+        held_out_passes += 1
     if every:
-        points += arms[0].start == 0
-        points += sum(math.ceil(arm.stop / every) - max(arm.start - 1, 0) // every for arm in arms)
-    # Before and after in each cell, the control, and the best weights, which may be the last.
-    finals = (
-        2 * len(cells_to_evaluate(rig, settings)) + settings.control + (0 < every < arms[0].stop)
+        for arm in arms:
+            curve_points += math.ceil(arm.stop / every) - max(arm.start - 1, 0) // every
+        if arms[0].start == 0:  # the untrained weights
+            curve_points += 1
+        if every < arms[0].stop:  # the best weights may be other than the last
+            held_out_passes += 1
+    steps, batch = sum(map(len, arms)), settings.groups * setup.plan.draws
+    evaluated = (
+        curve_points * settings.validation_seeds
+        + held_out_passes * len(setup.starts.held_out(settings.held_out_seeds))
+        + len(arms) * batch  # one more batch shows what an arm's last update did
     )
-    held_out = len(rig.starts.held_out(settings.held_out_seeds))
-    batch = settings.groups * rig.plan.draws
-    # One more batch shows what an arm's last update did.
-    evaluated = points * settings.validation_seeds + finals * held_out + len(arms) * batch
     return Workload(steps, steps * batch, evaluated)

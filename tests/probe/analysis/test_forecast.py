@@ -203,7 +203,7 @@ def test_a_pilot_narrows_its_runs_forecast_and_says_to_go_on(aimed, tmp_path):
     assert width(found) < width(reads.forecast[CELL]["grpo"])
     assert found.ci80[1] > result.held_out[CELL]["reward"].gain
     stopped = grpo_probe.train(folder, steps=8, eval_every=0, effect=50, out=tmp_path / "b")
-    assert (stopped.advice.decision, stopped.advice.code) == ("park", "gain-unlikely")
+    assert (stopped.advice.decision, codes(stopped.advice)) == ("park", ["pilot-gain-unlikely"])
 
 
 def test_a_pilot_under_another_reward_goes_by_its_own_episodes(aimed, tmp_path):

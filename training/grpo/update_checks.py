@@ -1,6 +1,6 @@
-"""The trainer checks its update for three of the faults of the study Probe The Harness.
+"""A training checks its update for three of the faults of the study Probe The Harness.
 
-Each check measures what the trainer does, rather than trusting its settings. The fourth fault,
+Each check measures what the update does, rather than trusting its settings. The fourth fault,
 a data seed that changes nothing, is checked in starts.py.
 """
 
@@ -18,23 +18,23 @@ from grpo_probe.probe.checks import Check
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import update
 from grpo_probe.training.grpo.settings import TrainSettings
-from grpo_probe.training.grpo.update import Attempt
+from grpo_probe.training.grpo.update import Trajectory
 
 _RAGGED = ([1], [3, 2], [4, 4, 1])  # the terms in each call of three episodes
 _POSITIONS = 4
 _ADVANTAGE = 0.01  # so small that the gradient's norm is not clipped
 
 
-class HarnessError(ProbeError):
-    def __init__(self, check: str, finding: str) -> None:
-        super().__init__(f"training stopped, as the check {check} failed: {finding}")
+def _failed(check: str, finding: str) -> ProbeError:
+    return ProbeError(f"training stopped, as the check {check} failed: {finding}")
 
 
-class Harness:
+class UpdateChecks:
     """It measures the update when it is made, and then watches every step."""
 
     def __init__(self, settings: TrainSettings) -> None:
-        self._settings, self._uses = settings, Counter[tuple[Start, int]]()
+        self._settings = settings
+        self._uses = Counter[tuple[Start, int]]()
         self._check_denominator()
         self._check_normaliser()
 
@@ -50,7 +50,7 @@ class Harness:
             for row, each in enumerate(drawn)
         )
         batch = [
-            (Attempt(Start(0), draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
+            (Trajectory(Start(0), draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
             for draw, episode in enumerate(_RAGGED)
         ]
         update.update(
@@ -66,7 +66,7 @@ class Harness:
         ratio = 1 - self._settings.clip_low / 2  # within the clip range, and under any TIS cap
         measured = self._gradients(-np.log(ratio)) / self._gradients(0.0)
         if not np.allclose(measured, ratio):
-            raise HarnessError(
+            raise _failed(
                 "ratio-denominator",
                 f"the sampler's recorded log-probs call for a ratio of {ratio:.3g}, and the update "
                 f"used {measured[0]:.3g}.",
@@ -81,23 +81,25 @@ class Harness:
         }[self._settings.normaliser]
         measured = 1 / self._gradients(0.0)
         if not np.allclose(measured, np.repeat(divisors, lengths)):
-            raise HarnessError(
+            raise _failed(
                 "loss-normaliser",
                 f"{self._settings.normaliser} divides episodes of {lengths} terms by {divisors}, "
                 f"and the update used {measured[np.cumsum(lengths) - 1].round(2).tolist()}.",
             )
 
-    def saw_use(self, step: int, used: Sequence[tuple[Start, int]]) -> None:
+    def count_uses(self, step: int, used: Sequence[tuple[Start, int]]) -> None:
+        """Stop the training if an episode has been learned from more often than `epochs`."""
         self._uses.update(used)
         for start, draw in used:
             if self._uses[start, draw] > self._settings.epochs:
-                raise HarnessError(
+                raise _failed(
                     "batch-reuse",
                     f"by step {step + 1}, {start}, draw {draw} had been used "
                     f"{self._uses[start, draw]} times, and epochs is {self._settings.epochs}.",
                 )
 
-    def checks(self) -> list[Check]:
+    def passed(self) -> list[Check]:
+        """The three checks. One that fails raises, so these have all passed."""
         details = {
             "ratio-denominator": "The gradient follows the sampler's recorded log-probs.",
             "batch-reuse": f"No episode was used in over {self._settings.epochs} updates.",

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from grpo_probe.live import is_live
@@ -20,7 +21,7 @@ from grpo_probe.training.grpo.starts import TrainingStarts
 _MOST_SPARES = 4
 
 
-class Rig:
+class TrainingSetup:
     """The stack is this process's, which makes the updates. The engine's may be elsewhere."""
 
     def __init__(
@@ -29,27 +30,41 @@ class Rig:
         engine: Engine,
         cell: Cell,
         starts: TrainingStarts,
-        state: Path | None,
-        log: Callable[[str], object],
+        state_file: Path | None,
+        log: Callable[[str], None],
     ) -> None:
-        self.stack, self.engine, self.cell, self.starts = stack, engine, cell, starts
+        self.stack, self.cell, self.starts, self.log = stack, cell, starts, log
         self.plan = stack.frozen.plan
         self.head = SampledHead(stack.policies[cell.policy], cell.decoder)
-        self.parameters = parameters_to_train(self.head.policy, state)
+        self.parameters = parameters_to_train(self.head.policy, state_file)
         self.initial: Weights = snapshot(self.parameters)
         if is_live(cell.policy):  # `left_as_it_was` gives the user's own tensors back
             for each in self.parameters.values():
                 each.data = each.data.clone()
-        self._episodes, self._seconds = 0, 0.0
-        self._log, self._has_used_a_spare = log, False
+        self._engine = engine
+        self._episodes_run = 0
+        self._seconds_spent = 0.0
+        self._has_used_a_spare = False
 
     @property
     def episode_s(self) -> float:
         """The wall time of an episode so far, or 0 if none has run."""
-        return self._seconds / max(self._episodes, 1)
+        return self._seconds_spent / max(self._episodes_run, 1)
+
+    def cells_to_evaluate(self, skip_anchor: bool) -> list[Cell]:
+        """The trained cell, and then its usual evaluation if that is another cell."""
+        anchor = self.cell.anchor
+        if skip_anchor or anchor is None or anchor == self.cell.name:
+            return [self.cell]
+        # A training folder's plan has one policy, so its cells lack the prefix that `anchor` has.
+        found = next(c for c in self.stack.frozen.cells if f"/{anchor}".endswith(f"/{c.name}"))
+        return [self.cell, replace(found, name=anchor)]
+
+    def groups_at(self, starts: Sequence[Start]) -> list[Job]:
+        return [Job(self.cell, start, draw) for start in starts for draw in range(self.plan.draws)]
 
     @contextmanager
-    def as_of(self, weights: Weights) -> Iterator[None]:
+    def with_weights(self, weights: Weights) -> Iterator[None]:
         """Give the head other weights for a while."""
         present = snapshot(self.parameters)
         restore(self.parameters, weights)
@@ -59,32 +74,28 @@ class Rig:
             restore(self.parameters, present)
 
     def episodes(self, weights: Weights, jobs: Sequence[Job], calls: bool = False) -> list[Result]:
-        with self.as_of(weights):
-            started, wanted = (
-                time.monotonic(),
-                Wanted({}, calls, {self.cell.policy: self.parameters}),
-            )
+        """A result for each job under these weights, with its policy calls if `calls` is set."""
+        wanted = Wanted({}, calls, {self.cell.policy: self.parameters})
+        with self.with_weights(weights):
+            started = time.monotonic()
             results = self._with_spares(jobs, wanted, _MOST_SPARES)
-        self._episodes += len(jobs)
-        self._seconds += time.monotonic() - started
+        self._episodes_run += len(jobs)
+        self._seconds_spent += time.monotonic() - started
         return results
 
     def _with_spares(self, jobs: Sequence[Job], wanted: Wanted, spares: int) -> list[Result]:
         """A job whose start cannot be reset gets the episode of a spare start."""
         has_spares = spares > 0 and all(self.starts.spare_for(job.start) for job in jobs)
-        results = finished(self.engine, jobs, wanted, has_spares)
+        results = finished(self._engine, jobs, wanted, has_spares)
         failed = {each.job: each.outcome for each in results if isinstance(each.outcome, Crash)}
         if not failed:
             return results
         if not self._has_used_a_spare:
             job, crash = next(iter(failed.items()))
-            self._log(f"In {job}, {crash.error}\nA spare seed takes the place of any such seed.")
+            self.log(f"In {job}, {crash.error}\nA spare seed takes the place of any such seed.")
             self._has_used_a_spare = True
         others = [
             job._replace(start=self.starts.spare_for(job.start) or job.start) for job in failed
         ]
         instead = dict(zip(failed, self._with_spares(others, wanted, spares - 1), strict=True))
         return [instead.get(each.job, each)._replace(job=each.job) for each in results]
-
-    def groups_at(self, starts: Sequence[Start]) -> list[Job]:
-        return [Job(self.cell, start, draw) for start in starts for draw in range(self.plan.draws)]

@@ -1,0 +1,135 @@
+"""What `train` is asked to do: its flags, over what its folder was asked, over its source."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from grpo_probe.errors import InputError
+from grpo_probe.policies.trained import refuse_untrusted_base, refuse_untrusted_code
+from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.methods import METHODS, methods_for
+from grpo_probe.probe.plan.execution import Execution, refuse_unused
+from grpo_probe.probe.plan.plan_file import load_settings, settings_over
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.store.files import load_plan, load_stored_config, load_train_episodes
+from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.probe.store.training import PROBE_FILE, has_results, is_training_folder
+from grpo_probe.probe.trainers import TRAINERS, load_trainer_config
+from grpo_probe.settings import given
+from grpo_probe.training.grpo.folder import FrozenTraining, KeptFlag, load_training
+from grpo_probe.training.grpo.settings import TrainSettings
+
+
+class Request(NamedTuple):
+    settings: TrainSettings
+    plan: Plan
+    execution: Execution
+    train_episodes: int | None
+    kept_flags: dict[KeptFlag, Any]
+    run: Path | None  # the source, if that is a run folder
+    stored: FrozenTraining | None  # the training that it goes on with
+
+
+def read_request(source: Path | None, keywords: Mapping[str, Any]) -> Request:
+    """The source is a run folder, a plan file or a training folder. Nothing is loaded or run."""
+    flags = given(keywords)
+    refuse_unused("train", flags)
+    resumed = source if source is not None and is_training_folder(source) else None
+    run = source if source is not None and source.is_dir() and resumed is None else None
+    stored = _stored_training(resumed, flags.get("out"))
+    if stored is not None:
+        flags = _over_stored(flags, stored)
+    settings = TrainSettings.take_from(flags)
+    if settings.learning_rate is not None:
+        settings = settings.model_copy(update={"target_kl": None})
+    if run is not None and settings.cell is None:
+        settings = _as_advised(settings, run)
+
+    if settings.cell is not None:
+        flags["cells"] = settings.cell
+    if resumed is not None:
+        plan, execution = _plan_of_training(resumed, flags, settings.cell)
+    elif run is not None:
+        plan, execution = settings_over(load_plan(run).plan, flags)
+    else:
+        plan, execution = load_settings(source, flags)
+        if "out" not in flags:  # a plan file's `out` is meant for its run folder
+            execution = execution.model_copy(update={"out": None})
+
+    config = load_trainer_config(execution.trainer_config, plan.trainer)
+    budgets = [  # the first that is known counts
+        execution.train_episodes,
+        config.episodes_at(plan.draws) if config else None,
+        stored.train_episodes if stored else None,
+        load_train_episodes(run) if run else None,
+    ]
+    if config is None and run is not None:
+        config = load_stored_config(run)
+    has_filter = plan.trainer and TRAINERS[plan.trainer].is_filtered(plan.reward == "success")
+    is_filter_off = config is not None and config.success_band is None
+    if has_filter and not is_filter_off and "preset" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"preset": plan.trainer})
+    kept_flags = {key: flags[key] for key in get_args(KeptFlag) if key in flags}
+    budget = next(filter(None, budgets), None)
+    return Request(settings, plan, execution, budget, kept_flags, run, stored)
+
+
+def _stored_training(resumed: Path | None, out: object) -> FrozenTraining | None:
+    folder = Path(out).expanduser() if isinstance(out, str | Path) else None
+    if resumed is not None:
+        if folder is not None and folder.resolve() != resumed.resolve():
+            raise InputError(
+                f"out: the training in {resumed} goes on in that folder, so leave out --out. To "
+                f"train its weights anew, name {resumed / PROBE_FILE}."
+            )
+        return load_training(resumed)
+    if folder is not None and is_training_folder(folder) and has_results(folder):
+        return load_training(folder)
+    return None
+
+
+def _over_stored(flags: dict[str, Any], stored: FrozenTraining) -> dict[str, Any]:
+    """The flags, and the stored values of those left out. No flag takes a result away."""
+    earlier = stored.settings.model_dump()
+    if "target_kl" in flags:  # a stored rate would override it
+        del earlier["learning_rate"]
+    if "cells" in flags:
+        del earlier["cell"]
+    merged = {str(key): value for key, value in stored.kept_flags.items()} | earlier | flags
+    if stored.settings.control:
+        merged["control"] = True
+    if not stored.settings.skip_anchor:
+        merged["skip_anchor"] = False
+    return merged
+
+
+def _plan_of_training(
+    folder: Path, flags: dict[str, Any], cell: str | None
+) -> tuple[Plan, Execution]:
+    """A training folder is data, so it can neither ask for code nor consent to it."""
+    stored = load_training(folder).plan.model_copy(update={"trust_remote_code": False})
+    if cell is not None:  # its name may begin with its policy's, but this plan has only one
+        flags = flags | {"cells": cell.rpartition("/")[2]}
+    plan, execution = settings_over(stored, flags | {"out": folder})
+    if not plan.trust_remote_code:
+        refuse_untrusted_code(folder, plan.model_dump(exclude=set(flags)))
+        for policy in plan.policy:
+            refuse_untrusted_base(policy)
+    return plan, execution
+
+
+def _as_advised(settings: TrainSettings, run: Path) -> TrainSettings:
+    """The settings with the first cell that the run's advice, or else its verdict, can offer."""
+    reads = analyse(load_runs(run)).reads
+    methods = {settings.method} if "method" in settings.model_fields_set else set(METHODS)
+    advice = reads.advice
+    if advice is not None and advice.basis == "learnability":
+        choices = advice.order if advice.order else [advice.leading]
+        for choice in choices:
+            if choice is not None and choice.method in methods:
+                return settings.model_copy(update=dict(choice))
+    for name in reads.verdict.order:
+        usable = methods_for(reads.cells[name].family, reads.cells[name].has_log_prob)
+        if "method" not in settings.model_fields_set or settings.method in usable:
+            return settings.model_copy(update={"cell": name})
+    return settings
