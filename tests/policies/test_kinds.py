@@ -89,9 +89,7 @@ def test_a_deterministic_policy_is_shown_a_command_that_gives_it_noise(
 ):
     monkeypatch.chdir(tmp_path)
     reads = grpo_probe.run(
-        **toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8, effect=0.02),
-        out="RUN",
-        learnability="off",
+        **toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8, effect=0.02), out="RUN"
     )
     assert reads.advice.decision == "park" and "needs-action-noise" in codes(reads.advice)
     assert main([*shlex.split(reads.advice.command)[1:], "--json", "--workers", "1"]) == 0

@@ -165,7 +165,7 @@ class TestOnTwoNodes:
         on_ray = grpo_probe.run(**settings, ray=cluster.address, out=tmp_path / "ray")
         assert on_ray == grpo_probe.run(**settings, out=tmp_path / "local")
         vectors = stored_vectors(tmp_path / "ray")
-        assert len(vectors) == 10 * 4 * 3 and vectors == stored_vectors(tmp_path / "local")
+        assert len(vectors) == 10 * 4 * 2 and vectors == stored_vectors(tmp_path / "local")
 
     def test_a_recurrent_policy_has_the_rows_of_a_local_run(self, cluster, tmp_path):
         settings = toy(f"{TOYS}/recurrent.py:Gaussian", cells="gaussian-std1.0", max_ticks=6)
