@@ -122,7 +122,8 @@ def as_table(value: object) -> object:
     """Turn a flag's list of KEY=VALUE into a table. A table stays as it is."""
     if not isinstance(value, list | tuple):
         return value
-    if wrong := [each for each in value if "=" not in str(each)]:
+    wrong = [each for each in value if "=" not in str(each)]
+    if wrong:
         raise ValueError(f"write {wrong[0]!r} as KEY=VALUE")
     return dict(str(each).split("=", 1) for each in value)
 

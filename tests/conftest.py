@@ -27,6 +27,14 @@ def no_figures(request, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_signing_key(tmp_path_factory):
+    """So that no test's training writes a key into the developer's home."""
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def unwrapped_output(monkeypatch):
     """So that a test can look for a phrase."""

@@ -261,7 +261,8 @@ class Plan(NumericalSettings, LoadSettings, JudgingSettings, SamplingSettings, E
             raise ValueError("flow-steps: cps adds no noise on its last step, so use at least 2")
         if (self.reward == RLPR_REWARD) != (self.reference is not None):
             raise ValueError("reference: a demonstration and --reward rlpr go together; give both")
-        if both := self.suite.keys() & self.env_kwargs.keys():
+        both = self.suite.keys() & self.env_kwargs.keys()
+        if both:
             raise ValueError(f"suite: {both.pop()} is in env-kwargs too; leave it out there")
         if len(self.tasks) * len(self.seeds) * self.draws > MAX_EPISODES:
             raise ValueError(
