@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from grpo_probe.charts.terminal import MOST_LINES, new_console, say, say_command
+from grpo_probe.charts.terminal import MOST_LINES, new_console, print_table, say, say_command
 from grpo_probe.charts.words import evaluations as words
 from grpo_probe.probe.analysis.compare.results import (
     ComparedEvaluations,
@@ -83,14 +83,8 @@ def _print_table(console: Console, found: EvaluationReads, lines: int) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     letters = max(_LEAST_LETTERS, console.width - sum(widths[1:]) - 2 * len(_TITLES))
     names = _fitted([printable(row[0]) for row in table], letters)
-    width = max(map(cell_len, names))
-    console.print()
-    for name, row in zip(names, table, strict=True):
-        cells = (value.rjust(size + 2) for value, size in zip(row[1:], widths[1:], strict=True))
-        line = name + " " * (width - cell_len(name)) + "".join(cells)
-        console.print(Text(line.rstrip(), "bold" if row is table[0] else ""), soft_wrap=True)
-    say(console, caption)
-    console.print()
+    table = [[name, *row[1:]] for name, row in zip(names, table, strict=True)]
+    print_table(console, table, caption)
 
 
 def _fitted(names: list[str], letters: int) -> list[str]:

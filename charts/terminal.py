@@ -77,10 +77,8 @@ def print_verification(verification: Verification) -> None:
         if not verification.passed:
             say(console, "If that cannot be mended, give --accept-noise-floor.")
     counts = Counter(oracle.status for oracle in verification.oracles)
-    say(
-        console,
-        ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped")),
-    )
+    totals = (f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
+    say(console, ", ".join(totals))
 
 
 def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
@@ -100,21 +98,17 @@ def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
 
 
 def print_estimate(estimate: "RunEstimate") -> None:
-    rows = [
-        [
-            name + " (only if due)" * cell.is_hedge,
-            str(cell.episodes),
-            f"{cell.bound} {duration(cell.seconds)}",
-        ]
-        for name, cell in estimate.cells.items()
-    ]
+    rows = [["cell", "episodes", "time"]]
+    for name, cell in estimate.cells.items():
+        label = f"{name} (only if due)" if cell.is_hedge else name
+        rows.append([label, str(cell.episodes), f"{cell.bound} {duration(cell.seconds)}"])
     caption = (
         f"In all: {duration(estimate.total_seconds)}, with {duration(estimate.start_up_seconds)} "
         "of start-up, and the report."
     )
     if any(cell.bound != "about" for cell in estimate.cells.values()):
         caption += " Some timed episodes had not ended, so their length is a bound."
-    print_table(new_console(), [["cell", "episodes", "time"], *rows], caption)
+    print_table(new_console(), rows, caption)
 
 
 def print_audit(audit: "Audit") -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.notes import Note, warning
-from grpo_probe.tabular.cut_lines import without_a_cut_row
 from grpo_probe.tabular.limits import check_shape
 from grpo_probe.tabular.sheet import Sheet, column_key, join_blocks
 from grpo_probe.text import open_text
@@ -18,6 +18,8 @@ _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 100
 _VALUES_PER_BLOCK = 1_000_000
 _LINE_COLUMN = "line_in_the_file"
+_WITH_DECIMALS = re.compile(r".*\d[.,]\d+(?:e[-+]?\d\d+)?\)?", re.IGNORECASE)
+_CUT_NUMBER = re.compile(r"(?:.*[:(])?[-+]?(?:\d*[.,]?|[\d.,]+e[-+]?\d?)", re.IGNORECASE)
 
 
 def read_delimited(
@@ -30,7 +32,7 @@ def read_delimited(
         skipped, separator = _find_header(top, is_known)
         lines: Iterator[str] = itertools.chain(top, file)
         if may_be_growing:
-            lines = without_a_cut_row(path, lines, separator, warnings)
+            lines = _without_a_cut_row(path, lines, separator, warnings)
         rows = _table_rows(path, lines, skipped, separator, warnings)
         frame = join_blocks(path, _blocks_of_columns(path, rows))
     # Spreadsheets separate values with semicolons in the countries that write decimal commas.
@@ -104,3 +106,37 @@ def _table_rows(
         ) from None
     if short_line is not None:
         warnings.append(warning("last-line-short", path=path, line=short_line))
+
+
+def looks_cut(fields: list[str], above: list[str]) -> bool:
+    """Whether a line has fewer values than the one above, or its last has lost its decimals."""
+    if len(fields) != len(above):
+        return len(fields) < len(above)
+    return bool(_CUT_NUMBER.fullmatch(fields[-1]) and _WITH_DECIMALS.fullmatch(above[-1]))
+
+
+def _without_a_cut_row(
+    path: Path, lines: Iterator[str], separator: str, warnings: list[Note]
+) -> Iterator[str]:
+    """Many finished files lack a last line break too, so that line must also look cut."""
+    above, quotes = "", 0
+    for number, line in enumerate(lines, start=1):
+        # After an odd count of quotes, the last line is the end of a quoted value.
+        may_be_cut = not line.endswith("\n") and number > 2 and quotes % 2 == 0
+        text = line.rstrip("\0")  # A crash may leave zeros at the end.
+        if may_be_cut and text.strip() and _is_cut_row(text, above, separator):
+            warnings.append(warning("last-line-cut", path=path, line=number))
+            return
+        yield text
+        quotes += line.count('"')
+        if line.strip():
+            above = line
+
+
+def _is_cut_row(line: str, above: str, separator: str) -> bool:
+    try:
+        fields, fields_above = csv.reader([line, above], delimiter=separator, strict=True)
+    except (csv.Error, ValueError):  # A quote is still open.
+        return line.count('"') % 2 == 1
+    is_closed = line.endswith('"') and len(fields) >= len(fields_above)
+    return not is_closed and looks_cut(fields, fields_above)

@@ -55,7 +55,7 @@ def open_file(
         raise unreadable(path, error) from None
 
 
-def unreadable(path: Path, error: OSError) -> InputError:
+def unreadable(path: Path | str, error: OSError) -> InputError:
     """The error for a file that the system will not open."""
     problem = error.strerror or describe(error)
     return InputError(f"{error.filename or path}: {problem}; check the file.")

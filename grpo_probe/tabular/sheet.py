@@ -32,6 +32,12 @@ class Sheet:
     def has(self, *names: str) -> bool:
         return all(name in self.frame.columns for name in names)
 
+    def first_of(self, names: Iterable[str]) -> str | None:
+        return next(filter(self.has, names), None)
+
+    def with_columns(self, **columns: pl.Series) -> "Sheet":
+        return replace(self, frame=self.frame.with_columns(**columns))
+
     def named(self, name: str, flag: str) -> str:
         """The key of the column that the user named with `flag`, which must exist."""
         if not self.has(column_key(name)):

@@ -1,5 +1,6 @@
-"""Which columns of a sheet hold what: as the user says, or as their names suggest."""
+"""Read a sheet as episodes, from the columns that the user names, or else from the usual ones."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,14 +8,8 @@ import polars as pl
 
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.notes import Note, warning
-from grpo_probe.probe.importers.hidden_columns import (
-    refuse_hidden_columns,
-    steps_as_episodes,
-    without_summary_rows,
-)
-from grpo_probe.probe.importers.pick_place import DISTANCES
+from grpo_probe.probe.importers import hidden_columns
 from grpo_probe.probe.importers.settings import ColumnSettings
-from grpo_probe.probe.importers.starts import EPISODE_NUMBERS, check_other_starts, likeliest_start
 from grpo_probe.probe.table import SUCCESS_NAMES, measure_types
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.diagnostics import BUNDLED_DIAGNOSTICS
@@ -33,6 +28,12 @@ _NAMES = {
 TASK_COLUMNS = ("suite", "task_group", "task", "task_id", "task_name", "env_name")
 MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
 _COUNTERS = ("step", "t", "tick", "frame", "timestep", "global_step", "epoch", "iteration")
+DISTANCES = ("initial_cm", "final_cm")  # other probes of the pick-place task record these
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum(me)?|mean|average|avg|median|overall|std|count|gesamt|success rate)\W*",
+    re.IGNORECASE,
+)
+_MOST_SUMMARY_ROWS = 8
 
 
 def is_known(settings: ColumnSettings, heading: str) -> bool:
@@ -40,7 +41,7 @@ def is_known(settings: ColumnSettings, heading: str) -> bool:
     given = settings.reward, settings.cell_column, settings.draw_column, settings.success_column
     known = [name for names in _NAMES.values() for name in names]
     known += [column_key(name) for name in (*given, *settings.seed_column) if name]
-    known += [*TASK_COLUMNS, *EPISODE_NUMBERS]
+    known += [*TASK_COLUMNS, *hidden_columns.EPISODE_NUMBERS]
     return heading in (*known, "family", "anchor", "step", "prompt", "input", DISTANCES[0])
 
 
@@ -66,7 +67,7 @@ def read_episodes(
     """`is_by_hand` is true unless a known tool wrote the sheet, in a layout that can be trusted."""
     named_seeds = [sheet.named(name, "--seed-column") for name in settings.seed_column]
     is_guess = is_by_hand and not named_seeds
-    other_start = likeliest_start(sheet) if is_guess else None
+    other_start = hidden_columns.likeliest_start(sheet) if is_guess else None
     seed = named_seeds[0] if named_seeds else _find(sheet, "seed", None, "--seed-column")
     no_seed = None
     if seed is None:
@@ -77,7 +78,7 @@ def read_episodes(
         if is_a_log or not (has_score or settings.success_column):
             raise no_seed
     if is_by_hand:
-        sheet = without_summary_rows(sheet, seed or sheet.frame.columns[0], warnings)
+        sheet = _without_summary_rows(sheet, seed or sheet.frame.columns[0], warnings)
     seed_columns = named_seeds
     if seed is not None and not named_seeds:
         seed_columns = [seed]
@@ -107,13 +108,14 @@ def read_episodes(
     keys = [name for name in ("cell", *MAY_BE_CELLS, *TASK_COLUMNS, "seed") if name in rows]
     if settings.step_column is not None:
         step = sheet.named(settings.step_column, "--step-column")
-        rows = steps_as_episodes(sheet, rows, keys, step)
+        rows = _summed_steps(sheet, rows, keys, step)
     elif is_by_hand:
         used = {*seed_columns, reward, success, cell, draw, *rows.columns, *MEASURES, *DISTANCES}
         unused = [name for name in sheet.frame.columns if name not in used]
-        warnings += refuse_hidden_columns(sheet, unused, rows.select(keys), rows["reward"])
-        if is_guess and seed is not None and no_seed is None:
-            warnings += check_other_starts(sheet, seed, unused, rows.select(keys), rows["reward"])
+        guessed_seed = seed if is_guess and no_seed is None else None
+        warnings += hidden_columns.check_hidden_columns(
+            sheet, unused, rows.select(keys), rows["reward"], guessed_seed
+        )
     return Episodes(
         sheet.path, rows, reward, seed_column=seed, other_start_column=other_start, no_seed=no_seed
     )
@@ -187,3 +189,42 @@ def _successes(sheet: Sheet, name: str, rewards: pl.Series, warnings: list[Note]
     code = "blanks-are-failures" if only_marks else "blanks-left-out"
     warnings.append(warning(code, path=sheet.path, column=name, count=blank.sum()))
     return flags.set(blank, False) if only_marks else flags
+
+
+def _without_summary_rows(sheet: Sheet, seed_column: str, warnings: list[Note]) -> Sheet:
+    """Drop last rows such as `Total`, which a spreadsheet's user adds under the episodes."""
+    seeds, labels = (values.labels(sheet, name) for name in (seed_column, sheet.frame.columns[0]))
+    is_number = seeds.str.contains(r"^[+-]?[\d.,eE+]+$")
+    has_number_seeds = len(seeds) > _MOST_SUMMARY_ROWS and is_number.head(-_MOST_SUMMARY_ROWS).all()
+    last = len(seeds)
+    while last > max(1, len(seeds) - _MOST_SUMMARY_ROWS):
+        is_words = has_number_seeds and is_number[last - 1] is False
+        column = seeds if is_words else labels
+        label = column[last - 1] or ""
+        # A label that other rows have too names a group or a cell.
+        if not (is_words or _SUMMARY.fullmatch(label)) or (column == label).sum() > 1:
+            break
+        last -= 1
+        line = None if sheet.lines is None else sheet.lines[last]
+        warnings.append(
+            warning("row-is-a-summary", path=sheet.path, line=line, row=last + 1, label=label)
+        )
+    return sheet.filter(pl.int_range(len(seeds), eager=True) < last)
+
+
+def _summed_steps(sheet: Sheet, rows: pl.DataFrame, keys: list[str], step: str) -> pl.DataFrame:
+    """Add up each episode's rewards. It succeeds if any step does, and keeps its last measures."""
+    rows = rows.with_columns(step=values.numbers(sheet, step))
+    if "draw" not in rows:
+        begins = (pl.col("step").diff() <= 0).fill_null(True)
+        rows = rows.with_columns(draw=begins.cum_sum().over(keys))
+        if rows.group_by(*keys, "draw").agg(pl.col("step").first())["step"].n_unique() > 1:
+            raise InputError(
+                f"{sheet.path}: the steps of different episodes are mixed; name the column that "
+                "tells episodes apart with --draw-column."
+            )
+    totals: list[pl.Expr] = [pl.when(pl.col("reward").null_count() == 0).then(pl.sum("reward"))]
+    if "success" in rows:
+        totals.append(pl.col("success").max())
+    others = pl.exclude("reward", "success", "step").last()
+    return rows.sort("step").group_by(*keys, "draw").agg(*totals, others).sort(*keys, "draw")

@@ -1,9 +1,7 @@
 """Recognise evaluations: results that hold one episode for each start, and can be compared."""
 
-import itertools
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -46,36 +44,32 @@ def find_evaluations(
     if source is None:
         _refuse_near_misses(files)
         return None
-    parts = _comparable_rows(files, source)
-    members: dict[str, list[int]] = {}
-    if all(has_cells):
-        for number, part in enumerate(parts):
-            for cell in part["cell"].unique(maintain_order=True):
-                members.setdefault(cell, []).append(number)
-    else:
-        members = _files_by_evaluation([file.path for file in files], parts, folders, warnings)
-    if len(members) < 2:
-        return None
-    if len(members) > MAX_EVALUATIONS:
+    rows = _comparable_rows(files, source)
+    paths = [file.path for file in files]
+    if not all(has_cells):
+        labels = _evaluation_of_each(paths, rows, folders, warnings)
+        if labels is None:
+            return None
+        rows = _labelled(rows, labels)
+    names = rows["cell"].unique(maintain_order=True).to_list()
+    if len(names) > MAX_EVALUATIONS:
         warnings.append(warning("too-many-evaluations", limit=MAX_EVALUATIONS))
-        if _are_alike(files) and source in ("seed", "number") and _share_a_start(parts):
+        if _may_be_draws(files, source, rows.drop("cell")):
             return None
         raise InputError(
-            f"{files[0].path}: {len(members):,} evaluations pass the limit of {MAX_EVALUATIONS} "
+            f"{paths[0]}: {len(names):,} evaluations pass the limit of {MAX_EVALUATIONS} "
             "for a comparison; give fewer."
         )
-    baseline = next((name for name in settings.anchor if name in members), None)
-    rows = {}
-    for name in sorted(members, key=lambda name: name != baseline):
-        own = pl.concat([parts[number] for number in members[name]])
-        rows[name] = own.filter(cell=name).drop("cell") if all(has_cells) else own
-    if any(each.n_unique(["task", "seed"]) < each.height for each in rows.values()):
+    if len(names) < 2 or not has_one_episode_a_start(rows):
         return None
+    baseline = next((name for name in settings.anchor if name in names), None)
+    names.sort(key=lambda name: name != baseline)
+    own = {name: rows.filter(cell=name) for name in names}
     others = {file.other_start_column for file in files}
     starts = others if source == "fixed-seed" else {file.seed_column for file in files}
     return Evaluations(
-        rows=rows,
-        files={name: [files[number].path for number in members[name]] for name in rows},
+        rows={name: each.drop("cell", "file") for name, each in own.items()},
+        files={name: [paths[n] for n in own[name]["file"].unique().sort()] for name in names},
         start_source=source,
         start_column=min(map(str, starts)) if source != "none" and not files[0].tool else None,
         other_start_column=others.pop() if len(others) == 1 and source == "seed" else None,
@@ -88,8 +82,7 @@ def may_be_repeats(files: list[Episodes], found: Evaluations, settings: ColumnSe
     """Whether nothing in the files denies that they are one policy's draws at the same starts."""
     if any(name in found.rows for name in settings.anchor):
         return False
-    has_starts = found.start_source in ("seed", "number")
-    if has_starts and _are_alike(files) and _share_a_start(list(found.rows.values())):
+    if _may_be_draws(files, found.start_source, pl.concat(found.rows.values())):
         return True
     if settings.anchor:
         name = settings.anchor[0]
@@ -97,7 +90,10 @@ def may_be_repeats(files: list[Episodes], found: Evaluations, settings: ColumnSe
     return False
 
 
-def _are_alike(files: list[Episodes]) -> bool:
+def _may_be_draws(files: list[Episodes], source: _StartSource, rows: pl.DataFrame) -> bool:
+    """Whether the files are alike, and some start is in several of them."""
+    if source not in ("seed", "number") or has_one_episode_a_start(rows):
+        return False
     for file in files:
         if file.no_seed or file.tool != files[0].tool or {"cell", "draw"} & {*file.rows.columns}:
             return False
@@ -106,10 +102,6 @@ def _are_alike(files: list[Episodes]) -> bool:
     if len({tuple(bool(_values_of([file], name)) for name in _TASKS) for file in files}) > 1:
         return False
     return all(len(_values_of(files, name)) < 2 for name in MAY_BE_CELLS)
-
-
-def _share_a_start(parts: list[pl.DataFrame]) -> bool:
-    return bool(pl.concat(part.select("task", "seed") for part in parts).is_duplicated().any())
 
 
 def _are_numbered_draws(files: list[Episodes]) -> bool:
@@ -179,8 +171,8 @@ def _task_columns(files: list[Episodes]) -> list[str]:
     return [name for name in varying if name in in_all] or varying or in_all
 
 
-def _comparable_rows(files: list[Episodes], source: _StartSource) -> list[pl.DataFrame]:
-    """Each file's rows, with tasks and starts as text that matches from one file to another."""
+def _comparable_rows(files: list[Episodes], source: _StartSource) -> pl.DataFrame:
+    """All the rows, with tasks and starts as text that matches from one file to another."""
     parts, task_columns = [], _task_columns(files)
     for number, file in enumerate(files):
         rows = file.rows
@@ -195,9 +187,9 @@ def _comparable_rows(files: list[Episodes], source: _StartSource) -> list[pl.Dat
         elif source != "seed" and "other_start" in rows:
             start = pl.col("other_start").fill_null(unmatched)
         absent = {name: pl.lit(None, dtype) for name, dtype in _COLUMNS.items() if name not in rows}
-        rows = rows.with_columns(task=task, seed=start, **absent)
-        parts.append(rows.select("^cell$", "task", "seed", "reward", *_COLUMNS))
-    return parts
+        rows = rows.with_columns(task=task, seed=start, file=number, **absent)
+        parts.append(rows.select("^cell$", "file", "task", "seed", "reward", *_COLUMNS))
+    return pl.concat(parts)
 
 
 def _differing_settings(files: list[Episodes]) -> list[str]:
@@ -211,30 +203,33 @@ def _differing_settings(files: list[Episodes]) -> list[str]:
     return sorted(names)
 
 
-def _files_by_evaluation(
-    paths: list[Path], parts: list[pl.DataFrame], folders: Sequence[Path], warnings: list[Note]
-) -> dict[str, list[int]]:
-    """Each evaluation's name, and the numbers of its files. It may have a file for each task."""
+def _evaluation_of_each(
+    paths: list[Path], rows: pl.DataFrame, folders: Sequence[Path], warnings: list[Note]
+) -> Sequence[str] | None:
+    """The name of each file's evaluation, which may have a file for each task."""
     if len(folders) > 1 and all(path.parent in folders for path in paths):
-        by_folder = [[n for n, path in enumerate(paths) if path.parent == each] for each in folders]
-        if not any(_share_a_start([parts[n] for n in each]) for each in by_folder):
-            return dict(zip(_names(folders, are_files=False), by_folder, strict=True))
-    tasks = [set(part["task"].unique()) for part in parts]
-    count = max(Counter(itertools.chain(*tasks)).values())
+        names = _names(folders, are_files=False)
+        by_folder = [names[folders.index(path.parent)] for path in paths]
+        if has_one_episode_a_start(_labelled(rows, by_folder)):
+            return by_folder
+    tasks = rows.select("file", "task").unique()
+    count = tasks["task"].unique_counts().max()
     if count == 1:
-        return {}
-    if count < len(paths):
+        return None
+    if count != len(paths):
         for labels in _labels_in(paths):
-            found: dict[str, list[int]] = {}
-            for number, label in enumerate(labels):
-                found.setdefault(label, []).append(number)
-            of_each = [[task for n in each for task in tasks[n]] for each in found.values()]
-            if len(found) == count and all(len(each) == len(set(each)) for each in of_each):
-                return found
-    if all(each & tasks[0] for each in tasks):
-        return {name: [number] for number, name in enumerate(_names(paths, are_files=True))}
+            is_once_each = _labelled(tasks, labels).n_unique(["cell", "task"]) == tasks.height
+            if is_once_each and len(set(labels)) == count:
+                return labels
+    if tasks.join(tasks.filter(file=0), "task")["file"].n_unique() == len(paths):
+        return _names(paths, are_files=True)  # Each shares a task with the first.
     warnings.append(warning("files-not-grouped", paths=paths))
-    return {}
+    return None
+
+
+def _labelled(rows: pl.DataFrame, labels: Sequence[str]) -> pl.DataFrame:
+    """The rows, with the label of each one's file as its cell."""
+    return rows.with_columns(cell=pl.Series(labels).gather(rows["file"]))
 
 
 def _labels_in(paths: list[Path]) -> Iterator[Sequence[str]]:

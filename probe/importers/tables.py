@@ -17,7 +17,6 @@ from grpo_probe.probe.importers.evaluations import (
     may_be_repeats,
 )
 from grpo_probe.probe.importers.settings import ColumnSettings
-from grpo_probe.probe.importers.starts import check_seeds_vary
 from grpo_probe.probe.importers.tools import EVALUATORS, read_file
 from grpo_probe.probe.plan.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.table import KEY, SUCCESS_NAMES, CellInfo, Table, with_start
@@ -25,6 +24,7 @@ from grpo_probe.tabular.limits import check_shape, check_sizes
 from grpo_probe.text import shorten
 
 MAX_CELLS = 1_000
+_LARGE_GROUP = 10
 
 
 def load_tables(
@@ -73,7 +73,7 @@ def _as_groups(files: list[Episodes], settings: ColumnSettings, warnings: list[N
     cells = _cells(rows, settings, source, warnings)
     first = files[0]
     if first.tool is None and not are_draws and not settings.seed_column:
-        warnings += check_seeds_vary(rows, paths, str(first.seed_column), first.other_start_column)
+        warnings += _check_seeds_vary(rows, paths, str(first.seed_column), first.other_start_column)
     absent = [pl.lit(None, dtype).alias(n) for n, dtype in MEASURES.items() if n not in rows]
     rows = rows.with_columns(absent).select(*KEY, "reward", *MEASURES)
     return Table(
@@ -256,3 +256,23 @@ def _per_cell(
         else:
             found = dict.fromkeys(cells, flag)
     return found
+
+
+def _check_seeds_vary(
+    rows: pl.DataFrame, paths: list[Path], seed: str, other: str | None
+) -> list[Note]:
+    """One seed, or a few with many rows each, is how evaluation scripts record their own seed."""
+    has_draws = "draw" in rows and rows["draw"].null_count() == 0
+    if rows.n_unique(["cell", "seed"]) == rows["cell"].n_unique():
+        value = rows["seed"][0] if rows["seed"].n_unique() == 1 else None
+        problem = warning("seed-never-varies", paths=paths, seed=seed, other=other, value=value)
+        if other and not has_draws:
+            raise InputError(problem.text)
+        return [problem]
+    sizes = rows.group_by("cell", "task").agg(seeds=pl.col("seed").n_unique(), rows=pl.len())
+    seeds, episodes = sizes.select("seeds", pl.col("rows") / pl.col("seeds")).median().row(0)
+    if has_draws or episodes < _LARGE_GROUP or episodes <= seeds:
+        return []
+    return [
+        warning("seed-has-many-episodes", paths=paths, seed=seed, other=other, episodes=episodes)
+    ]

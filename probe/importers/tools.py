@@ -14,8 +14,7 @@ import polars as pl
 from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, describe, first_few
 from grpo_probe.notes import Note, warning
-from grpo_probe.probe.importers.columns import Episodes, is_known, read_episodes
-from grpo_probe.probe.importers.pick_place import with_progress
+from grpo_probe.probe.importers.columns import DISTANCES, Episodes, is_known, read_episodes
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.tabular import values
 from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_records
@@ -91,17 +90,13 @@ def _vla_eval(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
             seen[key] += 1
             if seen[key] > 1:
                 name += f" ({seen[key]})"
-            start = _start(name, f"#{_episode_number(episode['episode_id'])}", None)
+            # Older versions write `{task}_ep3` where newer ones write 3.
+            start = _start(name, "#" + str(episode["episode_id"]).rpartition("_ep")[2], None)
             # The tool scores its own crashes as failures, which would pass for spread.
             failure = episode.get("failure_reason")
             scores = {"success": episode.get("success"), "steps": episode.get("steps")}
             scores |= episode.get("metrics") or {}
             yield (dict.fromkeys(scores) if failure else scores) | start | {"failure": failure}
-
-
-def _episode_number(episode_id: object) -> str:
-    """Older versions of vla-eval write `{task}_ep3` where newer ones write 3."""
-    return str(episode_id).rpartition("_ep")[2]
 
 
 def _start(task: str | None, position: str, seed: object) -> dict[str, object]:
@@ -113,7 +108,8 @@ def _start(task: str | None, position: str, seed: object) -> dict[str, object]:
 def _from_sheet(sheet: Sheet, settings: ColumnSettings, warnings: list[Note]) -> Episodes:
     ignored = [sheet.named(name, "--ignore-column") for name in settings.ignore_column]
     sheet = replace(sheet, frame=sheet.frame.drop(ignored))
-    sheet = with_progress(sheet, settings.decimal)
+    if sheet.has(*DISTANCES):
+        sheet = _with_progress(sheet, settings)
     tool = None
     implied: dict[str, Any] = {}
     if not settings.seed_column and not sheet.has("seed"):
@@ -128,6 +124,20 @@ def _from_sheet(sheet: Sheet, settings: ColumnSettings, warnings: list[Note]) ->
                 sheet, implied["reward"] = _with_trl_reward(sheet, settings, warnings)
     found = read_episodes(sheet, settings.model_copy(update=implied), warnings, tool is None)
     return replace(found, tool=tool)
+
+
+def _with_progress(sheet: Sheet, settings: ColumnSettings) -> Sheet:
+    """Add the measures that the bundled task reports, from the object's distances."""
+    number = partial(values.numbers, sheet, decimal=settings.decimal)
+    final = number("initial_cm") - number("final_cm")
+    if sheet.has("progress_final_cm"):
+        final = number("progress_final_cm").fill_null(final)
+    derived = {"progress_final_cm": final}
+    if sheet.has("min_cm") and not sheet.has("progress_cm"):
+        derived["progress_cm"] = number("initial_cm") - number("min_cm")
+    if sheet.has("success_tick") and not sheet.has("success"):
+        derived["success"] = (number("success_tick").fill_nan(None) >= 0).fill_null(False)
+    return sheet.with_columns(**derived)
 
 
 def _with_verl_groups(sheet: Sheet) -> tuple[Sheet, str]:
@@ -195,5 +205,4 @@ def _with_trl_reward(
     # As in TRL, a function that gave no score adds nothing.
     parts = pl.DataFrame([values.numbers(sheet, n, settings.decimal).fill_nan(None) for n in names])
     total = pl.when(pl.any_horizontal(pl.all().is_not_null())).then(pl.sum_horizontal(pl.all()))
-    frame = sheet.frame.with_columns(summed_rewards=parts.select(total).to_series())
-    return replace(sheet, frame=frame), "summed_rewards"
+    return sheet.with_columns(summed_rewards=parts.select(total).to_series()), "summed_rewards"

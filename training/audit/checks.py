@@ -9,13 +9,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from grpo_probe.errors import first_few
 from grpo_probe.notes import Note
-from grpo_probe.training.audit.configs import config_differences
+from grpo_probe.tabular.files import unreadable
+from grpo_probe.training.audit.arms import config_differences, paired_differences
 from grpo_probe.training.audit.gradient import no_gradient
 from grpo_probe.training.audit.logs import read_runs
-from grpo_probe.training.audit.normaliser import loss_normaliser
-from grpo_probe.training.audit.pairing import paired_differences
-from grpo_probe.training.audit.ratio import ratio_denominator
+from grpo_probe.training.audit.loss import loss_normaliser, ratio_denominator
 from grpo_probe.training.audit.results import AuditCheck, Remark
 from grpo_probe.training.audit.reuse import batch_reuse
 from grpo_probe.training.audit.score import score_check, score_remarks
@@ -37,7 +37,10 @@ class Audit(BaseModel):
 def audit(paths: Sequence[Path], asked: AuditSettings) -> Audit:
     """Read the logs at these paths, and judge each run and each pair of runs."""
     warnings: list[Note] = []
-    runs = read_runs(paths, asked, warnings)
+    try:
+        runs = read_runs(paths, asked, warnings)
+    except OSError as error:
+        raise unreadable(first_few(paths), error) from None
     checks: list[AuditCheck] = []
     for run in runs:
         checks += [

@@ -13,11 +13,7 @@ from grpo_probe.training.audit.curves import (
     noise_sd,
     running_means,
 )
-from grpo_probe.training.audit.results import (
-    FEWEST_STEPS,
-    Remark,
-    remark,
-)
+from grpo_probe.training.audit.results import FEWEST_STEPS, Remark, remark
 from grpo_probe.training.audit.runs import Run
 
 _NARROWEST = 3  # window of values

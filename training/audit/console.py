@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from grpo_probe.notes import Note, warning
-from grpo_probe.tabular.cut_lines import looks_cut
+from grpo_probe.tabular.delimited import looks_cut
 from grpo_probe.training.audit.runs import dotted
 
-_ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RAY_PREFIX = re.compile(r"\([^()]*\bpid=\d+[^()]*\) ?")
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
 
@@ -27,19 +26,11 @@ _RLINF_PREFIXES = {
     "Evaluation": "eval/",
     "Training/Actor": "train/",
 }
-_TRL_LINE = re.compile(r"\{'loss': .*'epoch': ")
-
-
-def without_colours(text: str) -> str:
-    return _ANSI_CODE.sub("", text)
+TRL_LINE = re.compile(r"\{'loss': .*'epoch': ")
 
 
 def has_steps(text: str) -> bool:
     return any(each.search(text) for each in (_VERL_LINE, _SIMPLEVLA_LINE, _RLINF_STEP))
-
-
-def is_from_trl(text: str) -> bool:
-    return bool(_TRL_LINE.search(text))
 
 
 def without_a_cut_step(path: Path, text: str, warnings: list[Note]) -> str:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from grpo_probe.training.audit.runs import Run
 
 Floats: TypeAlias = NDArray[np.float64]
+_BLOCKS = 10
 
 
 @dataclass(frozen=True)
@@ -54,3 +55,32 @@ def noise_sd(values: Floats) -> float:
     The largest drop is left out, since it may be the very fall that is in question.
     """
     return float(np.abs(np.sort(np.diff(values))[1:]).mean() * np.sqrt(np.pi) / 2)
+
+
+def rise(values: Floats) -> tuple[float, float]:
+    """The least and the most that a straight line rises over the values, each with 95% confidence.
+
+    Neighbouring steps share their noise, so the error is taken in two ways, and the larger kept.
+
+    One fits the line to the means of blocks. The other widens the plain error as for AR(1) noise.
+    A downward slope is not trusted to lower the upper bound.
+    """
+    from scipy.special import stdtrit
+
+    x = np.linspace(0, 1, len(values))
+    slope, error, residuals = _line(x, values)
+    memory = residuals[1:] @ residuals[:-1] / max(float(residuals @ residuals), 1e-300)
+    memory = np.clip(memory + (2 + 4 * memory) / len(x), 0, 0.98)  # A short series understates it.
+    blocks = np.array_split(np.c_[x, values], min(_BLOCKS, len(x)))
+    by_block = _line(*np.array([block.mean(axis=0) for block in blocks]).T)[1]
+    error = max(by_block, error * float(np.sqrt((1 + memory) / (1 - memory))))
+    margin = float(stdtrit(len(blocks) - 2, 0.95) * error)
+    return slope - margin, max(slope, 0) + margin
+
+
+def _line(x: Floats, y: Floats) -> tuple[float, float, Floats]:
+    """The slope by least squares, its standard error, and the residuals."""
+    x, y = x - x.mean(), y - np.median(y)  # so that a constant is exactly 0
+    slope = float(x @ y / (x @ x))
+    residuals = y - y.mean() - slope * x
+    return slope, float(np.sqrt(residuals @ residuals / (len(x) - 2) / (x @ x))), residuals

@@ -7,7 +7,7 @@ from typing import Any
 from grpo_probe.errors import InputError, describe
 from grpo_probe.notes import Note, warning
 
-MAX_EVENT_BYTES = 1 << 28  # The loader sums each record in Python, which is slow.
+_MAX_BYTES = 1 << 28  # The loader sums each record in Python, which is slow.
 _FRAME_BYTES = 16  # around each record: its length and two checksums
 _FIRST_RECORD = b"brain.Event:"
 
@@ -23,54 +23,40 @@ def is_event_file(path: Path) -> bool:
 
 
 def check_sizes(paths: Sequence[Path]) -> None:
-    total = 0
-    for path in paths:
-        total += path.stat().st_size
-        if total > MAX_EVENT_BYTES:
-            raise InputError(
-                f"{path}: the event files pass the limit of {MAX_EVENT_BYTES >> 20} MiB; give "
-                "fewer runs, or download the score from TensorBoard as CSV."
-            )
+    if sum(path.stat().st_size for path in paths) > _MAX_BYTES:
+        raise InputError(
+            f"{paths[-1]}: the event files pass the limit of {_MAX_BYTES >> 20} MiB; give fewer "
+            "runs, or download the score from TensorBoard as CSV."
+        )
 
 
 def read_scalars(paths: Sequence[Path], warnings: list[Note]) -> Iterator[tuple[int, str, float]]:
     """Yield each value with its step and its tag, in the order of their writing."""
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-
-    for path in paths:
-        try:
-            yield from _read_file(path, len(paths) == 1, warnings)
-        except (DecodeError, OSError, ValueError, TypeError, OverflowError, MemoryError) as error:
-            raise _unreadable(path, describe(error)) from None
-
-
-def _read_file(
-    path: Path, is_alone: bool, warnings: list[Note]
-) -> Iterator[tuple[int, str, float]]:
     from tensorboard.backend.event_processing import (  # type: ignore[import-untyped]
         event_file_loader,
     )
     from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
 
-    size = path.stat().st_size
-    whole = 0  # bytes
-    step = 0
-    for record in event_file_loader.RawEventFileLoader(str(path.absolute())).Load():
-        whole += len(record) + _FRAME_BYTES
-        event = Event.FromString(record)
-        for value in event.summary.value:
-            number = _scalar(value)
-            if number is not None:
-                step = event.step
-                yield step, value.tag, number
-    if size and not whole and is_alone:
-        raise _unreadable(path, "it has no whole record")
-    if whole < size:  # The loader stops at a bad record without a word.
-        warnings.append(
-            warning(
-                "log-events-cut", path=path, step=step, lost_bytes=size - whole, size_bytes=size
-            )
-        )
+    for path in paths:
+        size = lost = path.stat().st_size
+        step = 0
+        try:
+            for record in event_file_loader.RawEventFileLoader(str(path.absolute())).Load():
+                lost -= len(record) + _FRAME_BYTES
+                event = Event.FromString(record)
+                for value in event.summary.value:
+                    number = _scalar(value)
+                    if number is not None:
+                        step = event.step
+                        yield step, value.tag, number
+        except (DecodeError, OSError, ValueError, TypeError, OverflowError, MemoryError) as error:
+            raise _unreadable(path, describe(error)) from None
+        if 0 < lost == size and len(paths) == 1:
+            raise _unreadable(path, "it has no whole record")
+        if lost > 0:  # The loader stops at a bad record without a word.
+            sizes = {"lost_bytes": lost, "size_bytes": size}
+            warnings.append(warning("log-events-cut", path=path, step=step, **sizes))
 
 
 def _scalar(value: Any) -> float | None:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
@@ -12,7 +11,7 @@ from grpo_probe.notes import Note, warning
 from grpo_probe.tabular import values
 from grpo_probe.tabular.sheet import Sheet, column_key
 from grpo_probe.training.audit import metrics
-from grpo_probe.training.audit.runs import Series
+from grpo_probe.training.audit.runs import Run, Series
 from grpo_probe.training.audit.settings import AuditSettings
 
 _STEPS = (
@@ -26,13 +25,9 @@ _SPELLINGS = {column_key(name): name for name in metrics.KNOWN}
 _METRIC = re.compile(rf"{_WRAPPERS}({'|'.join(_SPELLINGS)}|{metrics.EVALUATION})")
 _RUN_PREFIX = r"(?:(.*?)_)??"
 _COLUMN = re.compile(_RUN_PREFIX + _METRIC.pattern)
+_HEX_DIGEST = r"^[0-9a-f]*[a-f][0-9a-f]*$"
 _TENSORBOARD_FILE = re.compile(r"(?:run_(.*)_tag_)?(?:train_)?(.*?)(?:_\(\d+\))?")
-
-
-class LoggedSeries(NamedTuple):
-    run: str | None  # if the table names it
-    metric: str
-    series: Series
+_Logged: TypeAlias = tuple[str | None, str, Series]  # a run's name if it has one, and a metric's
 
 
 class _Column(NamedTuple):
@@ -48,36 +43,39 @@ def is_heading(asked: AuditSettings, name: str) -> bool:
     return is_usual or any(name == each or name.endswith(f"_{each}") for each in named)
 
 
-def read_series(sheet: Sheet, asked: AuditSettings, warnings: list[Note]) -> Iterator[LoggedSeries]:
-    """Yield the values of each known metric, and of the named score, in each run of a table."""
-    is_long = _is_long(sheet, asked)
-    sheet = _with_steps(sheet, is_long, asked, warnings)
-    runs = _split_by_run(sheet)
-    for run, rows in runs.items():
-        if is_long:
-            yield from _long(rows, run, asked)
-        else:
-            for column, prefix, metric in _metric_columns(rows, asked.score_metric):
-                name = prefix or (run if len(runs) > 1 else None)
-                yield LoggedSeries(name, metric, _series(rows, column, metric))
-
-
-def logged_names(sheet: Sheet, asked: AuditSettings) -> list[str]:
-    """Whatever in the table might be a metric."""
-    if _is_long(sheet, asked):
-        return _distinct(_tags(sheet))
+def runs_in(
+    sheet: Sheet | None,
+    config: dict[str, object] | None,
+    asked: AuditSettings,
+    warnings: list[Note],
+) -> tuple[list[Run], list[str]]:
+    """A table's runs, and whatever in it might be a metric. A damaged config is None."""
+    if sheet is None:
+        return [], []
+    score = asked.score_metric
+    is_long = sheet.has("value") and not _metric_columns(sheet, score)
+    runs: dict[str, Run] = {}
+    with_steps = _with_steps(sheet, is_long, asked, warnings)
+    for label, metric, series in _logged(with_steps, is_long, score):
+        name = label or str(sheet.path)
+        empty = Run(name, config=config or {}, named_score=score)
+        runs.setdefault(name, empty).add(metric, series)
+    if config is None:
+        warnings.append(warning("log-config-damaged", path=sheet.path))
+    for run in runs.values():
+        if stops := run.not_finite_from:
+            step = max(stops.values())
+            warnings.append(warning("log-diverged", run.name, names=list(stops), step=step))
     labels = *_STEPS, *_RUN_NAMES, column_key(asked.step_metric or "")
-    return [name for name in sheet.frame.columns if name not in labels]
+    columns = [name for name in sheet.frame.columns if name not in labels]
+    names = _distinct(_tags(sheet)) if is_long else columns
+    return [run for run in runs.values() if run.metrics], names
 
 
 def known_metric(name: str) -> str | None:
     """The usual spelling of a metric that the checks know, or None for any other."""
     match = _METRIC.fullmatch(column_key(name))
     return match and _SPELLINGS.get(match[1], match[1])
-
-
-def _is_long(sheet: Sheet, asked: AuditSettings) -> bool:
-    return sheet.has("value") and not _metric_columns(sheet, asked.score_metric)
 
 
 def _tags(sheet: Sheet) -> pl.Series | None:
@@ -95,22 +93,34 @@ def _meant_by(wanted: str, names: list[str]) -> str | None:
     return min(fits, key=len, default=None)
 
 
-def _long(sheet: Sheet, run: str | None, asked: AuditSettings) -> Iterator[LoggedSeries]:
+def _logged(sheet: Sheet, is_long: bool, score: str | None) -> Iterator[_Logged]:
+    """The values of each known metric, and of the named score, in each run of a table."""
+    runs = _split_by_run(sheet)
+    for run, rows in runs.items():
+        if is_long:
+            yield from _long(rows, run, score)
+        else:
+            for column, prefix, metric in _metric_columns(rows, score):
+                name = prefix or (run if len(runs) > 1 else None)
+                yield name, metric, _series(rows, column, metric)
+
+
+def _long(sheet: Sheet, run: str | None, score: str | None) -> Iterator[_Logged]:
     tags = _tags(sheet)
     if tags is None:
-        yield _named_by_file(sheet, run, asked.score_metric)
+        yield _named_by_file(sheet, run, score)
         return
     names = _distinct(tags)
     wanted = [(name, known_metric(name)) for name in names]
-    score = _meant_by(asked.score_metric, names) if asked.score_metric else None
-    if score is not None:
-        wanted.append((score, asked.score_metric))
+    tag = _meant_by(score, names) if score else None
+    if tag is not None:
+        wanted.append((tag, score))
     for name, metric in wanted:
         if metric is not None:
-            yield LoggedSeries(run, metric, _series(sheet.filter(tags == name), "value", metric))
+            yield run, metric, _series(sheet.filter(tags == name), "value", metric)
 
 
-def _named_by_file(sheet: Sheet, run: str | None, score: str | None) -> LoggedSeries:
+def _named_by_file(sheet: Sheet, run: str | None, score: str | None) -> _Logged:
     """TensorBoard's download holds one metric, and names it only in the file's name."""
     match = _TENSORBOARD_FILE.fullmatch(column_key(sheet.path.stem))
     names = *metrics.KNOWN, *metrics.EVALUATED_SUCCESS, *metrics.EVALUATED_RETURN, score or ""
@@ -122,8 +132,7 @@ def _named_by_file(sheet: Sheet, run: str | None, score: str | None) -> LoggedSe
             "a score, give --score-metric value."
         )
     metric = spellings[match[2]]
-    run = run or match[1] or str(sheet.path.parent)
-    return LoggedSeries(run, metric, _series(sheet, "value", metric))
+    return run or match[1] or str(sheet.path.parent), metric, _series(sheet, "value", metric)
 
 
 def _metric_columns(sheet: Sheet, score: str | None) -> list[_Column]:
@@ -163,7 +172,7 @@ def _score_columns(columns: list[str], score: str) -> list[_Column]:
 def _split_by_run(sheet: Sheet) -> dict[str | None, Sheet]:
     """Stacked runs repeat their steps, and would otherwise pass for one run that was resumed."""
     parts = [values.labels(sheet, name) for name in _RUN_NAMES if sheet.has(name)]
-    seed_column = next(filter(sheet.has, metrics.SEED), None)
+    seed_column = sheet.first_of(metrics.SEED)
     if seed_column is not None and sheet.frame["step"].is_duplicated().any():
         seeds = values.labels(sheet, seed_column)
         if seeds.n_unique() > 1 and not seeds.has_nulls():
@@ -180,7 +189,7 @@ def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: lis
     columns = sheet.frame.columns
     if asked.step_metric:
         steps = _named_steps(sheet, is_long, asked.step_metric)
-    elif name := next(filter(sheet.has, _STEPS), None):
+    elif name := sheet.first_of(_STEPS):
         steps = values.numbers(sheet, name).cast(pl.Int64, strict=False)
     elif is_long:
         raise InputError(
@@ -195,24 +204,22 @@ def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: lis
             f"{sheet.path} has no step and no known metric among its columns "
             f"({first_few(columns, 30)}); name them with --step-metric and --score-metric."
         )
-    return replace(sheet, frame=sheet.frame.with_columns(step=steps))
+    return sheet.with_columns(step=steps)
 
 
 def _named_steps(sheet: Sheet, is_long: bool, wanted: str) -> pl.Series:
     """They are a column, or in a long table a metric that was logged at the same steps."""
     tags = _tags(sheet) if is_long else None
     names = _distinct(tags)
-    own_steps = next(filter(sheet.has, _STEPS), None)
+    own_steps = sheet.first_of(_STEPS)
     tag = _meant_by(wanted, names)
     if column := _meant_by(wanted, sheet.frame.columns):
         steps = values.numbers(sheet, column)
     elif tags is not None and own_steps and tag:
-        counted = sheet.frame.with_columns(value=sheet.frame["value"].set(tags != tag, None))
-        counts = values.numbers(replace(sheet, frame=counted), "value")
+        counted = sheet.with_columns(value=sheet.frame["value"].set(tags != tag, None))
+        counts = counted.frame.with_columns(value=values.numbers(counted, "value"))
         keys = [own_steps, *filter(sheet.has, (*_RUN_NAMES, *metrics.SEED))]
-        steps = (
-            counted.with_columns(value=counts).select(pl.col("value").max().over(keys)).to_series()
-        )
+        steps = counts.select(pl.col("value").max().over(keys)).to_series()
     else:
         fix = suggest(wanted, names or sheet.frame.columns)
         raise InputError(f"{sheet.path}: --step-metric: there is no {wanted!r}; {fix}")
@@ -226,16 +233,11 @@ def _named_steps(sheet: Sheet, is_long: bool, wanted: str) -> pl.Series:
 
 
 def _series(sheet: Sheet, column: str, metric: str) -> Series:
-    numbers = _fingerprints(sheet, column) if metric == metrics.FINGERPRINT else None
-    numbers = values.numbers(sheet, column) if numbers is None else numbers
+    text = values.labels(sheet, column) if metric == metrics.FINGERPRINT else None
+    if text is not None and text.str.contains(_HEX_DIGEST).any():
+        numbers = (text.hash() % 2**48).cast(pl.Float64).set(text.is_null(), None)
+    else:
+        numbers = values.numbers(sheet, column)
     pairs = pl.DataFrame({"step": sheet.frame["step"], "value": numbers}).drop_nulls()
     latest = dict(pairs.iter_rows())  # a resume repeats steps
     return dict(sorted(latest.items()))
-
-
-def _fingerprints(sheet: Sheet, column: str) -> pl.Series | None:
-    """Hex digests as numbers, or None if the column holds something else."""
-    text = values.labels(sheet, column)
-    if not text.str.contains(r"^[0-9a-f]*[a-f][0-9a-f]*$").any():
-        return None
-    return (text.hash() % 2**48).cast(pl.Float64).set(text.is_null(), None)

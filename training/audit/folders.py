@@ -2,11 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple
 
 from grpo_probe.errors import InputError
 from grpo_probe.notes import Note, warning
-from grpo_probe.tabular.files import unreadable
 from grpo_probe.tabular.limits import MAX_JSON_BYTES, read_at_most
 from grpo_probe.text import decode_text
 from grpo_probe.training.audit.events import is_event_file
@@ -16,38 +14,26 @@ _LOGS_IN_FOLDERS = (OUR_LOG, "trainer_state.json", "metrics.log")  # ours, TRL's
 _SB3_LOG = "progress.csv"
 
 
-class Log(NamedTuple):
-    path: Path
-    event_files: tuple[Path, ...] = ()  # if it is TensorBoard's, oldest first
-
-
-def logs_at(path: Path, warnings: list[Note]) -> list[Log]:
-    """The file at a path, or the logs of the runs in a folder."""
-    try:
-        if path.is_dir():
-            return _logs_in(path, warnings)
-        return [Log(path, (path,) if is_event_file(path) else ())]
-    except OSError as error:
-        raise unreadable(path, error) from None
-
-
-def _logs_in(folder: Path, warnings: list[Note]) -> list[Log]:
+def logs_at(path: Path, warnings: list[Note]) -> dict[Path, list[Path]]:
+    """The log at a path, or those in a folder. TensorBoard's have their files, oldest first."""
+    if not path.is_dir():
+        return {path: [path] if is_event_file(path) else []}
     for name in _LOGS_IN_FOLDERS:
-        if (folder / name).is_file():
-            return [Log(folder / name)]
-    if state := _last_checkpoint(folder, warnings):
-        return [Log(state)]
+        if (path / name).is_file():
+            return {path / name: []}
+    if state := _last_checkpoint(path, warnings):
+        return {state: []}
     # As in TensorBoard, each folder is a run. A file's name begins with the time of its making.
     by_folder: dict[Path, list[Path]] = {}
-    for path in sorted(folder.rglob("*tfevents*")):
-        if not path.name.startswith("._") and is_event_file(path):  # macOS leaves those in copies
-            by_folder.setdefault(path.parent, []).append(path)
+    for file in sorted(path.rglob("*tfevents*")):
+        if not file.name.startswith("._") and is_event_file(file):  # macOS leaves those in copies
+            by_folder.setdefault(file.parent, []).append(file)
     if by_folder:
-        return [Log(parent, tuple(files)) for parent, files in by_folder.items()]
-    if (folder / _SB3_LOG).is_file():
-        return [Log(folder / _SB3_LOG)]
+        return by_folder
+    if (path / _SB3_LOG).is_file():
+        return {path / _SB3_LOG: []}
     raise InputError(
-        f"{folder} holds no TensorBoard event file, {', '.join(_LOGS_IN_FOLDERS)}, {_SB3_LOG} or "
+        f"{path} holds no TensorBoard event file, {', '.join(_LOGS_IN_FOLDERS)}, {_SB3_LOG} or "
         "checkpoint with a trainer_state.json; name the log itself."
     )
 

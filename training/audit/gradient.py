@@ -4,10 +4,7 @@ import itertools
 from collections import Counter
 
 from grpo_probe.training.audit import metrics
-from grpo_probe.training.audit.results import (
-    Remark,
-    remark,
-)
+from grpo_probe.training.audit.results import Remark, remark
 from grpo_probe.training.audit.runs import Run, rounding
 
 # A small batch is now and then all successes by luck, so a few such steps draw no remark.

@@ -11,89 +11,63 @@ import polars as pl
 from grpo_probe.errors import InputError, describe, first_few
 from grpo_probe.notes import Note, warning
 from grpo_probe.policies.trained import TRAINING_FILE
-from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_records, unreadable
+from grpo_probe.tabular.files import open_file, sheet_of_object, sheet_of_records
 from grpo_probe.tabular.limits import check_sizes
 from grpo_probe.tabular.sheet import Sheet
 from grpo_probe.text import open_text
 from grpo_probe.training.audit import console, events, exports
-from grpo_probe.training.audit.folders import OUR_LOG, Log, logs_at
+from grpo_probe.training.audit.folders import OUR_LOG, logs_at
 from grpo_probe.training.audit.runs import Run, dotted
 from grpo_probe.training.audit.settings import AuditSettings
 
 _HEAD_CHARACTERS = 1 << 22
+_ANSI_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _SOUNDS_LIKE_A_SCORE = re.compile("rew|return|success|score|acc", re.IGNORECASE)
 
 
 def read_runs(paths: Sequence[Path], asked: AuditSettings, warnings: list[Note]) -> list[Run]:
     """Each log is one run, except that exports name their runs and are joined by those names."""
-    logs = list(dict.fromkeys(log for path in paths for log in logs_at(path, warnings)))
-    check_sizes([path for log in logs for path in log.event_files or [log.path]])
-    events.check_sizes([path for log in logs for path in log.event_files])
+    logs = {log: files for path in paths for log, files in logs_at(path, warnings).items()}
+    check_sizes([file for log, files in logs.items() for file in files or [log]])
+    events.check_sizes([file for files in logs.values() for file in files])
     runs: dict[str, Run] = {}
     unwatched: list[Note] = []
-    for log in logs:
-        in_log, names = _read_log(log, asked, warnings)
+    for path, event_files in logs.items():
+        in_log, names = _read_log(path, event_files, asked, warnings)
         if names and not any(run.scores for run in in_log):
-            unwatched += _no_score(log.path, names, asked, bool(in_log))
+            unwatched += _no_score(path, names, asked, bool(in_log))
         elif not in_log:
-            warnings.append(warning("log-is-empty", path=log.path))
+            warnings.append(warning("log-is-empty", path=path))
         for run in in_log:
             known = runs.get(run.name, run).metrics
             if any(known.get(name, series) != series for name, series in run.metrics.items()):
-                run.name = f"{log.path}: {run.name}"  # another run that has the same name
+                run.name = f"{path}: {run.name}"  # another run that has the same name
             runs.setdefault(run.name, run).metrics.update(run.metrics)
             runs[run.name].not_finite_from.update(run.not_finite_from)
             runs[run.name].not_finite_at.update(run.not_finite_at)
     warnings += unwatched
     if asked.score_metric and unwatched and not any(run.scores for run in runs.values()):
         raise InputError(unwatched[0].text)
-    return list(runs.values()) or [Run(first_few(log.path for log in logs))]
+    return list(runs.values()) or [Run(first_few(logs))]
 
 
-def _read_log(log: Log, asked: AuditSettings, warnings: list[Note]) -> tuple[list[Run], list[str]]:
+def _read_log(
+    path: Path, event_files: list[Path], asked: AuditSettings, warnings: list[Note]
+) -> tuple[list[Run], list[str]]:
     """Its runs, and the names of all that it logs."""
-    path = log.path
-    config: dict[str, object] | None = {}
-    head = "" if log.event_files else _text(path, _HEAD_CHARACTERS)
-    if log.event_files:
-        sheet = _long_sheet(path, events.read_scalars(log.event_files, warnings), warnings)
-    elif console.has_steps(head):
+    if event_files:
+        sheet = _long_sheet(path, events.read_scalars(event_files, warnings), warnings)
+        return exports.runs_in(sheet, {}, asked, warnings)
+    head = _text(path, _HEAD_CHARACTERS)
+    if console.has_steps(head):
         text = _text(path)
         sheet = _console_sheet(path, text, warnings)
-        config = console.read_config(text)
-    else:
-        config = _config_of_our_trainer(path)
-        try:
-            sheet = _table(path, asked, warnings)
-            found = list(exports.read_series(sheet, asked, warnings))
-        except InputError as error:
-            raise _as_console_error(path, head) or error from None
-        return _runs(path, found, config, asked, warnings), exports.logged_names(sheet, asked)
-    if sheet is None:
-        return [], []
-    found = list(exports.read_series(sheet, asked, warnings))
-    return _runs(path, found, config, asked, warnings), exports.logged_names(sheet, asked)
-
-
-def _runs(
-    path: Path,
-    found: list[exports.LoggedSeries],
-    config: dict[str, object] | None,
-    asked: AuditSettings,
-    warnings: list[Note],
-) -> list[Run]:
-    if config is None:
-        warnings.append(warning("log-config-damaged", path=path))
-    runs: dict[str, Run] = {}
-    for run, metric, series in found:
-        name = run or str(path)
-        empty = Run(name, config=config or {}, named_score=asked.score_metric)
-        runs.setdefault(name, empty).add(metric, series)
-    for each in runs.values():
-        if stops := each.not_finite_from:
-            step = max(stops.values())
-            warnings.append(warning("log-diverged", each.name, names=list(stops), step=step))
-    return [each for each in runs.values() if each.metrics]
+        return exports.runs_in(sheet, console.read_config(text), asked, warnings)
+    try:
+        sheet = _table(path, asked, warnings)
+        return exports.runs_in(sheet, _config_of_our_trainer(path), asked, warnings)
+    except InputError as error:
+        raise _as_console_error(path, head) or error from None
 
 
 def _no_score(path: Path, names: list[str], asked: AuditSettings, knows_some: bool) -> list[Note]:
@@ -135,11 +109,8 @@ def _config_of_our_trainer(log: Path) -> dict[str, object] | None:
 
 
 def _text(path: Path, most_characters: int = -1) -> str:
-    try:
-        with open_text(path) as file:
-            return console.without_colours(file.read(most_characters))
-    except OSError as error:
-        raise unreadable(path, error) from None
+    with open_text(path) as file:
+        return _ANSI_CODE.sub("", file.read(most_characters))
 
 
 def _console_sheet(path: Path, text: str, warnings: list[Note]) -> Sheet | None:
@@ -189,7 +160,7 @@ def _table(path: Path, asked: AuditSettings, warnings: list[Note]) -> Sheet:
 
 def _as_console_error(path: Path, head: str) -> InputError | None:
     """Advice about columns would not help someone who gave a console's output."""
-    if console.is_from_trl(head):
+    if console.TRL_LINE.search(head):
         return InputError(
             f"{path} is TRL's console output, whose metrics have no steps; give the run's "
             "trainer_state.json, or the checkpoint or output folder that holds it."

@@ -8,13 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from grpo_probe.training.audit import metrics
-from grpo_probe.training.audit.results import (
-    FEWEST_STEPS,
-    CheckResult,
-    cannot_tell,
-    clear,
-    found,
-)
+from grpo_probe.training.audit.results import FEWEST_STEPS, CheckResult, cannot_tell, clear, found
 from grpo_probe.training.audit.runs import Run
 
 Batch: TypeAlias = tuple[float, ...]

@@ -18,6 +18,7 @@ from grpo_probe.probe.analysis.compare.differences import (
     task_weights,
 )
 from grpo_probe.probe.analysis.compare.results import (
+    Cause,
     Design,
     DifferenceFinding,
     EvaluationComparison,
@@ -115,26 +116,25 @@ def _change(starts: pl.DataFrame, every_start: pl.DataFrame, criteria: Criteria)
     arrays = _as_arrays(starts)
     found = estimate(arrays, criteria.rewards)
     finding = finding_of(found, criteria)
-    change = MeanDifference(
+    interval = found.interval(TAIL)
+    at_worst = _at_worst(every_start, criteria.rewards)
+    cause: Cause | None = None
+    if finding == "unclear":
+        cause = "few-episodes" if interval else "no-interval"
+    elif any(finding_of(each, criteria) != finding for each in at_worst):
+        finding, cause = "unclear", "missing-rewards"
+    return MeanDifference(
         baseline_mean=found.first,
         mean=found.second,
         difference=found.mean,
-        ci95=found.interval(TAIL),
+        ci95=interval,
         finding=finding,
+        cause=cause,
         baseline_episodes=starts["first"].count(),
         episodes=starts["second"].count(),
         paired_starts=int((~np.isnan(arrays.first + arrays.second)).sum()),
+        episodes_to_settle=episodes_to_settle(found, criteria) if cause == "few-episodes" else None,
     )
-    if change.ci95 is None:
-        return change.model_copy(update={"cause": "no-interval"})
-    if finding == "unclear":
-        needed = episodes_to_settle(found, criteria)
-        return change.model_copy(update={"cause": "few-episodes", "episodes_to_settle": needed})
-    if any(
-        finding_of(each, criteria) != finding for each in _at_worst(every_start, criteria.rewards)
-    ):
-        return change.model_copy(update={"finding": "unclear", "cause": "missing-rewards"})
-    return change
 
 
 def finding_of(found: DifferenceEstimate, criteria: Criteria) -> DifferenceFinding:

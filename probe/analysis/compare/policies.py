@@ -31,7 +31,8 @@ def compare_policies(
 
 def identical_policies(cells: Sequence[Cell], rows: pl.DataFrame) -> Iterator[tuple[str, str, int]]:
     """A cell of each policy that acts just as an earlier one, that one's cell, and the episodes."""
-    if len(by_policy := _by_policy(cells)) < 2:
+    by_policy = _by_policy(cells)
+    if len(by_policy) < 2:
         return
     ordered = rows.drop_nulls("action_digest").sort("task", "seed", "draw").group_by("cell")
     actions = dict(ordered.agg("action_digest").iter_rows())
@@ -54,12 +55,10 @@ def _by_policy(cells: Sequence[Cell]) -> list[dict[str, str]]:
     return list(found.values())
 
 
-def _alike(baseline: dict[str, str], other: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _alike(baseline: dict[str, str], other: dict[str, str]) -> list[tuple[str, str]]:
     """The cells of one sampler. Policies of two kinds have none, and meet in their first cells."""
-    shared = [sampler for sampler in baseline if sampler in other]
-    yield from ((other[sampler], baseline[sampler]) for sampler in shared)
-    if not shared:
-        yield _first(other), _first(baseline)
+    shared = [(other[sampler], baseline[sampler]) for sampler in baseline if sampler in other]
+    return shared or [(_first(other), _first(baseline))]
 
 
 def _first(cells: dict[str, str]) -> str:
@@ -87,7 +86,8 @@ def _compare(
         changes = known["change"].to_numpy()
         return Difference(mean=changes.mean(), ci95=Strata.of(known).mean_interval(changes, bound))
 
-    if (reward := difference("reward", gap)) is None:
+    reward = difference("reward", gap)
+    if reward is None:
         return None
     success = difference("success", 1.0)
     return Comparison(

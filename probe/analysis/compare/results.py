@@ -9,6 +9,7 @@ from grpo_probe.probe.analysis.results import READS_FORMAT, Reads
 
 # `same` says that the whole interval lies within the margin.
 DifferenceFinding: TypeAlias = Literal["higher", "lower", "same", "unclear"]
+Cause: TypeAlias = Literal["few-episodes", "no-interval", "missing-rewards"]
 Design: TypeAlias = Literal["paired", "partly-paired", "unpaired"]
 
 
@@ -24,7 +25,7 @@ class MeanDifference(_Figures):
     difference: float
     ci95: tuple[float, float] | None  # null if the episodes are too few, or all alike
     finding: DifferenceFinding  # it allows for the number of comparisons, which `ci95` does not
-    cause: Literal["few-episodes", "no-interval", "missing-rewards"] | None = None  # of `unclear`
+    cause: Cause | None = None  # of `unclear`
     baseline_episodes: int
     episodes: int
     paired_starts: int

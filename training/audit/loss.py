@@ -1,16 +1,10 @@
-"""Find a ratio that ignores the sampler: it drifts from the learner, and nothing corrects that."""
+"""Check how the loss is made: what its ratio is taken against, and how its terms are added up."""
 
 import numpy as np
 
 from grpo_probe.training.audit import metrics
 from grpo_probe.training.audit.curves import medians_of_three
-from grpo_probe.training.audit.results import (
-    FEWEST_STEPS,
-    CheckResult,
-    cannot_tell,
-    clear,
-    found,
-)
+from grpo_probe.training.audit.results import FEWEST_STEPS, CheckResult, cannot_tell, clear, found
 from grpo_probe.training.audit.runs import Run, rounding
 
 _GROWTH = 30
@@ -30,7 +24,7 @@ _FIRST_TIS_CAP = "actor_rollout_ref.actor.tis_imp_ratio_cap"  # verl's first spe
 
 
 def ratio_denominator(run: Run) -> CheckResult:
-    """Whether the clip or a correction answers the sampler's drift, where that is large."""
+    """Whether the clip or a correction answers the sampler's drift from the learner, if large."""
     name, _ = run.first_of((*metrics.SAMPLER_KL, *metrics.SAMPLER_GAP))
     result = _over_the_finite_steps(run, name)
     if result.status == "clear" and name in run.not_finite_from:
@@ -61,14 +55,14 @@ def _over_the_finite_steps(run: Run, name: str) -> CheckResult:
     lowest = float(medians_of_three([*weights.values()]).min()) if len(weights) >= 3 else 1.0
     if lowest < _VANISHED_WEIGHT:
         return found("drift-drops-data", weight=weight_name, lowest=lowest, **seen)
-    if shown_by := correction(run):
+    if shown_by := _correction(run):
         return clear("drift-is-corrected", correction=shown_by, **seen)
     if name == metrics.TRL_GAP:
         return cannot_tell("drift-weights-unlogged", **seen)
     return found("drift-is-ignored", **seen)
 
 
-def correction(run: Run) -> str | None:
+def _correction(run: Run) -> str | None:
     """The metric or setting which shows that the loss is weighted by the sampler's log-probs."""
     logged = [*filter(run.metrics.get, (*metrics.IMPORTANCE_WEIGHT, metrics.REJECTED))]
     if run.config.get("algorithm.rollout_is") is False:  # it then logs weights that it never uses
@@ -87,3 +81,36 @@ def _not_logged(run: Run) -> CheckResult:
         return cannot_tell("drift-unlogged-by-trl")
     wanted = [metrics.CLIP[:2], (metrics.SAMPLER_KL[1], metrics.SAMPLER_GAP[1])]
     return cannot_tell("metrics-unlogged", wanted=wanted)
+
+
+def loss_normaliser(run: Run, described: str | None) -> CheckResult:
+    """While ratios are near 1, a token-mean loss is minus the mean advantage of a token.
+
+    An episode-mean loss is then 0, since the advantages of a group's episodes cancel.
+    """
+    loss = run.series(metrics.LOSS)
+    advantage = run.series(metrics.ADVANTAGE)
+    clip = run.series(*metrics.CLIP)
+    steps = [step for step in loss if abs(advantage.get(step, 0)) > 1e-4 and clip.get(step) == 0]
+    if len(steps) < FEWEST_STEPS or described is None:
+        return cannot_tell("loss-unlogged")
+    losses, expected = np.array([(loss[step], -advantage[step]) for step in steps]).T
+    slope = float(losses @ expected / (expected @ expected))
+    misfit = np.linalg.norm(losses - slope * expected) / max(np.linalg.norm(losses), 1e-300)
+    fit = {"slope": slope, "steps": [steps[0], steps[-1]]}
+    # A loss that is printed as 0.000 may be small rather than zero.
+    largest = np.abs(losses) + min(rounding(loss), rounding(advantage))
+    if misfit < 0.3 and slope > 1e-4:
+        # A trainer may log the loss of one micro-batch, so a low slope can mean either.
+        fits = ["token-mean"] if slope < 3 else []
+        if not 0.8 < slope < 1.25:
+            fits.append("episode-sum")
+    elif np.linalg.norm(largest) < 0.01 * np.linalg.norm(expected):
+        fits = ["episode-mean"]
+    else:
+        return cannot_tell("loss-fits-loosely", **fit)
+    if described in fits:
+        return clear("loss-fits", fits=fits, **fit)
+    if shown_by := _correction(run):
+        return cannot_tell("loss-is-reweighted", correction=shown_by, **fit)
+    return found("loss-fits-another", fits=fits, described=described, **fit)
