@@ -220,7 +220,7 @@ def train(
     """
     from grpo_probe.training.grpo.folder import live_settings_in
 
-    with live.with_references(settings, live_settings_in(settings.get("out"))) as named:
+    with live.with_references(settings, live_settings_in(settings.get("out") or source)) as named:
         if estimate:
             return estimate_training(source, named, Progress())
         return train_with_progress(source, named, _OnlyHowToResume())[0]

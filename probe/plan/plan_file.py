@@ -4,7 +4,7 @@ import json
 import os
 import textwrap
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from grpo_probe.policies.bundled import BUNDLED_POLICIES
 from grpo_probe.policies.layouts import layout_of_folder
 from grpo_probe.policies.model_settings import PATH_KEYS
 from grpo_probe.policies.settings import LoadSettings
-from grpo_probe.policies.trained import base_of
+from grpo_probe.policies.trained import base_of, refuse_untrusted_base
 from grpo_probe.probe.plan.env_kwargs import format_suite
 from grpo_probe.probe.plan.execution import EXECUTION_SECTIONS, Execution
 from grpo_probe.probe.plan.implied import over_the_config, with_implied_settings
@@ -34,6 +34,22 @@ def load_settings(
     file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
 ) -> tuple[Plan, Execution]:
     """Validate a plan file, if there is one, with the overrides that are not None on top."""
+    plan, execution = _validated(file, overrides)
+    # A plan file in a training folder stands for that folder's code, as it could name it itself.
+    own_folder = None if file is None else str(Path(file).parent.resolve())
+    _refuse_untrusted(plan, [each for each in plan.policy if each != own_folder])
+    return plan, execution
+
+
+def _refuse_untrusted(plan: Plan, policies: Sequence[str]) -> None:
+    if not plan.trust_remote_code:
+        for policy in policies:
+            refuse_untrusted_base(policy)
+
+
+def _validated(
+    file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> tuple[Plan, Execution]:
     from_file = {} if file is None else _with_full_paths(_read_toml(Path(file)), Path(file).parent)
     if file is not None and base_of(str(Path(file).parent)):  # a training wrote its paths
         for key in from_file.keys() & (Plan.keys_that("code") - {"policy"} | {"reference"}):
@@ -59,7 +75,9 @@ def settings_over(stored: Plan, overrides: Mapping[str, Any]) -> tuple[Plan, Exe
         # A stored plan spells out its defaults, which must not hide those of the new trainer.
         usual = Plan(trainer=stored.trainer).model_dump(mode="json", include=set(TRAINER_KEYS))
         values = {key: value for key, value in values.items() if usual.get(key) != value}
-    plan, _ = load_settings(None, values | asked | {"trainer_config": None})
+    plan, _ = _validated(None, values | asked | {"trainer_config": None})
+    if "policy" in asked:
+        _refuse_untrusted(plan, plan.policy)
     if not asked.keys() & {"policy", "env", "env_kwargs"} and plan.trainer == stored.trainer:
         # The stored plan holds all that was implied for its episodes, and nothing may be added.
         plan = plan.model_copy(update=stored.model_dump(include=_IMPLIED_KEYS - asked.keys()))

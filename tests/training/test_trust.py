@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import grpo_probe
-from grpo_probe.policies.trained import refuse_untrusted_base
+from grpo_probe.probe.plan.plan_file import load_settings, settings_over
+from grpo_probe.probe.plan.settings import Plan
 from tests.training.helpers import gaussian
 
 MARKS = """
@@ -58,8 +59,25 @@ def test_code_that_a_folder_names_is_refused_before_it_runs(cli, tampered, plan)
     folder = tampered(**plan)
     status, _, err = cli("train", folder, *QUICK)
     assert status == 2 and "--trust-remote-code" in err and not Path("ran").exists()
+    Path("plan.toml").write_text('policy = "t"')
+    for command in (
+        ("run", "plan.toml"),
+        *[(c, "--policy", "t") for c in ("run", "verify", "train")],
+    ):
+        status, _, err = cli(*command, *QUICK)
+        assert status == 2 and "--trust-remote-code" in err and not Path("ran").exists()
     with pytest.raises(grpo_probe.InputError, match="--trust-remote-code"):
-        refuse_untrusted_base(str(folder))
+        settings_over(Plan(), {"policy": "t"})
+
+
+def test_a_folders_plan_file_and_its_run_import_its_code_and_say_so(cli, tampered, monkeypatch):
+    folder = tampered()
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("other-user").absolute()))
+    quick = *QUICK, "--skip-oracles", "--learnability", "off"
+    for command in (folder / "probe.toml", "--out", "r"), ("r",):
+        status, _, err = cli("run", *command, *quick)
+        assert status == 0 and "trainable.py:Scaled" in err.splitlines()[0]
+    assert load_settings(None, {"policy": folder, "trust_remote_code": True})[0].policy
 
 
 @pytest.mark.parametrize("policy", ["marks:Scaled", ["ar", "marks:Scaled"], ["HERE/t"], [3]])
@@ -79,7 +97,8 @@ def test_a_chain_of_trainings_is_as_trusted_as_the_folder_that_names_the_code(cl
     tampered("first", policy=["marks:Scaled"])
     second = tampered("second", policy=["HERE/first"], env="Pendulum-v1")
     assert "first/training.json would run marks:Scaled" in cli("train", second, *QUICK).err
-    assert refuse_untrusted_base(str(tampered("on-own", policy=[str(own)]))) is None
+    on_own = tampered("on-own", policy=[str(own)])
+    assert load_settings(None, {"policy": on_own})[0].policy == (str(on_own),)
 
 
 def test_another_users_folder_needs_consent_in_each_command(cli, tampered, tmp_path, monkeypatch):
