@@ -14,7 +14,7 @@ from grpo_probe.probe.analysis.compare.evaluations import read_evaluations
 from grpo_probe.probe.analysis.compare.results import ComparedEvaluations
 from grpo_probe.probe.analysis.results import Reads
 from grpo_probe.probe.plan.commands import as_flags, command_for
-from grpo_probe.probe.plan.execution import usable_cores
+from grpo_probe.probe.plan.execution import refuse_unused, usable_cores
 from grpo_probe.probe.plan.imports import announce_imports
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.read_settings import ReadSettings
@@ -167,6 +167,7 @@ def verify_with_progress(
     from grpo_probe.probe.rollout.stack import open_stack
 
     flags = given(settings)
+    refuse_unused("verify", flags)
     plan, execution = plan_and_execution(_as_optional_path(source, "plan"), flags)
     announce_imports(plan, flags)
     with open_stack(plan, execution, progress.log) as stack:

@@ -4,7 +4,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import grpo_probe
 from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.plan.execution import UNUSED_BY
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
@@ -35,6 +37,11 @@ def flags(settings):
         if value is not None
         for word in (f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
     ]
+
+
+def verify(**settings):
+    """Verify the settings of a run, without those that do nothing there."""
+    return grpo_probe.verify(**{k: v for k, v in settings.items() if k not in UNUSED_BY["verify"]})
 
 
 def by_key(rows):

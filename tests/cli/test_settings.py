@@ -2,6 +2,7 @@
 
 import pytest
 
+import grpo_probe
 from grpo_probe.cli.commands import COMMANDS
 from grpo_probe.cli.flags import parse_flags
 from grpo_probe.probe.plan.execution import UNUSED_BY, Execution
@@ -70,3 +71,5 @@ def test_a_flag_of_run_is_either_taken_or_refused_as_doing_nothing(cli, name):
     for key in UNUSED_BY[name]:
         status, _, err = cli(name, f"--{flag_spelling(key)}", 1)
         assert status == 2 and f"does nothing in `{name}`" in err
+        with pytest.raises(grpo_probe.InputError, match="does nothing"):
+            getattr(grpo_probe, name)(**{key: 1})

@@ -23,7 +23,7 @@ from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.sim.lerobot_envs import STEP_LIMIT_ATTRIBUTE
 from grpo_probe.sim.pick_place import PickPlaceEnv
 from grpo_probe.sim.rendering import working_backend
-from tests.helpers import ROOT, needs, roll_out, stored_rows, stored_vectors
+from tests.helpers import ROOT, needs, roll_out, stored_rows, stored_vectors, verify
 
 pytestmark = [pytest.mark.xdist_group("lerobot"), needs(working_backend, "OpenGL")]
 SHORT = {"seeds": "0-1", "draws": 2, "episode_seconds": 0.3, "batch_width": 2, "workers": 1}
@@ -50,7 +50,7 @@ def all_four(checkpoint, tmp_path):
 def test_all_four_pass_every_oracle(all_four, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(SHRINK_IN_A_FRESH_PROCESS)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
-    oracles = grpo_probe.verify(**all_four).oracles
+    oracles = verify(**all_four).oracles
     assert [oracle for oracle in oracles if oracle.status != "passed"] == []
 
 

@@ -16,7 +16,7 @@ from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.sim.libero import TASK_COUNTS
 from grpo_probe.sim.rendering import require_backend
 from grpo_probe.sim.start import Start
-from tests.helpers import TESTS, stored_rows, toy
+from tests.helpers import TESTS, stored_rows, toy, verify
 
 if importlib.util.find_spec("libero") is None:
     pytest.skip("needs LIBERO; run make test-libero", allow_module_level=True)
@@ -48,7 +48,7 @@ def settings(checkpoint):
 
 def test_verify_passes_on_two_tasks(settings):
     """Task 4 begins with a drawer open, where LIBERO's own reset depends on the earlier ones."""
-    verification = grpo_probe.verify(**settings, suite="task_id=0,4", seeds="0-1")
+    verification = verify(**settings, suite="task_id=0,4", seeds="0-1")
     statuses = {each.name: each.status for each in verification.oracles}
     assert statuses.pop("cold-tokens") == "skipped"
     assert set(statuses.values()) == {"passed"}, verification.oracles

@@ -15,7 +15,7 @@ from grpo_probe.policies.families.token import token_log_probs
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.openvla import images
 from grpo_probe.policies.settings import LoadSettings
-from tests.helpers import TOYS
+from tests.helpers import TOYS, verify
 from tests.openvla import tiny
 
 FIRST_ACTION_TOKEN = 31744
@@ -148,7 +148,7 @@ def on_a_toy(checkpoint, **settings):
 
 def test_it_passes_every_oracle_and_gets_its_reads_and_overrides(checkpoint, tmp_path):
     settings = on_a_toy(checkpoint, seeds="0-2")
-    statuses = {each.name: each.status for each in grpo_probe.verify(**settings).oracles}
+    statuses = {each.name: each.status for each in verify(**settings).oracles}
     assert {name for name, status in statuses.items() if status != "passed"} == {
         *("sde-without-noise", "own-sampler")
     }

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-import grpo_probe
 from grpo_probe.decoders import flow, noise, tokens
 from grpo_probe.oracles import suite
 from grpo_probe.oracles.subject import StackUnderTest
@@ -14,7 +13,7 @@ from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout import episode, runner
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.text import counted
-from tests.helpers import TOYS, faulty_env, faulty_policy, flags, toy
+from tests.helpers import TOYS, faulty_env, faulty_policy, flags, toy, verify
 
 ORACLES = {
     each.__name__.replace("_", "-"): each for each in suite.QUICK_ORACLES + suite.SLOW_ORACLES
@@ -41,7 +40,7 @@ def test_the_bundled_stack_passes(cli):
 
 
 def test_what_does_not_apply_is_skipped_with_a_reason():
-    verification = grpo_probe.verify(**toy(batch_width=1))
+    verification = verify(**toy(batch_width=1))
     skipped = {each.name: each.detail for each in verification.oracles if each.status == "skipped"}
     assert verification.passed and verification.noise_floor is None
     assert set(skipped) == {

@@ -20,7 +20,7 @@ from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.view import View
-from tests.helpers import ROOT, TOYS, codes, flags, needs, roll_out, stored_rows, toy
+from tests.helpers import ROOT, TOYS, codes, flags, needs, roll_out, stored_rows, toy, verify
 from tests.toys.kinds import Gaussian, Still
 from tests.toys.policies import Flow, Tokens
 
@@ -39,7 +39,7 @@ KEYED = {
 
 @pytest.mark.parametrize("kind", KEYED)
 def test_each_keyed_kind_passes_the_oracles_and_its_rows_ignore_the_workers(kind, tmp_path):
-    oracles = {each.name: each.status for each in grpo_probe.verify(**KEYED[kind]).oracles}
+    oracles = {each.name: each.status for each in verify(**KEYED[kind]).oracles}
     assert "failed" not in oracles.values() and oracles["worker-count"] == "passed"
     assert (oracles["log-probs"] == "passed") == (kind in ("gaussian", "parallel tokens"))
     reads = grpo_probe.run(**KEYED[kind] | {"workers": 2}, out=tmp_path, skip_oracles=True)
@@ -139,9 +139,7 @@ def test_noise_that_cannot_be_keyed_is_signal_once_the_policy_says_so(tmp_path):
 
 def test_under_owns_noise_the_oracles_still_catch_an_env_that_does_not_repeat():
     settings = toy(f"{HERE}:OwnsItsNoise", f"{TOYS}/suite_envs.py:DiffersByProcess")
-    failed = [
-        each.name for each in grpo_probe.verify(**settings).oracles if each.status == "failed"
-    ]
+    failed = [each.name for each in verify(**settings).oracles if each.status == "failed"]
     assert failed == ["worker-count", "fresh-process"]
 
 

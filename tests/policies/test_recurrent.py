@@ -12,7 +12,7 @@ from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
 from grpo_probe.probe.rollout.vectors import CallBatch, read_objective
 from grpo_probe.sim.start import Start
-from tests.helpers import TOYS, roll_out, stored_rows, toy
+from tests.helpers import TOYS, roll_out, stored_rows, toy, verify
 from tests.toys import recurrent
 
 CELLS = {
@@ -108,4 +108,4 @@ def test_a_state_with_the_layers_first_is_refused():
             return torch.zeros(2, batch, 4)
 
     with pytest.raises(InputError, match="first axis"):
-        grpo_probe.verify(**on("Gaussian") | {"policy": LayersFirst()})
+        verify(**on("Gaussian") | {"policy": LayersFirst()})

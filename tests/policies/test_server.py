@@ -11,7 +11,7 @@ from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.sim.view import with_instruction
-from tests.helpers import flags, stored_rows, toy
+from tests.helpers import flags, stored_rows, toy, verify
 
 pytest.importorskip("openpi_server", reason="make test installs it")
 from openpi_client import image_tools
@@ -45,7 +45,7 @@ def test_a_server_gets_the_oracles_the_advice_and_the_report(tmp_path):
         settings = toy(address, "Aim", seeds="0-19", draws=8, batch_width=16)
         reads = grpo_probe.run(**settings, out=tmp_path)
         assert len(served.seen) < 2 * 160 + 200  # two samples an episode, and the quick oracles
-        oracles = {each.name: each.status for each in grpo_probe.verify(**settings).oracles}
+        oracles = {each.name: each.status for each in verify(**settings).oracles}
     assert reads.advice.decision == "train" and reads.cells["sampled"].owns_noise
     assert "These guarantees do not hold" in (tmp_path / "report.html").read_text()
     assert "failed" not in oracles.values() and oracles["policy-repeats"] == "skipped"
@@ -78,7 +78,7 @@ def test_a_servers_fault_is_named_and_loses_no_row(mishap, error, message, tmp_p
 def test_a_reply_over_the_size_limit_is_not_called_a_lost_connection(monkeypatch):
     monkeypatch.setattr("grpo_probe.policies.server.connection._MOST_REPLY_BYTES", 40)
     with serving(Served()) as address, pytest.raises(ProbeError, match="over the limit") as raised:
-        grpo_probe.verify(**toy(address))
+        verify(**toy(address))
     assert raised.value.exit_status == 1
 
 

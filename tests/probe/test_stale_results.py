@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 import grpo_probe
 from grpo_probe import live
-from tests.helpers import TESTS, flags, stored_rows, toy
+from tests.helpers import TESTS, flags, stored_rows, toy, verify
 from tests.toys import policies as toy_policies
 
 FILES = {
@@ -136,5 +136,5 @@ def test_a_live_policy_runs_and_says_what_it_cannot_do(tmp_path):
         grpo_probe.run(tmp_path / "live")
     with pytest.raises(grpo_probe.InputError, match="call Plain, and give the object"):
         grpo_probe.run(policy=toy_policies.Plain)
-    statuses = {each.name: each.status for each in grpo_probe.verify(**settings).oracles}
+    statuses = {each.name: each.status for each in verify(**settings).oracles}
     assert statuses["fresh-process"] == "skipped" and "failed" not in statuses.values()

@@ -11,7 +11,7 @@ from grpo_probe.probe.plan.plan_file import load_settings, plan_as_toml
 from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.episode import jobs_of
 from grpo_probe.probe.rollout.stack import open_stack
-from tests.helpers import TOYS, flags, roll_out, stored_rows, stored_vectors, toy
+from tests.helpers import TOYS, flags, roll_out, stored_rows, stored_vectors, toy, verify
 
 HERE = f"{TOYS}/suite_envs.py"
 LEVELS = "level=easy,fair,hard"
@@ -123,7 +123,7 @@ def test_a_tasks_rows_depend_on_no_other_task_worker_count_or_env_limit():
 
 def test_verify_and_the_estimate_cover_every_task():
     settings = suite("Stored", suite="level=0-2", max_envs=2)
-    oracles = {each.name: each for each in grpo_probe.verify(**settings).oracles}
+    oracles = {each.name: each for each in verify(**settings).oracles}
     assert "failed" not in {each.status for each in oracles.values()}
     assert "2 other tasks" in oracles["reset-again"].detail
     assert api.estimate(None, settings, Progress()).cells["sampled"].episodes == 60

@@ -16,7 +16,7 @@ from grpo_probe.errors import InputError
 from grpo_probe.policies.families import family_of_kind
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.settings import LoadSettings
-from tests.helpers import TOYS
+from tests.helpers import TOYS, verify
 from tests.openvla.tiny import INSTRUCTIONS, pictures
 from tests.rlinf.tiny_pi import their_model
 
@@ -122,7 +122,7 @@ def on_a_toy(checkpoint):
 
 
 def test_it_passes_every_oracle(checkpoints):
-    oracles = grpo_probe.verify(**on_a_toy(checkpoints["pi05_libero"]), seeds="0-1").oracles
+    oracles = verify(**on_a_toy(checkpoints["pi05_libero"]), seeds="0-1").oracles
     assert {each.name for each in oracles if each.status != "passed"} == {"cold-tokens"}
 
 

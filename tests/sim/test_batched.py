@@ -8,7 +8,7 @@ import grpo_probe
 from grpo_probe import api
 from grpo_probe.decoders import noise
 from grpo_probe.probe.progress import Progress
-from tests.helpers import TOYS, flags, roll_out, stored_rows, toy
+from tests.helpers import TOYS, flags, roll_out, stored_rows, toy, verify
 from tests.toys import recurrent
 
 # The digests hash what each source can see of the state.
@@ -66,7 +66,7 @@ def test_chunks_a_history_and_a_suite_give_the_single_envs_rows():
 
 @pytest.mark.parametrize("env", ["SeededPoints", "Points"])
 def test_a_group_shares_its_start_and_every_oracle_passes_however_the_slots_are_seeded(env):
-    statuses = {each.name: each.status for each in grpo_probe.verify(**on(env)).oracles}
+    statuses = {each.name: each.status for each in verify(**on(env)).oracles}
     assert (
         "failed" not in statuses.values()
         and statuses["env-isolation"] == statuses["guards"] == "passed"

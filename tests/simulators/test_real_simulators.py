@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 import grpo_probe
-from tests.helpers import ROOT, roll_out, stored_rows
+from tests.helpers import ROOT, roll_out, stored_rows, verify
 
 if importlib.util.find_spec("mjlab") is None:
     pytest.skip("needs mjlab and ManiSkill; run make test-batched", allow_module_level=True)
@@ -41,4 +41,4 @@ def test_a_pilot_trains_on_mjlab(tmp_path):
 @pytest.mark.parametrize("env", ["mjlab:Cartpole", "maniskill:PushCub-v1"])
 def test_a_task_that_does_not_exist_is_refused(env):
     with pytest.raises(grpo_probe.InputError, match="has no task"):
-        grpo_probe.verify(**on(env))
+        verify(**on(env))

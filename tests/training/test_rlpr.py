@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import grpo_probe
-from tests.helpers import TOYS, roll_out, toy
+from tests.helpers import TOYS, roll_out, toy, verify
 from tests.toys.envs import Reach
 from tests.toys.learnable import ReadsTokens
 
@@ -44,6 +44,6 @@ def test_only_the_plans_own_seeds_need_a_demonstration(tmp_path):
     settings |= {"reward": "rlpr", "reference": tmp_path / "demo.csv", "learnability": "all"}
     reads = grpo_probe.run(**settings, out=tmp_path / "run")
     assert reads.learnability["ar-t1.0"]["actions"].episodes > 0
-    assert grpo_probe.verify(**settings).passed
+    assert verify(**settings).passed
     with pytest.raises(grpo_probe.InputError, match="no demonstration for seed 3;"):
         grpo_probe.run(**settings | {"seeds": "0-3"}, out=tmp_path / "run")

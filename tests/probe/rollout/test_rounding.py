@@ -5,7 +5,7 @@ import pytest
 import grpo_probe
 from grpo_probe.probe.rollout import lanes
 from grpo_probe.probe.store.files import load_plan
-from tests.helpers import faulty_policy, roll_out, stored_rows, toy
+from tests.helpers import faulty_policy, roll_out, stored_rows, toy, verify
 
 
 def run(policy, folder):
@@ -37,7 +37,7 @@ def test_rounding_does_not_hide_a_head_that_ignores_its_sample(tmp_path):
 def test_its_rows_still_depend_on_nothing_but_their_key():
     many = roll_out(**toy("RoundsBySlot", "Chaotic", seeds="0-9", draws=5, workers=3))
     assert roll_out(**toy("RoundsBySlot", "Chaotic", seeds="7", draws=2)).items() <= many.items()
-    assert grpo_probe.verify(**toy("RoundsBySlot", "Chaotic")).passed
+    assert verify(**toy("RoundsBySlot", "Chaotic")).passed
 
 
 def test_a_policy_that_draws_noise_only_later_keeps_its_spread(tmp_path):
