@@ -42,17 +42,15 @@ class FolderKind(Protocol):
     def keys_that_may_change(self, stored: Plan, present: Plan) -> set[str]: ...
 
 
-def default_folder(
-    kind: FolderKind, plan: Plan, prefix: str = "", suffix: str = "", as_stored: Plan | None = None
-) -> Path:
+def default_folder(kind: FolderKind, plan: Plan) -> Path:
     """The folder that is named from the plan, or the one that it had before its project moved."""
-    named = Path("runs", f"{prefix}{plan_hash(plan)}{suffix}")
+    named = Path("runs", plan_hash(plan))
     if named.exists():
         return named
-    alike = f"{prefix}{'?' * len(plan_hash(plan))}{suffix}/{kind.identity_file}"
+    alike = f"{'?' * len(plan_hash(plan))}/{kind.identity_file}"
     for path in sorted(named.parent.glob(alike)):
         with suppress(InputError):  # another folder's damage is no concern of this plan's
-            if kind.identity(path.parent).plan == (as_stored or plan):
+            if kind.identity(path.parent).plan == plan:
                 return path.parent
     return named
 
