@@ -5,6 +5,7 @@ from pathlib import Path
 from grpo_probe.errors import InputError, ProbeError, first_few, suggest
 from grpo_probe.probe.plan.execution import WorkerSettings
 from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
+from grpo_probe.probe.plan.imports import announce_imports
 from grpo_probe.probe.plan.seeds import format_seeds
 from grpo_probe.probe.rollout.episode import Episode, Job
 from grpo_probe.probe.rollout.stack import open_stack
@@ -27,6 +28,7 @@ def replay_group(folder: Path, name: str, start: Start) -> tuple[FrozenPlan, lis
     stored = {row["draw"]: row["digest"] for row in group_rows(folder, name, start)}
     if not stored:
         raise InputError(f"cell: {name} has not run at {start}; choose one that has.")
+    announce_imports(plan)
     with open_stack(plan, WorkerSettings(workers=1)) as stack:
         jobs = [Job(cells[name], start, draw) for draw in stored]
         episodes = sorted(stack.runner.run(jobs, keep_traces=True), key=lambda each: each.job.draw)

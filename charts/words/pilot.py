@@ -19,10 +19,6 @@ templates(
         "control-held-back": "The control therefore made fewer or smaller updates, and shows less.",
         "broken-seeds-left-out": "Seeds whose episode broke before or after are left out of its "
         "reward.",
-        "curve-rising": "The curve is still rising.",
-        "curve-levelled": "The curve has levelled.",
-        "curve-fallen": "The curve has fallen from its best.",
-        "curve-unsure": "The curve is too short or too noisy to tell whether it is still rising.",
         "best-is-untrained": "No weights did better on the curve than the untrained ones.",
         "head-scores-itself": "The head scores itself under this reward, so judge it by success "
         "and return.",
@@ -34,6 +30,16 @@ templates(
         "and evaluated; raise --steps, --groups or --held-out-seeds.",
     }
 )
+
+
+@words("curve-trend")
+def _curve_trend(_: list[str], trend: str) -> str:
+    return {
+        "rising": "The curve is still rising.",
+        "levelled": "The curve has levelled.",
+        "fallen": "The curve has fallen from its best.",
+        "unsure": "The curve is too short or too noisy to tell whether it is still rising.",
+    }[trend]
 
 
 @words("held-out-change")

@@ -104,8 +104,7 @@ class Driver:
 
     def _cells_with_a_stage_to_run(self, analysis: Analysis) -> list[Cell]:
         """Unfinished stages come first. Then each cell that is not yet settled gets a new one."""
-        advice = analysis.reads.advice
-        if self._execution.learnability == "off" or (advice and advice.decision == "invalid"):
+        if self._execution.learnability == "off" or analysis.reads.advice.decision == "invalid":
             return []
         stuck = {each.cell for each in self._run.lost if each.start not in analysis.table.left_out}
         names = analysis.reads.cells.keys() - stuck

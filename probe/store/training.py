@@ -10,7 +10,7 @@ from typing import Any
 
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, read_training_file
-from grpo_probe.probe.store.training_migrations import migrate_result, migrate_training
+from grpo_probe.probe.store.migrations import migrated_result, migrated_training
 from grpo_probe.text import Content, write_atomically, write_together
 
 STATE_FILE = "state.safetensors"
@@ -41,7 +41,7 @@ def read_training(folder: Path) -> dict[str, Any]:
     """training.json, in today's format."""
     stored, result = read_training_file(folder), read_result(folder)
     with _reading(folder / RESULT_FILE):
-        return migrate_training(stored, result)
+        return migrated_training(stored, result)
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:
@@ -50,7 +50,7 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     with _reading(path):
-        return migrate_result(_read_json(path, RESULT_FORMAT))
+        return migrated_result(_read_json(path, RESULT_FORMAT))
 
 
 def read_evaluations(folder: Path) -> dict[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import grpo_probe
-from grpo_probe.probe.store.training_migrations import migrate_history, migrate_result
+from grpo_probe.probe.store.migrations import migrated_history, migrated_result
 from grpo_probe.training.grpo.learner import History
 from grpo_probe.training.grpo.results import TrainingResult
 from tests.helpers import flags
@@ -121,10 +121,10 @@ def test_a_training_with_a_control_resumes_to_the_weights_of_an_unbroken_one(res
 def test_a_stored_alarm_becomes_a_note(response):
     figures = {"before": 0.5, "after": 0.01, "step": 3, "response": response, "back_to": None}
     alarms = {"alarms": [{"code": "collapse"} | figures]}
-    history = History.model_validate(migrate_history({"log": []} | alarms, 2))
+    history = History.model_validate(migrated_history({"log": []} | alarms, 2))
     stored = load(HERE / "9c2df49/training/result.json") | alarms
     stored["control"] |= alarms
-    result = TrainingResult.model_validate(migrate_result(stored))
+    result = TrainingResult.model_validate(migrated_result(stored))
     for (alarm,) in history.alarms, result.alarms, result.control.alarms:
         assert (alarm.code, alarm.figures) == ("alarm-collapse", figures)
         assert ("stopped" in alarm.text) == history.is_stopped == (response == "stopped")

@@ -94,7 +94,7 @@ def _about_the_gain(result: TrainingResult) -> Iterator[Note]:
 def _about_the_curve(result: TrainingResult) -> Iterator[Note]:
     best, steps = result.best, len(result.curve)
     if result.evaluations:
-        yield hint(f"curve-{result.trend}")
+        yield hint("curve-trend", trend=result.trend)
     if best and best.step == 0:
         yield hint("best-is-untrained")
     elif best and best.step < steps and "reward" in best.held_out:

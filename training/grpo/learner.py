@@ -23,7 +23,7 @@ from grpo_probe.policies.parameters import (
     trainable_parameters,
 )
 from grpo_probe.policies.trained import TRAINING_FORMAT
-from grpo_probe.probe.store.training_migrations import migrate_history
+from grpo_probe.probe.store.migrations import migrated_history
 from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo.curve import MeanWithError, Scores
 
@@ -152,7 +152,7 @@ class Learner:
             version = int(metadata["format"])
             if version > TRAINING_FORMAT:
                 raise InputError(f"{path}: format {version} is not known; upgrade grpo-probe.")
-            stored = migrate_history(json.loads(metadata["run"]), version)
+            stored = migrated_history(json.loads(metadata["run"]), version)
             self.history = History.model_validate(stored)
             for key, tensor in load_file(path).items():
                 part, _, name = key.partition("/")

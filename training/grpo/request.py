@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from grpo_probe.errors import InputError
 from grpo_probe.policies.trained import refuse_untrusted_base, refuse_untrusted_code
 from grpo_probe.probe.analysis.analyse import analyse
-from grpo_probe.probe.methods import METHODS, methods_for
+from grpo_probe.probe.methods import METHODS, methods_for, with_gradient
 from grpo_probe.probe.plan.execution import Execution, refuse_unused
 from grpo_probe.probe.plan.plan_file import load_settings, settings_over
 from grpo_probe.probe.plan.settings import Plan
@@ -121,9 +121,11 @@ def _plan_of_training(
 def _as_advised(settings: TrainSettings, run: Path) -> TrainSettings:
     """The settings with the first cell that the run's advice, or else its verdict, can offer."""
     reads = analyse(load_runs(run)).reads
-    methods = {settings.method} if "method" in settings.model_fields_set else set(METHODS)
+    methods = (
+        {settings.method} if "method" in settings.model_fields_set else set(with_gradient(METHODS))
+    )
     advice = reads.advice
-    if advice is not None and advice.basis == "learnability":
+    if advice.basis == "learnability":
         choices = advice.order if advice.order else [advice.leading]
         for choice in choices:
             if choice is not None and choice.method in methods:

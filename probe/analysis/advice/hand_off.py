@@ -1,7 +1,6 @@
 """What the user's trainer needs: its overrides, and what its group filter would keep."""
 
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,8 +21,9 @@ from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS, share_in
 from grpo_probe.probe.analysis.results import Advice, HandOff, TrainerBatch
 from grpo_probe.probe.table import CellInfo, Table
 from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.probe.trainers.env_setup import without_suite
 from grpo_probe.probe.trainers.trainer import SUCCESS_BAND, Sampled, Trainer
-from grpo_probe.sim.libero import is_libero
+from grpo_probe.sim.env_facts import env_facts
 
 
 def refusals(table: Table, trainer: Trainer | None) -> dict[str, str]:
@@ -109,15 +109,12 @@ def _is_success(rewards: pl.Series) -> bool:
 def _task_ids(tasks: JudgedTasks, table: Table) -> list[int]:
     """The tasks to train, if they have numbers such as a trainer's filter takes."""
     names, plan = tasks.to_train, table.frozen.plan if table.frozen else None
-    suites = {name.rpartition("/")[0] for name in tasks.reads}
-    if plan and not plan.suite and is_libero(plan.env):
-        one = plan.env_kwargs.get("task_id", plan.env_kwargs.get("task_ids"))
-        names = list(map(str, one if isinstance(one, list) else [one]))
-    elif plan and "task_id" not in plan.suite:
+    if plan and not plan.suite:
+        return sorted(set(env_facts(plan.env, plan.env_kwargs).task_ids))
+    if plan and "task_id" not in plan.suite:
         return []
-    elif len(suites) == 1 and re.fullmatch(r"libero_\w+", suites.pop()):
-        # lerobot-eval's files name a task by its suite and its id.
-        names = [name.rpartition("/")[2] for name in names]
+    if len({name.rpartition("/")[0] for name in tasks.reads}) == 1:
+        names = [without_suite(name) for name in names]
     are_numbers = all(name.isascii() and name.isdigit() and len(name) < 10 for name in names)
     return sorted(set(map(int, names))) if are_numbers else []
 

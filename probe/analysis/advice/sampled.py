@@ -4,9 +4,9 @@ from typing import Any
 
 from grpo_probe.policies.layouts import OPENPI, OPENVLA
 from grpo_probe.probe.table import CellInfo, Table
-from grpo_probe.probe.trainers.trainer import LiberoSetup, Model, Sampled, Trainer
+from grpo_probe.probe.trainers.env_setup import with_env_setup
+from grpo_probe.probe.trainers.trainer import Model, Sampled, Trainer
 from grpo_probe.settings import as_tuple
-from grpo_probe.sim import libero
 
 _KINDS = {"ar": "token", None: "plain"}  # of the families that are not named after their kind
 _PLAN_KEYS = {"steps": "flow_steps", "noise_level": "noise_levels", "temperature": "temperatures"}
@@ -26,18 +26,15 @@ def how_sampled(sampled: Sampled, cell: CellInfo, table: Table) -> Sampled:
     """Add what a run's plan tells. A table tells nothing."""
     if (frozen := table.frozen) is None:
         return sampled
-    plan, kwargs = frozen.plan, frozen.plan.env_kwargs
+    plan = frozen.plan
     ticks = frozen.ticks_per_replan.get(cell.name) or (cell.decoder.ticks if cell.decoder else None)
     length = frozen.cells[0].last_tick or plan.max_ticks
-    setup = model = None
-    if libero.is_libero(plan.env):
-        own = {key: kwargs[key] for key in ("settling_ticks", "opens_gripper") if key in kwargs}
-        ids = plan.suite.get("task_id") or [kwargs.get("task_id", 0)]
-        setup = LiberoSetup(libero.suite_in(kwargs), length, task_ids=ids, **own)  # type: ignore[arg-type]
+    model = None
     if cell.checkpoint in (OPENPI, OPENVLA):
         settings = frozen.found_model_settings.get(cell.name, {}) | plan.model_settings
         model = Model(cell.checkpoint, policy_of(cell, table), settings)
-    return sampled._replace(ticks=ticks, episode_ticks=length, libero=setup, model=model)
+    sampled = sampled._replace(ticks=ticks, episode_ticks=length, model=model)
+    return with_env_setup(sampled, plan.env, plan.env_kwargs, plan.suite)
 
 
 def differences_from(trainer: Trainer, sampled: Sampled, kind: str) -> dict[str, tuple[Any, Any]]:
