@@ -10,10 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from grpo_probe.duck_typing import HasFile, follows
 from grpo_probe.errors import InputError, ProbeError, describe, suggest
 from grpo_probe.live import is_live, object_of
-from grpo_probe.loaded_files import make_importable, record_imports, recording_opened_files
+from grpo_probe.loaded_files import make_importable, record_imports
 
 
 def is_factory(reference: str) -> bool:
@@ -39,8 +38,9 @@ def load_callable(reference: str, field: str) -> Callable[..., Any]:
         raise InputError(f"{field}: there is no file {source}; check the path.")
     with users_code(field, reference):
         module = _import_module(source) if path is None else _import_file(path.resolve())
-    if follows(module, HasFile) and module.__file__:
-        record_imports(reference, Path(module.__file__))
+    file = getattr(module, "__file__", None)  # a module that is built in has none
+    if file:
+        record_imports(reference, Path(file))
     found = getattr(module, name, None)
     if not callable(found):
         names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
@@ -53,8 +53,7 @@ def load_callable(reference: str, field: str) -> Callable[..., Any]:
 def users_code(field: str, reference: str) -> Iterator[None]:
     """Report a failure to build a user's policy or env as bad input, with the line at fault."""
     try:
-        with recording_opened_files(reference):
-            yield
+        yield
     except ProbeError:
         raise
     except (Exception, SystemExit) as error:

@@ -1,5 +1,6 @@
 """A stored row is reused only if it would come out the same today, wherever its project is."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -76,11 +77,13 @@ def project(cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", EDITS)
 def test_an_edit_is_refused_in_the_old_folder_and_takes_effect_in_a_new_one(project, name):
-    # Under a noise floor no row is recomputed, so only the hashes can tell.
-    settings = PLAN | {"accept_noise_floor": True, "skip_oracles": True}
+    # Under a noise floor no row is recomputed, so only the hashes can tell. Data files have none.
+    is_hashed = not name.endswith(".txt")
+    settings = PLAN | {"accept_noise_floor": is_hashed, "skip_oracles": True}
+    cause = f"{name.split('.')[0]}.* has changed" if is_hashed else "no longer gives its row"
     grpo_probe.run(**settings, out="old")
     EDITS[name](project / name)
-    with pytest.raises(grpo_probe.InputError, match=f"{name.split('.')[0]}.* has changed"):
+    with pytest.raises(grpo_probe.InputError, match=cause):
         grpo_probe.run(**settings, out="old")
     grpo_probe.run(**settings, out="new")
     assert stored_rows(project / "new") != stored_rows(project / "old")
@@ -92,6 +95,15 @@ def test_a_reward_that_changed_in_a_way_that_no_hash_covers_is_refused(project, 
     monkeypatch.setenv("SCALE", "2")
     with pytest.raises(grpo_probe.InputError, match="no longer gives its row"):
         grpo_probe.run(**PLAN)
+
+
+def test_the_hash_of_a_data_file_that_a_release_stored_refuses_no_resume(project):
+    reads = grpo_probe.run(**PLAN, out="old")
+    stored = json.loads((project / "old/plan.json").read_text())
+    stored["files"]["bias.txt (used by head.py:Head)"] = "0" * 24
+    del stored["files"]["scale.py (used by score.py:reward)"]
+    (project / "old/plan.json").write_text(json.dumps(stored))
+    assert grpo_probe.run(**PLAN, out="old") == reads
 
 
 def test_two_projects_in_one_process_each_use_their_own_helper(project, monkeypatch):
