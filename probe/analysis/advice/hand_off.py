@@ -10,7 +10,6 @@ from grpo_probe.notes import Note, warning
 from grpo_probe.policies.trained import base_of
 from grpo_probe.probe.analysis.advice.evidence import Evidence
 from grpo_probe.probe.analysis.advice.sampled import (
-    differences_from,
     how_sampled,
     kind_of,
     policy_of,
@@ -21,6 +20,7 @@ from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS, share_in
 from grpo_probe.probe.analysis.results import Advice, HandOff, TrainerBatch
 from grpo_probe.probe.table import CellInfo, Table
 from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.probe.trainers.differences import differences_from
 from grpo_probe.probe.trainers.env_setup import without_suite
 from grpo_probe.probe.trainers.trainer import SUCCESS_BAND, Sampled, Trainer
 from grpo_probe.sim.env_facts import env_facts
@@ -109,12 +109,13 @@ def _is_success(rewards: pl.Series) -> bool:
 def _task_ids(tasks: JudgedTasks, table: Table) -> list[int]:
     """The tasks to train, if they have numbers such as a trainer's filter takes."""
     names, plan = tasks.to_train, table.frozen.plan if table.frozen else None
+    suites = {name.rpartition("/")[0] for name in tasks.reads}
     if plan and not plan.suite:
-        return sorted(set(env_facts(plan.env, plan.env_kwargs).task_ids))
-    if plan and "task_id" not in plan.suite:
+        names = list(map(str, env_facts(plan.env, plan.env_kwargs).task_ids))
+    elif plan and "task_id" not in plan.suite:
         return []
-    if len({name.rpartition("/")[0] for name in tasks.reads}) == 1:
-        names = [without_suite(name) for name in names]
+    elif len(suites) == 1:
+        names = list(map(without_suite, names))
     are_numbers = all(name.isascii() and name.isdigit() and len(name) < 10 for name in names)
     return sorted(set(map(int, names))) if are_numbers else []
 
