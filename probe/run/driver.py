@@ -14,7 +14,7 @@ from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.rollout.engine import Engine, Wanted
 from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.run.crash_log import CrashLog
-from grpo_probe.probe.run.setup_notes import remarks_on
+from grpo_probe.probe.run.setup_log import setup_log_lines
 from grpo_probe.probe.run.time_budget import TimeBudget
 from grpo_probe.probe.run.vector_collector import VectorCollector
 from grpo_probe.probe.store.reading import load_runs
@@ -43,8 +43,8 @@ class Driver:
         self._budget = budget
         self._crashes = CrashLog(run, progress)
         self._tried: set[RowKey] = set()  # one that is lost, or lacks a vector, waits for a resume
-        for remark in engine.apply(remarks_on):
-            progress.log(remark)
+        for line in engine.apply(setup_log_lines):
+            progress.log(line)
         if run.done:
             self._recompute_stored_rows()
             progress.log(f"Resuming {run.folder}, which holds {len(run.done)} episodes.")

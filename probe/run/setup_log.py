@@ -11,9 +11,6 @@ def setup_log_lines(stack: Stack) -> list[str]:
     return [stack.frozen.header(), *_about_the_policies(stack), *_about_the_env(stack)]
 
 
-remarks_on = setup_log_lines
-
-
 def _about_the_policies(stack: Stack) -> Iterator[str]:
     plan = stack.frozen.plan
     for name, why in stack.frozen.left_out.items():
