@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from grpo_probe.arrays import Array, Digest
-from grpo_probe.duck_typing import HasFile, follows
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.extras import require_extra
 from grpo_probe.factories import is_factory, load_callable, users_code
@@ -118,8 +117,8 @@ def _from_factory(reference: str, settings: LoadSettings, digest: Digest) -> Pol
         raise InputError(f"{untaken[0]}: give {reference} an argument of that name to take it.")
     with users_code("policy", reference):
         policy: Policy = factory(**placement)
-    if follows(module := inspect.getmodule(factory), HasFile) and module.__file__:
-        digest.add(np.fromfile(module.__file__, dtype=np.uint8))
+    if file := getattr(inspect.getmodule(factory), "__file__", None):
+        digest.add(np.fromfile(file, dtype=np.uint8))
     return policy
 
 

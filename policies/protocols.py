@@ -164,11 +164,6 @@ RLINF_MODEL_PATHS = (
 )
 
 
-class SavesItsCheckpoint(Protocol):
-    def save_own_checkpoint(self, folder: Path, /) -> SavedCheckpoint:
-        """Write it in the layout that it was loaded from."""
-
-
 def history_of(policy: object) -> int | None:
     """The ticks that a policy sees at once. It may keep something else as `history`, like a log."""
     ticks = getattr(policy, "history", None)

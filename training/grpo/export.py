@@ -7,9 +7,7 @@ from types import ModuleType
 
 from torch import Tensor, nn
 
-from grpo_probe.duck_typing import follows
 from grpo_probe.policies.parameters import parts_of, save_weights
-from grpo_probe.policies.protocols import SavesItsCheckpoint
 from grpo_probe.policies.trained import WEIGHTS_FORMAT
 from grpo_probe.training.grpo.results import Export
 
@@ -19,7 +17,7 @@ _SEARCH_DEPTH = 4
 def export(policy: object, trained: Mapping[str, Tensor], root: Path, folder: str) -> list[Export]:
     """Write the policy's present weights into `root / folder`. `trained` are its own parameters."""
     (root / folder).mkdir(parents=True)
-    if follows(policy, SavesItsCheckpoint):
+    if hasattr(policy, "save_own_checkpoint"):
         program, line, caveat = policy.save_own_checkpoint(root / folder)
         return [Export(path=folder, line=line, is_python=False, program=program, caveat=caveat)]
 
