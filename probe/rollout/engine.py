@@ -42,14 +42,14 @@ class Result(NamedTuple):
     """How one try of a job ended."""
 
     job: Job
-    outcome: dict[str, Any] | Crash  # its row, unless it crashed
+    row_or_crash: dict[str, Any] | Crash
     vectors: Mapping[str, Array | str] = {}  # or, as text, the error that kept one from it
     calls: Sequence[Call] = ()
 
     @property
     def row(self) -> dict[str, Any]:
-        assert not isinstance(self.outcome, Crash)
-        return self.outcome
+        assert not isinstance(self.row_or_crash, Crash)
+        return self.row_or_crash
 
 
 class Engine(Protocol):
@@ -73,7 +73,7 @@ def finished(
     results = {}
     for result in engine.results(jobs, wanted):
         results[result.job] = result
-        crash = result.outcome if isinstance(result.outcome, Crash) else None
+        crash = result.row_or_crash if isinstance(result.row_or_crash, Crash) else None
         if crash and crash.is_final and not (crash.at_reset and may_fail_to_reset):
             raise crash.raised(result.job, result.job.start)
     return [results[job] for job in jobs]

@@ -155,11 +155,11 @@ class Driver:
             for name, start, draw in self._run.quickest
             if name == cell.name and self._run.frozen.can_recompute(name)
         }
-        for job, outcome, *_ in self._engine.results(list(by_policy.values())):
-            if not isinstance(outcome, Crash):
-                self._check_against_stored(job, outcome)
-            elif outcome.is_final:
-                raise ProbeError(f"in {job}, which ran before, {outcome.error}")
+        for job, row_or_crash, *_ in self._engine.results(list(by_policy.values())):
+            if not isinstance(row_or_crash, Crash):
+                self._check_against_stored(job, row_or_crash)
+            elif row_or_crash.is_final:
+                raise ProbeError(f"in {job}, which ran before, {row_or_crash.error}")
 
     def _check_against_stored(self, job: Job, row: dict[str, Any]) -> None:
         if not self._run.gives_stored_row(job.key, row):
@@ -187,18 +187,20 @@ class Driver:
         for cell in {job.cell.name for job in jobs if job.key not in self._run.done}:
             self._vectors.before_new_episodes(cell)
         started = time.monotonic()
-        for job, outcome, vectors, _ in self._engine.results(jobs, Wanted(self._vectors.recipes)):
-            if isinstance(outcome, Crash):
-                self._crashes.record(job, outcome)
-                if outcome.is_final:
+        for job, row_or_crash, vectors, _ in self._engine.results(
+            jobs, Wanted(self._vectors.recipes)
+        ):
+            if isinstance(row_or_crash, Crash):
+                self._crashes.record(job, row_or_crash)
+                if row_or_crash.is_final:
                     self._tried.add(job.key)
                 continue
             has_row = job.key in self._run.done
             if has_row:
-                self._check_against_stored(job, outcome)
+                self._check_against_stored(job, row_or_crash)
             self._vectors.store(job, vectors)
             if not has_row:
-                self._run.append(job.key, outcome)
+                self._run.append(job.key, row_or_crash)
             self._tried.add(job.key)
             self._crashes.episode_ended()
             self._progress.episode_ended(job.cell.name)

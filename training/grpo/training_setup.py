@@ -87,7 +87,9 @@ class TrainingSetup:
         """A job whose start cannot be reset gets the episode of a spare start."""
         has_spares = spares > 0 and all(self.starts.spare_for(job.start) for job in jobs)
         results = finished(self._engine, jobs, wanted, has_spares)
-        failed = {each.job: each.outcome for each in results if isinstance(each.outcome, Crash)}
+        failed = {
+            each.job: each.row_or_crash for each in results if isinstance(each.row_or_crash, Crash)
+        }
         if not failed:
             return results
         if not self._has_used_a_spare:

@@ -130,7 +130,7 @@ class RayEngine:
         elif isinstance(message, Timing):
             self.timing = self.timing.add(message)
         else:
-            if not isinstance(message.outcome, Crash) or message.outcome.is_final:
+            if not isinstance(message.row_or_crash, Crash) or message.row_or_crash.is_final:
                 del shard.jobs[message.job]
                 shard.tries_without_a_row = 0
             yield message
