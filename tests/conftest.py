@@ -6,6 +6,14 @@ import grpo_probe
 from grpo_probe.cli.main import main
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, so that its fixtures are built only once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 class Result(NamedTuple):
     status: int
     out: str

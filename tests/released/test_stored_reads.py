@@ -10,7 +10,14 @@ from tests.released.helpers import HERE, assert_keeps, load
 STORED = sorted(HERE.rglob("reads.json"))
 # Format 2 holds these as notes, or under one other field.
 REPLACED = {"format", "reasons", "coded_reasons", "cautions", "warnings", "cause", "departures"}
-REPLACED |= {"next_step", "next_settings", "tasks_to_train", "decides", "seeds_to_settle"}
+REPLACED |= {
+    "next_step",
+    "next_settings",
+    "tasks_to_train",
+    "decides",
+    "seeds_to_settle",
+    "evaluations",
+}
 
 
 def without_notes(stored):
