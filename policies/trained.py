@@ -86,16 +86,21 @@ def refuse_untrusted_base(reference: str) -> None:
 def refuse_untrusted_code(folder: Path, taken: Mapping[str, Any]) -> None:
     """Refuse any code in the part of a plan that was taken from a folder, unless it is signed."""
     named = _code_named_by(taken)
-    if not named:
-        return
-    stored = read_training_file(folder)
-    secret = _read_secret()
-    if secret and stored.get("signature") == _signature(stored["plan"], folder, secret):
+    if not named or is_signed(folder):
         return
     raise InputError(
         f"{folder / TRAINING_FILE} would run {shorten(named[0], 300)}, and is not signed as a "
-        "training that you made here. Review that code, then give --trust-remote-code."
+        "training that you made here. If it is yours, repeat the command that made it. If not, "
+        "review that code, then give --trust-remote-code."
     )
+
+
+def is_signed(folder: Path) -> bool:
+    """Whether a training folder bears this user's signature."""
+    stored, secret = read_training_file(folder), _read_secret()
+    if secret is None:
+        return False
+    return stored.get("signature") == _signature(stored["plan"], folder, secret)
 
 
 def sign(plan: Mapping[str, Any], folder: Path) -> str | None:

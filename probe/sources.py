@@ -5,7 +5,13 @@ from pathlib import Path
 
 from grpo_probe.errors import InputError
 from grpo_probe.probe.importers.settings import ColumnSettings
-from grpo_probe.probe.store.files import ORACLES_FILE, PLAN_FILE, READS_FILE, run_folder_of
+from grpo_probe.probe.store.files import (
+    ORACLES_FILE,
+    PLAN_FILE,
+    READS_FILE,
+    refuse_a_training_folder,
+    run_folder_of,
+)
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.table import Table
 
@@ -39,6 +45,7 @@ def load_paths(paths: Sequence[Path], settings: ColumnSettings) -> Table:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
+    refuse_a_training_folder(path)
     files = [
         file
         for file in sorted(path.glob("[!.]*"))

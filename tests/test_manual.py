@@ -41,6 +41,8 @@ def test_every_flag_exists(page):
         "env.type",
         "help",
         "no-skip-anchor",
+        "no-skip-oracles",
+        "no-until-sure",
     }
     named = set(re.findall(r"`--([\w.-]+)", page.read_text()))
     assert named <= {*names, *of_others}

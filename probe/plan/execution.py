@@ -66,7 +66,10 @@ class FolderSettings(Settings):
         example="runs/my-run",
     )
     skip_oracles: bool = setting(
-        False, "Leave out the quick checks of determinism before the first episode.", example=True
+        False,
+        "Leave out the quick checks of determinism before the first episode.",
+        "negatable",
+        example=True,
     )
 
 
@@ -86,7 +89,10 @@ class LearnabilitySettings(Settings):
         example=1,
     )
     until_sure: bool = setting(
-        False, "Add seeds in stages, until each cell's decision is settled.", example=True
+        False,
+        "Add seeds in stages, until each cell's decision is settled.",
+        "negatable",
+        example=True,
     )
     max_seeds: Annotated[int, Field(ge=2, le=100_000)] = setting(
         FULL_LOOK_SEEDS, "The most seeds that until-sure gives a cell."

@@ -9,6 +9,7 @@ from pydantic import BaseModel, JsonValue, ValidationError, field_validator
 
 from grpo_probe.errors import InputError
 from grpo_probe.moved_files import relocated
+from grpo_probe.policies.trained import TRAINING_FILE
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.plan.frozen import RUN_FORMAT, FrozenPlan
@@ -184,8 +185,17 @@ def _parse(model: type[_Stored], path: Path, part: bytes | None = None) -> _Stor
         raise InputError(f"{path} cannot be read; upgrade grpo-probe, or delete it.") from None
 
 
+def refuse_a_training_folder(folder: Path) -> None:
+    if (folder / TRAINING_FILE).is_file() and not (folder / PLAN_FILE).exists():
+        raise InputError(
+            f"{folder} holds a training, and no run. Give it to train or audit, or give it to run "
+            "as --policy."
+        )
+
+
 def load_plan(folder: Path) -> FrozenPlan:
     path = folder / PLAN_FILE
+    refuse_a_training_folder(folder)
     try:
         stored = json.loads(read_at_most(path, _MAX_BYTES, "a run's plan"))
         if isinstance(stored, dict) and stored.get("format", RUN_FORMAT) != RUN_FORMAT:

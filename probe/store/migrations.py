@@ -211,7 +211,7 @@ def _config_notes(notes: list[Content]) -> list[Content]:
 
 
 def migrated_training(stored: Content, result: Content | None) -> Content:
-    """training.json. Before format 3, only the result held the effect and the budget."""
+    """training.json. Before format 3, only the result held the effect, budget and signal."""
     if stored["format"] >= 3:
         return stored
     result = result or {}
@@ -225,6 +225,7 @@ def migrated_training(stored: Content, result: Content | None) -> Content:
         "format": 3,
         "plan": plan,
         "train_episodes": max(budgets, default=None),
+        "probe_showed_a_signal": (result.get("advice") or {}).get("decision") == "train",
         "kept_flags": {key: plan[key] for key in ("effect", "knock_away") if plan.get(key)},
     }
 

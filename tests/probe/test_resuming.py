@@ -56,6 +56,11 @@ def test_what_is_given_now_wins_and_the_machines_settings_are_not_kept(killed, t
     assert asked_of(None, **PLAN | {"draws": 6}, out=killed) == {}  # another plan takes its place
 
 
+def test_a_remembered_flag_can_be_turned_off(cli, killed):
+    assert cli("run", killed, "--workers", 1, "--no-until-sure").status == 0
+    assert not request_for(killed, {}).execution.until_sure
+
+
 def test_an_edit_of_a_plan_file_counts_but_does_not_undo_a_flag(killed, tmp_path):
     path, plan = tmp_path / "plan.toml", plan_as_toml(load_plan(killed).plan)
     path.write_text(f'{plan}\nout = "other"\nlearnability = "auto"\nmax-seeds = 50')

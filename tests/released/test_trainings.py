@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import grpo_probe
-from grpo_probe.probe.store.migrations import migrated_history, migrated_result
+from grpo_probe.probe.store.migrations import migrated_history, migrated_result, migrated_training
 from grpo_probe.training.grpo.learner import History
 from grpo_probe.training.grpo.results import TrainingResult
 from tests.helpers import flags
@@ -128,3 +128,10 @@ def test_a_stored_alarm_becomes_a_note(response):
     for (alarm,) in history.alarms, result.alarms, result.control.alarms:
         assert (alarm.code, alarm.figures) == ("alarm-collapse", figures)
         assert ("stopped" in alarm.text) == history.is_stopped == (response == "stopped")
+
+
+@pytest.mark.parametrize("decision", ["train", "unsure"])
+def test_an_earlier_go_on_keeps_the_signal_that_it_rested_on(decision):
+    stored = load(HERE / "9c2df49/training/training.json")
+    migrated = migrated_training(stored, {"advice": {"decision": decision}})
+    assert migrated["probe_showed_a_signal"] == (decision == "train")

@@ -111,6 +111,18 @@ def test_another_users_folder_needs_consent_in_each_command(cli, tampered, tmp_p
     assert cli("train", folder, *QUICK).status == 2
 
 
+def test_needless_consent_leaves_ones_own_training_signed(cli, tampered):
+    folder = tampered()
+    assert cli("train", folder, *QUICK, "--trust-remote-code").status == 0
+    assert cli("train", folder, *QUICK).status == 0
+
+
+@pytest.mark.parametrize("command", ["run", "read"])
+def test_a_training_folder_is_not_taken_for_a_run(cli, own, command):
+    status, _, err = cli(command, own)
+    assert status == 2 and "holds a training" in err
+
+
 def test_a_training_goes_on_unsigned_where_no_key_can_be_kept(cli, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError, field_serializer
 
 from grpo_probe.errors import InputError, describe
 from grpo_probe.moved_files import relocated
-from grpo_probe.policies.trained import TRAINING_FILE, TRAINING_FORMAT, sign
+from grpo_probe.policies.trained import TRAINING_FILE, TRAINING_FORMAT, is_signed, sign
 from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.plan.settings import NO_PART_OF_A_TRAINING, Plan
 from grpo_probe.probe.store.folders import FolderKind, Identity
@@ -63,6 +63,9 @@ def save_training(frozen: FrozenTraining, folder: Path, log: Callable[[str], Non
     """Write training.json, signed as this user's own."""
     stored = json.loads(frozen.model_dump_json())
     try:
+        if frozen.plan.trust_remote_code and is_training_folder(folder) and has_results(folder):
+            # Needless consent does not make one's own training somebody else's.
+            stored["plan"]["trust_remote_code"] = not is_signed(folder)
         stored["signature"] = sign(stored["plan"], folder)
     except OSError as error:
         log(

@@ -80,7 +80,7 @@ def _stored_training(resumed: Path | None, out: object) -> FrozenTraining | None
         if folder is not None and folder.resolve() != resumed.resolve():
             raise InputError(
                 f"out: the training in {resumed} goes on in that folder, so leave out --out. To "
-                f"train its weights anew, name {resumed / PROBE_FILE}."
+                f"train its weights anew, name {resumed / PROBE_FILE}, which runs its code."
             )
         return load_training(resumed)
     if folder is not None and is_training_folder(folder) and has_results(folder):
