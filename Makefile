@@ -17,12 +17,13 @@ probe: .venv/.core
 	$(BIN)/grpo-probe run $(ARGS)
 
 # Tests start hundreds of processes, which would each compile their imports if none wrote bytecode.
+# Some tests wait for a timeout, so three processes keep two cores busy.
 test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -n 2 -p grpo_probe
 	$(BIN)/lint-imports --no-logo
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadgroup $(ARGS)
 
 # LIBERO and Meta-World need an older MuJoCo than the one that is pinned.
 test-old-mujoco: | $(UV)

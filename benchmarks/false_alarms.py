@@ -34,7 +34,7 @@ _NOISY_SIMULATOR = {
 }
 
 
-def probe(number: int, is_batched: bool) -> dict[str, object]:
+def probe(number: int, is_batched: bool, with_measures: bool) -> dict[str, object]:
     """The whole procedure of `run`, without its oracles and its report."""
     env, head = CASES[number % len(CASES)]
     settings = {"env": f"tests.toys.luck_envs:{env}", "env_kwargs": {"salt": number}, "effect": 0.1}
@@ -44,6 +44,9 @@ def probe(number: int, is_batched: bool) -> dict[str, object]:
         "policy_seed": number,
     }
     settings |= {"flow_steps": 3, "batch_width": 64, "workers": 1, "until_sure": True}
+    if with_measures:
+        settings["env"] = "tests.toys.luck_envs:with_measures"
+        settings["env_kwargs"] = {"salt": number, "kind": env}
     if is_batched:
         env, head = "SeededPoints", "Gaussian"
         settings |= _NOISY_SIMULATOR
@@ -56,7 +59,9 @@ def probe(number: int, is_batched: bool) -> dict[str, object]:
         reads = Driver(engine, run, execution, Progress(), None).drive().reads
     p_values = [read.p for read in reads.learnability[plan.cells[0]].values()]
     decisions = {"advice": reads.advice.decision, "verdict": reads.verdict.decision}
-    return {"number": number, "env": env, "head": head, "p": p_values} | decisions
+    findings = [each.finding for each in reads.rewards[plan.cells[0]].values()]
+    signals = {"p": p_values, "has_a_signal": "learnable" in findings}
+    return {"number": number, "env": env, "head": head} | signals | decisions
 
 
 def main(
@@ -64,10 +69,12 @@ def main(
     out: Path = Path("runs/false-alarms.jsonl"),
     jobs: int = 0,
     batched: bool = False,
+    measures: bool = False,
 ) -> None:
     """Run the probes that `out` does not hold yet, and print the rates.
 
-    With `batched`, the luck is that of a batched simulator which does not repeat itself.
+    With `batched`, the luck is that of a batched simulator which does not repeat itself. With
+    `measures`, the env also signals success and has six numbers in its info, all of them luck.
     """
     out.parent.mkdir(parents=True, exist_ok=True)
     out.touch()
@@ -75,7 +82,7 @@ def main(
     left = sorted(set(range(probes)) - {line["number"] for line in lines})
     pool = ProcessPoolExecutor(jobs or usable_cores(), get_context("spawn"))
     with pool, out.open("a") as file:
-        for line in pool.map(probe, left, itertools.repeat(batched)):
+        for line in pool.map(probe, left, itertools.repeat(batched), itertools.repeat(measures)):
             lines.append(line)
             print(json.dumps(line), file=file, flush=True)
     for name in ["all"] if batched else [*ENVS, *HEADS, "all"]:
@@ -83,6 +90,7 @@ def main(
         advice = Counter(line["advice"] for line in some)
         low, high = stats.binomtest(advice["train"], len(some)).proportion_ci()
         print(f"{name}: {dict(advice)}; false alarms {low:.1%} to {high:.1%}")
+    print("a signal in any measure:", sum(line["has_a_signal"] for line in lines))
     print("registered verdicts:", dict(Counter(line["verdict"] for line in lines)))
 
 

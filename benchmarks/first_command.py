@@ -18,10 +18,10 @@ def main(ranges: int = 10) -> None:
             usage = measure(*GRPO_PROBE, "run", *FLAGS.split(), "--seeds", seeds, "--out", out)
             reads = grpo_probe.read(out)
         cell, method = reads.advice.leading.cell, reads.advice.leading.method
-        forecast, read = reads.forecast[cell][method], reads.learnability[cell][method]
+        forecast, read = reads.leading_forecast, reads.advised.learnability[cell][method]
         print(
-            f"seeds {seeds}: {reads.advice.decision}, {cell} by {method} on {read.seeds} seeds, "
-            f"{forecast.gain:+.1f} {list(forecast.ci80)}; {usage}",
+            f"seeds {seeds}: {reads.advice.decision}, {cell} by {method} on {reads.advice.reward}, "
+            f"{read.seeds} seeds, {forecast.gain:+.2f} {list(forecast.ci80)}; {usage}",
             flush=True,
         )
 

@@ -65,13 +65,15 @@ def _said(label: str, text: str | None, rank: int = 0, style: str = "bold") -> I
 
 def _decision(reads: Reads, advice: Advice, folder: Path | None) -> Iterator[_Part]:
     yield _Part(partial(say_advice, decision=advice.decision, reasons=[headline.title(advice)]))
+    yield from _said("Goal", headline.goal(reads))
     yield from _said("Forecast", headline.forecast(reads))
     for note in advice.notes_at("warning"):
         yield from _said("Warning", note.text, style="yellow")
     yield from _said("Why", headline.why(advice))
     for sentence, command in headline.hints(advice, folder):
         yield from _said("Also seen", sentence)
-        yield _Part(partial(say_command, command=command, label="  "))
+        if command:
+            yield _Part(partial(say_command, command=command, label="  "))
     yield from _said("Budget", headline.budget(reads, [folder] if folder else []), rank=3)
     yield from _said("How sure", headline.how_sure(reads), rank=2)
 

@@ -32,12 +32,15 @@ def height_inches(cells: Sequence[str]) -> float:
 
 
 def reads_against_null(figure: FigureBase, analysis: Analysis, cells: Sequence[str]) -> None:
-    columns, learnability = min(len(cells), _COLUMNS), analysis.reads.learnability
+    columns, learnability = min(len(cells), _COLUMNS), analysis.reads.advised.learnability
     panels = figure.subplots(math.ceil(len(cells) / columns), columns, sharey=True, squeeze=False)
     for axes in panels.ravel()[len(cells) :]:
         axes.remove()
     for axes, name in zip(panels.flat, cells, strict=False):
-        groups, vectors = analysis.all_groups[name], analysis.table.vectors[name]
+        groups, vectors = (
+            analysis.evidence.option.measure.groups[name],
+            analysis.table.vectors[name],
+        )
         looks = {
             method: [*looks_at(analysis.table, groups, vectors[method]), last]
             for method, last in learnability[name].items()

@@ -17,12 +17,13 @@ from grpo_probe.probe.plan.commands import command_for
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.store.training import PROBE_FILE, REPORT_FILE
 from grpo_probe.text import duration, percent, printable
-from grpo_probe.training.grpo.results import Gain, TrainingResult
+from grpo_probe.training.grpo.results import GOAL, Gain, TrainingResult
 
 if TYPE_CHECKING:
     from grpo_probe.training.grpo.estimate import TrainingEstimate
 
-_AMOUNTS = ("reward", "return")
+_MAIN = (GOAL, "reward")
+_MOST_TASKS = 10
 
 
 def print_training(result: TrainingResult, plan: Plan) -> None:
@@ -37,12 +38,20 @@ def print_training(result: TrainingResult, plan: Plan) -> None:
     label = "Control, with shuffled advantages: " if result.is_control else "Result: "
     say(console, " ".join(each.text for each in result.findings), label, "bold")
     console.print()
-    print_table(console, gain_table(result), gain_caption(result))
+    caption = f"{gain_caption(result)} Other measures are shown if they clearly changed."
+    print_table(console, gain_table(result, in_full=False), caption)
+    caption = f"Of {len(result.tasks)} tasks, these clearly changed in {result.goal}."
+    print_table(console, task_table(result, in_full=False)[: 1 + _MOST_TASKS], caption)
+    if result.tasks and len(task_table(result, in_full=False)) == 1:
+        say(console, f"None of the {len(result.tasks)} tasks clearly changed in {result.goal}.")
     passed = [check.name for check in result.checks if check.status == "passed"]
     say(console, ", ".join(passed), "Checks passed: ", "green")
     for check in result.checks:
         if check.status == "failed":
             say(console, f"{check.name}: {check.detail}", "Check failed: ", "red")
+    if result.has_goal_fallen:
+        keep = "the best weights" if "best" in result.exports else "the policy that you began with"
+        say(console, f"The last weights are worse on the goal, so keep {keep}.")
     for heading, lines in ways_to_load(result):
         say(console, heading)
         for line in lines:
@@ -91,26 +100,53 @@ def way_to_probe(result: TrainingResult, plan: Plan) -> tuple[str, str]:
     return command, "To probe it: "
 
 
-def gain_table(result: TrainingResult) -> list[list[str]]:
+def gain_table(result: TrainingResult, in_full: bool = True) -> list[list[str]]:
+    """Without `in_full`, it has only the goal, the reward and what clearly changed."""
     parts: dict[str, Mapping[str, Gain]] = dict(result.held_out)
     if result.best and "best" in result.exports:
         parts[f"best (step {result.best.step})"] = _main_measures(result.best.held_out)
     if result.control:
         parts["control"] = _main_measures(result.control.held_out)
         parts["over the control"] = _main_measures(result.control.gain_over_it)
-    # The episodes that are left say nothing of a gain.
-    is_unsound = result.outcome == "broke-episodes"
-    rows = [
-        [part, name.replace("_", " "), *_columns(gain, name in _AMOUNTS)]
-        for part, gains in parts.items()
-        for name, gain in gains.items()
-        if (not is_unsound if name in _AMOUNTS else name == "success" or gain.before or gain.after)
-    ]
+    rows = []
+    for part, gains in parts.items():
+        # The terminal follows the usual evaluation, since the sampler would say most of it again.
+        is_usual = part == (result.usual_evaluation or result.cell)
+        for name, gain in _without_repeats(gains).items():
+            if result.outcome == "broke-episodes" and not gain.is_a_share:
+                continue  # the episodes that are left say nothing of a gain
+            is_news = gain.is_clear and (is_usual or name == "broken")
+            if name in _MAIN or is_news or (in_full and (gain.before or gain.after)):
+                title = f"{result.goal} (goal)" if name == GOAL else name
+                rows.append([part, title.replace("_", " "), *_columns(gain)])
     return [["cell", "measure", "gain [95%]", "before", "after"], *rows]
 
 
+def task_table(result: TrainingResult, in_full: bool = True) -> list[list[str]]:
+    """The goal in each task. Without `in_full`, only where it clearly changed."""
+    rows = []
+    for name, task in result.tasks.items():
+        gain = task.held_out[result.usual_evaluation or result.cell].get(GOAL)
+        if gain is not None and (in_full or gain.is_clear or task.has_fallen):
+            answers = ["yes" if each else "no" for each in (task.trained, task.has_fallen)]
+            rows.append((gain.gain, [name, *answers, *_columns(gain)]))
+    header = ["task", "trained", "fell", "gain [95%]", "before", "after"]
+    return [header, *(row for _, row in sorted(rows))]
+
+
+def _without_repeats(gains: Mapping[str, Gain]) -> dict[str, Gain]:
+    """The goal first, and no measure that only repeats an earlier one."""
+    kept: dict[str, Gain] = {}
+    for name in sorted(gains, key=lambda each: each != GOAL):
+        own = gains[name]
+        is_a_repeat = any((own.ci95, own.after) == (e.ci95, e.after) for e in kept.values())
+        if not is_a_repeat or name == "broken":
+            kept[name] = own
+    return kept
+
+
 def _main_measures(gains: Mapping[str, Gain]) -> dict[str, Gain]:
-    return {name: gains[name] for name in ("reward", "success", "broken") if name in gains}
+    return {name: gains[name] for name in (*_MAIN, "broken") if name in gains}
 
 
 def gain_caption(result: TrainingResult) -> str:
@@ -124,9 +160,9 @@ def gain_caption(result: TrainingResult) -> str:
     return text
 
 
-def _columns(gain: Gain, is_amount: bool) -> list[str]:
+def _columns(gain: Gain) -> list[str]:
     def show(value: float, sign: str = "") -> str:
-        return number(value, sign) if is_amount else percent(value, sign)
+        return percent(value, sign) if gain.is_a_share else number(value, sign)
 
     low, high = (show(end, "+") for end in gain.ci95)
     return [f"{show(gain.gain, '+')} [{low}, {high}]", show(gain.before), show(gain.after)]

@@ -41,6 +41,7 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
         header=frozen.header() if frozen else "",
         command=headline.next_command(reads.advice, folder),
         hints=headline.hints(reads.advice, folder),
+        leading_cell=reads.advice.leading.cell if reads.advice.leading else None,
         batch_groups=BATCH_GROUPS,
         charts=[(chart, drawn(chart, figures_folder)) for chart in _charts(analysis)],
         trainer_cells=figures.advised_cells(reads) or figures.cells_to_draw(reads),
@@ -62,9 +63,11 @@ def _charts(analysis: Analysis) -> Iterator[Chart]:
     forecast = reads.leading_forecast
     if forecast:
         pace_s = headline.episode_seconds(analysis.table.folders)
-        yield forecast_figure.chart(forecast, reads.reward, reads.thresholds.effect, pace_s)
+        yield forecast_figure.chart(forecast, reads.advised.name, reads.advised.effect, pace_s)
     read = {
-        name for name, each in reads.learnability.items() if any(r.seeds for r in each.values())
+        name
+        for name, each in reads.advised.learnability.items()
+        if any(r.seeds for r in each.values())
     }
     if tested := [name for name in names if name in read]:
         yield Chart(

@@ -5,6 +5,7 @@ import math
 from grpo_probe.charts.words.advice import TASK_DECISIONS
 from grpo_probe.charts.words.forecast import as_percent
 from grpo_probe.probe.analysis.forecast.results import Chance, Forecast
+from grpo_probe.probe.analysis.measure.goal import SUCCESS, SUCCESS_AT_END
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.registered import MIXED_BAR
 from grpo_probe.probe.analysis.results import (
@@ -21,6 +22,13 @@ from grpo_probe.settings import as_toml
 from grpo_probe.text import amount, percent
 
 _NONE = "-"
+_FINDINGS = {"learnable": "yes", "not-detected": "not seen", "unsure": "not yet"}
+_ENDINGS = {
+    "success": "success",
+    "terminated": "ended by the env",
+    "time-limit": "time limit",
+    "broke": "broke",
+}
 _COLUMNS = {
     "mixed": "Mixed is the share of starts whose draws earn both of its values.",
     "spread": "The spread is its std among the draws from one start.",
@@ -57,7 +65,9 @@ def success_with_interval(reads: AnchorReads | CellReads | TaskCell) -> str:
 
 def forecast_table(reads: Reads) -> list[list[str]]:
     """The cell that ends highest comes first."""
-    every = [(c, m, each) for c, of_cell in reads.forecast.items() for m, each in of_cell.items()]
+    every = [
+        (c, m, each) for c, of_cell in reads.advised.forecast.items() for m, each in of_cell.items()
+    ]
     return _table(
         [
             {"cell": cell, "method": _NONE if each.basis == "room" else method}
@@ -70,13 +80,13 @@ def forecast_table(reads: Reads) -> list[list[str]]:
 
 def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
     """The one small table of the terminal, and its caption. Cells to train come first."""
-    advice = reads.advice
+    advice, reward = reads.advice, reads.advice.reward
     rows: dict[tuple[bool, float, int], dict[str, str]] = {}
     chosen = {each.cell: each.method for each in (*advice.order, advice.leading) if each}
     for name, cell in reads.cells.items():
-        forecasts = reads.forecast.get(name, {})
+        forecasts = reads.advised.forecast.get(name, {})
         method = chosen.get(name) or max(forecasts, key=lambda m: forecasts[m].end, default="")
-        own, read = forecasts.get(method), reads.learnability.get(name, {}).get(method)
+        own, read = forecasts.get(method), reads.advised.learnability.get(name, {}).get(method)
         row = {"cell": name}
         if read:
             row |= {"method": method, "signal": _signal(read)}
@@ -84,12 +94,17 @@ def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
             row["mixed"] = share(cell.mixed_fraction)
         else:
             row["spread"] = number(cell.median_std)
-        row["success"] = share(cell.success_rate)
-        row["reward"] = _NONE if reads.reward == "success" else number(cell.mean_reward)
+        if reads.goal and reads.goal.name == SUCCESS_AT_END:
+            row["success at end"] = share(reads.goal.sampled.get(name))
+        else:
+            row["success"] = share(cell.success_rate)
+        row["reward"] = (
+            _NONE if reward in (SUCCESS, SUCCESS_AT_END) else number(own.start if own else None)
+        )
         row["gain [80%]"] = _gain(own) if own else _NONE
         rows[name not in chosen, -own.end if own else math.inf, len(rows)] = row
     table = _table([rows[rank] for rank in sorted(rows)])
-    named = [] if reads.reward == "reward" else [f"The reward is {reads.reward}."]
+    named = [] if reward == "reward" else [f"The reward is {reward}."]
     meanings = [meaning for title, meaning in _COLUMNS.items() if title in table[0]]
     return table, " ".join(["A cell is one way to sample.", *named, *meanings])
 
@@ -97,7 +112,7 @@ def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
 def _signal(read: Learnability) -> str:
     if read.lacks_evidence:
         return "not read"
-    return {"learnable": "yes", "not-detected": "not seen", "unsure": "not yet"}[read.finding]
+    return _FINDINGS[read.finding]
 
 
 def _gain(chance: Chance) -> str:
@@ -186,7 +201,7 @@ def task_table(reads: Reads, in_detail: bool = True) -> list[list[str]]:
         figures = reads.tasks[name].cells.get(cell)
         row["success [95%]"] = success_with_interval(figures) if figures else _NONE
         if figures and in_detail:
-            of_cell = reads.learnability.get(cell, {}).values()
+            of_cell = reads.advised.learnability.get(cell, {}).values()
             own = [read.task_z[name] for read in of_cell if name in read.task_z]
             row |= {
                 "groups": str(figures.groups),
@@ -237,7 +252,7 @@ def learnability_table(reads: Reads) -> list[list[str]]:
             }
             | {"z": f"{read.z:z.1f}", "p": f"{read.p:.2g}", "finding": _finding(read)}
             | {"score": number(read.score)}
-            for name, of_cell in reads.learnability.items()
+            for name, of_cell in reads.advised.learnability.items()
             for method, read in of_cell.items()
         ]
     )
@@ -249,11 +264,47 @@ def _finding(read: Learnability) -> str:
 
 def learnability_caption(reads: Reads) -> str:
     return (
-        "z says how far the updates from different starts agree, beyond what shuffled rewards "
-        f"give. A read is learnable at p ≤ {reads.learnability_level or 0:.2g}, which keeps the "
-        f"chance of any false alarm in the run to {ERROR_RATE:.1%}. The reads grpo and fpo use "
-        "those methods' gradients, and actions uses none. A varied group is one whose rewards "
+        f"These are the reads of {reads.advice.reward}. z says how far the updates from different "
+        "starts agree, beyond what shuffled rewards give. The thresholds keep the chance of any "
+        f"false alarm in the run, over all rewards, to {2 * ERROR_RATE:.0%}. "
+        "The reads grpo and fpo use those methods' gradients, and "
+        "actions uses none. A varied group is one whose rewards "
         "differ. The score combines z with the spread."
+    )
+
+
+def reward_table(reads: Reads, cell: str) -> list[list[str]]:
+    """Each measure of one cell as a reward."""
+    goal = reads.goal.name if reads.goal else None
+    return _table(
+        [
+            {"reward": name, "signal": _FINDINGS[each.finding], "method": each.method or _NONE}
+            | {"z": _NONE if each.z is None else f"{each.z:z.1f}"}
+            | {"pull on the goal": "it is the goal" if name == goal else each.with_goal}
+            for name, each in reads.rewards[cell].items()
+        ]
+    )
+
+
+def ending_table(reads: Reads) -> list[list[str]]:
+    return _table(
+        [
+            {"cell": cell, "ending": _ENDINGS[kind], "episodes": str(each.episodes)}
+            | {"ticks [range]": f"{each.median_ticks:g} [{each.fewest_ticks}, {each.most_ticks}]"}
+            | {"reward": number(each.mean_reward)}
+            for cell, endings in reads.endings.items()
+            for kind, each in endings.items()
+        ]
+    )
+
+
+def action_table(reads: Reads, cell: str) -> list[list[str]]:
+    return _table(
+        [
+            {"action value": f"index {index}", "used": _interval(each.used)}
+            | {"the env's range": "[{}, {}]".format(*map(number, each.allowed))}
+            for index, each in enumerate(reads.action_ranges[cell])
+        ]
     )
 
 

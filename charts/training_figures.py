@@ -9,16 +9,16 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from grpo_probe.charts.figures import BLUE, GREY, ORANGE, VERMILION, label
+from grpo_probe.probe.analysis.measure.goal import RATES
 from grpo_probe.training.grpo.results import CurvePoint, Gain, TrainingResult
 
-Measure: TypeAlias = Literal["reward", "success"]
+Measure: TypeAlias = Literal["goal", "reward"]
 _SHARES = ("success", "flat_groups", "broken")
 
 
 def measures_of(result: TrainingResult) -> list[Measure]:
-    success = result.held_out[result.cell].get("success")
-    has_both = success and result.reward != "success" and (success.before or success.after)
-    return ["reward", "success"] if has_both else ["reward"]
+    """The goal under the usual evaluation, and the reward under the sampler."""
+    return ["reward"] if result.goal_gain is None else ["goal", "reward"]
 
 
 def gain_curve(figure: FigureBase, result: TrainingResult, measure: Measure) -> None:
@@ -26,10 +26,12 @@ def gain_curve(figure: FigureBase, result: TrainingResult, measure: Measure) -> 
     own = "shuffled control" if result.is_control else "training"
     _band(axes, result, result.evaluations, measure, own, color=BLUE, marker="o")
     control = result.control
+    cell = (result.usual_evaluation or result.cell) if measure == "goal" else result.cell
+    ends = [(result.held_out[cell], BLUE, "s", "held-out")]
     if control:
         _band(axes, result, control.evaluations, measure, "control", color=ORANGE, marker="x")
-    ends = [(result.held_out[result.cell], BLUE, "s", "held-out")]
-    ends += [(control.held_out, ORANGE, "D", "control, held-out")] if control else []
+    if control and cell == result.cell:  # its held-out gain is under the sampler alone
+        ends.append((control.held_out, ORANGE, "D", "control, held-out"))
     for place, (gains, colour, marker, name) in enumerate(ends, 1):
         gain = gains.get(measure)
         if gain:
@@ -37,11 +39,14 @@ def gain_curve(figure: FigureBase, result: TrainingResult, measure: Measure) -> 
             x, errors = last * (1 + 0.035 * place), np.abs(np.c_[list(gain.ci95)] - gain.gain)
             axes.errorbar(x, gain.gain, errors, color=colour, fmt=marker, mec="k", label=name)
     axes.axhline(0, color=GREY, linewidth=0.6)
-    if measure == "reward" and result.effect is not None:
-        axes.axhline(result.effect, color=GREY, linestyle=":", label="effect")
-    name = label(result.reward) if measure == "reward" else measure
-    axes.set_ylabel(f"gain in {name}")
-    if name == "success":
+    effect = result.effect if measure == "reward" else result.goal_effect
+    if effect is not None:
+        axes.axhline(effect, color=GREY, linestyle=":", label="effect")
+    name = result.reward if measure == "reward" else str(result.goal)
+    axes.set_ylabel(
+        f"gain in {label(name)}, {'sampled' if measure == 'reward' else 'as evaluated'}"
+    )
+    if name in RATES:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handlelength=1.5)
 
@@ -56,7 +61,7 @@ def _band(
     marker: str,
 ) -> None:
     gains: dict[int, Gain | None] = {
-        each.step: each.reward if measure == "reward" else each.success for each in points
+        each.step: each.reward if measure == "reward" else each.goal for each in points
     }
     rows = [(n, g.gain, *(g.ci95 if n else (0, 0))) for n, g in gains.items() if g is not None]
     if rows:

@@ -17,6 +17,7 @@ _TITLES = {
     "gained-under-effect": "The policy gained, but by less than the effect that counts.",
     "not-above-control": "The policy did not clearly beat its control.",
     "no-clear-change": "The policy shows no clear change.",
+    "goal-fell": "The policy got worse at its goal.",
     "lost": "The policy got worse.",
     "broke-episodes": "There is no gain to claim.",
     "not-measured": "Too many episodes broke to measure a gain.",
@@ -50,7 +51,7 @@ def save_training_report(result: TrainingResult, frozen: FrozenTraining) -> None
         "training_report.html",
         result.folder / REPORT_FILE,
         result=result,
-        title=_TITLES[str(result.outcome)],
+        title=_title(result),
         learning=learning,
         forecasts=[(chart, drawn(chart)) for chart in forecasts],
         curves=[(chart, drawn(chart)) for chart in curves],
@@ -68,10 +69,18 @@ def save_training_report(result: TrainingResult, frozen: FrozenTraining) -> None
         figure.savefig(result.folder / CURVE_FILE, dpi=120)
 
 
+def _title(result: TrainingResult) -> str:
+    if result.has_gained and result.fallen_tasks:
+        return "The policy gained on some tasks, and got worse on others."
+    return _TITLES[str(result.outcome)]
+
+
 def _curves(result: TrainingResult) -> Iterator[Chart]:
     for measure in training_figures.measures_of(result):
         draw = partial(training_figures.gain_curve, result=result, measure=measure)
         caption = f"The gain in {measure}."
+        if measure == "goal":
+            caption = f"The gain in the goal, {result.goal}, under the usual evaluation."
         if measure == "reward" and any(line["broken"] for line in result.curve):
             caption = "The gain in reward, over the episodes that did not break."
         yield Chart(f"gain-in-{measure}", caption, 3.2, draw, _WIDTH_INCHES)

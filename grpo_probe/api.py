@@ -20,7 +20,7 @@ from grpo_probe.probe.progress import Progress
 from grpo_probe.probe.read_settings import ReadSettings
 from grpo_probe.probe.run.request import RunRequest, plan_and_execution, request_for
 from grpo_probe.probe.run.time_budget import TimeBudget
-from grpo_probe.probe.sources import load_paths
+from grpo_probe.probe.sources import load_paths, with_goal
 from grpo_probe.probe.store import files
 from grpo_probe.probe.store.files import Verification
 from grpo_probe.probe.store.folders import Identity, check_folder
@@ -188,6 +188,8 @@ def read(*paths: AnyPath, **settings: Any) -> Reads | ComparedEvaluations:
 
             save_evaluation_report(compared, asked.report)
         return compared
+    if asked.goal is not None:
+        table = with_goal(table, asked.goal, sources, asked)
     budget = asked.train_episodes
     if config := load_trainer_config(asked.trainer_config, asked.trainer):
         table = replace(table, trainer_config=config)

@@ -17,7 +17,7 @@ from typing import Any
 
 from grpo_probe.errors import InputError, describe
 
-KEYS = ("policy", "env", "reward", "success")
+KEYS = ("policy", "env", "reward", "success", "goal")
 LIMITS = (
     "A live Python object cannot be loaded from a shell. To resume its run or train from it, give "
     "the folder and the same object to grpo_probe.run or grpo_probe.train. To replay it, or to "

@@ -82,14 +82,20 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(share: float, sign: str = "") -> str:
-    """Halves go away from 0, whatever the last bits of the sum that gave the share."""
+    """Halves go away from 0. A share that would pass for 0% or 100% keeps a digit that differs."""
     points = round(100 * share, 6)
-    return f"{math.copysign(math.floor(abs(points) + 0.5), points):{sign}z.0f}%"
+    whole = math.copysign(math.floor(abs(points) + 0.5), points)
+    if whole == 0 and abs(points) >= 0.01:
+        return f"{points:{sign}.2g}%"
+    if whole == 100 and points < 100:
+        return f"{math.floor(10 * points) / 10:{sign}.1f}%"
+    return f"{whole:{sign}z.0f}%"
 
 
 def amount(value: float | None, unit: str, sign: str = "") -> str:
     """An amount of reward, with its unit if it has one."""
-    return f"{value:{sign}.3g} {unit}".rstrip()
+    digits = ",.0f" if value is not None and 1000 <= abs(value) < 1e9 else ".3g"
+    return f"{value:{sign}{digits}} {unit}".rstrip()
 
 
 def duration(seconds: float) -> str:

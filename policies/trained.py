@@ -114,7 +114,7 @@ def sign(plan: Mapping[str, Any], folder: Path) -> str | None:
 def _code_named_by(plan: Mapping[str, Any]) -> list[str]:
     """The references that import something or reach a server. An env's prefix counts too."""
     policies = [each for each in plan.get("policy", ()) if is_server(each) or is_factory(each)]
-    others = [str(plan.get(key)) for key in ("env", "reward", "success")]
+    others = [str(plan.get(key)) for key in ("env", "reward", "success", "goal")]
     return [each for each in policies if not is_live(each)] + [e for e in others if ":" in e]
 
 

@@ -22,5 +22,5 @@ class ReadSettings(ColumnSettings, Scale, TrainingBudget):
     @property
     def asks_about_training(self) -> bool:
         """Whether a flag is given that means nothing to a comparison of evaluations."""
-        asked = self.trainer, self.trainer_config, self.train_episodes, self.knock_away
+        asked = self.goal, self.trainer, self.trainer_config, self.train_episodes, self.knock_away
         return any(each is not None for each in asked) or bool(self.family or self.anchor)

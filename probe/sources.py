@@ -1,6 +1,7 @@
 """From the paths that a user gives to one table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from grpo_probe.errors import InputError
@@ -13,7 +14,7 @@ from grpo_probe.probe.store.files import (
     run_folder_of,
 )
 from grpo_probe.probe.store.reading import load_runs
-from grpo_probe.probe.table import Table
+from grpo_probe.probe.table import SUCCESS_NAMES, Table
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 
@@ -40,6 +41,18 @@ def load_paths(paths: Sequence[Path], settings: ColumnSettings) -> Table:
     ):
         raise InputError(f"{runs[0]} is a run, whose plan names its columns and anchors already.")
     return load_runs(*runs, reward=settings.reward)
+
+
+def with_goal(table: Table, goal: str, paths: Sequence[Path], settings: ColumnSettings) -> Table:
+    """The table under another goal. In a file, that may be any column."""
+    table = replace(table, goal=goal)
+    if table.frozen is not None or goal in (table.reward, *SUCCESS_NAMES):
+        return table
+    try:
+        scores = load_paths(paths, settings.model_copy(update={"reward": goal})).rows["reward"]
+    except InputError as error:
+        raise InputError(f"goal: it is read as a reward would be, and {error}") from None
+    return replace(table, rows=table.rows.with_columns(scores.alias(goal)))
 
 
 def _files(path: Path) -> list[Path]:

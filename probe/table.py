@@ -161,7 +161,11 @@ class Table:
     oracles: list[Check] = field(default_factory=list)
     lost: list[LostEpisode] = field(default_factory=list)
     left_out: frozenset[Start] = frozenset()  # the starts that the env cannot be reset to
-    measures: Callable[[], pl.DataFrame] | None = None  # loads the env's other numbers, by key
+    goal: str | None = None  # if the user named one
+    named: frozenset[str] = frozenset({"effect", "reward"})  # those of the two that the user gave
+    # These load, by key, the env's other numbers and how the episodes ended.
+    measures: Callable[[], pl.DataFrame] | None = None
+    endings: Callable[[], pl.DataFrame] | None = None
     folders: tuple[Path, ...] = ()
     collection: Collection = field(default_factory=Collection)
     vectors: dict[str, dict[str, Vectors]] = field(default_factory=dict)  # by cell and read

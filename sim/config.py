@@ -7,6 +7,8 @@ from typing import Any
 from grpo_probe.sim.libero import is_libero
 
 LEROBOT_PREFIX = "lerobot:"
+GOAL_SCORE = "goal_score"  # the field of a row that holds what a --goal function gave
+ENDING = "how_it_ended"  # the part of an episode's outcome that is stored beside its row
 METADATA_KEY = "grpo_probe"  # where an env's `metadata` holds its diagnostics
 
 
@@ -20,6 +22,7 @@ class EnvConfig:
     sends_last_observation: bool = False
     max_ticks: int | None = None
     tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's own env_kwargs
+    goal: str | None = None
 
     def for_task(self, task: str | None) -> "EnvConfig":
         if task is None:

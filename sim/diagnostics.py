@@ -102,6 +102,7 @@ class Diagnostics(_Declared):
     spreads: dict[_Name, _Column] = {}  # measures whose spread is reported beside the reward's
     unearned: Unearned | None = None
     trace: Trace | None = None
+    success_at_any_tick: bool = False  # the env's own rule counts a goal that is then lost
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:

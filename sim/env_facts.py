@@ -24,6 +24,7 @@ class EnvFacts(NamedTuple):
     image_size_fields: tuple[str, ...] = ()  # one argument for [height, width], or one for each
     dataset_image_size: list[int] | None = None  # the [height, width] that policies are tuned on
     most_ticks_per_replan: int | None = None  # that its usual evaluations and trainers run
+    success_at_any_tick: bool = False  # its own rule counts a goal that is then lost
 
 
 def env_facts(env: str, env_kwargs: Mapping[str, Any]) -> EnvFacts:
@@ -37,5 +38,6 @@ def env_facts(env: str, env_kwargs: Mapping[str, Any]) -> EnvFacts:
             task_ids=libero.task_ids_in(env, env_kwargs),
             dataset_image_size=[libero.IMAGE_SIDE] * 2,
             most_ticks_per_replan=libero.MOST_TICKS_PER_REPLAN,
+            success_at_any_tick=True,
         )
     return facts

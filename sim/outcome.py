@@ -7,6 +7,7 @@ import gymnasium as gym
 from grpo_probe.arrays import Array, Digest, Observation
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.sim.action_range import range_measures
+from grpo_probe.sim.config import ENDING
 from grpo_probe.sim.messages import start_digest
 from grpo_probe.sim.scoring import Scoring, finite, measures_in
 
@@ -23,6 +24,7 @@ class EndedEpisode(NamedTuple):
     failure: str | None
     digest: str
     action_digest: str
+    terminated: bool  # the env ended it, and no time limit did
 
 
 def start_fields(observation: Observation, state: Array, is_solved: bool) -> dict[str, object]:
@@ -66,4 +68,15 @@ def outcome_of(
         "return": total,
         **range_measures(ending.actions, space.low, space.high),
     }
+    if failure is None:
+        own |= scoring.goal_score(ending.reset_info | ending.info | totals, ending.observation)
+    own[ENDING] = {
+        "terminated": ending.terminated,
+        "action_min": _rounded(ending.actions.min(axis=0)),
+        "action_max": _rounded(ending.actions.max(axis=0)),
+    }
     return own | {key: value for key, value in measures.items() if key not in own}
+
+
+def _rounded(values: Array) -> list[float]:
+    return [float(f"{each:.4g}") for each in values.tolist()]

@@ -8,7 +8,7 @@ import numpy as np
 from grpo_probe.arrays import Observation
 from grpo_probe.errors import InputError, suggest
 from grpo_probe.factories import is_factory, load_callable
-from grpo_probe.sim.config import EnvConfig
+from grpo_probe.sim.config import GOAL_SCORE, EnvConfig
 from grpo_probe.text import shorten
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -18,12 +18,17 @@ class Scoring:
     def __init__(self, config: EnvConfig) -> None:
         self._config = config
         self.success_keys = (config.success,) if config.success else _SUCCESS_KEYS
+        named = {
+            "reward": config.reward,
+            "success": config.success or "",
+            "goal": config.goal or "",
+        }
         self._functions = {
             key: load_callable(reference, key)
-            for key, reference in (("reward", config.reward), ("success", config.success or ""))
+            for key, reference in named.items()
             if is_factory(reference)
         }
-        self.reward_reads_observation = "reward" in self._functions
+        self.reward_reads_observation = bool({"reward", "goal"} & self._functions.keys())
         self.success_reads_observation = "success" in self._functions
 
     def success(self, info: dict[str, Any], observation: Observation, reward: float) -> bool | None:
@@ -51,6 +56,18 @@ class Scoring:
                 f"reward: {self._config.env} ends with no {name!r}; {suggest(name, choices)}"
             )
         return None if choices[name] is None else float(choices[name])
+
+    def goal_score(self, ending: dict[str, Any], observation: Observation) -> dict[str, Any]:
+        """The row's field for a goal that is a function. Any other goal is a field already."""
+        goal, function = self._config.goal, self._functions.get("goal")
+        if function is not None:
+            return {GOAL_SCORE: finite(float(function(ending | {"observation": observation})))}
+        choices = [*measures_in(ending), *_SUCCESS_KEYS]
+        if goal is not None and goal not in choices:
+            raise InputError(
+                f"goal: {self._config.env} ends with no {goal!r}; {suggest(goal, choices)}"
+            )
+        return {}
 
 
 def measures_in(info: dict[str, Any], trace: str | None = None) -> dict[str, Any]:

@@ -109,6 +109,7 @@ class Simulator:
         state = self._state(observation)
         self._starts = start_fields(observation, state, self._scoring.is_solved_at_reset(info))
         shown = with_memory(self._shown(observation), view.first_memory)
+        self._terminated = False
         return TimeStep(shown, state, 0.0, None, self._observed_size)
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
@@ -176,6 +177,7 @@ class Simulator:
     def _run_chunk(self, actions: Array) -> _Stepped:
         assert self._chunked is not None
         ticks, reward, terminated = self._chunked.step_chunk(actions)
+        self._terminated = bool(terminated)
         ends = terminated or self._ticks + ticks >= self._max_ticks
         observation = (
             self._chunked.observe_state()
@@ -194,6 +196,7 @@ class Simulator:
             # A copy, since some envs clip or rescale the action in place.
             observation, reward, terminated, truncated, info = self.env.step(action.copy())
             total += float(reward)
+            self._terminated = bool(terminated and not truncated)
             if (terminated or truncated) and isinstance(info.get("final_info"), dict):
                 # The env has reset itself, and all else that it returned is the next episode's.
                 observation = info.get("final_obs", info.get("final_observation", observation))
@@ -252,6 +255,7 @@ class Simulator:
             self._failure,
             self._digest.text(),
             self._action_digest.text(),
+            self._terminated,
         )
         return outcome_of(ending, self._config.env, self._scoring, self._diagnostics, self._space)
 

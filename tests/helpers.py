@@ -116,3 +116,11 @@ def faulty_policy(name):
 
 def needs(available, what):
     return pytest.mark.skipif(not available(), reason=f"needs {what}")
+
+
+def on_the_rail(head, env="Rail", arguments=(), **settings):
+    """The settings of a quick plan on the cart of toys/goal_envs.py."""
+    heads = [f"{TOYS}/goal_heads.py:{each}" for each in head.split()]
+    stack = {"policy": heads, "env": f"{TOYS}/goal_envs.py:{env}", "env_kwargs": dict(arguments)}
+    quick = {"std_scales": 1.0, "batch_width": 64, "workers": 1, "skip_oracles": True}
+    return stack | quick | settings

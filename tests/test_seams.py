@@ -118,7 +118,10 @@ def test_a_new_family_is_read_and_trained_by_a_new_method_for_a_new_trainer(tmp_
         line = [sys.executable, "-P", "-m", "grpo_probe", *map(str, words), "--json"]
         return json.loads(subprocess.check_output(line, cwd=tmp_path, env=env))
 
-    settings = toy("head.py:Head", "Aim", seeds="0-19", trainer="homemade", out="run")
+    settings = toy(
+        "head.py:Head", "Aim", seeds="0-19", trainer="homemade", goal="return", out="run"
+    )
+    settings["effect"] = 0.01
     del settings["draws"]
     reads = command("run", *flags(settings))
     assert list(reads["learnability"]["laplace"]) == ["grpo", "regression"]

@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 import grpo_probe
-from grpo_probe.probe.analysis.advice.next_step import pilot_settings
 from grpo_probe.probe.analysis.analyse import Analysis, analyse
-from grpo_probe.probe.analysis.forecast.inputs import ends_of, summarise_groups, with_read
+from grpo_probe.probe.analysis.forecast.inputs import summarise_groups, with_read
 from grpo_probe.probe.analysis.measure.statistics import NORMAL_975
 from grpo_probe.probe.analysis.signal.learnability import read_learnability
 from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
@@ -21,12 +20,14 @@ from grpo_probe.training.grpo.results import Gain, TrainingResult
 
 BATCH = 128
 _QUICK = {"eval_every": 0, "skip_anchor": True, "skip_oracles": True}
+_PILOT_SHARE = 1 / 8  # of the budget's steps, as the protocol has it
 _CURVE_POINTS = 14
 _DESIGN_LOOKS = 15, FULL_LOOK_SEEDS
 
 
 def run_parts(case, parts: dict[str, Callable], out: Path) -> dict[str, dict]:
     plan = case.plan(out / "heads")
+    plan["goal"] = plan["reward"]  # the protocol judges a case by its gain in reward
     return {name: part(case, plan, out / case.name) for name, part in parts.items()}
 
 
@@ -58,7 +59,8 @@ def truth(case, plan: dict, folder: Path) -> dict:
 
 
 def _pilot(case, probe: Path, cell: str) -> TrainingResult:
-    settings = _QUICK | pilot_settings(case.steps * BATCH, 8) | {"data_seed": 1, "workers": 1}
+    steps = min(20, max(5, int(_PILOT_SHARE * case.steps)))
+    settings = _QUICK | {"steps": steps, "groups": BATCH // 8, "data_seed": 1, "workers": 1}
     settings |= {"cell": cell, "method": case.method, "out": probe.with_name("pilot")}
     return launch.train(probe, settings, Progress())
 
@@ -71,13 +73,17 @@ def forecasts(case, plan: dict, folder: Path) -> dict:
     # It stopped early, for want of room or on the strength of the cell's other method.
     if first.reads.learnability[cell][case.method].finding == "unsure":
         last = _probe(case, plan | {"seeds": range(FULL_LOOK_SEEDS)}, folder / "whole")
-    reads, probed = (last.reads, folder / "whole") if first.unsettled else (first.reads, probed)
+    reads = first.reads
+    if first.evidence.unsettled:
+        reads, probed = last.reads, folder / "whole"
     forecast, read = reads.forecast[cell][case.method], reads.learnability[cell][case.method]
     probe = _said(reads.advice.decision, forecast) | {"z": read.z, "episodes": read.episodes}
     probe["code"] = next(r.code for r in reads.advice.coded_reasons if r.code != "park")
     is_learnable = last.reads.learnability[cell][case.method].p <= first.reads.learnability_level
     result = _pilot(case, probed, cell)
-    pilot = _said(result.advice.decision, result.forecast.get(cell, {}).get(case.method, forecast))
+    is_solved = result.advice.coded_reasons[0].code == "pilot-solved"  # so training has paid
+    decision = "train" if is_solved and result.has_gained else result.advice.decision
+    pilot = _said(decision, result.forecast.get(cell, {}).get(case.method, forecast))
     return {
         "room": forecast.room,
         "released": "train" if is_learnable else "park",
@@ -105,7 +111,7 @@ def design_probe(case, plan: dict, folder: Path) -> dict:
     for seeds in _DESIGN_LOOKS:
         groups = analysis.groups[cell].where(pl.col("seed") < seeds)
         read = read_learnability(analysis.table, {cell: groups})[cell][case.method]
-        summary = summarise_groups(groups, ends_of(plan["reward"], [groups], None))
+        summary = summarise_groups(groups, (0, 1) if plan["reward"] == "success" else None)
         looks.append(with_read(summary, read)._asdict())
     return {"looks": looks}
 

@@ -12,6 +12,7 @@ _ABOUT_THE_REWARD = "The reward may teach something other than the task."  # the
 _HEADINGS = {
     "failures": "Some episodes broke.",
     "duplicate-starts": "There are fewer starts than seeds.",
+    "ending-early-pays": "The reward pays for ending early.",
     "no-success": "The policy rarely succeeds.",
     "at-ceiling": "The policy already solves the task.",
     "anchor-at-ceiling": "The policy already solves the task.",
@@ -104,6 +105,17 @@ def _declared(
         episodes = f"{count} {event.replace('_', '-')}"
         what = f"of the variance within groups goes when the {episodes} are left out"
     return f"In {first_few(cells)}, {percent(share)} {what}. {declared}"
+
+
+@words("ending-early-pays")
+def _ending_early(
+    cells: list[str], early: float, others: float, unit: str, has_success: bool
+) -> str:
+    text = (
+        f"In {first_few(cells)}, episodes that the env ends early, without success, earn "
+        f"{amount(early, unit)} against {amount(others, unit)}, so training will seek that end."
+    )
+    return text if has_success else f"{text} If that end is the task, say so with --success."
 
 
 @words("no-success")

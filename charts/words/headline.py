@@ -7,6 +7,7 @@ from pathlib import Path
 from grpo_probe.charts.summary import success_with_interval
 from grpo_probe.charts.words import forecast as in_words
 from grpo_probe.charts.words.cautions import by_topic
+from grpo_probe.charts.words.goal import score
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.forecast.track_record import track_record
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, FollowUp, Reads
@@ -28,6 +29,7 @@ _STEPS_WITHOUT_A_COMMAND = {
     "unsure": "Supply what the reasons above ask for, and probe again.",
     "invalid": "Mend the fault that is named above, and check the set-up with grpo-probe verify.",
 }
+_NO_GAIN_IN_GOAL = ("reward-against-goal", "usually-solved", "only-noise-undone")
 _STEPS_THAT_SETTLE = ("more-seeds-help", "pilot-helps")
 
 
@@ -50,9 +52,9 @@ def why(advice: Advice) -> str:
 
 def what_was_probed(table: Table, reads: Reads) -> list[tuple[str, str]]:
     """Pairs of a label and the user's own names."""
-    reward = reads.reward
-    if reads.thresholds.effect is not None:
-        gain = amount(reads.thresholds.effect, reads.unit)
+    reward = reads.advised.name
+    if reads.advised.effect is not None:
+        gain = amount(reads.advised.effect, reads.advised.unit)
         reward += f"; a gain of {gain} would be worth training for"
     if table.frozen is None:
         facts = {"Policy": first_few(map(shorten, reads.cells)), "Env": "the table does not say"}
@@ -77,19 +79,41 @@ def success_now(reads: Reads) -> str | None:
     if name not in known:
         return None
     cell = f"the cell {name}" if reads.advice.order or len(known) == 1 else f"the best cell, {name}"
-    text = f"{success_with_interval(known[name])} in {cell}, over {known[name].groups} starts."
+    text = f"{success_with_interval(known[name])} in {cell}, over {known[name].all_groups} starts."
     anchor = reads.anchors.get(known[name].anchor or "")
     if anchor and anchor.success_rate is not None:
         text += f" In its usual evaluation it has {success_with_interval(anchor)}."
     return f"{text} Brackets hold 95% intervals."
 
 
+def goal(reads: Reads) -> str | None:
+    """The goal, and where the leading cell's policy stands on it."""
+    own, cell = reads.goal, reads.advice.leading.cell if reads.advice.leading else None
+    if own is None or cell not in own.sampled:
+        return None
+    sampled = score(own.sampled[cell], own.name, own.unit)
+    if cell not in own.usual:
+        return f"{own.name}, now {sampled} in {cell}."
+    usual = score(own.usual[cell], own.name, own.unit)
+    return f"{own.name}, now {usual} under the usual evaluation, and {sampled} in {cell}."
+
+
 def forecast(reads: Reads) -> str | None:
     choice, own = reads.advice.leading, reads.leading_forecast
     if choice is None or own is None:
         return None
-    scale = reads.reward, reads.unit, reads.thresholds.effect
-    return " ".join(in_words.forecast_in_words(own, choice.cell, choice.method, *scale))
+    scale = reads.advised.name, reads.advised.unit, reads.advised.effect
+    said = in_words.forecast_in_words(own, choice.cell, choice.method, *scale)
+    if _is_no_gain_in_the_goal(reads.advice):
+        said.append("That is the reward under the sampler, and no gain in the goal.")
+    return " ".join(said)
+
+
+def _is_no_gain_in_the_goal(advice: Advice) -> bool:
+    cell = advice.leading.cell if advice.leading else None
+    return any(
+        note.code in _NO_GAIN_IN_GOAL and cell in note.cells for note in advice.coded_reasons
+    )
 
 
 def episode_seconds(folders: Sequence[Path]) -> float | None:
@@ -102,7 +126,7 @@ def episode_seconds(folders: Sequence[Path]) -> float | None:
 def budget(reads: Reads, folders: Sequence[Path]) -> str | None:
     """What the budget and the next step would take, and how to spend it."""
     own, pace_s = reads.leading_forecast, episode_seconds(folders)
-    if own is None:
+    if own is None or _is_no_gain_in_the_goal(reads.advice):
         return None
     said = []
     if pace_s:
@@ -169,12 +193,13 @@ def next_command(advice: Advice, folder: Path | None) -> str | None:
     return _command(FollowUp(verb=step.verb, settings=step.settings | machine), folder)
 
 
-def hints(advice: Advice, folder: Path | None) -> list[tuple[str, str]]:
-    """Each hint's sentence, and the command that follows it up."""
-    return [
-        (note.text, _command(FollowUp(**note.figures["follow_up"]), folder))
-        for note in advice.notes_at("hint")
-    ]
+def hints(advice: Advice, folder: Path | None) -> list[tuple[str, str | None]]:
+    """Each hint's sentence, and the command that follows it up if there is one."""
+    found = []
+    for note in advice.notes_at("hint"):
+        step = note.figures["follow_up"]
+        found.append((note.text, _command(FollowUp(**step), folder) if step else None))
+    return found
 
 
 def _command(step: FollowUp, folder: Path | None) -> str:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from grpo_probe.charts.words.wording import templates, words
-from grpo_probe.text import percent, shorten
+from grpo_probe.errors import first_few
+from grpo_probe.text import counted, percent, shorten
 
 _TO_CARRY_OVER = {
     "train": "A pilot shows whether training carries over to it.",
@@ -15,8 +16,10 @@ templates(
     {
         "actions-at-limits": "{share:.0%} of the action values lie on a limit of the env's range "
         "or beyond it. Check the actions' normalisation and units, and then the set-up.",
+        "same-actions": "The usual evaluation, {cells}, took the same actions from {starts} "
+        "different starts, so the policy ignores what it sees. Check what reaches its inputs.",
         "goal-lost": "In {cells}, {reached} episodes reach the goal, but {kept} end on it, and "
-        "success counts any tick. If it must last, pay for success at the end.",
+        "only those count as solved. Read the same episodes with success at the end as the reward.",
     }
 )
 
@@ -51,3 +54,44 @@ def _another_measure(
         f"This reward hardly varies between draws, but the {shorten(measure)} does in {cells[0]}, "
         f"{signal}. {read} the same episodes under it."
     )
+
+
+@words("terminated-early")
+def _terminated_early(
+    cells: list[str], count: int, episodes: int, ticks: list[int], **_: Any
+) -> str:
+    which = f"all {episodes}" if count == episodes else f"{count} of {episodes}"
+    when = f"tick {ticks[0]}" if ticks[0] == ticks[1] else f"ticks {ticks[0]} to {ticks[1]}"
+    return (
+        f"The env terminated {which} episodes at {when}, without success. Watch a group of "
+        f"{cells[0]} to see what ends them."
+    )
+
+
+@words("time-limit")
+def _time_limit(
+    cells: list[str],
+    timed_out: int,
+    failures: int,
+    limit: int,
+    late: int,
+    successes: int,
+    last_ticks: int,
+    **_: Any,
+) -> str:
+    which = "Every failure" if timed_out == failures else f"{timed_out} of {failures} failures"
+    return (
+        f"{which} ran into the limit of {counted(limit, 'tick')}, and {late} of "
+        f"{successes} successes came in the last {last_ticks}. Longer episodes may succeed more."
+    )
+
+
+@words("narrow-actions")
+def _narrow_actions(cells: list[str], values: list[dict[str, Any]], **_: Any) -> str:
+    named = (
+        "action value {} (index {}) stays in [{:z.3g}, {:z.3g}], of a range of [{:g}, {:g}]".format(
+            each["index"] + 1, each["index"], *each["used"], *each["allowed"]
+        )
+        for each in values
+    )
+    return f"In {cells[0]}, {first_few(named, most=2)}. Check the units and signs of the actions."

@@ -2,13 +2,20 @@
 
 from typing import Any
 
+from grpo_probe.charts.words.goal import score
 from grpo_probe.charts.words.wording import templates, words
-from grpo_probe.text import amount, counted, percent
+from grpo_probe.errors import first_few
+from grpo_probe.text import amount, counted, percent, shorten
 
 templates(
     {
         "pilot-gain-likely": "Go on: there is a signal, and the budget is likely to pay.",
         "pilot-gain-unlikely": "Stop: after this pilot, the budget is unlikely to pay.",
+        "pilot-reward-turned": "Stop: {reward} turned against the goal, {goal}. Keep the best "
+        "weights, or train on another reward.",
+        "pilot-may-turn": "This reward is not the goal, and may turn against it later, so keep "
+        "measuring {goal} as you train.",
+        "pilot-budget-spent": "This training has spent the budget of {episodes:,} episodes.",
         "pilot-gain-uncertain": "The budget may or may not pay. More --steps would tell.",
         "pilot-no-signal": "No signal has shown yet. More --steps or --held-out-seeds may show "
         "one.",
@@ -59,12 +66,22 @@ def _usual_evaluation_change(cells: list[str], **figures: Any) -> str:
 
 @words("best-weights-change")
 def _best_weights_change(
-    _: list[str], step: int, change: str, reward: dict[str, Any], unit: str
+    _: list[str],
+    step: int,
+    change: str,
+    reward: dict[str, Any],
+    unit: str,
+    goal: str,
+    goal_unit: str,
+    goal_gain: dict[str, Any] | None,
 ) -> str:
     best = f"The weights of step {step} did best on the curve"
     if change == "broke-episodes":
         return f"{best}, and break more episodes than before."
-    return f"{best}, and changed the reward by {_with_interval(reward, unit)}."
+    text = f"{best}, and changed the reward by {_with_interval(reward, unit)}."
+    if goal_gain is not None:
+        text += f" Their usual {goal} went {_from_to(goal, goal_unit, goal_gain)}."
+    return text
 
 
 @words("training-broke-episodes")
@@ -99,12 +116,86 @@ def _gain_over_control(
     return f"{text}."
 
 
-@words("training-lowered-success")
-def _training_lowered_success(_: list[str], before: float, after: float) -> str:
+def _from_to(goal: str, unit: str, gain: dict[str, Any]) -> str:
+    return f"from {score(gain['before'], goal, unit)} to {score(gain['after'], goal, unit)}"
+
+
+def _went(goal: str, unit: str, gain: dict[str, Any], is_usual: bool) -> str:
+    evaluation = "the usual evaluation" if is_usual else "the sampler"
+    return f"{goal} went {_from_to(goal, unit, gain)} under {evaluation}"
+
+
+@words("pilot-goal-fell")
+def _stop_for_the_goal(_: list[str], **figures: Any) -> str:
+    return f"Stop: the goal fell, as {_went(**figures)}."
+
+
+@words("goal-fell")
+def _goal_fell(_: list[str], goal: str, unit: str, gain: dict[str, Any]) -> str:
+    return f"The last weights are worse on the goal: {goal} went {_from_to(goal, unit, gain)}."
+
+
+@words("pilot-solved")
+def _solved(_: list[str], **figures: Any) -> str:
+    return f"The task is solved: {_went(**figures)}, so the rest of the budget is not needed."
+
+
+@words("pilot-goal-unmoved")
+def _goal_unmoved(_: list[str], **figures: Any) -> str:
     return (
-        f"Its reward rose while success fell, from {percent(before)} to {percent(after)}: the "
-        "reward may be paying for something else."
+        f"The reward is likely to rise, but the goal has not clearly done so: {_went(**figures)}. "
+        "More --steps would tell."
     )
+
+
+@words("pilot-only-noise")
+def _only_noise(_: list[str], **figures: Any) -> str:
+    return f"The gain may only undo the sampler's noise: {_went(**figures)}."
+
+
+@words("pilot-fails-sooner")
+def _fails_sooner(_: list[str], terminated: dict[str, Any]) -> str:
+    return (
+        f"Stop: the env now ends {percent(terminated['after'])} of the episodes without success, "
+        f"where it ended {percent(terminated['before'])}. The reward may pay for failing early."
+    )
+
+
+@words("pilot-ends-sooner")
+def _ends_sooner(_: list[str], ticks: dict[str, Any], terminated: dict[str, Any]) -> str:
+    return (
+        f"Episodes now last {ticks['after']:.3g} ticks where they took {ticks['before']:.3g}, and "
+        f"the env ends {percent(terminated['after'])} of them. If ending early is the task, say so "
+        "with --success or --goal. If not, the reward pays for failing."
+    )
+
+
+@words("pilot-tasks-fell")
+def _tasks_fell(
+    _: list[str], falls: dict[str, dict[str, Any]], goal: str, unit: str, untrained: list[str]
+) -> str:
+    worst_first = sorted(falls, key=lambda task: falls[task]["gain"])
+    named = (f"{shorten(task)} ({_from_to(goal, unit, falls[task])})" for task in worst_first)
+    text = f"The training lowered {goal} in {first_few(named, most=3)}."
+    if len(untrained) == len(falls):
+        text += " Add what must be kept to --suite."
+    return text
+
+
+@words("alarm-goal-fell")
+def _alarm_goal_fell(
+    _: list[str], step: int, before: float, after: float, best_step: int, **response: Any
+) -> str:
+    what = f"The goal fell from {before:.3g} at step {best_step} to {after:.3g} at step {step}"
+    return _alarm(what, **response)
+
+
+@words("alarm-reward-turned")
+def _alarm_reward_turned(
+    _: list[str], step: int, before: float, after: float, best_step: int, **response: Any
+) -> str:
+    what = f"The goal fell from {before:.3g} at step {best_step} to {after:.3g} at step {step}"
+    return _alarm(f"{what}, and the reward did not", **response)
 
 
 @words("training-out-of-time")

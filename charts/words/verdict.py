@@ -94,11 +94,10 @@ def _draws_alike(
         said.append("No sampled episode succeeds.")
     elif success_rate == 1:
         said.append("Every episode succeeds, so the policy is at the ceiling.")
-    lead = f"In {first_few(cells)}, the policy is deterministic"
-    if not identical_actions:
-        lead += " as far as this reward can tell: all draws from a start earn the same"
-    else:
-        lead += ": the draws from each start took identical actions"
+    lead = f"In {first_few(cells)}, all draws from a start earn the same"
+    if identical_actions:
+        lead = f"In {first_few(cells)}, the policy is deterministic: the draws from each start took"
+        lead += " identical actions"
     said.append(f"{lead}, so every advantage would be 0.")
     if identical_actions and has_plain_policy:
         said.append(

@@ -20,9 +20,6 @@ templates(
         "which hides the noise. Check the actions' scale, and that to_actions uses the sample.",
         "some-anchors-missing": "{cells}: only {count} of {groups} groups have an anchor, and the "
         "cost rests on those.",
-        "success-earns-less": "{cells}: successes earn less than failures from the same start, so "
-        "training would teach failure. That happens when success ends an episode that was still "
-        "earning; choose another --reward.",
     }
 )
 

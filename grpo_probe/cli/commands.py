@@ -114,7 +114,7 @@ class _Estimate(Settings):
         **_MACHINE,
         "output": [_PlanFile, _Estimate, _Json],
     },
-    most_used="policy env trainer_config suite reward effect seeds until_sure estimate out",
+    most_used="policy env trainer_config suite goal reward effect until_sure estimate out",
 )
 def run(
     plan: Path | None = None, estimate: bool = False, as_json: bool = False, **settings: Any

@@ -6,6 +6,7 @@ tyro splits the command line into words and prints the help. pydantic gives the 
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 import tyro
@@ -105,6 +106,9 @@ def parse_flags(
     for word, following in itertools.pairwise([*arguments, "--"]):
         if word in with_values and following.startswith("--"):
             raise InputError(f"{word} needs a value; see `grpo-probe {command} --help`.")
+    for flag, _, following in zip(arguments, arguments[1:], arguments[2:], strict=False):
+        if flag == "--policy" and not following.startswith("-") and not _is_a_source(following):
+            raise InputError(f"policy: give the flag once for each, as in --policy {following}.")
     boxes = [_box(number, *group) for number, group in enumerate(groups.items())]
     parsed, unknown = tyro.cli(
         cast(type[object], dataclasses.make_dataclass("Flags", boxes)),
@@ -126,6 +130,14 @@ def parse_flags(
         for key, words in vars(box).items()
     }
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _is_a_source(word: str) -> bool:
+    """Whether a word after a flag's value is the command's plan file, run or training."""
+    path = Path(word)
+    return (
+        path.suffix == ".toml" or (path / "plan.json").exists() or (path / "training.json").exists()
+    )
 
 
 def _box(number: int, title: str, flags: Sequence[Flag]) -> tuple[str, Any, Any]:

@@ -1,18 +1,23 @@
 """The whole analysis: from a table of rows to the result that a user gets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from grpo_probe.notes import merged
 from grpo_probe.probe.analysis.advice.advise import advise
+from grpo_probe.probe.analysis.advice.choose_reward import choose_reward
 from grpo_probe.probe.analysis.advice.evidence import Evidence
+from grpo_probe.probe.analysis.advice.goal_gain import goal_gain, usual_score
 from grpo_probe.probe.analysis.advice.hand_off import hand_off_to, refusals
 from grpo_probe.probe.analysis.compare.policies import compare_policies
 from grpo_probe.probe.analysis.forecast.cells import forecast_cells
-from grpo_probe.probe.analysis.forecast.model import ProbeSummary
+from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.groups import Groups
-from grpo_probe.probe.analysis.measure.measurements import measure
-from grpo_probe.probe.analysis.results import Reads
+from grpo_probe.probe.analysis.measure.measurements import Measurements, measure
+from grpo_probe.probe.analysis.results import AdvisedReward, GoalReads, Reads, Verdict
 from grpo_probe.probe.analysis.signal.learnability import level_of, read_learnability, that_decide
+from grpo_probe.probe.analysis.signal.rewards import RewardOption, read_rewards
 from grpo_probe.probe.analysis.signal.vector_faults import warnings_about_vectors
 from grpo_probe.probe.analysis.verdict import registered_verdict
 from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
@@ -26,11 +31,16 @@ class Analysis:
     """The reads, with the rows and groups behind them for the charts."""
 
     reads: Reads
-    table: Table
-    groups: dict[str, Groups]
-    all_groups: dict[str, Groups]  # with the seeds that --until-sure added
-    unsettled: list[str]  # the cells whose decision more seeds could change
-    summaries: dict[str, dict[str, ProbeSummary]]  # what each forecast was made from
+    evidence: Evidence  # on the reward of the advice
+
+    @property
+    def table(self) -> Table:
+        return self.evidence.table
+
+    @property
+    def groups(self) -> dict[str, Groups]:
+        """At the plan's own seeds, under the plan's reward."""
+        return self.evidence.measured.groups
 
 
 def analyse(
@@ -39,26 +49,28 @@ def analyse(
     knock_away: float | None = None,
     trainer: str | None = None,
     train_episodes: int | None = None,
+    in_full: bool = True,
 ) -> Analysis:
-    """Read every complete cell. The other arguments replace the run's own."""
+    """Read every complete cell. The settings replace the run's own.
+
+    Without `in_full`, no other measure is read than the reward and the goal.
+    """
     measured = measure(table, effect, knock_away)
-    table = measured.table
-    verdict = registered_verdict(measured)
+    table, verdict = measured.table, registered_verdict(measured)
     learnability = read_learnability(table, measured.all_groups)
-    deciding = that_decide(table, learnability)
-    budget = train_episodes or table.train_episodes or USUAL_TRAIN_EPISODES
-    forecasts, summaries = forecast_cells(measured, deciding, budget)
-    users_trainer = _users_trainer(table, trainer)
-    evidence = Evidence(
-        measured, verdict, deciding, forecasts, summaries,
-        users_trainer, refusals(table, users_trainer), effect, train_episodes,
-    )  # fmt: skip
-    advice, tasks = advise(evidence)
+    options = read_rewards(measured, that_decide(table, learnability), with_others=in_full)
+    given = {"effect": effect, "train_episodes": train_episodes}
+    evidence_on = _gatherer(measured, verdict, _users_trainer(table, trainer), given)
+    evidence = choose_reward(measured, options, evidence_on)
+    advice, tasks = advise(evidence, options)
     hand_off, overrides, about_the_trainer = hand_off_to(evidence, advice, tasks)
     about_vectors = warnings_about_vectors(table, learnability, advice.coded_reasons)
     reads = Reads(
         advice=advice,
-        forecast=forecasts,
+        goal=_goal_reads(measured.goal),
+        rewards={c: {n: each.reads_of(c) for n, each in options.items()} for c in measured.cells},
+        chosen_reward=_chosen_reward(evidence),
+        forecast=evidence_on(options[table.reward]).forecasts,
         learnability=learnability,
         learnability_level=level_of(table) if learnability else None,
         reward=table.reward,
@@ -67,11 +79,13 @@ def analyse(
         thresholds=measured.thresholds,
         cells=measured.cells,
         anchors=measured.anchors,
+        endings=measured.endings,
+        action_ranges=measured.action_ranges,
         tasks=tasks.reads,
         tasks_judged_in=tasks.judged_in,
         trainer_overrides=overrides,
         hand_off=hand_off,
-        comparisons=compare_policies(table, measured.rows_by_cell, measured.gap),
+        comparisons=compare_policies(table, measured.all_rows_by_cell, measured.gap),
         not_run=measured.not_run,
         unfinished_stages=table.unfinished_stages,
         lost=table.lost,
@@ -82,8 +96,64 @@ def analyse(
         warnings=merged([*measured.warnings, *about_vectors, *about_the_trainer]),
         verdict=verdict,
     )
-    unsettled = evidence.worth_more_seeds
-    return Analysis(reads, table, measured.groups, measured.all_groups, unsettled, summaries)
+    return Analysis(reads, evidence)
+
+
+def _gatherer(
+    measured: Measurements, verdict: Verdict, trainer: Trainer | None, given: dict[str, Any]
+) -> Callable[[RewardOption], Evidence]:
+    """A function that forecasts a training on any reward, once, and gives the evidence on it."""
+    table, goal, refused = measured.table, measured.goal, refusals(measured.table, trainer)
+    budget = given["train_episodes"] or table.train_episodes or USUAL_TRAIN_EPISODES
+    given = {key: value for key, value in given.items() if value is not None}
+    if table.frozen and table.goal != table.frozen.plan.goal:
+        given["goal"] = table.goal
+    gathered: dict[str, Evidence] = {}
+
+    def gather(option: RewardOption) -> Evidence:
+        if measured.all_failed_checks:  # such rows say nothing of the policy
+            return Evidence(measured, verdict, option, {}, trainer=trainer, refused=refused)
+        reward, reads = option.measure, option.learnability
+        forecasts, summaries = forecast_cells(table, reward, reads, budget)
+        gains = {
+            cell: {m: goal_gain(goal, reward, cell, read, budget) for m, read in of_cell.items()}
+            for cell, of_cell in reads.items()
+            if cell in forecasts and goal.ordinary_groups(cell)
+        }
+        return Evidence(
+            measured, verdict, option, forecasts, summaries, gains, trainer, refused, given
+        )
+
+    def evidence_on(option: RewardOption) -> Evidence:
+        if option.measure.name not in gathered:
+            gathered[option.measure.name] = gather(option)
+        return gathered[option.measure.name]
+
+    return evidence_on
+
+
+def _goal_reads(goal: Measure) -> GoalReads:
+    read = {cell: groups for cell, groups in goal.groups.items() if groups}
+    usual = {cell: usual_score(groups) for cell, groups in read.items()}
+    return GoalReads(
+        name=goal.name,
+        unit=goal.unit,
+        effect=goal.effect,
+        usual={cell: score for cell, score in usual.items() if score is not None},
+        sampled={cell: float(groups.means.mean()) for cell, groups in read.items()},
+    )
+
+
+def _chosen_reward(evidence: Evidence) -> AdvisedReward | None:
+    if evidence.reward == evidence.table.reward:
+        return None
+    return AdvisedReward(
+        name=evidence.reward,
+        unit=evidence.option.measure.unit,
+        effect=evidence.effect,
+        learnability=evidence.option.learnability,
+        forecast=evidence.forecasts,
+    )
 
 
 def _users_trainer(table: Table, asked: str | None) -> Trainer | None:

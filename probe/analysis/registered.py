@@ -13,6 +13,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from grpo_probe.probe.analysis.measure.goal import RATES, USUAL_EFFECT_OF_A_RATE
 from grpo_probe.probe.analysis.results import CellReads, Cost, Thresholds, VerdictDecision
 from grpo_probe.probe.plan.cells import REGISTERED_FAMILIES
 from grpo_probe.probe.plan.settings import Plan
@@ -54,7 +55,9 @@ def criteria_for(
             knock_away = plan.knock_away if knock_away is None else knock_away
         elif effect is None and unit_of(table.reward):
             effect = Plan(env=plan.env, reward=table.reward).effect
-    if effect is None and gap is not None:
+    if effect is None and table.reward in RATES:  # even if only one outcome was seen
+        effect = USUAL_EFFECT_OF_A_RATE
+    elif effect is None and gap is not None:
         effect = gap / 10
     scaled = {name: effect and effect * share for name, share in _SHARES_OF_EFFECT.items()}
     thresholds = Thresholds(effect=effect, two_valued=gap is not None, **(scaled | chosen))

@@ -21,6 +21,7 @@ AdviceDecision: TypeAlias = Literal["train", "park", "unsure", "invalid"]
 TaskDecision: TypeAlias = Literal["train", "solved", "never-solved", "park", "unsure"]
 Basis: TypeAlias = Literal["learnability", "spread"]
 Finding: TypeAlias = Literal["learnable", "not-detected", "unsure"]
+WithGoal: TypeAlias = Literal["with", "against", "unclear"]
 Interval: TypeAlias = tuple[float, float]
 _GAPS = ("read-failed", "read-empty", "vectors-missing", "vectors-damaged", "vectors-mixed")
 
@@ -75,11 +76,14 @@ class Variance(_Result, extra="allow"):
 
 
 class CellReads(_Result):
+    """The mean reward and the success rates are of every seed that ran. The rest are the plan's."""
+
     family: str | None = None
     anchor: str | None = None
     has_log_prob: bool | None = None
     owns_noise: bool = False  # its policy draws its own noise, so no row can be recomputed
     groups: int
+    all_groups: int | None = None  # with those of the seeds that --until-sure added
     groups_left_out: int = 0
     episodes: int = 0
     mean_reward: float | None = None
@@ -159,6 +163,50 @@ class Learnability(_Result):
         return self.cause is not None and self.cause.code in _GAPS
 
 
+class RewardReads(_Result):
+    """One measure as a reward for one cell, by its strongest learnability read."""
+
+    finding: Finding
+    with_goal: WithGoal  # how training on it begins. Only a pilot can show that it stays so
+    method: str | None = None
+    z: float | None = None
+
+
+class GoalReads(_Result):
+    """What the user will be judged on."""
+
+    name: str
+    unit: str = ""
+    effect: float | None
+    usual: dict[str, float]  # by cell: the score of its usual evaluation now
+    sampled: dict[str, float]  # by cell: its own
+
+
+class AdvisedReward(_Result):
+    """The reads and forecasts of the reward that the advice is on."""
+
+    name: str
+    unit: str
+    effect: float | None
+    learnability: dict[str, dict[str, Learnability]]
+    forecast: Forecasts
+
+
+class Ending(_Result):
+    """The episodes of a cell that ended in one way."""
+
+    episodes: int
+    fewest_ticks: int
+    median_ticks: float
+    most_ticks: int
+    mean_reward: float | None
+
+
+class ActionRange(_Result):
+    used: Interval
+    allowed: tuple[float | None, float | None]  # null where the env has no limit
+
+
 class Choice(_Result):
     cell: str
     method: str
@@ -197,13 +245,14 @@ class Comparison(_Result):
 class FollowUp(_Result):
     """A command on the run folder, with its flags as keywords."""
 
-    verb: Literal["read", "run", "train", "verify"]
+    verb: Literal["read", "replay", "run", "train", "verify"]
     settings: dict[str, JsonValue] = {}
 
 
 class Advice(_Result):
     decision: AdviceDecision
     basis: Basis
+    reward: str  # to train on
     order: list[Choice] = []  # what to train, first to last
     coded_reasons: list[Note]  # with the warnings that could undo it, and hints of what else to try
     next_step: FollowUp | None = None
@@ -247,6 +296,13 @@ class Reads(_Result):
     advice: Advice
     forecast: Forecasts = {}
     learnability: dict[str, dict[str, Learnability]] = {}  # by cell
+    goal: GoalReads | None = None
+    rewards: dict[str, dict[str, RewardReads]] = {}  # by cell and measure
+    # `forecast`, `learnability` and `cells` are of `reward`. The advice may choose another.
+    chosen_reward: AdvisedReward | None = None
+    # By cell and kind: success, terminated (by the env, without success), time-limit or broke.
+    endings: dict[str, dict[str, Ending]] = {}
+    action_ranges: dict[str, list[ActionRange]] = {}  # by cell, for each action value
     learnability_level: float | None = None  # the p that a finding had to reach
     reward: str
     unit: str = ""
@@ -279,10 +335,21 @@ class Reads(_Result):
         return [name for name, task in self.tasks.items() if task.decision == "train"]
 
     @property
+    def advised(self) -> AdvisedReward:
+        """The reward that the advice is on, whether it is the plan's or one that it chose."""
+        return self.chosen_reward or AdvisedReward(
+            name=self.reward,
+            unit=self.unit,
+            effect=self.thresholds.effect,
+            learnability=self.learnability,
+            forecast=self.forecast,
+        )
+
+    @property
     def leading_forecast(self) -> Forecast | None:
         """The forecast that the decision turns on."""
         choice = self.advice.leading
-        return self.forecast[choice.cell][choice.method] if choice else None
+        return self.advised.forecast[choice.cell][choice.method] if choice else None
 
     @property
     def other_warnings(self) -> list[Note]:

@@ -20,7 +20,7 @@ _VALUES_IN_ALL, _VALUES_AT_ONCE = 5_000_000, 1_000_000
 
 def stability(measured: Measurements) -> Stability | None:
     """Resample the seeds, the same way for every cell and task, and decide again each time."""
-    candidates = candidates_of(measured.cells)
+    candidates = candidates_of(measured.planned_cells)
     if not candidates or measured.thresholds.bar is None:
         return None
 
@@ -48,10 +48,10 @@ def stability(measured: Measurements) -> Stability | None:
 
 def turned_by_wider_cost(measured: Measurements) -> dict[str, float]:
     """The cells whose full cost interval would change the verdict, each with its upper end."""
-    registered, thresholds = candidates_of(measured.cells), measured.thresholds
+    registered, thresholds = candidates_of(measured.planned_cells), measured.thresholds
     widened, turned = [], {}
     for cell in registered:
-        cost = measured.cells[cell.name].cost
+        cost = measured.planned_cells[cell.name].cost
         if cost is None or cell.cost_high is None:
             widened.append(cell)
             continue

@@ -17,7 +17,7 @@ def registered_verdict(measured: Measurements) -> Verdict:
         asides.append(reason("exploratory", departures=measured.departures))
     if measured.failed_checks:
         return Verdict(decision="invalid", reasons=[*why_invalid(measured.failed_checks), *asides])
-    candidates = rule.candidates_of(measured.cells)
+    candidates = rule.candidates_of(measured.planned_cells)
     decision, order = rule.decide(candidates, measured.thresholds, bool(measured.not_run))
     if decision == "train":
         reasons = list(_why_train(measured, order))
@@ -70,11 +70,11 @@ def are_all_solved_at_reset(cells: Mapping[str, CellReads]) -> bool:
 
 def _why_train(measured: Measurements, order: list[str]) -> Iterator[Note]:
     thresholds = measured.thresholds
-    cleared = [c for c in rule.candidates_of(measured.cells) if rule.clears(c, thresholds)]
+    cleared = [c for c in rule.candidates_of(measured.planned_cells) if rule.clears(c, thresholds)]
     costly = [cell.name for cell in cleared if not rule.qualifies(cell, thresholds)]
     yield reason("qualifies", *order, too_costly=costly)
     for name in order:
-        cell = measured.cells[name]
+        cell = measured.planned_cells[name]
         is_costly = rule.costs_too_much(rule.Candidate.of(name, cell), thresholds)
         yield reason(
             "clears",
@@ -91,7 +91,7 @@ def _why_train(measured: Measurements, order: list[str]) -> Iterator[Note]:
 
 
 def _why_park(measured: Measurements) -> Note:
-    cells, thresholds = measured.cells, measured.thresholds
+    cells, thresholds = measured.planned_cells, measured.thresholds
     candidates = rule.candidates_of(cells)
     if are_all_solved_at_reset(cells):
         return reason("all-solved-at-reset")
@@ -117,7 +117,7 @@ def _why_park(measured: Measurements) -> Note:
 
 
 def _why_too_narrow(measured: Measurements) -> Note:
-    cells, thresholds = measured.cells, measured.thresholds
+    cells, thresholds = measured.planned_cells, measured.thresholds
     widest = max(rule.candidates_of(cells), key=lambda cell: cell.spread)
     miss = None  # a reward of two values goes by its mixed groups, and not by the bar
     if not thresholds.two_valued:
@@ -137,7 +137,7 @@ def _why_too_narrow(measured: Measurements) -> Note:
 
 
 def _why_undecided(measured: Measurements) -> Note:
-    candidates, thresholds = rule.candidates_of(measured.cells), measured.thresholds
+    candidates, thresholds = rule.candidates_of(measured.planned_cells), measured.thresholds
     if not candidates:
         return reason("no-group")
     if None in (thresholds.bar, thresholds.cost_floor) and any(c.varies for c in candidates):

@@ -39,7 +39,7 @@ def task_name(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _parse_suite(suite: object) -> dict[str, list[object]]:
+def parse_suite(suite: object) -> dict[str, list[object]]:
     """Read `KEY=VALUES`, or a table of one key. A value that comes twice counts once."""
     if isinstance(suite, str) and "=" in suite:
         suite = dict([suite.split("=", 1)])
@@ -78,10 +78,10 @@ def format_suite(key: str, values: Sequence[object]) -> str:
     """Text that `--suite` reads back as these values."""
     plain = f"{key}={','.join(map(task_name, values))}"
     with contextlib.suppress(ValueError):
-        if json.dumps(_parse_suite(plain)[key]) == json.dumps(list(values)):
+        if json.dumps(parse_suite(plain)[key]) == json.dumps(list(values)):
             return plain
     return f"{key}={json.dumps(list(values))}"
 
 
 EnvKwargs = Annotated[dict[str, JsonValue], BeforeValidator(_as_typed_table)]
-Suite = Annotated[dict[str, list[JsonValue]], BeforeValidator(_parse_suite)]
+Suite = Annotated[dict[str, list[JsonValue]], BeforeValidator(parse_suite)]

@@ -45,6 +45,7 @@ class FrozenPlan(BaseModel):
     files: dict[str, str] = {}  # the hashes of what the user's code imported and opened
     stored_starts: dict[str, int] = {}  # by task, if the env has only so many
     has_finite_actions: bool = True  # whether the env's action range has limits
+    action_range: list[list[float | None]] = []  # its lows, then its highs; null for no limit
     ticks_per_replan: dict[str, int] = {}  # by stochastic cell, as its first trial call showed
     found_model_settings: dict[str, dict[str, Any]] = {}  # by cell, as its checkpoint showed them
     left_out: dict[str, str] = {}  # the heads that the plan's trainer cannot train, with the reason

@@ -41,6 +41,11 @@ def load_settings(
     return plan, execution
 
 
+def keys_in(file: Path) -> set[str]:
+    """The settings that a plan file gives."""
+    return set(_read_toml(file))
+
+
 def _refuse_untrusted(plan: Plan, policies: Sequence[str]) -> None:
     if not plan.trust_remote_code:
         for policy in policies:

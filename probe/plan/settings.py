@@ -146,12 +146,21 @@ class SamplingSettings(Settings):
 
 
 class Scale(Settings):
-    """The settings in the reward's unit that `read` may give anew."""
+    """The settings that `read` may give anew."""
 
+    goal: str | None = setting(
+        None,
+        "What the policy will be judged on, under its usual evaluation: any name that reward "
+        "takes, where more is better. By default, success if the env signals it, and otherwise "
+        "the reward.",
+        "code",
+        metavar="NAME",
+        example="return",
+    )
     effect: Positive | None = setting(
         None,
-        "The smallest gain worth training for, in the reward's unit. Only the bundled task has a "
-        "default.",
+        "The smallest gain worth training for, in the reward's unit, or in the goal's if only the "
+        "goal is named. For a success rate it is 0.1 by default.",
         example=1.0,
     )
     knock_away: float | None = setting(
@@ -164,8 +173,9 @@ class JudgingSettings(Scale):
 
     reward: str = setting(
         "return",
-        "return, success, rlpr, a key of the env's info, or file.py:function. By default, "
-        f"{BUNDLED_TASK.plan['reward']} on the bundled task, and the return elsewhere.",
+        "return, success, rlpr, a key of the env's info, or file.py:function. Without it, the "
+        "advice chooses the reward to train on, and the rest goes by the return, or by "
+        f"{BUNDLED_TASK.plan['reward']} on the bundled task.",
         "code",
         metavar="NAME",
         example="success",
@@ -220,7 +230,7 @@ class NumericalSettings(Settings):
     threads: Annotated[int, Field(ge=1, le=1024)] = setting(1, "The threads that torch may use.")
 
 
-_FILE_KEYS = ("env", "reward", "success", "reference")
+_FILE_KEYS = ("env", "reward", "success", "reference", "goal")
 PLAN_SECTIONS = (
     EpisodeSettings,
     SamplingSettings,
@@ -277,6 +287,11 @@ class Plan(NumericalSettings, LoadSettings, JudgingSettings, SamplingSettings, E
         )
 
     @property
+    def needs_success(self) -> bool:
+        """Whether its reward or its goal is the env's own signal of success."""
+        return bool({self.reward, self.goal} & {"success", "success_at_end"})
+
+    @property
     def policies(self) -> tuple[str, ...]:
         return self.policy or BUNDLED_POLICIES
 
@@ -305,6 +320,7 @@ class Plan(NumericalSettings, LoadSettings, JudgingSettings, SamplingSettings, E
             is_rlpr,
             self.max_ticks,
             {task_name(each): {key: each} for key in self.suite for each in self.suite[key]},
+            None if self.goal == self.reward else self.goal,
         )
 
     @property

@@ -45,6 +45,7 @@ class Result(NamedTuple):
     row_or_crash: dict[str, Any] | Crash
     vectors: Mapping[str, Array | str] = {}  # or, as text, the error that kept one from it
     calls: Sequence[Call] = ()
+    ending: Mapping[str, Any] = {}
 
     @property
     def row(self) -> dict[str, Any]:
@@ -92,8 +93,11 @@ class LocalEngine:
             if recipe and recipe.reads:
                 collectors[cell.name] = self.collector(cell, recipe)
         for episode in self._stack.runner.tries(jobs, wanted.calls, collectors):
-            calls = episode.calls() if wanted.calls and episode.crash is None else ()
-            yield Result(episode.job, episode.crash or episode.row(), episode.vectors, calls)
+            if episode.crash is not None:
+                yield Result(episode.job, episode.crash, episode.vectors)
+                continue
+            calls = episode.calls() if wanted.calls else ()
+            yield Result(episode.job, episode.row(), episode.vectors, calls, episode.ending())
         self.timing = self.timing.add(self._stack.pool.timing).add(before, -1)
 
     def apply(self, function: Callable[[Stack], Returned]) -> Returned:

@@ -11,6 +11,7 @@ from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.policies.chunk import Call, Chunk
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.remembering import with_memory
+from grpo_probe.sim.config import ENDING
 from grpo_probe.sim.messages import Crash, TimeStep
 from grpo_probe.sim.start import Start
 
@@ -170,4 +171,10 @@ class Episode:
         if self.rlpr is not None:
             policy_side |= {"reward": self.rlpr, "rlpr": self.rlpr}
         # The key leads the line, and no measure of the env's can overwrite it.
-        return key | self.now.outcome | key | policy_side
+        outcome = {name: value for name, value in self.now.outcome.items() if name != ENDING}
+        return key | outcome | key | policy_side
+
+    def ending(self) -> dict[str, Any]:
+        """How the finished episode ended, and what range its actions used."""
+        assert self.now.outcome is not None
+        return dict(self.now.outcome[ENDING])

@@ -29,6 +29,7 @@ from grpo_probe.sim.batched import IsBatchedError, adapter_of
 from grpo_probe.sim.config import LEROBOT_PREFIX
 from grpo_probe.sim.diagnostics import declared_by
 from grpo_probe.sim.pool import Pool, WorkerPool
+from grpo_probe.sim.scoring import finite
 from grpo_probe.sim.view import View
 
 if TYPE_CHECKING:
@@ -158,6 +159,7 @@ def open_stack(
                 files=dict(ChainMap(env.files, *(each.files for each in loaded.values()))),
                 stored_starts=env.stored_starts_by_task,
                 has_finite_actions=bool(np.isfinite(env.action_range).all()),
+                action_range=[list(map(finite, ends)) for ends in env.action_range],
                 ticks_per_replan=ticks_per_replan,
                 found_model_settings=_found_model_settings(cells, policies),
                 left_out=heads_left_out(plan, traits),

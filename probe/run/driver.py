@@ -15,6 +15,7 @@ from grpo_probe.probe.rollout.engine import Engine, Wanted
 from grpo_probe.probe.rollout.episode import Job, jobs_of
 from grpo_probe.probe.run.crash_log import CrashLog
 from grpo_probe.probe.run.setup_log import setup_log_lines
+from grpo_probe.probe.run.success_watch import SuccessWatch
 from grpo_probe.probe.run.time_budget import TimeBudget
 from grpo_probe.probe.run.vector_collector import VectorCollector
 from grpo_probe.probe.store.reading import load_runs
@@ -42,6 +43,7 @@ class Driver:
         self._progress = progress
         self._budget = budget
         self._crashes = CrashLog(run, progress)
+        self._success_watch = SuccessWatch(self._plan, is_new=not run.done)
         self._tried: set[RowKey] = set()  # one that is lost, or lacks a vector, waits for a resume
         for line in engine.apply(setup_log_lines):
             progress.log(line)
@@ -65,10 +67,11 @@ class Driver:
                     break
                 has_time = self._run_stages(cells)
                 analysis = self._analyse()
-            return analysis
+            return analyse(load_runs(self._run.folder)) if self._execution.until_sure else analysis
 
     def _analyse(self) -> Analysis:
-        return analyse(load_runs(self._run.folder))
+        """Between stages, only the reward and the goal are read, since only they add seeds."""
+        return analyse(load_runs(self._run.folder), in_full=not self._execution.until_sure)
 
     def _run_cells(self, cells: list[Cell]) -> bool:
         """Run cells at the plan's seeds, and return whether there was time for all."""
@@ -113,7 +116,7 @@ class Driver:
             for cell in cells:
                 has_stages = cell.name in self._run.collection.stages
                 has_one_group = len(self._plan.starts) == 1 and not has_stages
-                if has_one_group or cell.name in analysis.unsettled:
+                if has_one_group or cell.name in analysis.evidence.worth_more_seeds:
                     self._add_stage(cell.name)
         return [cell for cell in cells if self._stage_jobs_left(cell)]
 
@@ -124,17 +127,28 @@ class Driver:
             self._progress.log(f"{cell} is unsure, so it gets seeds {format_seeds(seeds)}.")
 
     def _stage_jobs_left(self, cell: Cell) -> list[Job]:
-        seeds = sorted(self._run.collection.added_seeds(cell.name))
-        return self._jobs_left([cell], self._plan.starts_at(seeds))
+        """A stage runs the cell's usual evaluation too, unless it has ended without that."""
+        anchors = [c for c in self._run.frozen.cells if c.name == cell.anchor != cell.name]
+        jobs: list[Job] = []
+        for seeds in self._run.collection.stages.get(cell.name, []):
+            starts = self._plan.starts_at(seeds)
+            own, usual = self._jobs_left([cell], starts), self._jobs_left(anchors, starts)
+            is_begun = len(usual) < len(starts)
+            has_new_rows = any(job.key not in self._run.done for job in own)
+            jobs += [*usual, *own] if is_begun or has_new_rows else own
+        return sorted(jobs, key=lambda job: job.cell.name == cell.name)
 
     def _run_stages(self, cells: list[Cell]) -> bool:
         """Run the cells' stages, and return whether there was time for all."""
         stages = [self._stage_jobs_left(cell) for cell in cells]
-        self._progress.add_work(sum(map(len, stages)))
+        every_job = dict.fromkeys(job for jobs in stages for job in jobs)  # cells share anchors
+        self._progress.add_work(len(every_job))
         if self._budget is None:
-            self._run_jobs([job for jobs in stages for job in jobs])
+            order = list(dict.fromkeys(job.cell for job in every_job))
+            self._run_jobs(sorted(every_job, key=lambda job: order.index(job.cell)))
             return True
-        for jobs in stages:
+        for cell in cells:
+            jobs = self._stage_jobs_left(cell)
             if not self._may_start(jobs):
                 return False
             self._budget.record_pace(len(jobs), self._run_jobs(jobs))
@@ -187,9 +201,8 @@ class Driver:
         for cell in {job.cell.name for job in jobs if job.key not in self._run.done}:
             self._vectors.before_new_episodes(cell)
         started = time.monotonic()
-        for job, row_or_crash, vectors, _ in self._engine.results(
-            jobs, Wanted(self._vectors.recipes)
-        ):
+        wanted = Wanted(self._vectors.recipes)
+        for job, row_or_crash, vectors, _, ending in self._engine.results(jobs, wanted):
             if isinstance(row_or_crash, Crash):
                 self._crashes.record(job, row_or_crash)
                 if row_or_crash.is_final:
@@ -200,7 +213,8 @@ class Driver:
                 self._check_against_stored(job, row_or_crash)
             self._vectors.store(job, vectors)
             if not has_row:
-                self._run.append(job.key, row_or_crash)
+                self._run.append(job.key, row_or_crash, ending)
+                self._success_watch.see(row_or_crash)
             self._tried.add(job.key)
             self._crashes.episode_ended()
             self._progress.episode_ended(job.cell.name)

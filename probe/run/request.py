@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from grpo_probe.probe.plan.execution import Execution
-from grpo_probe.probe.plan.plan_file import load_settings, settings_over
+from grpo_probe.probe.plan.plan_file import keys_in, load_settings, settings_over
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.store import files
 from grpo_probe.probe.store.files import HowItRan
@@ -54,6 +54,12 @@ def request_for(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     record = HowItRan.of(execution)
     record.flags = [key for key in record.asked if key in flags or key in earlier.flags]
     config = load_trainer_config(execution.trainer_config, plan.trainer)
+    keys = {*flags, *earlier.named, *(config.plan if config else ())}
+    if source is not None and source.is_file():
+        keys |= keys_in(source)
+    record.named = sorted(keys & {"effect", "reward"})
+    if earlier_run and plan.goal is None:
+        plan = plan.model_copy(update={"goal": files.load_plan(earlier_run).plan.goal})
     if config is not None:
         record.train_episodes = record.train_episodes or config.episodes_at(plan.draws)
     elif earlier_run and files.load_plan(earlier_run).plan.trainer == plan.trainer:

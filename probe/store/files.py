@@ -20,6 +20,7 @@ from grpo_probe.tabular.limits import read_at_most
 
 PLAN_FILE = "plan.json"
 ROWS_FILE = "rows.jsonl"
+ENDINGS_FILE = "endings.jsonl"
 READS_FILE = "reads.json"
 ORACLES_FILE = "oracles.json"
 LOST_FILE = "lost.json"
@@ -36,6 +37,7 @@ OVERVIEW_FILE = "probe.png"
 FIGURES_FOLDER = "figures"
 RESULT_FILES = (
     ROWS_FILE,
+    ENDINGS_FILE,
     READS_FILE,
     ORACLES_FILE,
     LOST_FILE,
@@ -112,12 +114,13 @@ class TimeSpent(BaseModel):
 class HowItRan(BaseModel):
     """The settings of a run that are not in its plan."""
 
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     # The last command's, which suit its machine. The commands that a result suggests repeat them.
     settings: dict[_MachineKey, bool | int | float | str] = {}
     asked: dict[str, JsonValue] = {}  # by any command; they hold until another gives them anew
     flags: list[str] = []  # those of `asked` that a flag gave, and not a plan file
     train_episodes: int | None = None  # the last that any command or trainer's config gave
+    named: list[str] = []  # of the reward and the effect, those that the user gave
 
     @classmethod
     def of(cls, execution: Execution) -> Self:
@@ -159,6 +162,12 @@ def load_time_spent(folder: Path) -> TimeSpent | None:
 
 
 def load_lost(folder: Path) -> list[LostEpisode]:
+    """In the order of their keys, which no resume changes."""
+    episodes = _lost_as_stored(folder)
+    return sorted(episodes, key=lambda each: (each.seed, each.task or "", each.cell, each.draw))
+
+
+def _lost_as_stored(folder: Path) -> list[LostEpisode]:
     if (folder / LOST_JOURNAL).exists():  # the run is going on, or was killed
         *whole_lines, _ = (folder / LOST_JOURNAL).read_bytes().split(b"\n")
         return [_parse(LostEpisode, folder / LOST_JOURNAL, line) for line in whole_lines]

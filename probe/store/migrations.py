@@ -35,9 +35,22 @@ def _plan(content: Content, folder: Path) -> Content:
 
 
 def _execution(content: Content, folder: Path) -> Content:
-    """Format 1 kept few of the flags, and the first runs none. What was collected tells more."""
-    if content.get("format", 1) != 1:
+    """Before format 3, only a departure from the defaults shows what the user had named."""
+    if content.get("format", 1) == 1:
+        content = _execution_of_format_1(content, folder)
+    if content["format"] != 2:
         return content
+    try:
+        plan = json.loads((folder / "plan.json").read_bytes())["plan"]
+    except (FileNotFoundError, ValueError):  # the reader of that file reports it
+        return content | {"format": 3}
+    usual = Plan(env=plan["env"]).model_dump()
+    named = [key for key in ("effect", "reward") if plan.get(key) != usual[key]]
+    return content | {"format": 3, "named": named}
+
+
+def _execution_of_format_1(content: Content, folder: Path) -> Content:
+    """It kept few of the flags, and the first runs none. What was collected tells more."""
     settings = content.get("settings", {})
     asked = {key: settings[key] for key in ("skip_oracles", "gradient_batch") if key in settings}
     asked |= _flags_that_collected(folder)
@@ -149,7 +162,7 @@ def migrated_reads(stored: Content) -> Content:
         ]
     return stored | {
         "format": 2,
-        "advice": advice,
+        "advice": advice | {"reward": stored["reward"]},
         "learnability": {
             cell: {method: _learnability(read, cell, method) for method, read in of_cell.items()}
             for cell, of_cell in stored.get("learnability", {}).items()
@@ -228,6 +241,11 @@ def migrated_training(stored: Content, result: Content | None) -> Content:
         "probe_showed_a_signal": (result.get("advice") or {}).get("decision") == "train",
         "kept_flags": {key: plan[key] for key in ("effect", "knock_away") if plan.get(key)},
     }
+
+
+def migrated_evaluations(stored: Content) -> Content:
+    """evaluations.json only saves work. Format 1 kept too little, so its episodes run again."""
+    return stored if stored["format"] >= 2 else {"format": 2, "rows": {}}
 
 
 def migrated_history(stored: Content, version: int) -> Content:

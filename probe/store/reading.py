@@ -5,22 +5,25 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from grpo_probe.errors import InputError, suggest
+from grpo_probe.factories import is_factory
 from grpo_probe.notes import Note, warning
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.frozen import FrozenPlan, differences, file_changes
 from grpo_probe.probe.plan.stored_starts import check_seeds
+from grpo_probe.probe.store.endings import load_endings
 from grpo_probe.probe.store.files import (
     PLAN_FILE,
     ROWS_FILE,
     Verification,
+    load_how_it_ran,
     load_lost,
     load_plan,
     load_stored_config,
@@ -40,6 +43,7 @@ from grpo_probe.probe.table import (
     VectorState,
     row_schema,
 )
+from grpo_probe.sim.config import GOAL_SCORE
 from grpo_probe.sim.start import Start
 from grpo_probe.tabular.json_lines import json_line_frames
 
@@ -71,6 +75,7 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     """Runs that differ only in their seeds, as one. `reward` names another column to read."""
     plans = [load_plan(folder) for folder in folders]
     frozen = _pooled_plan(folders, plans)
+    named = load_how_it_ran(folders[0]).named + (["reward"] if reward else [])
     reward = _stored_name(reward or frozen.plan.reward, frozen, folders[0])
     warnings: list[Note] = []
     parts, collections = [], []
@@ -107,7 +112,10 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         oracles=_worst_oracles(folders),
         lost=lost,
         left_out=left_out,
-        measures=partial(_load_measures, folders, bool(frozen.plan.suite)),
+        goal=frozen.plan.goal,
+        named=frozenset(named),
+        measures=cache(partial(_load_measures, folders, bool(frozen.plan.suite))),
+        endings=partial(load_endings, folders),
         folders=folders,
         collection=collection,
         reads_that_only_hint=reads_that_only_hint(collection),
@@ -191,18 +199,25 @@ def _rows_of_stages(
         for stage in collection.stages.get(cell.name, []):
             seeds = sorted(set(stage) - set(frozen.plan.seeds))  # the plan may have grown since
             part = rows.filter(pl.col("seed").is_in(seeds), cell=cell.name)
-            if part.height < len(set(frozen.plan.starts_at(seeds)) - left_out) * cell.draws:
+            starts = len(set(frozen.plan.starts_at(seeds)) - left_out)
+            if part.height < starts * cell.draws:
                 unfinished.append(cell.name)
                 break
             parts.append(part)
-    return pl.concat(parts) if parts else None, unfinished
+            usual = rows.filter(pl.col("seed").is_in(seeds), cell=cell.anchor or "")
+            if cell.anchor != cell.name and usual.height == starts:
+                parts.append(usual)
+    if not parts:
+        return None, unfinished
+    every_part = pl.concat(parts).unique(list(KEY), maintain_order=True)  # cells share anchors
+    return every_part, unfinished
 
 
 def _pooled_plan(folders: Sequence[Path], plans: list[FrozenPlan]) -> FrozenPlan:
     first, seeds = plans[0], set[int]()
     for folder, frozen in zip(folders, plans, strict=True):
         settings = [
-            each.plan.model_dump(mode="json", exclude={"seeds"}) for each in (first, frozen)
+            each.plan.model_dump(mode="json", exclude={"seeds", "goal"}) for each in (first, frozen)
         ]
         for what, changed in (
             ("plans", differences(*settings)),
@@ -233,9 +248,10 @@ def _load_with_reward(
     schema, path, has_tasks = row_schema(frozen), folder / ROWS_FILE, bool(frozen.plan.suite)
     if reward in ("success", "reward"):
         return load_rows(folder, schema, warnings, has_tasks)
-    rows = load_rows(folder, {reward: pl.String()} | schema, warnings, has_tasks)
-    value = pl.col(reward)
-    if rows.schema[reward] == pl.String:  # a measure of the user's may be true or false
+    column = GOAL_SCORE if is_factory(reward) and reward == frozen.plan.goal else reward
+    rows = load_rows(folder, {column: pl.String()} | schema, warnings, has_tasks)
+    value = pl.col(column)
+    if rows.schema[column] == pl.String:  # a measure of the user's may be true or false
         value = value.str.to_lowercase().replace({"true": "1", "false": "0"})
     rows = rows.with_columns(last_reward=value.cast(pl.Float64, strict=False)).select(*schema)
     if reward == frozen.plan.reward:
@@ -252,10 +268,11 @@ def _check_against_plan(
     rows: pl.DataFrame, frozen: FrozenPlan, collection: Collection, path: Path
 ) -> None:
     draws = {cell.name: cell.draws for cell in frozen.cells}
+    anchors = {cell.name: cell.anchor for cell in frozen.cells}
     has_seed = pl.col("seed").is_in(frozen.plan.seeds)
     for cell in collection.stages:
-        added = list(collection.added_seeds(cell))
-        has_seed |= (pl.col("cell") == cell) & pl.col("seed").is_in(added)
+        added, with_anchor = list(collection.added_seeds(cell)), [cell, anchors.get(cell) or cell]
+        has_seed |= pl.col("cell").is_in(with_anchor) & pl.col("seed").is_in(added)
     planned = has_seed & pl.col("draw").is_between(
         0, pl.col("cell").replace_strict(draws, default=0, return_dtype=pl.Int64) - 1
     )
@@ -277,8 +294,8 @@ def _check_against_plan(
 
 def _load_measures(folders: Sequence[Path], has_tasks: bool) -> pl.DataFrame:
     """The key of every row, its return, and the numbers that the env reported at its end."""
-    first = next(json_line_frames(folders[0] / ROWS_FILE, None, []))
-    numbers = [each.name for each in first if each.dtype.is_numeric()]
+    first = next(json_line_frames(folders[0] / ROWS_FILE, None, []), pl.DataFrame())
+    numbers = [c.name for c in first if c.dtype.is_numeric() or c.dtype in (pl.Boolean, pl.Null)]
     schema = KEY | {name: pl.Float64() for name in numbers if name not in OWN_COLUMNS}
     rows = pl.concat(load_rows(folder, schema, [], has_tasks) for folder in folders)
     return rows.unique(list(KEY), maintain_order=True)

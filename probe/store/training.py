@@ -10,7 +10,11 @@ from typing import Any
 
 from grpo_probe.errors import InputError, first_few
 from grpo_probe.policies.trained import HEAD_FILE, TRAINING_FILE, read_training_file
-from grpo_probe.probe.store.migrations import migrated_result, migrated_training
+from grpo_probe.probe.store.migrations import (
+    migrated_evaluations,
+    migrated_result,
+    migrated_training,
+)
 from grpo_probe.text import Content, write_atomically, write_together
 
 STATE_FILE = "state.safetensors"
@@ -25,7 +29,7 @@ CONTROL_FOLDER = "control"
 EXPORT_FOLDER = "export"
 
 RESULT_FORMAT = 2
-_EVALUATIONS_FORMAT = 1
+_EVALUATIONS_FORMAT = 2
 
 
 def is_training_folder(path: Path) -> bool:
@@ -59,7 +63,7 @@ def read_evaluations(folder: Path) -> dict[str, dict[str, Any]]:
     if not path.exists():
         return {}
     with _reading(path):
-        return dict(_read_json(path, _EVALUATIONS_FORMAT)["rows"])
+        return dict(migrated_evaluations(_read_json(path, _EVALUATIONS_FORMAT))["rows"])
 
 
 def save_evaluations(folder: Path, rows: Mapping[str, Mapping[str, Any]]) -> None:

@@ -13,12 +13,14 @@ import polars as pl
 from pydantic import BaseModel
 
 from grpo_probe.errors import InputError, first_few
+from grpo_probe.factories import is_factory
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.execution import Execution
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.plan.stored_starts import check_seeds
 from grpo_probe.probe.store import files
+from grpo_probe.probe.store.endings import ending_line
 from grpo_probe.probe.store.files import (
     LostEpisodes,
     TimeSpent,
@@ -37,6 +39,7 @@ from grpo_probe.text import write_atomically, write_together
 _SYNC_EVERY_SECONDS = 10
 _CHECKED = {"digest": pl.String(), "reward": pl.Float64(), "success": pl.Boolean()}
 _OF_ONE_PLAN = (
+    files.ENDINGS_FILE,
     files.ORACLES_FILE,
     files.COLLECTION_FILE,
     files.COORDINATES_FILE,
@@ -52,6 +55,7 @@ class RunWriter:
     def __init__(self, folder: Path, frozen: FrozenPlan, beside_plan: BesidePlan) -> None:
         self.folder = folder
         _drop_cut_off_line(folder / files.ROWS_FILE)
+        _drop_cut_off_line(folder / files.ENDINGS_FILE)
         columns = KEY | _CHECKED | {"ticks": pl.Float64()}
         rows = load_rows(folder, columns, [], has_tasks=bool(frozen.plan.suite))
         if rows.height:
@@ -80,9 +84,11 @@ class RunWriter:
         self._sync_at = 0.0
         self._has_new_rows = False
         self._file = (folder / files.ROWS_FILE).open("ab", buffering=0)
+        self._endings = (folder / files.ENDINGS_FILE).open("ab")
 
     def close(self) -> None:
         self._file.close()
+        self._endings.close()
 
     def gives_stored_row(self, key: RowKey, row: dict[str, Any]) -> bool:
         return self.done[key] == (hashed_digest(row["digest"]), row["reward"], row["success"])
@@ -112,8 +118,13 @@ class RunWriter:
         counts = set(self.frozen.stored_starts.values())
         return self.collection.next_stage(cell, self.frozen.plan.seeds, execution.max_seeds, counts)
 
-    def append(self, key: RowKey, row: dict[str, Any]) -> None:
-        """Store an episode's row."""
+    def append(self, key: RowKey, row: dict[str, Any], ending: Mapping[str, Any]) -> None:
+        """Store an episode's ending and then its row, so that no kill leaves a row without one."""
+        cell, (seed, task), draw = key
+        self._endings.write(
+            ending_line(dict(zip(KEY, (cell, task, seed, draw), strict=True)), ending)
+        )
+        self._endings.flush()
         line = json.dumps(row, allow_nan=False).encode() + b"\n"
         while line:
             line = line[self._file.write(line) :]
@@ -209,7 +220,9 @@ class _RunFolder(FolderKind):
     def keys_that_may_change(self, stored: Plan, present: Plan) -> set[str]:
         """A run may gain seeds and cells, since no row depends on which others exist."""
         loses_seeds = not set(stored.seeds) <= set(present.seeds)
-        return Plan.keys_that("may change") - ({"seeds"} if loses_seeds else set())
+        keys = Plan.keys_that("may change") - ({"seeds"} if loses_seeds else set())
+        # Only a goal that is a function leaves a mark on the rows.
+        return keys if is_factory(present.goal or "") else keys | {"goal"}
 
 
 RUN_FOLDER = _RunFolder()

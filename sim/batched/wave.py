@@ -99,7 +99,8 @@ class Wave:
         self._chunk_rewards += self._rewards[self._ticks]
         self._note_success(infos, is_acting)
         self._ticks += 1
-        is_done = np.logical_or(*map(on_host, ends)).ravel()
+        terminated, truncated = (on_host(each).ravel().astype(bool) for each in ends)
+        is_done, self._is_terminated = terminated | truncated, terminated & ~truncated
         has_ended = is_done | is_broken | (self._ticks >= self._slots.max_ticks)
         is_due = self._is_live & (has_ended | (self._planned == self._ticks))
         self._returns[is_due] += self._chunk_rewards[is_due]
@@ -154,6 +155,7 @@ class Wave:
             NON_FINITE_ACTION if is_broken else None,
             Digest().add(actions, self._rewards[: self._ticks, slot], state).text(),
             Digest().add(actions).text(),
+            bool(self._is_terminated[slot]),
         )
         outcome = outcome_of(
             ending, slots.config.env, slots.scoring, slots.diagnostics, slots.space

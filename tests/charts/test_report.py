@@ -30,7 +30,10 @@ def test_the_page_stands_alone_with_the_advice_first(page, bundled_run, tmp_path
     ids = "all => all.map(each => each.id)"
     sections = page.locator("section").evaluate_all(ids)
     assert " ".join(sections[:4]) == "advice probed cautions learnability"
-    assert " ".join(sections[4:]) == "verdict figures reads guards oracles plan provenance"
+    assert (
+        " ".join(sections[4:])
+        == "rewards endings verdict figures reads guards oracles plan provenance"
+    )
     assert page.locator("figure").evaluate_all(ids) == FIGURES
     assert all(page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)"))
     assert "few-draws" in page.inner_text("#cautions")
@@ -62,7 +65,9 @@ def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
 def test_only_a_gradient_read_earns_the_claim_that_training_can_follow():
     def title(basis, method):
         order = [Choice(cell="c", method=method)]
-        return headline.title(Advice(decision="train", basis=basis, order=order, coded_reasons=[]))
+        return headline.title(
+            Advice(decision="train", basis=basis, reward="return", order=order, coded_reasons=[])
+        )
 
     claim = title("learnability", "grpo")
     assert title("learnability", "fpo") == claim

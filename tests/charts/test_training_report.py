@@ -13,13 +13,15 @@ def test_the_page_stands_alone_with_one_conclusion_above_its_curves(page, tmp_pa
     assert page.locator("h1").count() == 1 and page.locator("body.train").count() == 1
     assert " ".join(each.text for each in result.findings) in page.inner_text("#advice")
     assert page.locator("figure").evaluate_all("all => all.map(each => each.id)") == [
-        *("forecast", "gain-in-reward", "gain-in-success", "kl-of-a-step"),
+        *("forecast", "gain-in-goal", "gain-in-reward", "kl-of-a-step"),
         *("spread", "flat-groups", "training-reward"),
     ]
     assert all(page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)"))
     curve = page.locator("#forecast img").bounding_box()
     assert curve["y"] + curve["height"] < 720
-    over_it = page.locator("tr", has_text="over the control").first.inner_text()
+    over_it = (
+        page.locator("tr", has_text="over the control").filter(has_text="reward").first.inner_text()
+    )
     assert f"{result.control.gain_over_it['reward'].gain:+.2f}" in over_it
     assert (
         result.lines_to_load()[0] in page.inner_text("#weights") and not page.locator("b").count()

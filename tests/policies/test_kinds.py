@@ -73,7 +73,7 @@ def test_a_gaussians_log_prob_leaves_out_a_value_that_has_no_std():
 
 
 def test_a_gaussian_head_is_found_learnable_by_grpo_and_then_gains(tmp_path):
-    settings = toy(f"{HERE}:Gaussian", "Aim", seeds="0-14", draws=8, std_scales=1)
+    settings = toy(f"{HERE}:Gaussian", "Aim", seeds="0-14", draws=8, std_scales=1, goal="return")
     reads = grpo_probe.run(**settings, out=tmp_path / "run")
     assert [(each.cell, each.method) for each in reads.advice.order] == [
         ("gaussian-std1.0", "grpo")
@@ -89,7 +89,7 @@ def test_a_deterministic_policy_is_shown_a_command_that_gives_it_noise(
 ):
     monkeypatch.chdir(tmp_path)
     reads = grpo_probe.run(
-        **toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8, effect=0.02), out="RUN"
+        **toy(f"{HERE}:Still", "Aim", seeds="0-14", draws=8, effect=0.02, goal="return"), out="RUN"
     )
     assert reads.advice.decision == "park" and "needs-action-noise" in codes(reads.advice)
     assert main([*shlex.split(reads.advice.command)[1:], "--json", "--workers", "1"]) == 0

@@ -43,7 +43,7 @@ class Served:
 def test_a_server_gets_the_oracles_the_advice_and_the_report(tmp_path):
     with serving(served := Served()) as address:
         settings = toy(address, "Aim", seeds="0-19", draws=8, batch_width=16)
-        reads = grpo_probe.run(**settings, out=tmp_path)
+        reads = grpo_probe.run(**settings, goal="return", out=tmp_path)
         assert len(served.seen) < 2 * 160 + 200  # two samples an episode, and the quick oracles
         oracles = {each.name: each.status for each in verify(**settings).oracles}
     assert reads.advice.decision == "train" and reads.cells["sampled"].owns_noise

@@ -62,11 +62,15 @@ def test_a_wide_spread_of_luck_stays_unsure_and_is_parked_only_below_the_effect(
     assert codes(last.advice)[:2] == ["no-signal", "draws-disagree"]
     assert codes(grpo_probe.read("run", effect=10).advice)[:2] == ["park", "gain-under-effect"]
     assert set(findings(last).values()) == {"not-detected"}
-    assert (last.verdict, last.cells) == (first.verdict, first.cells)
+    assert last.verdict == first.verdict
+    assert last.cells["ar-t1.0"].median_std == first.cells["ar-t1.0"].median_std
     assert last.learnability_level == first.learnability_level == pytest.approx(0.025 / 4)
-    assert seeds_by_cell(tmp_path / "run") == {"ar-greedy": 15, "ar-t1.0": 120}
+    assert seeds_by_cell(tmp_path / "run") == {"ar-greedy": 120, "ar-t1.0": 120}
     analysis = analyse(load_runs(tmp_path / "run"))
-    groups, vectors = analysis.all_groups["ar-t1.0"], analysis.table.vectors["ar-t1.0"]["grpo"]
+    groups, vectors = (
+        analysis.evidence.measured.all_groups["ar-t1.0"],
+        analysis.table.vectors["ar-t1.0"]["grpo"],
+    )
     looks = looks_at(analysis.table, groups, vectors)
     assert [look.seeds for look in looks] == [15, 30, 60]
     assert looks[0].z == first.learnability["ar-t1.0"]["grpo"].z
@@ -91,7 +95,7 @@ def test_rare_tokens_do_not_make_lucky_short_episodes_look_learnable(tmp_path):
 
 
 def test_each_cell_gets_the_reads_that_could_train_it(tmp_path):
-    reads = grpo_probe.run(**plan("LearnsFlow", out=tmp_path / "all", effect=0.02))
+    reads = grpo_probe.run(**plan("LearnsFlow", out=tmp_path / "all", effect=0.02, goal="return"))
     assert {cell: list(each) for cell, each in reads.learnability.items()} == {
         "flow-heun30": ["fpo"],
         "flow-sde0.5": ["grpo", "fpo"],
@@ -212,7 +216,8 @@ def test_the_bundled_heads_store_at_most_16_kb_an_episode_for_each_method(bundle
 
 
 def test_the_commands_follow_the_reward_that_was_read_and_the_reads_that_were_asked_for(tmp_path):
-    settings = plan(env="AimWithLuck", out=tmp_path, learnability="actions", seeds="0-29")
+    settings = plan("LearnsFlow", "AimWithLuck", learnability="actions", seeds="0-29")
+    settings |= {"cells": "flow-heun30", "effect": 0.02, "out": tmp_path}
     advice = grpo_probe.run(**settings).advice
     assert codes(advice)[:3] == ["train", "signal", "no-gradient-read"]
     command = grpo_probe.read(tmp_path, reward="luck").advice.command

@@ -21,12 +21,12 @@ CAUSES = {"read-failed", "read-empty", "vectors-missing", "vectors-damaged", "no
 
 def plan(head="UnpaddedFlow", env="Aim", **more):
     small = {"seeds": "0-14", "draws": 4, "batch_width": 32, "flow_steps": 2, "std_scales": 1.0}
-    small |= {"hedge_noise_level": 0.0, "skip_oracles": True}
+    small |= {"hedge_noise_level": 0.0, "skip_oracles": True, "goal": "return"}
     return toy(f"{TOYS}/vla_shaped.py:{head}", env) | small | more
 
 
 PLANS = {
-    "train": plan(until_sure=True, learnability="all"),
+    "train": plan(until_sure=True, learnability="all", effect=0.02),
     "park": plan("PaddedGaussian", LUCK, until_sure=True, max_seeds=60, effect=5.0),
 }
 

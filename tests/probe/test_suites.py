@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import numpy as np
 import pytest
@@ -168,11 +167,12 @@ def test_training_covers_the_tasks_and_holds_out_stored_starts_that_it_never_see
     assert ("few-held-out-starts", {"starts": 4}) in [(n.code, n.figures) for n in result.findings]
 
 
-def test_the_next_command_trains_only_the_tasks_that_are_worth_it(tmp_path):
+def test_the_next_command_keeps_a_solved_task_beside_those_worth_training(tmp_path):
     settings = suite(suite="level=easy,fair,also fair", seeds="0-19", draws=8, cells="flow-sde0.5")
     settings |= {"policy": f"{TOYS}/learnable.py:LearnsFlow"}
     reads = grpo_probe.run(**settings, until_sure=True, out=tmp_path)
-    assert shlex.split(reads.advice.command)[-2:] == ["--suite", "level=fair,also fair"]
+    assert [task.decision for task in reads.tasks.values()] == ["solved", "train", "train"]
+    assert reads.advice.next_step.verb == "train" and "--suite" not in reads.advice.command
 
 
 def test_ticks_per_replan_cuts_each_chunk_and_cannot_exceed_it():

@@ -1,7 +1,5 @@
 """A task is worth training on its own evidence, and tasks may pull in opposite directions."""
 
-import shlex
-
 import numpy as np
 
 import grpo_probe
@@ -24,7 +22,8 @@ def test_tasks_of_luck_are_not_worth_training_beside_one_that_is(tmp_path):
     reads = probe(tmp_path, [3], tasks=6, until_sure=True)
     assert all(task.cells["gaussian-std1.0"].clears for task in reads.tasks.values())
     assert reads.tasks_to_train == ["0"]
-    assert shlex.split(reads.advice.command)[-2:] == ["--suite", "level=0"]
+    assert reads.advice.next_step.settings["suite"] == "level=0"
+    assert reads.advice.next_step.settings["steps"] < 12  # it also has five tasks to watch
     assert "tasks-opposed" not in codes(reads.advice)
     small_gains_count = grpo_probe.read(tmp_path, effect=1e-4)
     assert [task.decision for task in small_gains_count.tasks.values()][1:] == ["unsure"] * 5

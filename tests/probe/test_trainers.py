@@ -236,25 +236,26 @@ def test_lerobot_evals_files_give_a_task_filter_and_no_group_size(tmp_path):
         (tmp_path / f"{draw}.json").write_text(json.dumps({"per_task": tasks}))
     reads = grpo_probe.read(*sorted(tmp_path.glob("*.json")), reward="success", trainer="rlinf")
     (overrides,) = reads.trainer_overrides.values()
-    assert overrides == [*RLINF_FILTER, "+env.train.task_id_filter=[4]"]
+    assert overrides == [*RLINF_FILTER, "+env.train.task_id_filter=[0,4]"]  # 0 is solved
 
 
 def test_a_suite_gets_a_task_filter_if_the_trainer_has_one():
     def suite(key):
         rewards = {"0": [OUTCOMES[3]] * 6, "1": [OUTCOMES[5]] * 6, "3": [OUTCOMES[3]] * 6}
+        rewards["2"] = [[0.0] * len(OUTCOMES[3])] * 6
         rows = [row for task in rewards for row in rows_of(rewards[task], "ar-t1.6", task=task)]
-        return stored("ar-t1.6", rows=rows, ticks=8, suite=f"{key}=0,1,3")
+        return stored("ar-t1.6", rows=rows, ticks=8, suite=f"{key}=0,1,2,3")
 
     rlinf = analyse(suite("task_id"), trainer="rlinf").reads
     assert not hand_off_in_words(rlinf).overrides  # only an advised cell gets them
     advice = rlinf.advice.model_copy(update={"order": [Choice(cell="ar-t1.6", method="grpo")]})
     printed = hand_off_in_words(rlinf.model_copy(update={"advice": advice})).overrides
-    assert printed[-1] == "'+env.train.task_id_filter=[0,3]'"
+    assert printed[-1] == "'+env.train.task_id_filter=[0,1,3]'"
     assert shlex.split(" ".join(printed)) == rlinf.trainer_overrides["ar-t1.6"]
-    assert rlinf.hand_off.cells["ar-t1.6"].kept == 1
+    assert rlinf.hand_off.cells["ar-t1.6"].kept == pytest.approx(2 / 3)
     for key, trainer in ("task_id", "simplevla"), ("level", "rlinf"):
         reads = analyse(suite(key), trainer=trainer).reads
-        assert reads.hand_off.cells["ar-t1.6"].kept == pytest.approx(2 / 3)
+        assert reads.hand_off.cells["ar-t1.6"].kept == pytest.approx(2 / 4)
         assert not reads.hand_off.task_ids and hand_off_in_words(reads).sentences
     one = stored("ar-t1.6", env="lerobot:libero", env_kwargs={"task_id": 4})
     assert analyse(one, trainer="rlinf").reads.hand_off.task_ids == [4]

@@ -11,7 +11,7 @@ from tests.toys import vla_shaped
 
 def plan(head, env="Aim", **settings):
     small = {"seeds": "0-29", "draws": 8, "batch_width": 32, "flow_steps": 3, "skip_oracles": True}
-    small |= {"temperatures": 1.0, "std_scales": 1.0, "hedge_noise_level": 0.0}
+    small |= {"temperatures": 1.0, "std_scales": 1.0, "hedge_noise_level": 0.0, "goal": "return"}
     return toy(f"{TOYS}/vla_shaped.py:{head}", env) | small | settings
 
 

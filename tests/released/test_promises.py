@@ -72,9 +72,21 @@ def test_a_run_folder_opens_with_the_same_figures_and_decisions(cli, name):
     before, released = contents(HERE / name), load(HERE / name / "reads.json")
     stored = grpo_probe.Reads.model_validate(released)
     assert stored.verdict.decision == released["verdict"]["decision"]
-    present = json.loads(cli("read", HERE / name, "--json", "--report", "r.html").out)
+    as_then = "--goal", released["reward"]  # those releases judged by the reward
+    present = json.loads(cli("read", HERE / name, *as_then, "--json", "--report", "r.html").out)
+    for cell, own in present["cells"].items():
+        if own["all_groups"] > own["groups"]:  # its rates now count the added seeds too
+            rewards = [
+                row["reward"] for (c, *_), row in stored_rows(HERE / name).items() if c == cell
+            ]
+            assert own["mean_reward"] == pytest.approx(sum(rewards) / len(rewards))
+            for key in "mean_reward", "success_rate", "success_ci95":
+                del released["cells"][cell][key]
     if name == "7d17d5f/suite":  # its one task to train had no evidence but its spread
         released["tasks"]["steep"]["decision"] = "unsure"
+    if name == "9c2df49/batched":  # its usual evaluation already earns the most that there is
+        assert present["advice"]["coded_reasons"][0]["code"] == "only-noise-undone"
+        released["advice"] |= {"decision": "unsure", "order": []}
     assert_keeps(figures_and_decisions(released), present)
     assert present["advice"]["basis"] == ("learnability" if name in RUNS else "spread")
     assert grpo_probe.Verification.load(HERE / name).passed
@@ -143,7 +155,8 @@ def test_an_earlier_run_goes_on_with_the_stages_that_it_was_asked_for(restored):
     save_collection(folder, collection.model_copy(update={"stages": {}}))
     keep_first_rows(folder, 10)
     grpo_probe.run(folder, workers=1)
-    assert stored_rows(folder).keys() == stored_rows(HERE / "9c2df49/suite").keys()
+    now, then = stored_rows(folder).keys(), stored_rows(HERE / "9c2df49/suite").keys()
+    assert then <= now and {cell for cell, *_ in now - then} == {"flow-euler3"}  # the anchor
 
 
 def test_actions_that_were_read_on_a_few_calls_are_read_anew_when_asked_for(restored, tmp_path):

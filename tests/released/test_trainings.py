@@ -109,7 +109,12 @@ def test_a_training_with_a_control_resumes_to_the_weights_of_an_unbroken_one(res
     same = grpo_probe.train(folder, **asked).model_dump(mode="json")
     assert_keeps(figures_of(load(HERE / "9c2df49/training/result.json")), same)
     resumed = grpo_probe.train(folder, **asked, steps=6)
-    assert_keeps(unbroken.model_dump(mode="json"), resumed.model_dump(mode="json"))
+    # The weights of its earlier points are gone, so the curve cannot be given their goal.
+    curve = {"evaluations": {"__all__": {"goal"}}}
+    assert_keeps(
+        unbroken.model_dump(mode="json", exclude=curve | {"control": curve}),
+        resumed.model_dump(mode="json"),
+    )
     released = load_file(HERE / "9c2df49/head-after-6-steps.safetensors")
     for each in folder, unbroken.folder:
         torch.testing.assert_close(

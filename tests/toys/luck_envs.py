@@ -71,3 +71,19 @@ class LuckWaitsForAPush(Luck):
         is_over = self.ticks == 8 or bool(self.is_heads and action[0] > 0)
         reward = float(self.is_heads and is_over)
         return self.position.astype(np.float32), reward, is_over, False, {}
+
+
+class WithMeasures(gym.Wrapper):
+    """Adds a success and six numbers to the info. They are luck too, and go with the reward's."""
+
+    def step(self, action):
+        observation, reward, is_over, is_cut, _ = super().step(action)
+        bits = np.append(observation, action).astype(np.float32).view(np.uint32)
+        luck = np.random.default_rng([self.env.salt, self.env.ticks, *bits])
+        info = {f"number_{n}": n * reward + luck.exponential() for n in range(6)}
+        info["success"] = is_over and luck.random() < (0.6 if reward > 0 else 0.2)
+        return observation, reward, is_over, is_cut, info
+
+
+def with_measures(kind, salt):
+    return WithMeasures(globals()[kind](salt))

@@ -22,9 +22,9 @@ CHANGE_THE_RESULTS = {
     *("missing_cameras", "server_inputs", "model_settings", "cell", "method", "groups"),
     *("learning_rate", "target_kl", "epochs", "minibatches", "micro_batch", "preset"),
     *("rlpr_filter", "normaliser", "clip_low", "clip_high", "lag", "tis_cap", "data_seed"),
-    "shuffle_advantages",
+    *("shuffle_advantages", "goal"),
 }
-ASK_FOR_MORE = {"steps", "control", "eval_every", "held_out_seeds", "skip_anchor"}
+ASK_FOR_MORE = {"steps", "control", "eval_every", "held_out_seeds", "skip_anchor", "watch"}
 # Each with a value other than its default.
 CHANGE_NO_WEIGHT = {
     **{"seeds": "2-3", "cells": "gaussian-std1.0", "temperatures": 0.7, "noise_levels": 0.1},

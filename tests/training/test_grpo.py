@@ -13,8 +13,6 @@ from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.progress import Progress
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import batches, starts, update
-from grpo_probe.training.grpo.findings import findings
-from grpo_probe.training.grpo.results import Gain, TrainingResult
 from grpo_probe.training.grpo.settings import TrainSettings
 from tests.helpers import TOYS, flags, toy
 from tests.toys.learnable import LearnsFlow
@@ -148,21 +146,6 @@ def test_group_filters(settings, kept):
         groups, TrainSettings(**settings), None, np.random.default_rng(0)
     )
     assert {attempt.start.seed for attempt, _ in batch} == kept
-
-
-def test_it_says_when_reward_rises_while_success_falls():
-    def gain(before, after):
-        return Gain(before=before, after=after, gain=after - before, ci95=[after - before] * 2)
-
-    found = {"reward": gain(1, 3), "success": gain(0.41, 0.34), "broken": gain(0, 0)}
-    empty = {"curve": [], "checks": [], "findings": [], "episodes": 0, "is_control": False}
-    result = TrainingResult(cell="c", reward="return", held_out={"c": found}, **empty)
-    note = findings(result, TrainSettings())[1]
-    assert (note.code, note.figures) == (
-        "training-lowered-success",
-        {"before": 0.41, "after": 0.34},
-    )
-    assert "while success fell, from 41% to 34%:" in note.text
 
 
 @pytest.mark.parametrize("cell", ["flow-sde0.5", "flow-heun30"])

@@ -1,5 +1,6 @@
 import copy
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -47,9 +48,12 @@ def test_the_printed_python_calls_resume_a_run_and_train_from_it(cli, capfd, tmp
     assert grpo_probe.run(**toy(**small) | objects(), out="live") == reads
 
     call = cli("read", "live").out.partition("Next: ")[2].splitlines()[0]
-    brief = {"steps": 2, "held_out_seeds": 10}
-    result = eval(f"{call[:-1]}, **{brief})", {"grpo_probe": grpo_probe} | live)
-    assert result.held_out == grpo_probe.train("named", **brief, workers=1).held_out
+    brief = {"steps": 2, "held_out_seeds": 10, "eval_every": 0}
+    briefly = SimpleNamespace(train=lambda *run, **given: grpo_probe.train(*run, **given | brief))
+    result = eval(call, {"grpo_probe": briefly} | live)
+    assert (
+        result.held_out == grpo_probe.train("named", **brief, reward="return", workers=1).held_out
+    )
     other = grpo_probe.train("live", **live | {"reward": paid(1000)}, **brief, workers=1)
     assert (result.effect, other.effect) == (reads.thresholds.effect, None)
     assert state_of(live["policy"]) == before

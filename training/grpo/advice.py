@@ -1,16 +1,24 @@
 """What a pilot says of the whole budget: a narrower forecast, and whether to go on."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from grpo_probe.errors import InputError
+from grpo_probe.factories import is_factory
 from grpo_probe.live import is_live
-from grpo_probe.notes import reason
+from grpo_probe.notes import Note, reason
+from grpo_probe.probe.analysis.advice.goal_gain import BeyondTheNoise, is_solved
 from grpo_probe.probe.analysis.analyse import analyse
-from grpo_probe.probe.analysis.forecast.figures import FEWEST_STUDIED_PILOT_STEPS, forecast_of
+from grpo_probe.probe.analysis.forecast.figures import (
+    FEWEST_STUDIED_PILOT_STEPS,
+    chance_of,
+    forecast_of,
+)
 from grpo_probe.probe.analysis.forecast.inputs import best_of, pilot_measurements, tail_of
 from grpo_probe.probe.analysis.forecast.model import (
     GROUPS_A_STEP,
@@ -20,6 +28,7 @@ from grpo_probe.probe.analysis.forecast.model import (
     fitted_constants,
 )
 from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast, Forecasts
+from grpo_probe.probe.analysis.measure.goal import USUAL_EFFECT_OF_A_RATE
 from grpo_probe.probe.analysis.measure.statistics import NORMAL_975
 from grpo_probe.probe.analysis.results import AdviceDecision
 from grpo_probe.probe.plan.frozen import FrozenPlan
@@ -27,8 +36,9 @@ from grpo_probe.probe.plan.settings import NO_PART_OF_A_TRAINING
 from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
 from grpo_probe.probe.store.files import load_plan
 from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.training.grpo.alarms import REWARD_TURNED
 from grpo_probe.training.grpo.folder import FrozenTraining
-from grpo_probe.training.grpo.results import PilotAdvice, TrainingResult
+from grpo_probe.training.grpo.results import GOAL, PilotAdvice, TrainingResult
 
 GO_ON_FROM, STOP_UNDER = 0.6, 0.4  # the chance of gaining an effect
 _FUTURES = 40_000  # a pilot leaves few of them with any weight
@@ -39,29 +49,36 @@ def with_evidence_of_run(
     frozen: FrozenTraining, folder: Path, log: Callable[[str], None]
 ) -> FrozenTraining:
     """The training, with what the run in `folder` measured of its cell, if that still holds."""
-    run = load_plan(folder)
+    run, reward, effect = load_plan(folder), None, frozen.kept_flags.get("effect")
     if _reward_of(run) != _reward_of(frozen):
         # The run's effect is in the unit of its own reward, and says nothing of another.
-        plan = frozen.plan.model_copy(update={"effect": frozen.kept_flags.get("effect")})
-        return frozen.model_copy(update={"plan": plan})
-    may_differ = {"policy", *NO_PART_OF_A_TRAINING}
-    is_same_plan = run.plan.model_dump(exclude=may_differ) == frozen.plan.model_dump(
-        exclude=may_differ
-    )
-    if not is_same_plan or frozen.provenance["weights"][0] not in run.provenance.get("weights", ()):
+        frozen = frozen.model_copy(
+            update={"plan": frozen.plan.model_copy(update={"effect": effect})}
+        )
+        reward = frozen.plan.reward
+    may_differ = {"policy", "reward", "goal", "draws", "suite", *NO_PART_OF_A_TRAINING}
+    theirs, ours = (each.plan.model_dump(exclude=may_differ) for each in (run, frozen))
+    if theirs != ours or frozen.provenance["weights"][0] not in run.provenance.get("weights", ()):
+        return frozen
+    if reward is not None and is_factory(reward) and reward != run.plan.goal:
         return frozen
     try:
-        analysis = analyse(load_runs(folder))
+        table = load_runs(folder, reward=reward)
+        table = replace(table, goal=frozen.plan.goal, named=table.named | {"reward"})
+        evidence = analyse(table, effect, in_full=False).evidence
     except InputError as error:
         log(f"Warning: the forecast cannot rest on the run as it is now. {error}")
         return frozen
     cell, method = str(frozen.settings.cell), frozen.settings.method
-    read = analysis.reads.learnability.get(cell, {}).get(method)
-    evidence = {
-        "probe": analysis.summaries.get(cell, {}).get(method),
-        "probe_showed_a_signal": read is not None and read.finding == "learnable",
+    read = evidence.learnability.get(cell, {}).get(method)
+    taken: dict[str, Any] = {
+        "plan": frozen.plan.model_copy(update={"effect": evidence.effect}),
+        "goal_effect": evidence.measured.goal.effect,
     }
-    return FrozenTraining(**dict(frozen) | evidence)
+    if run.plan.suite == frozen.plan.suite:
+        taken["probe"] = evidence.summaries.get(cell, {}).get(method)
+        taken["probe_showed_a_signal"] = read is not None and read.finding == "learnable"
+    return FrozenTraining(**dict(frozen) | taken)
 
 
 def _reward_of(frozen: FrozenPlan | FrozenTraining) -> str:
@@ -82,6 +99,9 @@ def advise(
         return _advice("unsure", "pilot-only-a-control"), {}
     if result.outcome in ("broke-episodes", "not-measured"):
         return _advice("unsure", "pilot-not-measured"), {}
+    harm = _harm_to_the_goal(result)
+    if harm:
+        return PilotAdvice(decision="park", coded_reasons=[*harm, *_fallen_tasks(result)]), {}
     if result.stopped_by == "alarm":
         return _advice("unsure", "pilot-stopped-by-alarm"), {}
 
@@ -101,7 +121,95 @@ def advise(
         or (batches_rose and result.control is None)
         or frozen.probe_showed_a_signal
     )
-    return _decide(forecast, has_a_signal), {result.cell: {result.method: forecast}}
+    advice = _decide(forecast, has_a_signal)
+    if _is_solved(result, len(untrained)):
+        advice = PilotAdvice(
+            decision="park", coded_reasons=[_about_the_goal("pilot-solved", result)]
+        )
+    elif result.episodes + batch > budget:
+        advice = PilotAdvice(
+            decision="park", coded_reasons=[reason("pilot-budget-spent", episodes=budget)]
+        )
+    elif advice.decision == "train":
+        sampled = result.held_out[result.cell].get(GOAL)
+        lead = result.goal_gain.before - sampled.before if result.goal_gain and sampled else 0
+        usual = chance_of(BeyondTheNoise(futures, lead), budget, batch, result.effect)
+        doubt = _doubt_about_the_goal(result, frozen, usual.is_worth_having(GO_ON_FROM))
+        if doubt is not None:
+            advice = PilotAdvice(decision="unsure", coded_reasons=[doubt])
+        elif not _is_on_the_goal(result):
+            advice.coded_reasons.append(reason("pilot-may-turn", goal=result.goal))
+    if result.fallen_tasks:  # what is known to be bad leads, and rules out a plain "go on"
+        rest = [] if advice.decision == "train" else advice.coded_reasons
+        decision = "unsure" if advice.decision == "train" else advice.decision
+        advice = PilotAdvice(decision=decision, coded_reasons=[*_fallen_tasks(result), *rest])
+    return advice, {result.cell: {result.method: forecast}}
+
+
+def _about_the_goal(code: str, result: TrainingResult) -> Note:
+    figures = {"goal": result.goal, "unit": result.goal_unit, "gain": result.goal_gain}
+    return reason(code, **figures, is_usual=result.usual_evaluation is not None)
+
+
+def _harm_to_the_goal(result: TrainingResult) -> list[Note]:
+    if result.has_goal_fallen:
+        return [_about_the_goal("pilot-goal-fell", result)]
+    if any(alarm.code == REWARD_TURNED for alarm in result.alarms):
+        return [reason("pilot-reward-turned", goal=result.goal, reward=result.reward)]
+    gains, goal = result.held_out[result.usual_evaluation or result.cell], result.goal_gain
+    ended = gains["terminated"]
+    if "success" in gains and ended.is_clear and ended.gain > 0 and goal and goal.ci95[0] <= 0:
+        return [reason("pilot-fails-sooner", terminated=ended)]
+    return []
+
+
+def _fallen_tasks(result: TrainingResult) -> list[Note]:
+    cell = result.usual_evaluation or result.cell
+    falls = {name: result.tasks[name].held_out[cell][GOAL] for name in result.fallen_tasks}
+    if not falls:
+        return []
+    untrained = [name for name in falls if not result.tasks[name].trained]
+    figures = {"goal": result.goal, "unit": result.goal_unit, "untrained": untrained}
+    return [reason("pilot-tasks-fell", falls=falls, **figures)]
+
+
+def _is_solved(result: TrainingResult, starts: int) -> bool:
+    """Whether the usual evaluation has little left to gain, in all and in each task."""
+    goal, cell = result.goal_gain, result.usual_evaluation or result.cell
+    if goal is None or result.goal_effect is None or not goal.is_a_share or result.fallen_tasks:
+        return False
+    room = min(result.goal_effect, USUAL_EFFECT_OF_A_RATE)
+    of_tasks = [task.held_out[cell].get(GOAL) for task in result.tasks.values() if task.trained]
+    if any(each is None or 1 - each.after > room for each in of_tasks):
+        return False
+    return is_solved(np.arange(starts) < round(goal.after * starts), (0, 1), room)
+
+
+def _is_on_the_goal(result: TrainingResult) -> bool:
+    """Whether the reward is the goal, whatever their names."""
+    gains = result.held_out[result.usual_evaluation or result.cell]
+    goal, reward = gains[GOAL], gains["reward"]
+    return (goal.before, goal.after) == (reward.before, reward.after)
+
+
+def _doubt_about_the_goal(
+    result: TrainingResult, frozen: FrozenTraining, is_beyond_the_noise: bool
+) -> Note | None:
+    """Why a gain in the reward may be none in the goal."""
+    goal, gains = result.goal_gain, result.held_out[result.usual_evaluation or result.cell]
+    if goal is None:
+        return reason("pilot-not-measured")
+    ended, length = gains["terminated"], gains.get("ticks")
+    if length and "success" not in gains and frozen.plan.goal is None:
+        ends_sooner = length.is_clear and length.gain < 0 and ended.after > 0
+        if ends_sooner:
+            return reason("pilot-ends-sooner", ticks=length, terminated=ended)
+    has_risen = goal.ci95[0] > 0
+    if not _is_on_the_goal(result):
+        return None if has_risen else _about_the_goal("pilot-goal-unmoved", result)
+    if is_beyond_the_noise or (has_risen and goal.gain >= (result.effect or 0)):
+        return None
+    return _about_the_goal("pilot-only-noise", result)
 
 
 def _decide(forecast: Forecast, has_a_signal: bool) -> PilotAdvice:

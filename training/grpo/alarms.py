@@ -1,4 +1,4 @@
-"""Notice weights that break episodes, or that leave the draws all alike, while training goes on.
+"""Notice weights that lose the goal, break episodes or leave the draws all alike, during training.
 
 A batch that looks wrong is only a suspicion. More episodes are run to confirm it.
 """
@@ -11,12 +11,16 @@ import numpy as np
 from grpo_probe.arrays import Array
 from grpo_probe.notes import Note, warning
 from grpo_probe.probe.rollout.engine import Result
+from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import batches
-from grpo_probe.training.grpo.curve import MeanWithError
+from grpo_probe.training.grpo.curve import MeanWithError, change_since
 from grpo_probe.training.grpo.learner import History, Metrics, Weights
 from grpo_probe.training.grpo.training_setup import TrainingSetup
 
+REWARD_TURNED = "alarm-reward-turned"  # the goal fell, and the reward did not
 LEAST_RISE_IN_BROKEN = 0.05
+_FALL_ERROR_RATE = 0.002
+_LEAST_SHARE_LOST = 0.5  # of what the best weights had gained
 _SURE_Z = 3.0
 _TIMES_SMALLER = 10
 _WITHIN_STEPS = 3
@@ -44,6 +48,22 @@ def symptom_in(
     starts = setup.starts.of_step(_OTHER_DATA_SEED, history.steps, _GROUPS_TO_CONFIRM)
     more = setup.episodes(weights, setup.groups_at(starts))
     return collapse_in(batches.group_rewards(more), metrics)
+
+
+def fall_of_the_goal(history: History, starts: Sequence[Start], is_the_reward: bool) -> Note | None:
+    """A note if the newest point of the curve lies clearly below the best one, on the goal."""
+    scores, best = history.scores, history.scores[history.best_step]
+    goal, reward = change_since(best, scores[history.steps], starts)
+    # The best point was picked among the earlier ones, so they share the error rate.
+    if goal is None or goal.gain >= 0 or goal.p > _FALL_ERROR_RATE / (len(scores) - 1):
+        return None
+    whole_gain = float(np.nanmean(np.array(best.goals, float)))
+    whole_gain -= float(np.nanmean(np.array(scores[0].goals, float)))
+    if -goal.gain < _LEAST_SHARE_LOST * whole_gain:
+        return None
+    has_turned = not is_the_reward and reward is not None and reward.ci95[1] >= 0
+    code = REWARD_TURNED if has_turned else "alarm-goal-fell"
+    return warning(code, before=goal.before, after=goal.after, best_step=history.best_step)
 
 
 def _broken(episodes: Sequence[Result], draws: int) -> Array:

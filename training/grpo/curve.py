@@ -24,6 +24,7 @@ class Scores(BaseModel):
 
     rewards: list[float | None]
     successes: list[bool | None]
+    goals: list[float | None] = []  # under the usual evaluation
 
 
 class MeanWithError(NamedTuple):
@@ -38,9 +39,29 @@ def paired_gain(starts: Sequence[Start], before: Array, after: Array) -> Gain | 
         return None
     before, after, changes = before[known], after[known], (after - before)[known]
     keys = {"seed": [starts[n].seed for n in known], "task": [starts[n].task or "" for n in known]}
-    gap = 1.0 if np.isin([before, after], (0, 1)).all() else None
-    interval = Strata.of(pl.DataFrame(keys)).mean_interval(changes, gap)
-    return Gain(before=before.mean(), after=after.mean(), gain=changes.mean(), ci95=interval)
+    strata, is_a_share = Strata.of(pl.DataFrame(keys)), bool(np.isin([before, after], (0, 1)).all())
+    return Gain(
+        before=before.mean(),
+        after=after.mean(),
+        gain=changes.mean(),
+        ci95=strata.mean_interval(changes, 1.0 if is_a_share else None),
+        p=_chance_of(changes, is_a_share),
+        is_a_share=is_a_share,
+    )
+
+
+def _chance_of(changes: Array, is_a_share: bool) -> float:
+    """The two-sided p of paired changes: McNemar's exact test for a share, and else Student's."""
+    from scipy.special import bdtr, stdtr
+
+    moved = int(np.count_nonzero(changes))
+    if not moved:
+        return 1.0
+    if is_a_share:
+        return min(1.0, 2 * float(bdtr(min((changes > 0).sum(), (changes < 0).sum()), moved, 0.5)))
+    error = max(changes.std(ddof=1) / math.sqrt(len(changes)), 1e-300)
+    # Few changes that are not zero could all go one way by chance, whatever their size.
+    return max(2 * float(stdtr(len(changes) - 1, -abs(changes.mean()) / error)), 2.0 ** (1 - moved))
 
 
 def _aligned(*lists: Sequence[float | None]) -> Array:
@@ -58,6 +79,7 @@ def points(scores: Mapping[int, Scores], starts: Sequence[Start]) -> list[CurveP
             step=step,
             reward=paired_gain(starts, *_aligned(scores[0].rewards, each.rewards)),
             success=paired_gain(starts, *successes),
+            goal=paired_gain(starts, *_aligned(scores[0].goals, each.goals)),
             broken=each.rewards.count(None) / len(each.rewards),
         )
         found.append(point)
@@ -65,12 +87,23 @@ def points(scores: Mapping[int, Scores], starts: Sequence[Start]) -> list[CurveP
 
 
 def is_better(new: Scores, old: Scores) -> bool:
-    """Whether `new` has the higher mean. A broken episode counts as the worst, so it never pays."""
-    rewards = _aligned(new.rewards, old.rewards)
-    if np.isnan(rewards[0]).all():
-        return False
-    ours, theirs = np.nan_to_num(rewards, nan=np.nanmin(rewards)).mean(axis=1)
-    return bool(ours > theirs)
+    """Whether `new` is higher on the goal, or level on that and higher on the reward."""
+    for scores in _aligned(new.goals, old.goals), _aligned(new.rewards, old.rewards):
+        if not scores.size:
+            continue
+        if np.isnan(scores[0]).all():
+            return False
+        # A broken episode counts as the worst, so it never pays.
+        ours, theirs = np.nan_to_num(scores, nan=np.nanmin(scores)).mean(axis=1)
+        if ours != theirs:
+            return bool(ours > theirs)
+    return False
+
+
+def change_since(best: Scores, now: Scores, starts: Sequence[Start]) -> tuple[Gain | None, ...]:
+    """The gain in the goal, and that in the reward."""
+    pairs = _aligned(best.goals, now.goals), _aligned(best.rewards, now.rewards)
+    return tuple(paired_gain(starts, *each) for each in pairs)
 
 
 def trend(

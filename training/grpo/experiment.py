@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,31 +13,45 @@ from grpo_probe.notes import Note, warning
 from grpo_probe.policies.parameters import is_large, save_weights
 from grpo_probe.policies.trained import HEAD_FILE, WEIGHTS_FORMAT
 from grpo_probe.probe.analysis.forecast.figures import beyond_the_study
+from grpo_probe.probe.analysis.measure.goal import RATES, USUAL_EFFECT_OF_A_RATE
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.store import training as store
 from grpo_probe.probe.table import diagnostics_of
+from grpo_probe.sim.start import Start
 from grpo_probe.text import Content, duration
 from grpo_probe.training.grpo import curve
 from grpo_probe.training.grpo.advice import advise
-from grpo_probe.training.grpo.evaluation import Evaluator, gains
+from grpo_probe.training.grpo.changes import HARM_ERROR_RATE, gains, has_fallen, mark_clear_changes
+from grpo_probe.training.grpo.evaluation import Evaluator
 from grpo_probe.training.grpo.export import export
 from grpo_probe.training.grpo.findings import findings, outcome_of
 from grpo_probe.training.grpo.folder import FrozenTraining
 from grpo_probe.training.grpo.learner import Metrics, Weights
 from grpo_probe.training.grpo.loop import Trained, TrainingLoop
-from grpo_probe.training.grpo.results import Best, Control, Gain, TrainingResult, Which
+from grpo_probe.training.grpo.results import (
+    GOAL,
+    Best,
+    Control,
+    Gain,
+    TaskResult,
+    TrainingResult,
+    Which,
+)
 from grpo_probe.training.grpo.settings import TrainSettings
-from grpo_probe.training.grpo.starts import check_starts
+from grpo_probe.training.grpo.starts import check_starts, starts_to_watch
 from grpo_probe.training.grpo.training_setup import TrainingSetup
+from grpo_probe.training.grpo.watched import name_of_the_only_task
 from grpo_probe.training.grpo.workload import workload
+
+_FEWEST_WATCHED_STARTS = 20
 
 
 class Experiment:
     def __init__(self, setup: TrainingSetup, frozen: FrozenTraining, folder: Path) -> None:
         self._setup, self._frozen, self._folder = setup, frozen, folder
         self._settings = frozen.settings
-        self._evaluator = Evaluator(setup, folder)
+        self._evaluator = Evaluator(setup, folder, self._settings.skip_anchor)
         self._held_out = setup.starts.held_out(self._settings.held_out_seeds)
         self._validation = setup.starts.validation(self._settings.validation_seeds)
         self._update_seconds: list[float] = []
@@ -111,11 +126,14 @@ class Experiment:
         self, trained: Trained, control: Trained | None, checks: list[Check]
     ) -> TrainingResult:
         setup, settings, history = self._setup, self._settings, trained.history
-        cell, effect = setup.cell, self._frozen.plan.effect
+        cell, effect, usual = setup.cell, self._frozen.plan.effect, self._evaluator.usual
         held_out = {
             each.name: self._gains(setup.initial, trained.last, each)
             for each in setup.cells_to_evaluate(settings.skip_anchor)
         }
+        mark_clear_changes(held_out.values())
+        if effect is None and setup.plan.reward in RATES:
+            effect = USUAL_EFFECT_OF_A_RATE
         result = TrainingResult(
             cell=cell.name,
             method=settings.method,
@@ -133,6 +151,7 @@ class Experiment:
             alarms=history.alarms,
             folder=self._folder,
         )
+        self._measure_the_goal(result, trained.last)
         if control is not None:
             result.control = Control(
                 held_out=self._gains(setup.initial, control.last, cell),
@@ -143,24 +162,66 @@ class Experiment:
             )
         if history.scores:
             of_best = self._gains(setup.initial, trained.best, cell)
-            result.best = Best(step=history.best_step, held_out=of_best)
+            goal = self._gains(setup.initial, trained.best, usual).get(GOAL)
+            result.best = Best(step=history.best_step, held_out=of_best, goal=goal)
         if history.is_stopped:
             result.stopped_by = "alarm"
         elif history.steps < settings.steps:
             result.stopped_by = "budget"
         result.outcome = outcome_of(held_out[cell.name], history.alarms, result.control, effect)
+        if result.has_goal_fallen and result.outcome not in ("lost", "broke-episodes"):
+            result.outcome = "goal-fell"
         result.trend = curve.trend(history.scores, history.batch_rewards(), effect)
         if result.trend == "rising" and (history.is_stopped or not result.has_gained):
             result.trend = "unsure"
         return result
 
-    def _rows(self, weights: Weights, cell: Cell) -> pl.DataFrame:
-        return self._evaluator.rows(weights, cell, self._held_out)
+    def _measure_the_goal(self, result: TrainingResult, weights: Weights) -> None:
+        """Name the goal, and say whether it fell, in all and in each task."""
+        setup, evaluator = self._setup, self._evaluator
+        sides = [self._rows(each, evaluator.usual) for each in (setup.initial, weights)]
+        result.goal = evaluator.goal_in(pl.concat(sides, how="diagonal"))
+        result.goal_unit = diagnostics_of(setup.stack.frozen).unit_of(result.goal)
+        result.goal_effect = self._frozen.goal_effect
+        if result.goal == result.reward or evaluator.is_goal_the_reward(self._held_out):
+            result.goal_effect = result.effect or result.goal_effect
+        if result.goal_effect is None and result.goal in RATES:
+            result.goal_effect = USUAL_EFFECT_OF_A_RATE
+        result.has_goal_fallen = has_fallen(result.goal_gain, result.goal_effect, HARM_ERROR_RATE)
 
-    def _gains(self, before: Weights, after: Weights, cell: Cell) -> dict[str, Gain]:
+        cells, by_task = setup.cells_to_evaluate(self._settings.skip_anchor), self._starts_by_task()
+        for name, starts in by_task.items():
+            held_out = {c.name: self._gains(setup.initial, weights, c, starts) for c in cells}
+            goal = held_out[evaluator.usual.name].get(GOAL)
+            result.tasks[name] = TaskResult(
+                trained=name not in setup.watched,
+                held_out=held_out,
+                has_fallen=has_fallen(goal, result.goal_effect, HARM_ERROR_RATE / len(by_task)),
+            )
+        mark_clear_changes(t for task in result.tasks.values() for t in task.held_out.values())
+
+    def _starts_by_task(self) -> dict[str, list[Start]]:
+        """Each task's held-out starts, if there are several. A watched task gets as many."""
+        setup, by_task = self._setup, dict[str, list[Start]]()
+        for start in self._held_out:
+            name = start.task or name_of_the_only_task(setup.plan, setup.watched)
+            by_task.setdefault(name, []).append(start)
+        count = max(_FEWEST_WATCHED_STARTS, *map(len, by_task.values()))
+        for task in setup.watched:
+            stored = setup.stack.frozen.stored_starts.get(task)
+            by_task[task] = starts_to_watch(task, count, stored)
+        return by_task if len(by_task) > 1 else {}
+
+    def _rows(self, weights: Weights, cell: Cell, starts: Sequence[Start] = ()) -> pl.DataFrame:
+        return self._evaluator.rows(weights, cell, starts or self._held_out)
+
+    def _gains(
+        self, before: Weights, after: Weights, cell: Cell, starts: Sequence[Start] = ()
+    ) -> dict[str, Gain]:
         diagnostics = diagnostics_of(self._setup.stack.frozen)
         diagnostics = diagnostics.with_knock_away(self._frozen.plan.knock_away)
-        return gains(self._rows(before, cell), self._rows(after, cell), diagnostics)
+        sides = self._rows(before, cell, starts), self._rows(after, cell, starts)
+        return gains(*sides, self._evaluator, diagnostics)
 
     def _limits_of_the_starts(self, result: TrainingResult) -> list[Note]:
         settings, tasks = self._settings, len(self._setup.plan.tasks)

@@ -6,6 +6,7 @@ from typing import Any
 from grpo_probe.notes import Note, caution, hint, reason, warning
 from grpo_probe.probe.plan.settings import RLPR_REWARD
 from grpo_probe.probe.trainers import PRESETS
+from grpo_probe.training.grpo.alarms import REWARD_TURNED
 from grpo_probe.training.grpo.results import Control, Gain, TrainingOutcome, TrainingResult
 from grpo_probe.training.grpo.settings import TrainSettings
 
@@ -46,10 +47,14 @@ def _change_in(gains: Mapping[str, Gain]) -> TrainingOutcome:
 def findings(result: TrainingResult, settings: TrainSettings) -> list[Note]:
     """The conclusion, then what else was measured, then what went wrong."""
     notes = [_conclusion(result)]
+    if result.has_goal_fallen and result.outcome != "lost":
+        figures = {"goal": result.goal, "unit": result.goal_unit, "gain": result.goal_gain}
+        notes.insert(0, reason("goal-fell", **figures))
     if result.outcome not in ("broke-episodes", "not-measured"):
         notes += [*_about_the_gain(result), *_about_the_curve(result)]
     notes += result.alarms
-    if result.alarms and settings.learning_rate is not None:
+    may_be_the_rate = any(alarm.code != REWARD_TURNED for alarm in result.alarms)
+    if may_be_the_rate and settings.learning_rate is not None:
         notes.append(hint("learning-rate-too-high", learning_rate=settings.learning_rate))
     idle = sum(line["actor/pg_loss"] is None for line in result.curve)
     if idle:
@@ -79,9 +84,6 @@ def _about_the_gain(result: TrainingResult) -> Iterator[Note]:
         for alarm in control.alarms:
             yield warning(alarm.code, **alarm.figures, in_control=True)
         yield warning("control-held-back")
-    success = gains.get("success")
-    if success and gains["reward"].ci95[0] > 0 > success.ci95[1]:
-        yield caution("training-lowered-success", before=success.before, after=success.after)
     if gains["broken"].before or gains["broken"].after:
         yield warning("broken-seeds-left-out")
     usual = result.usual_evaluation
@@ -98,7 +100,9 @@ def _about_the_curve(result: TrainingResult) -> Iterator[Note]:
     if best and best.step == 0:
         yield hint("best-is-untrained")
     elif best and best.step < steps and "reward" in best.held_out:
-        yield hint("best-weights-change", step=best.step, **_figures_of(best.held_out, result.unit))
+        goal = {"goal": result.goal, "goal_unit": result.goal_unit, "goal_gain": best.goal}
+        figures = _figures_of(best.held_out, result.unit) | goal
+        yield hint("best-weights-change", step=best.step, **figures)
     if result.stopped_by == "budget":
         yield hint("training-out-of-time", steps=steps)
 

@@ -36,6 +36,7 @@ class FrozenTraining(BaseModel, ser_json_inf_nan="constants"):
     train_episodes: int | None = None  # the budget to forecast for
     probe: ProbeSummary | None = None  # what the run that it began from measured of the cell
     probe_showed_a_signal: bool = False
+    goal_effect: float | None = None  # as that run had it
 
     @field_serializer("probe")
     def _by_name(self, probe: ProbeSummary | None) -> dict[str, Any] | None:

@@ -36,6 +36,7 @@ from grpo_probe.training.grpo.results import TrainingResult
 from grpo_probe.training.grpo.settings import TrainSettings
 from grpo_probe.training.grpo.starts import TrainingStarts
 from grpo_probe.training.grpo.training_setup import TrainingSetup
+from grpo_probe.training.grpo.watched import with_watched
 
 _SMALL_HEAD_MICRO_BATCH = 512
 
@@ -53,7 +54,10 @@ def train(source: Path | None, keywords: Mapping[str, Any], progress: Progress) 
         if folder is None:
             folder = kind.default_for(_frozen(request, stack, cell))
             if store.has_results(folder):  # so go on as that folder was asked to
+                watch = request.settings.watch
                 request = read_request(source, {**keywords, "out": folder})
+                if request.settings.watch != watch:  # it has tasks that this stack lacks
+                    return train(source, {**keywords, "out": folder}, progress)
         frozen = _frozen(request, stack, cell)
         _warn_of_the_presets_filter(frozen, progress)
         starts = TrainingStarts(frozen.plan.tasks, frozen.stored_starts)
@@ -105,7 +109,9 @@ def _open_stack(request: Request, progress: Progress) -> Iterator[Stack]:
     execution = request.execution
     if execution.ray:  # this process only updates and checks, so one simulator is enough for it
         execution = execution.model_copy(update={"workers": 1})
-    with open_stack(request.plan, execution, progress.log) as stack:
+    with open_stack(
+        with_watched(request.plan, request.settings.watch), execution, progress.log
+    ) as stack:
         progress.log(stack.frozen.header())
         yield stack
 
@@ -166,6 +172,7 @@ def _frozen(request: Request, stack: Stack, cell: Cell) -> FrozenTraining:
     is_costly = is_large(parameters) or stack.pool.env_info().has_cameras
     usual_micro_batch = plan.batch_width if is_costly else _SMALL_HEAD_MICRO_BATCH
     micro_batch = request.settings.micro_batch or usual_micro_batch
+    trained = [task or "" for task in plan.tasks]
     weights = provenance["weights"][plan.policies.index(cell.policy)]
     return FrozenTraining(
         plan=plan.model_copy(update={"policy": (cell.policy,), "cells": ()}),
@@ -174,9 +181,10 @@ def _frozen(request: Request, stack: Stack, cell: Cell) -> FrozenTraining:
         ),
         provenance=provenance | {"weights": [weights]},
         files=stack.frozen.files,
-        stored_starts=stack.frozen.stored_starts,
+        stored_starts={t: n for t, n in stack.frozen.stored_starts.items() if t in trained},
         kept_flags=request.kept_flags,
         train_episodes=request.train_episodes,
+        goal_effect=stored.goal_effect if stored else None,
         probe=stored.probe if stored else None,
         probe_showed_a_signal=stored.probe_showed_a_signal if stored else False,
     )

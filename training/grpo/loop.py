@@ -60,15 +60,22 @@ class TrainingLoop:
         has_curve = settings.eval_every > 0 or bool(history.scores)  # one that was begun stays
         if has_curve:
             history.scores[0] = evaluator.scores(self._setup.initial, self._validation)
+            history.scores[history.best_step] = evaluator.scores(learner.best, self._validation)
         next_save, has_time = 0.0, True
+        is_the_reward = has_curve and evaluator.is_goal_the_reward(self._validation)
         while not history.is_stopped:
             episodes = self.sample()  # after the last step too: only a batch shows what it did
             symptom = alarms.symptom_in(episodes, learner.sampler_weights(), history, self._setup)
             if symptom is not None:
                 self._raise_alarm(symptom)
                 continue
-            if settings.eval_every and history.steps % settings.eval_every == 0:
+            is_due = settings.eval_every and history.steps % settings.eval_every == 0
+            if is_due and history.steps not in history.scores:
                 learner.best = self._add_to_curve(history, evaluator)
+                symptom = alarms.fall_of_the_goal(history, self._validation, is_the_reward)
+                if symptom is not None and not settings.shuffle_advantages:
+                    self._raise_alarm(symptom)
+                    continue
             if history.steps >= settings.steps or not has_time:
                 break
             started = time.monotonic()
@@ -102,6 +109,8 @@ class TrainingLoop:
         """Go back to the best weights, or stop if the steps cannot be made smaller."""
         history = self._learner.history
         stops = self._settings.learning_rate is not None or history.steps_back == _MOST_STEPS_BACK
+        if symptom.code == alarms.REWARD_TURNED:  # smaller steps would lead the same way
+            stops = True
         alarm = warning(
             symptom.code,
             **symptom.figures,

@@ -1,13 +1,19 @@
 """What `train` is asked to do: its flags, over what its folder was asked, over its source."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from grpo_probe.errors import InputError
+from grpo_probe.live import is_live
 from grpo_probe.policies.trained import refuse_untrusted_base, refuse_untrusted_code
+from grpo_probe.probe.analysis.advice.next_step import recipe_of
 from grpo_probe.probe.analysis.analyse import analyse
+from grpo_probe.probe.analysis.measure.goal import RATES
+from grpo_probe.probe.analysis.results import Choice, Reads
 from grpo_probe.probe.methods import METHODS, methods_for, with_gradient
+from grpo_probe.probe.plan.env_kwargs import format_suite
 from grpo_probe.probe.plan.execution import Execution, refuse_unused
 from grpo_probe.probe.plan.plan_file import load_settings, settings_over
 from grpo_probe.probe.plan.settings import Plan
@@ -15,7 +21,7 @@ from grpo_probe.probe.store.files import load_plan, load_stored_config, load_tra
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.store.training import PROBE_FILE, has_results, is_training_folder
 from grpo_probe.probe.trainers import TRAINERS, load_trainer_config
-from grpo_probe.settings import given
+from grpo_probe.settings import as_tuple, given
 from grpo_probe.training.grpo.folder import FrozenTraining, KeptFlag, load_training
 from grpo_probe.training.grpo.settings import TrainSettings
 
@@ -42,8 +48,8 @@ def read_request(source: Path | None, keywords: Mapping[str, Any]) -> Request:
     settings = TrainSettings.take_from(flags)
     if settings.learning_rate is not None:
         settings = settings.model_copy(update={"target_kl": None})
-    if run is not None and settings.cell is None:
-        settings = _as_advised(settings, run)
+    if run is not None:
+        settings = _with_the_runs_advice(settings, flags, run, stored)
 
     if settings.cell is not None:
         flags["cells"] = settings.cell
@@ -69,6 +75,8 @@ def read_request(source: Path | None, keywords: Mapping[str, Any]) -> Request:
     is_filter_off = config is not None and config.success_band is None
     if has_filter and not is_filter_off and "preset" not in settings.model_fields_set:
         settings = settings.model_copy(update={"preset": plan.trainer})
+    if run is not None:
+        settings = _watching_the_rest(settings, plan, load_plan(run).plan)
     kept_flags = {key: flags[key] for key in get_args(KeptFlag) if key in flags}
     budget = next(filter(None, budgets), None)
     return Request(settings, plan, execution, budget, kept_flags, run, stored)
@@ -96,6 +104,7 @@ def _over_stored(flags: dict[str, Any], stored: FrozenTraining) -> dict[str, Any
     if "cells" in flags:
         del earlier["cell"]
     merged = {str(key): value for key, value in stored.kept_flags.items()} | earlier | flags
+    merged["watch"] = (*stored.settings.watch, *as_tuple(flags.get("watch", ())))
     if stored.settings.control:
         merged["control"] = True
     if not stored.settings.skip_anchor:
@@ -118,9 +127,62 @@ def _plan_of_training(
     return plan, execution
 
 
-def _as_advised(settings: TrainSettings, run: Path) -> TrainSettings:
+def _with_the_runs_advice(
+    settings: TrainSettings, flags: dict[str, Any], run: Path, stored: FrozenTraining | None
+) -> TrainSettings:
+    """Take the cell, the reward and the recipe from a run, where no flag gives them.
+
+    The reward and the draws are added to `flags`. A training that has begun keeps its own.
+    """
+    planned = load_plan(run).plan
+    if stored is not None:
+        for key in "reward", "goal", "draws":
+            own = stored.plan.model_dump()[key]
+            if own is not None and own != planned.model_dump()[key] and not is_live(own):
+                flags.setdefault(key, own)
+        return settings
+    reward = flags.get("reward")
+    try:
+        is_a_name = isinstance(reward, str) and not is_live(reward)
+        table = load_runs(run, reward=reward if is_a_name else None)
+        if reward is not None:
+            table = replace(table, named=table.named | {"reward"})
+        analysis = analyse(replace(table, goal=flags.get("goal", table.goal)))
+    except InputError:  # the run lacks that reward or goal, so it has no advice on it
+        if reward is None and "goal" not in flags:
+            raise
+        analysis = analyse(load_runs(run))
+        return settings if settings.cell else _as_advised(settings, analysis.reads)
+    if settings.cell is None:
+        settings = _as_advised(settings, analysis.reads)
+    evidence = analysis.evidence
+    if evidence.reward != table.reward:
+        flags["reward"] = evidence.reward
+        effect = flags.get("effect")
+        if evidence.reward in RATES and isinstance(effect, int | float) and effect >= 1:
+            del flags["effect"]  # no rate can gain so much, so it was meant for the plan's reward
+    choice = Choice(cell=settings.cell or "", method=settings.method)
+    if choice.method not in evidence.summaries.get(choice.cell, {}) or not evidence.learnability:
+        return settings
+    recipe = recipe_of(evidence, choice)
+    if "groups" in settings.model_fields_set:
+        return settings
+    flags.setdefault("draws", recipe.draws)
+    return settings.model_copy(update={"groups": recipe.groups})
+
+
+def _watching_the_rest(settings: TrainSettings, plan: Plan, probed: Plan) -> TrainSettings:
+    """The settings, watching the tasks that were probed but are not trained on."""
+    watch = list(settings.watch)
+    for key, values in probed.suite.items():
+        others = [each for each in values if each not in plan.suite.get(key, values)]
+        if others and format_suite(key, others) not in watch:
+            watch.append(format_suite(key, others))
+    return settings.model_copy(update={"watch": tuple(watch)})
+
+
+def _as_advised(settings: TrainSettings, reads: Reads) -> TrainSettings:
     """The settings with the first cell that the run's advice, or else its verdict, can offer."""
-    reads = analyse(load_runs(run)).reads
     methods = (
         {settings.method} if "method" in settings.model_fields_set else set(with_gradient(METHODS))
     )

@@ -13,6 +13,7 @@ from grpo_probe.probe.analysis.results import AdviceDecision
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.store.training import RESULT_FILE, RESULT_FORMAT, read_result
 
+GOAL = "goal"
 Which: TypeAlias = Literal["last", "best"]
 Trend: TypeAlias = Literal["rising", "levelled", "fallen", "unsure"]
 TrainingOutcome: TypeAlias = Literal[
@@ -21,6 +22,7 @@ TrainingOutcome: TypeAlias = Literal[
     "not-above-control",
     "no-clear-change",
     "lost",
+    "goal-fell",  # under the usual evaluation, whatever the reward did
     "broke-episodes",  # more of them than before, so that the rest say nothing of a gain
     "not-measured",
 ]
@@ -33,6 +35,9 @@ class Gain(BaseModel):
     after: float
     gain: float
     ci95: tuple[float, float]
+    p: float = 1.0  # two-sided
+    is_a_share: bool = False  # every value was 0 or 1
+    is_clear: bool = False  # at an error rate that allows for the number of measures
 
 
 class CurvePoint(BaseModel):
@@ -41,14 +46,22 @@ class CurvePoint(BaseModel):
     step: int
     reward: Gain | None
     success: Gain | None
+    goal: Gain | None = None  # under the usual evaluation
     broken: float
 
 
 class Best(BaseModel):
-    """The weights that did best on the validation starts, with their gain on the held-out ones."""
+    """The weights that did best on the goal at the validation starts, and their held-out gain."""
 
     step: int
-    held_out: dict[str, Gain]
+    held_out: dict[str, Gain]  # under the sampler
+    goal: Gain | None = None  # under the usual evaluation
+
+
+class TaskResult(BaseModel):
+    trained: bool
+    held_out: dict[str, dict[str, Gain]]  # as the result's own
+    has_fallen: bool = False  # on the goal, at an error rate that allows for the number of tasks
 
 
 class Control(BaseModel):
@@ -89,8 +102,9 @@ class TrainingResult(BaseModel):
     reward: str
     is_control: bool
     episodes: int
-    # By the cell that was evaluated, then: reward, success, the return if it is not the reward,
-    # and the rates of the env's events, of broken episodes and of undecoded ones.
+    # For the trained tasks, by the cell that was evaluated, then: goal, reward, success, the return
+    # if it is not the reward, ticks, every number of `info`, and the shares of the env's events and
+    # of episodes that were broken, undecoded, terminated without success, or timed_out.
     held_out: dict[str, dict[str, Gain]]
     curve: list[dict[str, float | None]]  # log.jsonl
     checks: list[Check]
@@ -100,6 +114,11 @@ class TrainingResult(BaseModel):
     advice: PilotAdvice | None = None
     trend: Trend = "unsure"
     usual_evaluation: str | None = None  # the cell of `held_out` that is
+    goal: str | None = None
+    goal_unit: str = ""
+    goal_effect: float | None = None
+    has_goal_fallen: bool = False
+    tasks: dict[str, TaskResult] = {}  # if there are several, with those that were only watched
     unit: str = ""
     effect: float | None = None
     target_kl: float | None = None
@@ -131,11 +150,21 @@ class TrainingResult(BaseModel):
         return self.outcome in ("gained", "gained-under-effect")
 
     @property
+    def goal_gain(self) -> Gain | None:
+        """The last weights' gain in the goal, under the usual evaluation if that was run."""
+        return self.held_out[self.usual_evaluation or self.cell].get(GOAL)
+
+    @property
+    def fallen_tasks(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if task.has_fallen]
+
+    @property
     def passed(self) -> bool:
         """Whether every check held, and the training did no harm."""
         return not (
             any(check.status == "failed" for check in self.checks)
             or self.outcome == "broke-episodes"
+            or (self.has_goal_fallen and not self.is_control)
             or (self.stopped_by == "alarm" and not self.has_gained)
         )
 

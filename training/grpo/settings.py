@@ -2,15 +2,22 @@
 
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from grpo_probe.probe.methods import DEFAULT_METHOD, MethodName
+from grpo_probe.probe.plan.env_kwargs import parse_suite
 from grpo_probe.probe.trainers import PresetName
-from grpo_probe.settings import Settings, setting
+from grpo_probe.settings import OneOrSeveral, Settings, setting
 
 Normaliser: TypeAlias = Literal["token-mean", "episode-mean", "episode-sum"]
 TARGET_KL_A_VALUE = 0.005
 _Count = Annotated[int, Field(ge=1, le=100_000)]
+
+
+def _as_suites(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in texts:
+        parse_suite(text)
+    return tuple(dict.fromkeys(texts))
 
 
 class UpdateSettings(Settings):
@@ -26,7 +33,9 @@ class UpdateSettings(Settings):
         example="fpo",
     )
     steps: _Count = setting(30, "Batches to collect and learn from.", "may change")
-    groups: _Count = setting(16, "Groups in a batch.")
+    groups: _Count = setting(
+        16, "Groups in a batch. By default, as many as the run's recipe has, or else 16."
+    )
     learning_rate: Annotated[float, Field(ge=0)] | None = setting(
         None, "Fix Adam's learning rate. By default, it follows --target-kl."
     )
@@ -72,9 +81,17 @@ class EvaluationSettings(Settings):
     )
     eval_every: Annotated[int, Field(ge=0, le=100_000)] = setting(
         5,
-        "Steps between the points of the curve, which also chooses the best weights. Each point "
-        "takes half as many starts as --held-out-seeds, and other ones. 0 turns it off.",
+        "Steps between the points of the curve, which also chooses the best weights by the goal. "
+        "Each point takes half as many starts as --held-out-seeds, and other ones. 0 turns it off.",
         "may change",
+    )
+    watch: Annotated[tuple[str, ...], OneOrSeveral, AfterValidator(_as_suites)] = setting(
+        (),
+        "More tasks or changed scenes, to evaluate but not to train on. Write them as for --suite, "
+        "and repeat the flag for another env argument.",
+        "repeated",
+        "may change",
+        metavar="KEY=VALUES",
     )
     control: bool = setting(
         False,

@@ -87,7 +87,9 @@ class TrainingStarts:
 
     def spare_for(self, start: Start) -> Start | None:
         """A start of the same set, for one that cannot be reset. A stored start has none."""
-        return None if self._stored[start.task] else start._replace(seed=start.seed + _TO_A_SPARE)
+        return (
+            None if self._stored.get(start.task) else start._replace(seed=start.seed + _TO_A_SPARE)
+        )
 
     def identities(self, pool: Pool, starts: Sequence[Start], at_once: int) -> list[object]:
         """What tells starts apart. LIBERO moves its furniture with the seed, so no hash would."""
@@ -97,6 +99,11 @@ class TrainingStarts:
             (start.task, digests.get(start) or start.seed % (self._stored[start.task] or 1))
             for start in starts
         ]
+
+
+def starts_to_watch(task: str, count: int, stored: int | None) -> list[Start]:
+    """The starts of a task that is never trained on, so that any of them will do."""
+    return [Start(_FIRST_HELD_OUT_SEED + n, task) for n in range(min(count, stored or count))]
 
 
 def _kept_back(stored: int) -> int:

@@ -17,6 +17,7 @@ from grpo_probe.sim.messages import Crash
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo.learner import Weights, parameters_to_train
 from grpo_probe.training.grpo.starts import TrainingStarts
+from grpo_probe.training.grpo.watched import WatchingPlan
 
 _MOST_SPARES = 4
 
@@ -35,6 +36,7 @@ class TrainingSetup:
     ) -> None:
         self.stack, self.cell, self.starts, self.log = stack, cell, starts, log
         self.plan = stack.frozen.plan
+        self.watched = self.plan.watched if isinstance(self.plan, WatchingPlan) else {}
         self.head = SampledHead(stack.policies[cell.policy], cell.decoder)
         self.parameters = parameters_to_train(self.head.policy, state_file)
         self.initial: Weights = snapshot(self.parameters)

@@ -22,7 +22,8 @@ def workload(setup: TrainingSetup, settings: TrainSettings, arms: Sequence[range
     """The work that is left. `arms` holds the steps to take in the training, then its control's."""
     every = settings.eval_every
     curve_points = 0
-    held_out_passes = 2 * len(setup.cells_to_evaluate(settings.skip_anchor))  # before and after
+    cells = len(setup.cells_to_evaluate(settings.skip_anchor))
+    held_out_passes = 2 * cells * (1 + len(setup.watched) / len(setup.plan.tasks))  # twice each
     if settings.control:
         held_out_passes += 1
     if every:
@@ -31,11 +32,11 @@ def workload(setup: TrainingSetup, settings: TrainSettings, arms: Sequence[range
         if arms[0].start == 0:  # the untrained weights
             curve_points += 1
         if every < arms[0].stop:  # the best weights may be other than the last
-            held_out_passes += 1
+            held_out_passes += cells
     steps, batch = sum(map(len, arms)), settings.groups * setup.plan.draws
     evaluated = (
-        curve_points * settings.validation_seeds
-        + held_out_passes * len(setup.starts.held_out(settings.held_out_seeds))
+        curve_points * cells * settings.validation_seeds
+        + round(held_out_passes * len(setup.starts.held_out(settings.held_out_seeds)))
         + len(arms) * batch  # one more batch shows what an arm's last update did
     )
     return Workload(steps, steps * batch, evaluated)

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 
 from grpo_probe.notes import Note, caution, merged
+from grpo_probe.probe.analysis.advice.why_low import ending_early_pays
+from grpo_probe.probe.analysis.measure.goal import SUCCESS_AT_END
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.registered import CEILING_ABOVE, MIXED_BAR
@@ -18,7 +20,11 @@ _MOSTLY = 0.5
 
 
 def find_cautions(
-    measured: Measurements, verdict: Verdict, advised: Sequence[str], hints: Sequence[Note]
+    measured: Measurements,
+    verdict: Verdict,
+    advised: Sequence[str],
+    hints: Sequence[Note],
+    is_plans_reward: bool,
 ) -> list[Note]:
     """The cautions on the `advised` cells, or else on the verdict's, or else on all.
 
@@ -26,7 +32,8 @@ def find_cautions(
     """
     names = advised or verdict.order or [n for n, cell in measured.cells.items() if cell.groups]
     found: list[Note] = []
-    for check in _broken_episodes, _shared_starts, _declared_by_env, _success, _sampling:
+    about_the_reward = [ending_early_pays, _declared_by_env] if is_plans_reward else []
+    for check in _broken_episodes, _shared_starts, *about_the_reward, _success, _sampling:
         for name in names:
             found += check(name, measured)
     found += _about_the_verdict(measured, verdict, names)
@@ -34,7 +41,7 @@ def find_cautions(
     seen, void = {hint.code for hint in hints}, set()
     if "only-sampler-succeeds" in seen:
         void = {"at-ceiling"}
-    if "goal-lost" in seen:
+    if seen & {"goal-lost", "same-actions"} or measured.goal.name == SUCCESS_AT_END:
         void = {"at-ceiling", "anchor-at-ceiling"}
     return merged(each for each in found if each.code not in void)
 

@@ -40,14 +40,21 @@ def _cells_to_train(evidence: Evidence) -> list[Choice]:
     """
     choices = []
     for name, reads in evidence.learnability.items():
+        if name in evidence.parked:
+            continue
         methods = methods_to_train_by(reads, evidence.forecasts[name])
+        methods = [method for method in methods if not evidence.obstacle_to(name, method)]
         methods.sort(key=lambda method: method != evidence.trainers_method(name))
         if methods:
             choices.append(Choice(cell=name, method=methods[0]))
 
     def rank(choice: Choice) -> tuple[bool, bool, float]:
         is_trainers = choice.method == evidence.trainers_method(choice.cell)
-        return is_trainers, METHODS[choice.method].takes_gradient, evidence.forecast_of(choice).end
+        gain = evidence.goal_gains.get(choice.cell, {}).get(choice.method)
+        end = evidence.forecast_of(choice).end
+        if gain is not None and not evidence.is_on_the_goal:
+            end = evidence.goal_end(choice.cell, choice.method)
+        return is_trainers, METHODS[choice.method].takes_gradient, end
 
     return sorted(choices, key=rank, reverse=True)
 
@@ -65,6 +72,9 @@ def _park(evidence: Evidence, basis: Basis) -> Conclusion | None:
 def _unsure(evidence: Evidence) -> Conclusion:
     leading = evidence.most_promising()
     assert leading is not None  # every cell that was read has a forecast
+    if leading.cell in evidence.parked:  # the policy that ends best needs no training
+        why = list(reasons.why_park(evidence))
+        return Conclusion("park", "learnability", why, leading=leading)
     why = list(reasons.why_unsure(evidence, leading))
     return Conclusion("unsure", "learnability", why, leading=leading)
 

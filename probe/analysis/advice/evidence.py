@@ -1,4 +1,4 @@
-"""All that the advice is made from, and the conclusion that comes of it."""
+"""All that the advice on one reward is made from, and the conclusion that comes of it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from grpo_probe.notes import Note
-from grpo_probe.probe.analysis.advice.worth import ParkCause, why_parked
+from grpo_probe.probe.analysis.advice.goal_gain import GoalGain, is_usually_solved, usual_score
+from grpo_probe.probe.analysis.advice.worth import LIKELY_ENOUGH_TO_TRAIN, ParkCause, why_parked
 from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
 from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.results import AdviceDecision, Basis, CellReads, Choice, Verdict
 from grpo_probe.probe.analysis.signal import findings
+from grpo_probe.probe.analysis.signal.rewards import RewardOption
 from grpo_probe.probe.methods import METHODS
+from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.table import Table
 from grpo_probe.probe.trainers.trainer import Trainer
 
@@ -29,13 +32,13 @@ class Conclusion(NamedTuple):
 class Evidence:
     measured: Measurements
     verdict: Verdict
-    learnability: Mapping[str, findings.ReadsOfCell]
-    forecasts: Forecasts
+    option: RewardOption  # the reward
+    forecasts: Forecasts  # of that reward, under each cell's sampler
     summaries: Mapping[str, Mapping[str, ProbeSummary]] = field(default_factory=dict)
+    goal_gains: Mapping[str, Mapping[str, GoalGain]] = field(default_factory=dict)
     trainer: Trainer | None = None  # the user's
     refused: Mapping[str, str] = field(default_factory=dict)  # cells that it cannot train, and why
-    given_effect: float | None = None  # in place of the plan's
-    given_train_episodes: int | None = None  # in place of the run's
+    given: Mapping[str, object] = field(default_factory=dict)  # settings in place of the run's
 
     @property
     def table(self) -> Table:
@@ -46,11 +49,27 @@ class Evidence:
         return self.measured.cells
 
     @property
+    def learnability(self) -> Mapping[str, findings.ReadsOfCell]:
+        return self.option.learnability
+
+    @property
+    def reward(self) -> str:
+        return self.option.measure.name
+
+    @property
     def effect(self) -> float | None:
-        return self.measured.thresholds.effect
+        return self.option.measure.effect
+
+    @property
+    def is_on_the_goal(self) -> bool:
+        """Whether the reward is the goal itself."""
+        if self.reward == self.measured.goal.name:
+            return True
+        return self.reward == self.measured.reward.name and self.measured.is_goal_the_reward
 
     @property
     def is_for_another_reward(self) -> bool:
+        """Whether the user asked for another reward than the plan's."""
         return self.table.frozen is not None and self.table.reward != self.table.frozen.plan.reward
 
     def forecast_of(self, choice: Choice) -> Forecast:
@@ -60,29 +79,77 @@ class Evidence:
         """What the user's trainer would train this cell by, if it can."""
         return self.trainer.method if self.trainer and cell not in self.refused else None
 
+    def obstacle_to(self, cell: str, method: str) -> str | None:
+        """The code of the reason why a gain in the reward would not be one in the goal."""
+        pull, gain = self.option.pull(cell, method), self.goal_gains.get(cell, {}).get(method)
+        if pull != "with":
+            return "reward-against-goal" if pull == "against" else "pull-unclear"
+        if gain is None:
+            return None
+        shown = {task for read in self.learnability[cell].values() for task in read.learnable_tasks}
+        chances = [gain.usual, *(gain.usual_by_task[t] for t in shown & gain.usual_by_task.keys())]
+        if not any(chance.is_worth_having(LIKELY_ENOUGH_TO_TRAIN) for chance in chances):
+            is_the_noise = gain.sampled.is_worth_having(LIKELY_ENOUGH_TO_TRAIN)
+            return "only-noise-undone" if is_the_noise else "goal-gain-uncertain"
+        if self.goal_end(cell, method) < self.best_of_other_policies(cell):
+            return "ends-below-another-policy"
+        return None
+
+    def goal_now(self, cell: str) -> float:
+        """The goal under the cell's usual evaluation, or under the cell itself if it has none."""
+        groups = self.measured.goal.groups.get(cell)
+        if not groups:
+            return -float("inf")
+        usual = usual_score(groups)
+        return float(groups.means.mean()) if usual is None else usual
+
+    def goal_end(self, cell: str, method: str) -> float:
+        """Where the goal would end. A policy can always be left as it is."""
+        gain = self.goal_gains.get(cell, {}).get(method)
+        return self.goal_now(cell) + (max(gain.usual.gain, 0) if gain else 0)
+
+    def best_of_other_policies(self, cell: str) -> float:
+        """What the best of the user's other policies reaches with no training."""
+        others = [self.goal_now(name) for name in self.cells if not _are_one_policy(name, cell)]
+        return max(others, default=-float("inf"))
+
     @cached_property
     def parked(self) -> dict[str, ParkCause]:
         """The cells on which the budget would not pay, with the reason."""
-        causes = {
-            name: why_parked(self.cells[name], self.learnability.get(name, {}), each, self.effect)
-            for name, each in self.forecasts.items()
-        }
+        causes = {name: self._why_parked(name) for name in self.forecasts}
         return {name: cause for name, cause in causes.items() if cause}
 
+    def _why_parked(self, cell: str) -> ParkCause | None:
+        reads, forecasts = self.learnability.get(cell, {}), self.forecasts[cell]
+        if all(self.option.pull(cell, method) == "against" for method in forecasts):
+            return "reward-against-goal"
+        cause = why_parked(self.cells[cell], reads, forecasts, self.effect)
+        if cause:
+            return cause
+        if cell in self.measured.goal.groups and is_usually_solved(self.measured.goal, cell):
+            return "usually-solved"
+        gains = [gain.sampled.ci80[1] for gain in self.goal_gains.get(cell, {}).values()]
+        if gains and self.goal_now(cell) + max(gains) < self.best_of_other_policies(cell):
+            return "ends-below-another-policy"
+        return None
+
     def most_promising(self) -> Choice | None:
-        """The likeliest to pay, among the cells that are not parked if there are any."""
+        """In the policy that ends best, the likeliest to pay of the cells that are not parked."""
+        choices = [
+            Choice(cell=cell, method=method)
+            for cell, forecasts in self.forecasts.items()
+            for method in forecasts
+        ]
+        if not choices:
+            return None
+        best = max(choices, key=lambda each: self.goal_end(each.cell, each.method))
 
         def promise(choice: Choice) -> tuple[bool, bool, float, float]:
             forecast, method = self.forecast_of(choice), METHODS[choice.method]
             is_open = choice.cell not in self.parked
             return is_open, method.takes_gradient, forecast.p_gain or 0, forecast.end
 
-        choices = [
-            Choice(cell=cell, method=method)
-            for cell, forecasts in self.forecasts.items()
-            for method in forecasts
-        ]
-        return max(choices, key=promise, default=None)
+        return max((each for each in choices if _are_one_policy(each.cell, best.cell)), key=promise)
 
     @cached_property
     def unsettled(self) -> list[str]:
@@ -92,9 +159,36 @@ class Evidence:
             name
             for name, reads in self.learnability.items()
             if name not in self.parked
-            and not findings.is_settled(reads, self.trainers_method(name), is_a_suite)
+            and (
+                not findings.is_settled(reads, self.trainers_method(name), is_a_suite)
+                or self._may_show_its_pull(name)
+            )
         ]
+
+    def _may_show_its_pull(self, cell: str) -> bool:
+        """Whether a reward with a signal has no clear pull yet, on a goal that does vary."""
+        reads, of_goal = self.learnability[cell], self.measured.goal.groups.get(cell)
+        pulls = {self.option.pull(cell, method) for method in findings.supported_methods(reads)}
+        has_room = all(read.seeds < 0.9 * self._most_seeds for read in reads.values())
+        return pulls == {"unclear"} and has_room and bool(of_goal and of_goal.stds.any())
 
     @cached_property
     def worth_more_seeds(self) -> list[str]:
         return [name for name in self.unsettled if findings.has_new_starts(self.learnability[name])]
+
+    @property
+    def can_get_more_seeds(self) -> bool:
+        """Whether a cell that is worth more seeds is still under the run's limit on them."""
+        reads = [
+            read for cell in self.worth_more_seeds for read in self.learnability[cell].values()
+        ]
+        return any(read.seeds < 0.9 * self._most_seeds for read in reads)
+
+    @property
+    def _most_seeds(self) -> int:
+        return self.table.collection.max_seeds or FULL_LOOK_SEEDS
+
+
+def _are_one_policy(cell: str, other: str) -> bool:
+    """The cells of several policies of the user's are named after them, as in step2000/ar-t1.0."""
+    return cell.rpartition("/")[0] == other.rpartition("/")[0]

@@ -15,6 +15,7 @@ from grpo_probe.probe.analysis.advice.sampled import (
     policy_of,
 )
 from grpo_probe.probe.analysis.advice.tasks import JudgedTasks
+from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS, share_in_band
 from grpo_probe.probe.analysis.results import Advice, HandOff, TrainerBatch
@@ -66,10 +67,10 @@ def hand_off_to(
     evidence: Evidence, advice: Advice, tasks: JudgedTasks
 ) -> tuple[HandOff | None, dict[str, list[str]], list[Note]]:
     """The hand-off to the user's trainer if there is one, each cell's overrides, and warnings."""
-    table, groups, trainer = evidence.table, evidence.measured.groups, evidence.trainer
+    table, groups, trainer = evidence.table, evidence.option.measure.groups, evidence.trainer
     if trainer is None:
         return None, {}, []
-    config, is_success = _config_for(trainer, table), _is_success(table.rows["reward"])
+    config, is_success = _config_for(trainer, table), _is_success(evidence.option.measure)
     is_filtered = trainer.is_filtered(is_success) and not (config and config.success_band is None)
     task_ids = _task_ids(tasks, table) if trainer.task_filter else []
     overrides, batches = {}, {}
@@ -82,7 +83,7 @@ def hand_off_to(
         sampled = how_sampled(sampled, cell, table)
         overrides[cell.name] = trainer.overrides(sampled)
         if task_ids and tasks.reads:
-            own = own.where(pl.col("task").is_in(tasks.to_train)) or own
+            own = own.where(pl.col("task").is_in(tasks.in_the_mix)) or own
         batches[cell.name] = _batch(own, trainer, is_success, sampled, kind_of(cell))
     left_out = dict(evidence.refused)
     if table.frozen and table.frozen.plan.trainer == trainer.name:
@@ -97,25 +98,27 @@ def hand_off_to(
         config=config.file if config else None,
         config_notes=config.notes if config else [],
     )
-    return hand_off, overrides, list(_warnings(hand_off, table))
+    return hand_off, overrides, list(_warnings(hand_off, table, evidence.reward))
 
 
-def _is_success(rewards: pl.Series) -> bool:
+def _is_success(reward: Measure) -> bool:
     """Whether the reward is one payment for a success, and nothing otherwise."""
+    parts = [groups.every_row["reward"] for groups in reward.groups.values()]
+    rewards = pl.concat([pl.Series("reward", [], pl.Float64), *parts])
     paid = rewards.filter(rewards.is_finite() & (rewards != 0)).unique()
     return len(paid) <= 1 and bool((paid > 0).all())
 
 
 def _task_ids(tasks: JudgedTasks, table: Table) -> list[int]:
     """The tasks to train, if they have numbers such as a trainer's filter takes."""
-    names, plan = tasks.to_train, table.frozen.plan if table.frozen else None
+    names, plan = tasks.in_the_mix, table.frozen.plan if table.frozen else None
     suites = {name.rpartition("/")[0] for name in tasks.reads}
     if plan and not plan.suite:
         names = list(map(str, env_facts(plan.env, plan.env_kwargs).task_ids))
     elif plan and "task_id" not in plan.suite:
         return []
     elif len(suites) == 1:
-        names = list(map(without_suite, names))
+        names = [without_suite(name) for name in names]
     are_numbers = all(name.isascii() and name.isdigit() and len(name) < 10 for name in names)
     return sorted(set(map(int, names))) if are_numbers else []
 
@@ -152,7 +155,7 @@ def expected_rounds(kept: float) -> float:
     return float(1 + bdtr(BATCH_GROUPS - 1, BATCH_GROUPS * rounds, kept).sum())
 
 
-def _warnings(hand_off: HandOff, table: Table) -> Iterator[Note]:
+def _warnings(hand_off: HandOff, table: Table, reward: str) -> Iterator[Note]:
     trainer, cells = hand_off.trainer, hand_off.cells
     without_ticks = [name for name, cell in cells.items() if not cell.ticks_per_replan]
     if cells and table.frozen is None:
@@ -168,4 +171,4 @@ def _warnings(hand_off: HandOff, table: Table) -> Iterator[Note]:
         if hand_off.left_out and not cells:
             yield warning("trainer-trains-none", *hand_off.left_out, trainer=trainer)
     if cells and not hand_off.reward_is_success:
-        yield warning("trainer-pays-success", trainer=trainer, reward=table.reward)
+        yield warning("trainer-pays-success", trainer=trainer, reward=reward)

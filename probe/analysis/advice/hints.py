@@ -1,48 +1,58 @@
 """What else the probe saw, where success is flat, low or fleeting. No hint changes the decision.
 
-Each has a command that follows it up, under the figure `follow_up`.
+Most have a command that follows them up, under the figure `follow_up`.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import polars as pl
 
 from grpo_probe.notes import Note, hint
+from grpo_probe.probe.analysis.advice import why_low
+from grpo_probe.probe.analysis.advice.evidence import Evidence
 from grpo_probe.probe.analysis.compare.policies import identical_policies
+from grpo_probe.probe.analysis.measure.goal import SUCCESS, SUCCESS_AT_END
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.registered import CEILING_ABOVE, MIXED_BAR, RARELY_SUCCEEDS_BELOW
 from grpo_probe.probe.analysis.results import FollowUp
-from grpo_probe.probe.analysis.signal.learnability import read_learnability, that_decide
+from grpo_probe.probe.analysis.signal.pull import association
+from grpo_probe.probe.analysis.signal.rewards import RewardOption
 from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.frozen import FrozenPlan, plan_hash
 from grpo_probe.probe.plan.settings import SAMPLER_KEYS
-from grpo_probe.probe.table import KEY, Table
+from grpo_probe.probe.table import Table
 
-SUCCESS_AT_END = "success_at_end"
 _MOSTLY = 0.5
-_FEWEST_LOST_GOALS = 5
+_SURE = 0.005
+_FEWEST_LOST_GOALS, _FEWEST_STARTS = 5, 5
 _LOST_SHARE, _LOST_SHARE_IF_SUCCESS_DECIDES = 0.75, 0.25
-_MOST_MEASURES = 4  # each costs a learnability test
 
 
-def find_hints(measured: Measurements) -> list[Note]:
+def find_hints(evidence: Evidence, options: Mapping[str, RewardOption]) -> list[Note]:
     """The likeliest cause comes first."""
-    table, cells = measured.table, measured.cells
+    measured, table, cells = evidence.measured, evidence.table, evidence.cells
     groups = {name: each for name, each in measured.all_groups.items() if cells[name].groups}
     if table.frozen is None or not groups:
         return []
-    rates = [cell.success_rate for cell in cells.values() if cell.success_rate is not None]
-    is_flat = not any(map(_often_varies, groups.values()))
-    is_low = max(rates) < RARELY_SUCCEEDS_BELOW if rates else is_flat
+    rates = {n: c.success_rate for n, c in cells.items() if c.success_rate is not None}
+    best = max(rates, key=rates.__getitem__, default=next(iter(groups)))
+    is_flat = not any(map(_often_varies, evidence.option.measure.groups.values()))
+    is_rare = rates[best] < RARELY_SUCCEEDS_BELOW if rates else is_flat
     hints = list(_same_weights(table, table.frozen))
-    if is_low:
-        hints += _actions_at_limits(groups)
+    at_limits = list(_actions_at_limits(groups)) if is_rare else []
+    hints += at_limits or _same_actions(measured)  # actions on a limit are alike for that reason
+    if is_rare and not at_limits:
+        hints += why_low.about_actions(measured, best)
+    if is_rare or rates.get(best, 1) < _MOSTLY:
+        hints += why_low.about_endings(measured, best, is_rare)
+    hints += _goal_against_success(measured, best)
     hints += _goal_lost(measured, groups)
     hints += _only_the_sampler_succeeds(measured, table.frozen)
-    if is_low and is_flat:
-        hints += _another_measure(table, groups)
+    if is_rare and is_flat:
+        hints += _another_measure(evidence, options)
+    else:
+        hints += _better_reward(evidence, options)
     return hints
 
 
@@ -56,6 +66,17 @@ def _same_weights(table: Table, frozen: FrozenPlan) -> Iterator[Note]:
         yield hint("same-weights", baseline, cell, pairs=pairs, follow_up=again)
 
 
+def _same_actions(measured: Measurements) -> Iterator[Note]:
+    """A usual evaluation that acts alike from every start does not use what it sees."""
+    for name in measured.anchors:
+        rows = measured.all_rows_by_cell[name].filter(pl.col("failure").is_null())
+        starts = rows["start_digest"].n_unique()
+        # In one call, a sound policy may well choose the same tokens from every start.
+        has_several_calls = (rows["replans"] > 1).all()
+        if starts >= _FEWEST_STARTS and rows["action_digest"].n_unique() == 1 and has_several_calls:
+            yield hint("same-actions", name, starts=starts, follow_up=FollowUp(verb="verify"))
+
+
 def _actions_at_limits(groups: Mapping[str, Groups]) -> Iterator[Note]:
     shares = [each.rows.select(pl.mean("at_limit_fraction")).item() for each in groups.values()]
     share = min(each or 0 for each in shares)
@@ -63,9 +84,18 @@ def _actions_at_limits(groups: Mapping[str, Groups]) -> Iterator[Note]:
         yield hint("actions-at-limits", *groups, share=share, follow_up=FollowUp(verb="verify"))
 
 
+def _goal_against_success(measured: Measurements, cell: str) -> Iterator[Note]:
+    """More of a goal counts as better, which is wrong for a distance or a cost."""
+    groups = measured.goal.groups[cell].where(pl.col("is_solved").is_not_null())
+    if measured.table.goal is not None and groups:
+        solved = groups.rows["is_solved"].cast(pl.Float64).to_numpy()
+        if association(groups.rewards, solved, groups.index).p_down < _SURE:
+            yield hint("goal-against-success", cell, goal=measured.goal.name, follow_up=None)
+
+
 def _goal_lost(measured: Measurements, groups: Mapping[str, Groups]) -> Iterator[Note]:
     reward = measured.table.reward
-    if reward == SUCCESS_AT_END:
+    if reward == SUCCESS_AT_END or measured.goal.name == SUCCESS:
         return
     rates = {name: measured.cells[name].success_rate or 0 for name in groups}
     for name in sorted(groups, key=lambda each: -rates[each]):
@@ -110,48 +140,29 @@ def _does_it_carry_over(table: Table, frozen: FrozenPlan, name: str) -> FollowUp
     return FollowUp(verb="verify")
 
 
-class _VaryingMeasure(NamedTuple):
-    """The fields are in the order by which measures are ranked."""
-
-    is_learnable: bool
-    is_the_return: bool
-    z: float
-    name: str
-    cell: str
-
-
-def _another_measure(table: Table, groups: Mapping[str, Groups]) -> Iterator[Note]:
+def _another_measure(evidence: Evidence, options: Mapping[str, RewardOption]) -> Iterator[Note]:
     """The return if it can be learned, or else the measure that shows the clearest signal."""
-    if table.measures is None:
+    ranked = []
+    for name, option in options.items():
+        for cell, groups in option.measure.groups.items():
+            reads = option.reads_of(cell)
+            if _often_varies(groups) and reads.with_goal != "against":
+                rank = reads.finding == "learnable", name == "return", reads.z or 0
+                ranked.append((rank, name, cell))
+    if ranked:
+        (is_learnable, _, z), name, cell = max(ranked)
+        follow_up = FollowUp(verb="read", settings={"reward": name})
+        z_shown = z if is_learnable else None
+        yield hint("another-measure", cell, measure=name, z=z_shown, follow_up=follow_up)
+
+
+def _better_reward(evidence: Evidence, options: Mapping[str, RewardOption]) -> Iterator[Note]:
+    """The goal itself is the better reward, wherever it has a signal."""
+    goal = evidence.measured.goal.name
+    if evidence.is_on_the_goal:
         return
-    measures = table.measures()
-    names = sorted(set(measures.columns) - {*KEY, table.reward}, key=lambda n: (n != "return", n))
-    found: list[_VaryingMeasure] = []
-    for name in names:
-        by_cell = {cell: _rewarded_by(measures, name, each) for cell, each in groups.items()}
-        varying = {cell: each for cell, each in by_cell.items() if _often_varies(each)}
-        if varying:
-            found.append(_read_measure(table, name, varying))
-        if len(found) == _MOST_MEASURES:
-            break
-    if found:
-        best = max(found, key=lambda each: each[:3])
-        follow_up = FollowUp(verb="read", settings={"reward": best.name})
-        z = best.z if best.is_learnable else None
-        yield hint("another-measure", best.cell, measure=best.name, z=z, follow_up=follow_up)
-
-
-def _rewarded_by(measures: pl.DataFrame, name: str, groups: Groups) -> Groups:
-    rewards = measures.select(*KEY, reward=pl.when(pl.col(name).is_finite()).then(name))
-    rows = groups.rows.drop("reward")
-    return Groups.of(rows.join(rewards, list(KEY), "left", nulls_equal=True, maintain_order="left"))
-
-
-def _read_measure(table: Table, name: str, groups: Mapping[str, Groups]) -> _VaryingMeasure:
-    """The measure in the cell where its learnability read is the strongest."""
-    learnability = that_decide(table, read_learnability(table, groups))
-    reads = [(cell, read) for cell, each in learnability.items() for read in each.values()]
-    if not reads:
-        return _VaryingMeasure(False, name == "return", 0, name, next(iter(groups)))
-    cell, read = min(reads, key=lambda each: each[1].p)
-    return _VaryingMeasure(read.finding == "learnable", name == "return", read.z, name, cell)
+    reads = {cell: options[goal].reads_of(cell) for cell in options[goal].learnability}
+    cells = [cell for cell, each in reads.items() if each.finding == "learnable"]
+    if cells:
+        follow_up = FollowUp(verb="read", settings={"reward": goal})
+        yield hint("better-reward", *cells, goal=goal, follow_up=follow_up)

@@ -4,8 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from grpo_probe.factories import is_factory
+from grpo_probe.live import is_live
 from grpo_probe.probe.analysis.advice.evidence import Conclusion, Evidence
-from grpo_probe.probe.analysis.forecast.model import GROUPS_A_STEP
+from grpo_probe.probe.analysis.advice.pilot_size import PilotSize, pilot_size
+from grpo_probe.probe.analysis.forecast.recipe import recipe_for
+from grpo_probe.probe.analysis.forecast.results import Recipe
 from grpo_probe.probe.analysis.results import Choice, FollowUp
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
@@ -14,25 +18,24 @@ from grpo_probe.probe.plan.frozen import FrozenPlan, plan_hash
 from grpo_probe.probe.trainers import TRAINERS
 
 ACTION_NOISE = [0.05, 0.1]
-_MOST_PILOT_STEPS, _FEWEST_PILOT_STEPS = 20, 5
-_PILOT_SHARE = 1 / 8  # of the budget
-_HELD_OUT_EPISODES = 2 * 200
 _NEED_NEW_READS = ("not-read", "no-vectors", "outdated-vectors")  # a resume alone makes none
 _NEED_A_RESUME = ("notes-lost", "not-run", "read-failed", "vectors-missing", "vectors-damaged")
 
 
 def next_step(
-    evidence: Evidence, conclusion: Conclusion, tasks_to_train: Sequence[str]
+    evidence: Evidence, conclusion: Conclusion, tasks_in_the_mix: Sequence[str]
 ) -> FollowUp | None:
     """None if no command could run, or if none would help."""
     frozen = evidence.table.frozen
     if frozen is None or conclusion.decision == "invalid":
         return None
-    step = _cheapest_step(evidence, frozen, conclusion, tasks_to_train)
-    if step is None or evidence.given_train_episodes is None:
-        return step
-    budget = {"train_episodes": evidence.given_train_episodes}
-    return FollowUp(verb=step.verb, settings=step.settings | budget)
+    step = _cheapest_step(evidence, frozen, conclusion, tasks_in_the_mix)
+    if step is None:
+        return None
+    given: dict[str, Any] = dict(evidence.given)
+    if step.verb != "train" or evidence.reward != evidence.table.reward:
+        given.pop("effect", None)  # it is the verdict's too, and in the unit of the plan's reward
+    return FollowUp(verb=step.verb, settings=step.settings | given)
 
 
 def noiseless_cells(evidence: Evidence) -> list[str]:
@@ -47,19 +50,20 @@ def noiseless_cells(evidence: Evidence) -> list[str]:
     ]
 
 
-def pilot_settings(train_episodes: int, draws: int) -> dict[str, Any]:
-    """The flags of a pilot that settles an unsure probe on a small share of the budget."""
-    affordable = int(_PILOT_SHARE * train_episodes / (GROUPS_A_STEP * draws))
-    steps = min(_MOST_PILOT_STEPS, max(_FEWEST_PILOT_STEPS, affordable))
-    return {"steps": steps, "eval_every": 0, "skip_anchor": True}
+def recipe_of(evidence: Evidence, choice: Choice) -> Recipe:
+    """How to spend the budget on this cell. A pilot takes it over."""
+    summary = evidence.summaries[choice.cell][choice.method]
+    read = evidence.learnability[choice.cell][choice.method]
+    budget = evidence.forecast_of(choice).episodes
+    return recipe_for(evidence.table, choice.cell, summary, read, budget)
 
 
-def pilot_episodes(evidence: Evidence, choice: Choice) -> int:
-    """That pilot's episodes, with its evaluations and the batch that checks its last step."""
-    assert evidence.table.frozen is not None
-    draws = evidence.table.frozen.plan.draws
-    steps: int = pilot_settings(evidence.forecast_of(choice).episodes, draws)["steps"]
-    return (steps + 1) * GROUPS_A_STEP * draws + _HELD_OUT_EPISODES
+def pilot_for(evidence: Evidence, choice: Choice, tasks: Sequence[str] = ()) -> PilotSize:
+    """The pilot that trains these tasks and watches the others, or that trains all."""
+    recipe, frozen = recipe_of(evidence, choice), evidence.table.frozen
+    share_watched = len(frozen.plan.tasks) / len(tasks) - 1 if frozen and tasks else 0
+    budget = evidence.forecast_of(choice).episodes
+    return pilot_size(budget, recipe.groups * recipe.draws, share_watched)
 
 
 def most_episodes_until_sure(evidence: Evidence) -> int:
@@ -76,7 +80,7 @@ def _most_seeds(evidence: Evidence) -> int:
 
 
 def _cheapest_step(
-    evidence: Evidence, frozen: FrozenPlan, conclusion: Conclusion, tasks_to_train: Sequence[str]
+    evidence: Evidence, frozen: FrozenPlan, conclusion: Conclusion, tasks_in_the_mix: Sequence[str]
 ) -> FollowUp | None:
     codes, leading = {note.code for note in conclusion.reasons}, conclusion.leading
     if evidence.cells and len(noiseless_cells(evidence)) == len(evidence.cells):
@@ -91,12 +95,9 @@ def _cheapest_step(
         cells = [cell for note in lacking if note.code != "not-run" for cell in note.cells]
         settings = {} if codes.isdisjoint(_NEED_NEW_READS) else {"learnability": "auto"}
         return _collect(frozen, cells, settings)
-    if leading and METHODS[leading.method].takes_gradient:
-        if conclusion.decision == "train":
-            return _train(evidence, frozen, leading, tasks_to_train, {})
-        if "pilot-helps" in codes:
-            short = pilot_settings(evidence.forecast_of(leading).episodes, frozen.plan.draws)
-            return _train(evidence, frozen, leading, (), short)
+    calls_for_a_pilot = conclusion.decision == "train" or "pilot-helps" in codes
+    if leading and METHODS[leading.method].takes_gradient and calls_for_a_pilot:
+        return _train(evidence, frozen, leading, tasks_in_the_mix)
     return _add_seeds(evidence) if "more-seeds-help" in codes else None
 
 
@@ -134,23 +135,25 @@ def _add_seeds(evidence: Evidence) -> FollowUp:
     if evidence.is_for_another_reward:  # a run's stages follow its own reward, so it needs another
         name = re.sub(r"\W", "-", evidence.table.reward)
         settings |= {"reward": evidence.table.reward, "out": f"runs/by-{name}"}
+    elif _must_name_the_reward(evidence):
+        settings["reward"] = evidence.reward
     return FollowUp(verb="run", settings=settings)
 
 
+def _must_name_the_reward(evidence: Evidence) -> bool:
+    """Whether the advice would go back to the goal in a command that left the reward out."""
+    is_code = is_factory(evidence.reward) or is_live(evidence.reward)  # a plan always names that
+    return "reward" in evidence.table.named and not (evidence.is_on_the_goal or is_code)
+
+
 def _train(
-    evidence: Evidence,
-    frozen: FrozenPlan,
-    choice: Choice,
-    tasks: Sequence[str],
-    more_settings: dict[str, Any],
+    evidence: Evidence, frozen: FrozenPlan, choice: Choice, tasks: Sequence[str]
 ) -> FollowUp | None:
     if not frozen.has_starts_to_train_on:
         return None
     settings: dict[str, Any] = {"cell": choice.cell, "method": choice.method}
-    if evidence.is_for_another_reward:
-        settings["reward"] = evidence.table.reward
-    if evidence.given_effect is not None:
-        settings["effect"] = evidence.given_effect
+    if evidence.reward != frozen.plan.reward or _must_name_the_reward(evidence):
+        settings["reward"] = evidence.reward
     for key, values in frozen.plan.suite.items():
         chosen = [each for each in values if task_name(each) in tasks]
         if 0 < len(chosen) < len(values):
@@ -158,4 +161,4 @@ def _train(
     trainer, has_success = frozen.plan.trainer, evidence.cells[choice.cell].success_rate is not None
     if trainer and not has_success and TRAINERS[trainer].is_filtered(reward_is_success=False):
         settings["preset"] = "verl"  # that trainer's filter would have no success to go by
-    return FollowUp(verb="train", settings=settings | more_settings)
+    return FollowUp(verb="train", settings=settings | pilot_for(evidence, choice, tasks).flags)

@@ -1,6 +1,8 @@
 """The reasons behind each decision of the advice."""
 
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from grpo_probe.notes import Note, reason, warning
 from grpo_probe.probe.analysis.advice import next_step
@@ -43,6 +45,8 @@ def why_train(evidence: Evidence, order: list[Choice]) -> Iterator[Note]:
     reads, methods = evidence.learnability[cell], [choice.method for choice in order]
     yield reason("train", *(choice.cell for choice in order), methods=methods)
     yield from _signal(evidence, order[0])
+    if not evidence.is_on_the_goal:
+        yield reason("pulls-with-goal", cell, **_about_the_goal(evidence, cell))
     for name, read in reads.items():
         if name != method and METHODS[name].takes_gradient and read.finding == "not-detected":
             yield reason("method-not-detected", cell, method=name, episodes=read.episodes)
@@ -68,8 +72,10 @@ def why_park(evidence: Evidence) -> Iterator[Note]:
         elif cause == "no-room":
             forecasts = [each for name in cells for each in evidence.forecasts[name].values()]
             yield reason(cause, *cells, has_ceiling=all(each.has_ceiling for each in forecasts))
-        else:
+        elif cause == "gain-under-effect":
             yield reason(cause, *cells)
+        else:
+            yield reason(cause, *cells, **_about_the_goal(evidence, next(iter(cells))))
 
 
 def why_unsure(evidence: Evidence, leading: Choice) -> Iterator[Note]:
@@ -80,7 +86,11 @@ def why_unsure(evidence: Evidence, leading: Choice) -> Iterator[Note]:
     ]
     supported = findings.supported_methods(evidence.learnability[leading.cell])
     if leading.method in supported or (supported and not open_reads):
-        yield reason("gain-uncertain", leading.cell)
+        obstacle = evidence.obstacle_to(leading.cell, leading.method)
+        if obstacle is None or (obstacle == "goal-gain-uncertain" and evidence.is_on_the_goal):
+            yield reason("gain-uncertain", leading.cell)
+        else:
+            yield reason(obstacle, leading.cell, **_about_the_goal(evidence, leading.cell))
         yield from _signal(evidence, leading)
     elif open_reads:
         _, cell, method = max(open_reads, key=lambda each: each[0])
@@ -92,8 +102,10 @@ def why_unsure(evidence: Evidence, leading: Choice) -> Iterator[Note]:
     if evidence.unsettled:
         yield _to_settle(evidence)
     if not evidence.worth_more_seeds:
-        episodes = next_step.pilot_episodes(evidence, leading)
-        yield reason("pilot-helps", leading.cell, method=leading.method, episodes=episodes)
+        pilot = next_step.pilot_for(evidence, leading)
+        yield reason("pilot-helps", leading.cell, method=leading.method, episodes=pilot.episodes)
+        if pilot.is_the_whole_budget:
+            yield reason("train-outright", episodes=evidence.forecast_of(leading).episodes)
 
 
 def from_the_spread(evidence: Evidence) -> Iterator[Note]:
@@ -143,6 +155,8 @@ def asides(evidence: Evidence, conclusion: Conclusion) -> Iterator[Note]:
     if conclusion.basis == "learnability":
         if conclusion.leading and conclusion.decision != "park" and evidence.effect is None:
             yield reason("no-effect")
+        if evidence.reward != evidence.table.reward:
+            yield _reward_chosen(evidence)
         if evidence.is_for_another_reward:
             yield reason("another-reward", reward=evidence.table.reward)
     noiseless, frozen = next_step.noiseless_cells(evidence), evidence.table.frozen
@@ -151,12 +165,57 @@ def asides(evidence: Evidence, conclusion: Conclusion) -> Iterator[Note]:
         yield reason("needs-action-noise", *noiseless, **figures)
 
 
+def _reward_chosen(evidence: Evidence) -> Note:
+    measured = evidence.measured
+    has_an_effect = "effect" in evidence.table.named or "effect" in evidence.given
+    return reason(
+        "reward-chosen",
+        reward=evidence.reward,
+        goal=measured.goal.name,
+        over=evidence.table.reward,
+        is_effect_unused=has_an_effect and evidence.effect != measured.reward.effect,
+    )
+
+
 def about_the_noise_floor(measured: Measurements) -> Iterator[Note]:
     if measured.table.is_paired_only:
         cells = {n: cell for n, cell in measured.cells.items() if cell.noise_floor is not None}
         floors = [cell.noise_floor for cell in cells.values()]
         spreads = [cell.median_std or 0 for cell in cells.values()]
         yield warning("paired-only", *cells, floors=floors, spreads=spreads, unit=measured.unit)
+
+
+def _about_the_goal(evidence: Evidence, cell: str) -> dict[str, Any]:
+    """The figures of every note that sets a cell's reward against the goal."""
+    goal, best = evidence.measured.goal, evidence.best_of_other_policies(cell)
+    groups = goal.groups[cell]
+    return {
+        "reward": evidence.reward,
+        "goal": goal.name,
+        "unit": goal.unit,
+        "usual": evidence.goal_now(cell),
+        "sampled": float(groups.means.mean()),
+        "goal_varies": bool(groups.stds.any()),
+        "best_of_others": best if math.isfinite(best) else None,
+    }
+
+
+def about_the_policies(evidence: Evidence, leading: Choice | None) -> Iterator[Note]:
+    """Among several policies, name the one to deploy if that needs no training."""
+    if leading is None or leading.cell not in evidence.parked or not evidence.goal_gains:
+        return
+    if math.isfinite(evidence.best_of_other_policies(leading.cell)):
+        yield reason("best-policy", leading.cell, **_about_the_goal(evidence, leading.cell))
+
+
+def about_the_next_step(
+    evidence: Evidence, conclusion: Conclusion, tasks: Sequence[str]
+) -> Iterator[Note]:
+    leading = conclusion.leading
+    if leading is None or conclusion.decision != "train":
+        return
+    if next_step.pilot_for(evidence, leading, tasks).is_the_whole_budget:
+        yield reason("train-outright", episodes=evidence.forecast_of(leading).episodes)
 
 
 def _every_read(evidence: Evidence) -> Iterator[tuple[str, str, Learnability]]:

@@ -18,10 +18,19 @@ class JudgedTasks(NamedTuple):
     reads: dict[str, TaskReads]
     judged_in: str | None = None  # the cell
     reasons: Sequence[Note] = ()
+    to_train_apart: Sequence[str] = ()
 
     @property
     def to_train(self) -> list[str]:
         return [name for name, task in self.reads.items() if task.decision == "train"]
+
+    @property
+    def in_the_mix(self) -> list[str]:
+        """The tasks to train on. A solved or unjudged task stays, since it could be forgotten."""
+        kept = [
+            n for n, task in self.reads.items() if task.decision not in ("park", "never-solved")
+        ]
+        return [name for name in kept if name not in self.to_train_apart] if self.to_train else []
 
 
 class _Signals(NamedTuple):
@@ -53,7 +62,9 @@ def judge_tasks(evidence: Evidence, conclusion: Conclusion) -> JudgedTasks:
         else:
             decision = _without_a_signal(cells.get(cell), forecast, conclusion, evidence.effect)
         tasks[name] = TaskReads(decision=decision, cells=cells)
-    return JudgedTasks(tasks, cell, list(_reasons(tasks, cell, signals, conclusion)))
+    return JudgedTasks(
+        tasks, cell, list(_reasons(tasks, cell, signals, conclusion)), signals.to_train_apart
+    )
 
 
 def _signals(evidence: Evidence, conclusion: Conclusion) -> _Signals:

@@ -8,7 +8,14 @@ from grpo_probe.probe.analysis.results import CellReads
 from grpo_probe.probe.analysis.signal.findings import ReadsOfCell, supported_methods
 from grpo_probe.probe.methods import with_gradient
 
-ParkCause: TypeAlias = Literal["draws-alike", "no-room", "gain-under-effect"]
+ParkCause: TypeAlias = Literal[
+    "draws-alike",
+    "no-room",
+    "gain-under-effect",
+    "usually-solved",
+    "reward-against-goal",
+    "ends-below-another-policy",
+]
 LIKELY_ENOUGH_TO_TRAIN = 0.75
 LIKELY_ENOUGH_FOR_A_TASK = 0.5  # to keep it in a training that runs anyway
 FEWEST_STARTS = 6  # with fewer, the spread has no interval

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from grpo_probe.arrays import Array
-from grpo_probe.probe.analysis.forecast.figures import beyond_the_study, chance_of, forecast_of
-from grpo_probe.probe.analysis.forecast.inputs import Ends, ends_of, summarise_groups, with_read
+from grpo_probe.probe.analysis.forecast.figures import (
+    Trainings,
+    beyond_the_study,
+    chance_of,
+    forecast_of,
+)
+from grpo_probe.probe.analysis.forecast.inputs import Ends, summarise_groups, with_read
 from grpo_probe.probe.analysis.forecast.model import (
     GROUPS_A_STEP,
     Futures,
@@ -21,62 +25,70 @@ from grpo_probe.probe.analysis.forecast.results import (
     ForecastBasis,
     Forecasts,
 )
+from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.groups import Groups
-from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.results import Learnability
 from grpo_probe.probe.analysis.signal.findings import ReadsOfCell
 from grpo_probe.probe.methods import DEFAULT_METHOD, methods_for
 from grpo_probe.probe.plan.collection import Coverage
 from grpo_probe.probe.plan.env_kwargs import MAX_TASKS
+from grpo_probe.probe.table import Table
 
 _FUTURES_A_TASK = 1_000
 
 
-class Question(NamedTuple):
-    episodes: int
-    effect: float | None
-    ends: Ends | None
+class TrainingFutures(NamedTuple):
+    """The futures of training one cell by one method."""
+
+    summary: ProbeSummary
+    whole: Trainings
+    tasks: dict[str, Futures]
+    room: float
 
 
 def forecast_cells(
-    measured: Measurements, learnability: Mapping[str, ReadsOfCell], episodes: int
+    table: Table, measure: Measure, learnability: Mapping[str, ReadsOfCell], episodes: int
 ) -> tuple[Forecasts, dict[str, dict[str, ProbeSummary]]]:
-    """The forecasts for a budget of `episodes`, and what each was made from.
+    """The forecasts of training on a measure for `episodes`, and what each was made from.
 
-    A cell with no read has the room to go by. Rows that failed a check get no forecast.
+    A cell with no read has the room to go by.
     """
     forecasts: Forecasts = {}
     summaries: dict[str, dict[str, ProbeSummary]] = {}
-    if measured.all_failed_checks:
-        return forecasts, summaries
-    table, groups = measured.table, measured.all_groups
-    ends = ends_of(table.reward, groups.values(), measured.gap)
-    question = Question(episodes, measured.thresholds.effect, ends)
-    if measured.extremes:
-        groups = {name: each.where(measured.extremes.is_ordinary) for name, each in groups.items()}
-    for cell in (each for each in table.cells if groups.get(each.name)):
-        own, reads = groups[cell.name], learnability.get(cell.name, {})
+    for cell in (each for each in table.cells if measure.groups.get(each.name)):
+        groups, reads = measure.ordinary_groups(cell.name), learnability.get(cell.name, {})
+        if not groups:
+            continue
         has_log_prob = cell.decoder.has_log_prob if cell.decoder else None
-        names = list(reads) or methods_for(cell.family, has_log_prob)[:1] or [DEFAULT_METHOD]
-        whole, tasks = summarise_groups(own, question.ends), _task_summaries(own, question.ends)
-        for name in names:
-            read = reads.get(name)
-            summary = with_read(whole, read)
+        for method in list(reads) or methods_for(cell.family, has_log_prob)[:1] or [DEFAULT_METHOD]:
+            futures = futures_of(groups, measure.ends, reads.get(method), groups)
             # Only a large head, or one with cameras, is read on a sample of its calls.
-            is_whole = table.collection.reads_of(cell.name).get(name, Coverage()).is_every_call
+            is_whole = table.collection.reads_of(cell.name).get(method, Coverage()).is_every_call
             is_large = bool(cell.checkpoint) or not is_whole
-            beyond = beyond_the_study(cell.decoder, is_large, bool(tasks), name)
-            of_tasks = {
-                task: _task_futures(task, each, summary, read, len(tasks))
-                for task, each in tasks.items()
-            }
-            forecast = _forecast(summary, of_tasks, question, beyond)
-            if tasks:
-                room = float(f"{np.mean([each.room for each in tasks.values()]):.3g}")
-                forecast = forecast.model_copy(update={"room": room})
-            forecasts.setdefault(cell.name, {})[name] = forecast
-            summaries.setdefault(cell.name, {})[name] = summary
+            beyond = beyond_the_study(cell.decoder, is_large, bool(futures.tasks), method)
+            forecast = _forecast(futures, episodes, measure.effect, beyond)
+            forecasts.setdefault(cell.name, {})[method] = forecast
+            summaries.setdefault(cell.name, {})[method] = futures.summary
     return forecasts, summaries
+
+
+def futures_of(
+    groups: Groups, ends: Ends | None, read: Learnability | None, trained_on: Groups
+) -> TrainingFutures:
+    """The futures of the measure of `groups`, when the training is on that of `trained_on`."""
+
+    def summary_of(own: Groups, theirs: Groups) -> ProbeSummary:
+        varied_groups = int((theirs.stds > 0).sum())
+        return summarise_groups(own, ends)._replace(groups=len(theirs), varied_groups=varied_groups)
+
+    whole = with_read(summary_of(groups, trained_on), read)
+    if not 1 < groups.rows["task"].n_unique() <= MAX_TASKS:
+        return TrainingFutures(whole, Futures(whole, fitted_constants()), {}, whole.room)
+    theirs = trained_on.by_task()
+    parts = {task: summary_of(own, theirs.get(task, own)) for task, own in groups.by_task().items()}
+    tasks = {task: _task_futures(task, own, whole, read, len(parts)) for task, own in parts.items()}
+    room = float(np.mean([each.room for each in parts.values()]))
+    return TrainingFutures(whole, _Suite(tasks.values()), tasks, room)
 
 
 class _Suite:
@@ -91,30 +103,17 @@ class _Suite:
 
 
 def _forecast(
-    summary: ProbeSummary,
-    tasks: dict[str, Futures],
-    question: Question,
-    beyond: list[Extrapolation],
+    futures: TrainingFutures, episodes: int, effect: float | None, beyond: list[Extrapolation]
 ) -> Forecast:
-    futures = _Suite(tasks.values()) if tasks else Futures(summary, fitted_constants())
-    (episodes, effect, _), batch = question, GROUPS_A_STEP * summary.draws
+    summary, batch = futures.summary, GROUPS_A_STEP * futures.summary.draws
     basis: ForecastBasis = "room" if summary.z is None else "signal"
-    share = {"episodes": episodes // max(len(tasks), 1)}
+    share = {"episodes": episodes // max(len(futures.tasks), 1)}
     chances = {
         task: chance_of(each, episodes, batch, effect).model_copy(update=share)
-        for task, each in tasks.items()
+        for task, each in futures.tasks.items()
     }
-    forecast = forecast_of(futures, summary, episodes, batch, effect, basis, beyond)
-    return forecast.model_copy(update={"tasks": chances})
-
-
-def _task_summaries(groups: Groups, ends: Ends | None) -> dict[str, ProbeSummary]:
-    if not 1 < groups.rows["task"].n_unique() <= MAX_TASKS:
-        return {}
-    rows = groups.rows.filter(pl.col("task").is_not_null()).partition_by("task", as_dict=True)
-    return {
-        str(task): summarise_groups(Groups(own, own, None), ends) for (task,), own in rows.items()
-    }
+    forecast = forecast_of(futures.whole, summary, episodes, batch, effect, basis, beyond)
+    return forecast.model_copy(update={"tasks": chances, "room": float(f"{futures.room:.3g}")})
 
 
 def _task_futures(

@@ -1,7 +1,7 @@
 """From a cell's groups and its read to what the model takes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,14 +12,6 @@ from grpo_probe.probe.analysis.results import Learnability
 
 Ends = tuple[float, float]  # the two values of a binary reward
 _BEST_SHARE = 0.02
-
-
-def ends_of(reward: str, cells: Iterable[Groups], gap: float | None) -> Ends | None:
-    """`gap` lies between the only two values that the plan's own seeds gave, if there are two."""
-    if reward == "success":  # even if only one outcome was seen
-        return 0.0, 1.0
-    values = np.unique(np.concatenate([[], *(each.rewards for each in cells)])).tolist()
-    return (values[0], values[1]) if gap is not None and len(values) == 2 else None
 
 
 def summarise_groups(groups: Groups, ends: Ends | None) -> ProbeSummary:

@@ -80,6 +80,23 @@ def read_cell(
     return reads.model_copy(update={"clears": clears(Candidate.of(cell.name, reads), thresholds)})
 
 
+def over_every_seed(cell: CellReads, groups: Groups) -> CellReads:
+    """The cell with the mean reward and success rates of all these groups."""
+    if not cell.groups or not groups:
+        return cell
+    usual = cell.anchor_success_rate
+    if usual is not None and groups.anchors is not None:
+        usual = groups.anchors.select(pl.mean("success")).item()
+    rates = {
+        "all_groups": len(groups),
+        "mean_reward": float(groups.means.mean()),
+        "success_rate": groups.rows["success"].mean(),
+        "success_ci95": success_interval(groups.rows),
+        "anchor_success_rate": usual,
+    }
+    return cell.model_copy(update=rates)
+
+
 def read_anchor(rows: pl.DataFrame) -> AnchorReads:
     reward, success = rows.select(pl.col("reward", "success").mean()).row(0)
     interval = success_interval(rows)

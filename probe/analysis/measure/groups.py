@@ -119,6 +119,11 @@ class Groups:
         group = self.stds.argsort()[len(self) // 2]
         return Start(*self.starts.select("seed", "task").row(int(group)))
 
+    def by_task(self) -> dict[str, "Groups"]:
+        """Each task's own groups. There are none if the rows name no task."""
+        parts = self.rows.drop_nulls("task").partition_by("task", as_dict=True)
+        return {str(task): Groups(own, own, self.anchors) for (task,), own in parts.items()}
+
     def where(self, keep: pl.Expr) -> "Groups":
         """The groups that are left with only these draws."""
         return Groups.of(self.rows.filter(keep), self.anchors)

@@ -8,6 +8,7 @@ import polars as pl
 
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.measure.events import holds
+from grpo_probe.probe.analysis.measure.goal import RATES
 from grpo_probe.probe.checks import Check, NotApplicableError
 from grpo_probe.probe.table import CellInfo, Table, with_start
 from grpo_probe.sim.diagnostics import Guard
@@ -259,13 +260,14 @@ def _action_units(table: Table) -> str | None:
 
 def _success_signal(table: Table) -> str | None:
     named = table.frozen and table.frozen.plan.success
-    if not (table.reward == "success" or named) or table.rows.is_empty():
+    if not ({table.reward, table.goal} & set(RATES) or named) or table.rows.is_empty():
         raise NotApplicableError("No reward is taken from success.")
     if table.rows["success"].null_count() < table.rows.height:
         return None
     return (
         f"The plan needs success, but no episode's info held {named or 'is_success or success'}: "
-        "either the env has no such signal, or it gives one only on success and nothing succeeded."
+        "either the env has no such signal, or it gives one only on success and nothing succeeded. "
+        "--success names another key of its info, or a function."
     )
 
 

@@ -20,13 +20,14 @@ class PreparedRows(NamedTuple):
     gap: float | None  # between the reward's values, if it has only two
     warnings: list[Note]
 
-    def by_cell(self) -> dict[str, pl.DataFrame]:
-        """Slices of the rows, which share their memory."""
-        parts, first = {}, 0
-        for name, count in self.rows.group_by("cell", maintain_order=True).len().iter_rows():
-            parts[name] = self.rows.slice(first, count)
-            first += count
-        return parts
+
+def split_by_cell(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Slices of prepared rows, which share their memory."""
+    parts, first = {}, 0
+    for name, count in rows.group_by("cell", maintain_order=True).len().iter_rows():
+        parts[name] = rows.slice(first, count)
+        first += count
+    return parts
 
 
 def prepare(rows: pl.DataFrame, reward: str, unit: str, effect: float | None) -> PreparedRows:

@@ -94,9 +94,17 @@ def _bootstrap_t_interval(values: Array, tail: float) -> tuple[float, float]:
     blocks = (values[block] for block in resamples(len(values), BOOTSTRAP_RESAMPLES))
     t = [(b.mean(axis=1) - mean) / np.maximum(b.std(axis=1), 1e-12 * std) for b in blocks]
     low, high = np.quantile(np.concatenate(t), [tail, 1 - tail])
-    # A resample of equal values has no std, and would send an end to infinity.
-    ends = np.clip([mean - high * std, mean - low * std], values.min(), values.max())
+    # A resample that misses a few rare values has no std, and would send an end to infinity.
+    ends = np.clip([mean - high * std, mean - low * std], *_widest_interval(values, tail))
     return float(ends[0]), float(ends[1])
+
+
+def _widest_interval(values: Array, tail: float) -> tuple[float, float]:
+    """Student's interval, with the range term of the empirical Bernstein bound on either side."""
+    mean, least, most = float(values.mean()), float(values.min()), float(values.max())
+    low, high = student_interval(values, tail)
+    share = 7 / 3 * math.log(1 / tail) / (len(values) - 1)
+    return max(least, low - share * (mean - least)), min(most, high + share * (most - mean))
 
 
 def median_interval(values: Array) -> tuple[float, float] | None:

@@ -25,6 +25,7 @@ def read_tasks(measured: Measurements) -> dict[str, dict[str, TaskCell]]:
         if not planned and not 1 < groups.rows["task"].n_unique() <= MAX_TASKS:
             continue
         whole = Candidate.of(name, measured.cells[name])
+        groups = Groups(groups.rows.with_columns(success="is_solved"), groups.every_row, None)
         rows = groups.rows.select("task", "seed", "group", "success")
         rows_by_task = rows.partition_by("task", as_dict=True)
         for figures in _by_task(groups).iter_rows(named=True):

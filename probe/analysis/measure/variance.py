@@ -58,14 +58,3 @@ def unearned_share(groups: Groups, measure: Unearned | None) -> float | None:
     unearned = groups.rows.select(share.fill_null(0)).to_series().to_numpy()
     credit = advantages(groups.rewards, groups.index, Preset(epsilon=1e-6)).clip(min=0)
     return float(credit @ unearned / credit.sum()) if credit.any() else None
-
-
-def penalises_success(groups: Groups) -> bool:
-    """Whether successes earn less than failures in three quarters of four or more mixed groups."""
-    if groups.mixed is None or groups.mixed.sum() < 4:
-        return False
-    deviations = statistics.deviations(groups.rewards, groups.index)
-    edge = np.bincount(
-        groups.index, deviations * groups.rows["success"].fill_null(False).to_numpy()
-    )
-    return bool(np.mean(edge[groups.mixed] < 0) >= 0.75)

@@ -7,7 +7,6 @@ import polars as pl
 from grpo_probe.notes import Note, warning
 from grpo_probe.probe.analysis.measure.extremes import Extremes
 from grpo_probe.probe.analysis.measure.groups import Groups
-from grpo_probe.probe.analysis.measure.variance import penalises_success
 from grpo_probe.probe.table import Table
 
 _MOST_NAMED = 3
@@ -49,5 +48,3 @@ def about_groups(by_cell: Mapping[str, Groups]) -> Iterator[Note]:
             yield warning("saturated", cell)
         if groups.anchors is not None and len(groups.costs) < len(groups):
             yield warning("some-anchors-missing", cell, count=len(groups.costs), groups=len(groups))
-        if penalises_success(groups):
-            yield warning("success-earns-less", cell)

@@ -57,11 +57,11 @@ def score(z: float, stds: Array) -> float:
 
 
 def read_learnability(
-    table: Table, groups: Mapping[str, Groups]
+    table: Table, groups: Mapping[str, Groups], share: float = 1.0
 ) -> dict[str, dict[str, Learnability]]:
-    """`groups` are those of the plan's seeds and of every finished stage."""
+    """`groups` are of every seed that ran. `share` scales the error rate."""
     return {
-        cell: {name: _read_with_its_cause(table, cell, name, own) for name in table.vectors[cell]}
+        cell: {m: _read_with_its_cause(table, cell, m, own, share) for m in table.vectors[cell]}
         for cell, own in groups.items()
         if cell in table.vectors and len(own) >= 2
     }
@@ -79,19 +79,21 @@ def that_decide(
 
 def looks_at(table: Table, groups: Groups, vectors: Vectors) -> list[Learnability]:
     """The same read on the first eighth, quarter and half of the seeds. It decides nothing."""
-    groups, _ = _with_vectors(groups, vectors)
+    groups, _ = with_vectors(groups, vectors)
     seeds = groups.rows["seed"].unique().sort()
     counts = sorted({math.ceil(len(seeds) / parts) for parts in (8, 4, 2)})
     earlier = (groups.where(pl.col("seed") <= seeds[n - 1]) for n in counts if n >= _FEWEST_TO_DRAW)
     return [_read(table, each, vectors, ERROR_RATE, judges_tasks=False) for each in earlier]
 
 
-def _read_with_its_cause(table: Table, cell: str, method: str, groups: Groups) -> Learnability:
+def _read_with_its_cause(
+    table: Table, cell: str, method: str, groups: Groups, share: float
+) -> Learnability:
     """A read that lacks any vector that it needs is unsure, whatever the others show."""
     vectors = table.vectors[cell][method]
-    usable, missing = _with_vectors(groups, vectors)
-    read = _read(table, usable, vectors, level_of(table))
-    needed = list(itertools.compress(_keys(groups), groups.stds[groups.index] > 0))
+    usable, missing = with_vectors(groups, vectors)
+    read = _read(table, usable, vectors, share * level_of(table))
+    needed = list(itertools.compress(keys_of(groups), groups.stds[groups.index] > 0))
     cause: Note | None = None
     so_far: Finding | None = read.finding
     if missing:
@@ -107,19 +109,21 @@ def _read_with_its_cause(table: Table, cell: str, method: str, groups: Groups) -
     return read.model_copy(update={"finding": "unsure", "cause": cause, "so_far": so_far})
 
 
-def _with_vectors(groups: Groups, vectors: Vectors) -> tuple[Groups, int]:
+def with_vectors(groups: Groups, vectors: Vectors, needs_all: bool = False) -> tuple[Groups, int]:
     """The groups without the episodes that lack a vector, and the number of those.
 
-    A group whose rewards are all the same has no update, and so needs none.
+    A group whose rewards are all the same has no update, and needs none unless `needs_all`.
     """
-    rows = zip(_keys(groups), groups.stds[groups.index], strict=True)
-    usable = [not std or (key in vectors and is_finite(vectors[key])) for key, std in rows]
+    if not groups:
+        return groups, 0
+    rows = zip(keys_of(groups), (groups.stds[groups.index] > 0) | needs_all, strict=True)
+    usable = [not needs or (key in vectors and is_finite(vectors[key])) for key, needs in rows]
     if all(usable):
         return groups, 0
     return groups.where(pl.lit(pl.Series(usable, dtype=pl.Boolean))), usable.count(False)
 
 
-def _keys(groups: Groups) -> list[VectorKey]:
+def keys_of(groups: Groups) -> list[VectorKey]:
     rows = groups.rows.select("task", "seed", "draw").iter_rows()
     return [vector_key(Start(seed, task), draw) for task, seed, draw in rows]
 
@@ -127,7 +131,7 @@ def _keys(groups: Groups) -> list[VectorKey]:
 def _varied_by_task(groups: Groups, vectors: Vectors) -> dict[str, list[Group]]:
     if not groups:
         return {}
-    keys, by_task = _keys(groups), dict[str, list[Group]]()
+    keys, by_task = keys_of(groups), dict[str, list[Group]]()
     deviations, ends = statistics.deviations(groups.rewards, groups.index), groups.sizes.cumsum()
     first_alike = pl.col("index").min().over("group", "action_digest", "reward")
     numbered = groups.rows.with_row_index().select("group", first=first_alike)

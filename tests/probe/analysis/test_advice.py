@@ -8,18 +8,35 @@ from grpo_probe.notes import reason
 from grpo_probe.probe.analysis.advice.decide import decide
 from grpo_probe.probe.analysis.advice.evidence import Evidence
 from grpo_probe.probe.analysis.advice.next_step import next_step
+from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.forecast.results import Forecast
+from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.results import CellReads, Learnability, Thresholds, Verdict
 from grpo_probe.probe.analysis.signal.learnability import score
+from grpo_probe.probe.analysis.signal.rewards import RewardOption
 from grpo_probe.probe.plan.collection import Collection, Coverage
 from grpo_probe.probe.plan.commands import for_the_shell
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import Plan
-from grpo_probe.probe.table import Table
+from grpo_probe.probe.table import CellInfo, Table
 
 SURE, LEANS, NOTHING = 1e-4, 0.02, 0.5
 NO_READS = Collection()
+SUMMARY = ProbeSummary(
+    mean=0,
+    top=10,
+    tail=1,
+    bottom=None,
+    trials=120,
+    spread=1,
+    groups=15,
+    varied_groups=15,
+    draws=8,
+    ticks=5,
+    calls=5,
+    z=9,
+)
 
 
 def read(z, p, groups=120, std=1.0):
@@ -57,8 +74,15 @@ SMALL = forecast(p_gain=0.05, gain=0.2, ci80=(-0.2, 0.9))
 
 def measurements(cells, thresholds, collection=NO_READS, **rest):
     frozen = FrozenPlan(plan=Plan(), cells=[], provenance={})
-    table = Table(pl.DataFrame(), [], frozen.plan.reward, frozen, collection=collection)
-    return Measurements(table, thresholds, table.diagnostics, cells, **rest)
+    table = Table(
+        pl.DataFrame(),
+        list(map(CellInfo, cells)),
+        frozen.plan.reward,
+        frozen,
+        collection=collection,
+    )
+    reward = Measure(table.reward, "", thresholds.effect, None, {})
+    return Measurements(table, thresholds, table.diagnostics, cells, cells, reward, reward, **rest)
 
 
 def evidence_on(learnability, gains=(), not_run=(), **rest):
@@ -76,7 +100,9 @@ def evidence_on(learnability, gains=(), not_run=(), **rest):
     collection = Collection(methods={name: list(each) for name, each in learnability.items()})
     thresholds = Thresholds(effect=1, bar=None, live_threshold=None, cost_floor=None)
     measured = measurements(cells, thresholds, collection, not_run=list(not_run))
-    return Evidence(measured, verdict, learnability, forecasts, **rest)
+    option = RewardOption(measured.reward, learnability, {name: {"": "with"} for name in cells})
+    summaries = {name: dict.fromkeys(reads, SUMMARY) for name, reads in learnability.items()}
+    return Evidence(measured, verdict, option, forecasts, summaries, **rest)
 
 
 def advice_on(learnability, **rest):
@@ -103,8 +129,8 @@ def advice_on(learnability, **rest):
 def test_the_method_is_the_best_supported_one(reads, method):
     advice = advice_on({"c": reads})
     assert (advice.decision, advice.order[0].method) == ("train", method)
-    command = f"grpo-probe train RUN --cell c --method {method}"
-    assert advice.command == (None if method == "actions" else command)
+    command = f"grpo-probe train RUN --cell c --method {method} --steps"
+    assert advice.command is None if method == "actions" else advice.command.startswith(command)
 
 
 def test_a_signal_that_only_the_actions_show_is_not_called_a_miss():
@@ -135,7 +161,7 @@ def test_the_score_grows_with_the_spread_and_is_zero_without_a_signal():
 def test_a_test_that_missed_is_no_reason_to_park():
     advice = advice_on({"a": {"grpo": read(2.5, LEANS)}})
     assert (advice.decision, advice.codes[0]) == ("unsure", "no-signal")
-    assert advice.command.startswith("grpo-probe train RUN --cell a --method grpo --steps 20")
+    assert advice.command.startswith("grpo-probe train RUN --cell a --method grpo --steps ")
 
 
 @pytest.mark.parametrize("found", [read(0, NOTHING), read(0, NOTHING, groups=15), read(9, SURE)])

@@ -64,11 +64,12 @@ def test_failures_give_the_spread_with_and_without():
     assert spreads == pytest.approx((np.std(groups[0]), 2))
 
 
-def test_a_reward_that_penalises_success_gets_a_warning():
-    def warnings(success):
-        return read_rows(rows_of([SPREAD] * 15, success=[success] * 15)).warnings
+def test_a_reward_that_penalises_success_is_parked():
+    def advice(success):
+        return read_rows(rows_of([SPREAD] * 15, success=[success] * 15)).advice
 
-    assert not warnings(HALF) and warnings(HALF[::-1])[0].code == "success-earns-less"
+    assert advice(HALF).decision == "unsure" and advice(HALF[::-1]).decision == "park"
+    assert advice(HALF[::-1]).coded_reasons[1].code == "reward-against-goal"
 
 
 def test_the_most_serious_comes_first_and_those_with_one_cause_share_a_topic():

@@ -43,5 +43,5 @@ def test_a_sweep_gives_settings_only_for_the_advised_cell(tmp_path):
     first, _ = reads.advice.order
     pasted = tomllib.loads("\n".join(settings_lines(reads)))
     assert pasted == {first.cell: {"temperature": float(first.cell[4:]), "group_size": 8}}
-    unsure = grpo_probe.read(tmp_path, effect=1e6)
+    unsure = grpo_probe.read(tmp_path, reward="return", effect=1e6)
     assert unsure.advice.decision != "train" and not settings_lines(unsure)
