@@ -23,7 +23,7 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -n 2 -p grpo_probe
 	$(BIN)/lint-imports --no-logo
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadgroup $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # LIBERO and Meta-World need an older MuJoCo than the one that is pinned.
 test-old-mujoco: | $(UV)

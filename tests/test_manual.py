@@ -35,6 +35,7 @@ def test_every_flag_exists(page):
     names = {f.name for c in COMMANDS.values() for group in c.flags().values() for f in group}
     of_others = {
         "batched",
+        "measures",
         "plans",
         "requeue",
         "env.discover_packages_path",

@@ -162,8 +162,11 @@ def load_time_spent(folder: Path) -> TimeSpent | None:
 
 
 def load_lost(folder: Path) -> list[LostEpisode]:
-    """In the order of their keys, which no resume changes."""
-    episodes = _lost_as_stored(folder)
+    return in_order_of_keys(_lost_as_stored(folder))
+
+
+def in_order_of_keys(episodes: list[LostEpisode]) -> list[LostEpisode]:
+    """No resume changes that order, and nor does which worker failed first."""
     return sorted(episodes, key=lambda each: (each.seed, each.task or "", each.cell, each.draw))
 
 

@@ -152,7 +152,9 @@ class RunWriter:
         finally:
             with suppress(OSError):  # on a full disk, the journal still holds them
                 if self.lost:
-                    self._save(files.LOST_FILE, LostEpisodes(episodes=self.lost))
+                    self._save(
+                        files.LOST_FILE, LostEpisodes(episodes=files.in_order_of_keys(self.lost))
+                    )
                 journal.unlink()
 
     def append_lost(self, episode: LostEpisode) -> None:
