@@ -17,7 +17,7 @@ from scipy import stats
 
 import grpo_probe
 from benchmarks.cloned.reacher import reacher_case
-from benchmarks.forecast import published, published_envs
+from benchmarks.forecast.physics import published, published_envs
 from benchmarks.measure import GRPO_PROBE, measure
 from grpo_probe.probe.analysis.measure.statistics import mean_interval
 from grpo_probe.sim.pick_place.env import PickPlaceEnv

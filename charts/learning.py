@@ -12,7 +12,6 @@ from grpo_probe.charts.words.forecast import (
     forecast_in_words,
     how_often_it_came_true,
 )
-from grpo_probe.probe.analysis.forecast.track_record import track_record
 from grpo_probe.probe.plan.commands import command_for
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.store.training import PROBE_FILE, REPORT_FILE
@@ -66,13 +65,15 @@ def forecast_of(result: TrainingResult) -> str:
         own, result.cell, result.method, result.reward, result.unit, result.effect
     )
     if result.advice is not None and result.advice.decision == "train":
-        said += enough_in_words(own)
+        said += enough_in_words(own, result.episode_seconds)
     return " ".join(said)
 
 
 def how_sure(result: TrainingResult) -> str:
     assert result.advice is not None
-    return how_often_it_came_true(track_record().pilot, result.advice.decision)
+    return how_often_it_came_true(
+        result.forecast[result.cell][result.method], result.advice.decision
+    )
 
 
 def ways_to_load(result: TrainingResult) -> list[tuple[str, list[str]]]:

@@ -190,11 +190,20 @@ def read(*paths: AnyPath, **settings: Any) -> Reads | ComparedEvaluations:
         return compared
     if asked.goal is not None:
         table = with_goal(table, asked.goal, sources, asked)
-    budget = asked.train_episodes
+    budget, batch = asked.train_episodes, asked.train_batch
     if config := load_trainer_config(asked.trainer_config, asked.trainer):
         table = replace(table, trainer_config=config)
-        budget = budget or config.episodes_at(table.frozen.plan.draws if table.frozen else None)
-    analysis = analyse(table, asked.effect, asked.knock_away, asked.trainer, budget)
+        draws = table.frozen.plan.draws if table.frozen else None
+        budget, batch = budget or config.episodes_at(draws), batch or config.batch_at(draws)
+    analysis = analyse(
+        table,
+        asked.effect,
+        asked.knock_away,
+        asked.trainer,
+        budget,
+        train_batch=batch,
+        best_reward=asked.best_reward,
+    )
     if asked.report is not None:
         from grpo_probe.charts.report import save_report
 

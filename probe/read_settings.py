@@ -15,7 +15,8 @@ class ReadSettings(ColumnSettings, Scale, TrainingBudget):
     model_config = ConfigDict(strict=False)  # so that NumPy's numbers are taken too
 
     trainer: TrainerName | None = setting(
-        None, "Give overrides in this trainer's own keys. By default, the run's own trainer."
+        None,
+        "Forecast for this trainer, and give overrides in its own keys. By default, the run's own.",
     )
     report: Path | None = setting(None, "Write a self-contained page too.", metavar="FILE.html")
 
@@ -23,4 +24,7 @@ class ReadSettings(ColumnSettings, Scale, TrainingBudget):
     def asks_about_training(self) -> bool:
         """Whether a flag is given that means nothing to a comparison of evaluations."""
         asked = self.goal, self.trainer, self.trainer_config, self.train_episodes, self.knock_away
-        return any(each is not None for each in asked) or bool(self.family or self.anchor)
+        asked_too = self.train_batch, self.best_reward
+        return any(each is not None for each in (*asked, *asked_too)) or bool(
+            self.family or self.anchor
+        )

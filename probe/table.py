@@ -120,11 +120,12 @@ class CellInfo:
     owns_noise: bool = False
     checkpoint: str | None = None  # the type of its model, as `model_type_of` gives it
     acting_error: str | None = None
+    is_large: bool = False  # as a VLA is
 
     @classmethod
     def of(cls, cell: Cell, is_complete: bool = True) -> Self:
         shared = cell.family, cell.anchor, cell.decoder, cell.hedge_for, cell.repeats_of
-        of_policy = cell.owns_noise, cell.checkpoint, cell.acting_error
+        of_policy = cell.owns_noise, cell.checkpoint, cell.acting_error, cell.is_large
         return cls(cell.name, cell.is_stochastic, *shared, is_complete, *of_policy)
 
 
@@ -175,6 +176,8 @@ class Table:
     added_rows: pl.DataFrame | None = None  # those of the finished stages of --until-sure
     unfinished_stages: list[str] = field(default_factory=list)  # the cells that have one
     train_episodes: int | None = None  # the budget that the run was given
+    train_batch: int | None = None
+    best_reward: float | None = None  # of `reward`, if the user gave it
     trainer_config: TrainerConfig | None = None
 
     @classmethod

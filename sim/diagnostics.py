@@ -102,6 +102,8 @@ class Diagnostics(_Declared):
     spreads: dict[_Name, _Column] = {}  # measures whose spread is reported beside the reward's
     unearned: Unearned | None = None
     trace: Trace | None = None
+    # By reward, the most that an episode can earn: a number, or the measure that holds it.
+    best_rewards: dict[str, float | _Column] = {}
     success_at_any_tick: bool = False  # the env's own rule counts a goal that is then lost
 
     @model_validator(mode="after")
@@ -123,6 +125,7 @@ class Diagnostics(_Declared):
         """The measures that the analysis needs from the rows."""
         names = [each.column for each in (*self.events.values(), *self.guards.values())]
         names += self.spreads.values()
+        names += [each for each in self.best_rewards.values() if isinstance(each, str)]
         if self.unearned is not None:
             names += self.unearned.total, self.unearned.earned
         return list(dict.fromkeys(names))

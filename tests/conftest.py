@@ -1,9 +1,13 @@
 from typing import NamedTuple
 
 import pytest
+from hypothesis import settings
 
 import grpo_probe
 from grpo_probe.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)

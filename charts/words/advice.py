@@ -105,9 +105,8 @@ def _train(cells: list[str], methods: list[str]) -> str:
 
 
 @words("no-room")
-def _no_room(cells: list[str], has_ceiling: bool) -> str:
-    top = "its ceiling" if has_ceiling else "that of the best episodes"
-    return f"In {first_few(cells, 12)}, the mean reward is already within one effect of {top}."
+def _no_room(cells: list[str]) -> str:
+    return f"In {first_few(cells, 12)}, the mean reward is within one effect of its ceiling."
 
 
 @words("pilot-helps")

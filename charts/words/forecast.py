@@ -1,25 +1,22 @@
 """A forecast and a recipe in words, for a probe and a pilot alike."""
 
-from grpo_probe.probe.analysis.forecast.figures import (
-    FEWEST_STUDIED_PILOT_STEPS,
-    STUDIED_EPISODES,
-    STUDIED_TICKS,
-)
-from grpo_probe.probe.analysis.forecast.model import GROUPS_A_STEP
-from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast, Recipe
-from grpo_probe.probe.analysis.forecast.track_record import Record
-from grpo_probe.probe.methods import METHODS
-from grpo_probe.text import amount, percent
+import math
 
-_BEYOND: dict[Extrapolation, str] = {
-    "budget": "a budget outside {:,} to {:,} episodes".format(*STUDIED_EPISODES),
-    "large-policy": "a large policy, or one with cameras",
-    "long-episodes": f"episodes of over {STUDIED_TICKS} ticks",
-    "suite": "several tasks at once",
-    "sampler": "a sampler with no log-prob or gradient",
-    "pilot": (
-        f"a pilot of under {FEWEST_STUDIED_PILOT_STEPS} steps, or not of {GROUPS_A_STEP} groups"
-    ),
+from grpo_probe.probe.analysis.forecast.results import Chance, Forecast, Recipe
+from grpo_probe.probe.analysis.forecast.track_record import (
+    Kind,
+    record_of_cases_like,
+    track_record,
+)
+from grpo_probe.probe.methods import METHODS
+from grpo_probe.probe.trainers import TRAINERS
+from grpo_probe.text import amount, counted, percent
+
+_CASES_OF: dict[Kind, str] = {
+    "success": "small policies trained on success",
+    "shaped": "small policies trained on a shaped reward",
+    "suite": "small policies trained on a suite",
+    "rlinf": "small policies trained as RLinf would",
 }
 
 
@@ -33,32 +30,59 @@ def forecast_in_words(
 ) -> list[str]:
     names_a_method = METHODS[method].takes_gradient and forecast.basis != "room"
     by = f" by {method.upper()}" if names_a_method else ""
-    low, high = forecast.ci80
     verb = "might" if forecast.basis == "room" else "should"
     said = [
-        f"Training {cell}{by} for {forecast.episodes:,} episodes {verb} change its {reward} by "
-        f"{amount(forecast.gain, unit, '+')} (80% interval {low:+z.3g} to {high:+z.3g}), to "
-        f"about {forecast.end:z.3g}."
+        f"Training {cell}{by} in {trainer_of(forecast)} for {forecast.episodes:,} episodes {verb} "
+        f"raise its {reward} by {_gain(forecast, unit)}, to about {forecast.end:z.3g}."
     ]
+    if usual := forecast.usual:
+        end = usual.start + usual.gain
+        said.append(f"Under the usual evaluation, that is {_gain(usual, unit)}, to {end:z.3g}.")
     if forecast.basis == "room":
         said.append(
             "That goes by the room left alone, and assumes a usual signal. None was measured, and "
             "rewards of pure luck would look the same."
         )
-    elif forecast.p_gain is not None:
-        chance = as_percent(forecast.p_gain)
-        said.append(f"The chance of gaining at least {amount(effect, unit)} is {chance}.")
-    if forecast.extrapolations:
-        beyond = ", and to ".join(_BEYOND[code] for code in forecast.extrapolations)
-        said.append(f"This is an extrapolation from our study to {beyond}.")
+    elif (p_gain := (forecast.usual or forecast).p_gain) is not None:
+        said.append(
+            f"The chance of gaining at least {amount(effect, unit)} is {as_percent(p_gain)}."
+        )
     return said
 
 
-def enough_in_words(forecast: Forecast) -> list[str]:
-    if forecast.enough_episodes is None:
+def _gain(chance: Chance, unit: str) -> str:
+    low, high = chance.ci80
+    return f"{amount(chance.gain, unit, 'z')} (80% interval {low:z.3g} to {high:z.3g})"
+
+
+def trainer_of(forecast: Forecast) -> str:
+    trainer = TRAINERS.get(forecast.trainer)
+    if trainer is None:
+        return "grpo-probe train"
+    if trainer.borrows_pace_of:
+        return f"{trainer.title}, which is taken to learn at {trainer.borrows_pace_of}'s pace,"
+    return trainer.title
+
+
+def enough_in_words(forecast: Forecast, episode_seconds: float | None) -> list[str]:
+    """The hours are those of the rollouts alone."""
+    if forecast.enough_episodes is None or forecast.enough_ci80 is None or not forecast.batch:
         return []
-    beyond = ", which is an extrapolation" if forecast.enough_episodes > STUDIED_EPISODES[1] else ""
-    return [f"Little more is gained beyond about {forecast.enough_episodes:,} episodes{beyond}."]
+    counts = forecast.enough_episodes, *forecast.enough_ci80
+    episodes = "{:,} episodes ({:,} to {:,})".format(*counts)
+    middle, fewest, most = (math.ceil(count / forecast.batch) for count in counts)
+    iterations = f"{counted(middle, 'iteration')} of {forecast.batch:,} ({fewest:,} to {most:,})"
+    text = f"Nine tenths of the gain should come within {episodes}, which is {iterations}"
+    if episode_seconds:
+        times = (rough_time(count * episode_seconds) for count in counts)
+        text += ", and {} of rollouts ({} to {})".format(*times)
+    return [f"{text}."]
+
+
+def rough_time(seconds: float) -> str:
+    if seconds < 120:
+        return counted(max(round(seconds), 1), "second")
+    return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
 
 
 def recipe_in_words(recipe: Recipe) -> list[str]:
@@ -71,13 +95,21 @@ def recipe_in_words(recipe: Recipe) -> list[str]:
     return [*said, f"Sample at a noise level of {recipe.noise_level:g}, the {which} {why}."]
 
 
-def how_often_it_came_true(record: Record, decision: str) -> str:
-    test, others, same = record.test, record.others, record.by_decision.get(decision)
-    said = (
-        f"In our study, such intervals held in {test.held} of {test.cases} cases on small heads, "
-        f"and in {others.held} of {others.cases} on published agents and a small VLA, where "
-        f"{others.too_low} gained more."
-    )
-    if same:
-        said += f" Of the {same.cases} with the advice {decision}, {same.gained} gained an effect."
-    return said
+def how_often_it_came_true(forecast: Forecast, decision: str) -> str:
+    said = []
+    if forecast.trainer in TRAINERS:
+        published = track_record().published
+        said.append(
+            f"Along {published.curves} published trainings of VLAs on success, such a forecast was "
+            f"off by {100 * published.mean_error:.0f} points on average, and its interval held "
+            f"{percent(published.held_share)} of the time. None of those was probed."
+        )
+    if like := record_of_cases_like(forecast):
+        kind, record = like
+        said.append(
+            f"In our study of {_CASES_OF[kind]}, such intervals held in {record.held} of "
+            f"{record.cases} cases."
+        )
+        if same := record.by_decision.get(decision):
+            said.append(f"Of the {same.cases} with the advice {decision}, {same.gained} gained.")
+    return " ".join(said)

@@ -9,13 +9,12 @@ from grpo_probe.charts.words import forecast as in_words
 from grpo_probe.charts.words.cautions import by_topic
 from grpo_probe.charts.words.goal import score
 from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis.forecast.track_record import track_record
 from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, FollowUp, Reads
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.commands import command_for, for_the_shell
 from grpo_probe.probe.store.files import load_machine_settings, load_plan, load_time_spent
 from grpo_probe.probe.table import Table
-from grpo_probe.text import amount, counted, shorten
+from grpo_probe.text import amount, shorten
 
 _TITLES = {
     "train": "There is a signal, and the budget is likely to pay.",
@@ -130,16 +129,16 @@ def budget(reads: Reads, folders: Sequence[Path]) -> str | None:
         return None
     said = []
     if pace_s:
-        time = _time(own.episodes * pace_s)
+        time = in_words.rough_time(own.episodes * pace_s)
         text = f"At this probe's pace, the budget's rollouts would take {time}"
         steps = [n for n in reads.advice.coded_reasons if n.code in _STEPS_THAT_SETTLE]
         if steps and steps[0].figures["episodes"]:
-            time = _time(steps[0].figures["episodes"] * pace_s)
+            time = in_words.rough_time(steps[0].figures["episodes"] * pace_s)
             text += f", and those that would settle the advice {time}"
         said.append(f"{text}.")
     is_too_much = own.basis != "room" and 2 * (own.enough_episodes or math.inf) < own.episodes
     if reads.advice.recipe or is_too_much:
-        said += in_words.enough_in_words(own)
+        said += in_words.enough_in_words(own, pace_s)
     if reads.advice.recipe:
         said += in_words.recipe_in_words(reads.advice.recipe)
     return " ".join(said) or None
@@ -150,19 +149,9 @@ def how_sure(reads: Reads) -> str | None:
     advice, own = reads.advice, reads.leading_forecast
     if own is None:
         return None
-    if own.basis == "room":
-        return "A forecast from the room alone has not been tested."
-    if own.tasks:
-        return "Our study did not test the forecast of a suite."
-    if advice.leading and not METHODS[advice.leading.method].takes_gradient:
-        return "Our study did not test a forecast that has no gradient read behind it."
-    return in_words.how_often_it_came_true(track_record().probe, advice.decision)
-
-
-def _time(seconds: float) -> str:
-    if seconds < 120:
-        return counted(max(round(seconds), 1), "second")
-    return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
+    if own.basis != "room" and advice.leading and not METHODS[advice.leading.method].takes_gradient:
+        return "Our study did not test a forecast whose read took no gradient."
+    return in_words.how_often_it_came_true(own, advice.decision)
 
 
 def first_cautions(reads: Reads) -> list[str]:
@@ -177,7 +166,7 @@ def cost_of_the_probe(table: Table) -> str:
     times = [load_time_spent(folder) for folder in table.folders]
     if table.frozen is None or None in times:
         return f"{episodes:,} episodes. Their time was not recorded."
-    time = _time(sum(each.seconds for each in times if each))
+    time = in_words.rough_time(sum(each.seconds for each in times if each))
     device = " and ".join(table.frozen.provenance.get("device", ())) or "cpu"
     return f"{episodes:,} simulated episodes in about {time}, with the policy on {device}."
 

@@ -18,6 +18,9 @@ templates(
         "were left out.",
         "saturated": "{cells}: in most episodes every action lay on a limit of the env's range, "
         "which hides the noise. Check the actions' scale, and that to_actions uses the sample.",
+        "best-reward-passed": "{episodes} episodes earned up to {highest:.3g} of {reward}, which "
+        "is more than its ceiling of {best_reward}, so the forecast takes it to have none. Correct "
+        "--best-reward, or the env's best_rewards.",
         "some-anchors-missing": "{cells}: only {count} of {groups} groups have an anchor, and the "
         "cost rests on those.",
     }

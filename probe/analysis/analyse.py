@@ -1,17 +1,17 @@
 """The whole analysis: from a table of rows to the result that a user gets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from grpo_probe.notes import merged
 from grpo_probe.probe.analysis.advice.advise import advise
 from grpo_probe.probe.analysis.advice.choose_reward import choose_reward
 from grpo_probe.probe.analysis.advice.evidence import Evidence
-from grpo_probe.probe.analysis.advice.goal_gain import goal_gain, usual_score
 from grpo_probe.probe.analysis.advice.hand_off import hand_off_to, refusals
+from grpo_probe.probe.analysis.advice.usual_evaluation import usual_score
 from grpo_probe.probe.analysis.compare.policies import compare_policies
-from grpo_probe.probe.analysis.forecast.cells import forecast_cells
+from grpo_probe.probe.analysis.forecast.cells import Budget, forecast_cells, forecast_goal
 from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.measurements import Measurements, measure
@@ -50,16 +50,20 @@ def analyse(
     trainer: str | None = None,
     train_episodes: int | None = None,
     in_full: bool = True,
+    train_batch: int | None = None,
+    best_reward: float | None = None,
 ) -> Analysis:
     """Read every complete cell. The settings replace the run's own.
 
     Without `in_full`, no other measure is read than the reward and the goal.
     """
-    measured = measure(table, effect, knock_away)
+    budget = {"train_episodes": train_episodes, "train_batch": train_batch}
+    given: dict[str, Any] = _known(budget | {"best_reward": best_reward})
+    measured = measure(replace(table, **given), effect, knock_away)
     table, verdict = measured.table, registered_verdict(measured)
     learnability = read_learnability(table, measured.all_groups)
     options = read_rewards(measured, that_decide(table, learnability), with_others=in_full)
-    given = {"effect": effect, "train_episodes": train_episodes}
+    given |= _known({"effect": effect})
     evidence_on = _gatherer(measured, verdict, _users_trainer(table, trainer), given)
     evidence = choose_reward(measured, options, evidence_on)
     advice, tasks = advise(evidence, options)
@@ -99,13 +103,16 @@ def analyse(
     return Analysis(reads, evidence)
 
 
+def _known(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
 def _gatherer(
     measured: Measurements, verdict: Verdict, trainer: Trainer | None, given: dict[str, Any]
 ) -> Callable[[RewardOption], Evidence]:
     """A function that forecasts a training on any reward, once, and gives the evidence on it."""
     table, goal, refused = measured.table, measured.goal, refusals(measured.table, trainer)
-    budget = given["train_episodes"] or table.train_episodes or USUAL_TRAIN_EPISODES
-    given = {key: value for key, value in given.items() if value is not None}
+    budget = Budget(table.train_episodes or USUAL_TRAIN_EPISODES, trainer, table.train_batch)
     if table.frozen and table.goal != table.frozen.plan.goal:
         given["goal"] = table.goal
     gathered: dict[str, Evidence] = {}
@@ -115,14 +122,20 @@ def _gatherer(
             return Evidence(measured, verdict, option, {}, trainer=trainer, refused=refused)
         reward, reads = option.measure, option.learnability
         forecasts, summaries = forecast_cells(table, reward, reads, budget)
-        gains = {
-            cell: {m: goal_gain(goal, reward, cell, read, budget) for m, read in of_cell.items()}
-            for cell, of_cell in reads.items()
-            if cell in forecasts and goal.ordinary_groups(cell)
-        }
-        return Evidence(
-            measured, verdict, option, forecasts, summaries, gains, trainer, refused, given
+        evidence = Evidence(
+            measured, verdict, option, forecasts, summaries, forecasts, trainer, refused, given
         )
+        if evidence.is_on_the_goal:
+            return evidence
+        of_the_goal = {
+            cell.name: {
+                method: forecast_goal(goal, reward, cell, read, budget)
+                for method, read in reads.get(cell.name, {}).items()
+            }
+            for cell in table.cells
+            if cell.name in forecasts and goal.ordinary_groups(cell.name)
+        }
+        return replace(evidence, goal_forecasts=of_the_goal)
 
     def evidence_on(option: RewardOption) -> Evidence:
         if option.measure.name not in gathered:

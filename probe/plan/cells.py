@@ -26,6 +26,8 @@ class Cell:
     # These follow from the policy. The second is the type of a checkpoint's model.
     view: View = field(default=PLAIN_VIEW, compare=False)
     checkpoint: str | None = field(default=None, compare=False)
+    # Whether it is a checkpoint's model, or has as many weights as one.
+    is_large: bool = field(default=False, compare=False)
     # The tick at which its episodes end whatever the policy does, if that is known.
     last_tick: int | None = field(default=None, compare=False)
     # Why the trial could not find which sampled values act, if it could not.

@@ -157,7 +157,7 @@ UNUSED_BY = {
     "train": _OF_THE_ADVICE,
     "verify": {
         *_OF_THE_ADVICE,
-        *("effect", "knock_away", "train_episodes"),
+        *("effect", "knock_away", "train_episodes", "train_batch", "best_reward"),
         *FolderSettings.model_fields,
         *LongRunSettings.model_fields,
     },

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from grpo_probe.settings import Settings, setting
 
@@ -26,4 +26,16 @@ class TrainingBudget(Settings):
         "The training budget to forecast for, in episodes. By default, the one that the run was "
         f"given, or else {USUAL_TRAIN_EPISODES:,}.",
         example=100_000,
+    )
+    train_batch: Annotated[int, Field(ge=2, le=10**9)] | None = setting(
+        None,
+        "The episodes in one iteration of your trainer. By default, those of its config, or else "
+        "its usual number.",
+        example=512,
+    )
+    best_reward: FiniteFloat | None = setting(
+        None,
+        "The most that an episode can earn, if you know it. No forecast then passes it.",
+        metavar="X",
+        example=3.0,
     )

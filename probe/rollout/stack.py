@@ -4,7 +4,7 @@ import importlib
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -150,6 +150,7 @@ def open_stack(
                 size_pool(plan, settings, pool, share_of_machine, warn)
             kinds = {reference: each.kind for reference, each in loaded.items()}
             cells, ticks_per_replan = Trial(plan, policies, pool).complete(cells, kinds)
+            cells = _with_sizes(cells, policies)
             env, runner = pool.env_info(), Runner(plan, policies, pool)
             frozen = FrozenPlan(
                 plan=plan,
@@ -176,6 +177,13 @@ def _traits_of(loaded: "LoadedPolicy", checkpoint: str | None) -> "Traits":
     has_instruction = bool(getattr(policy, "reads_instruction", False))
     view = View(has_instruction, history_of(policy), memory_bytes(policy))
     return Traits(loaded.kind, view, owns_noise(policy), checkpoint)
+
+
+def _with_sizes(cells: list[Cell], policies: dict[str, Policy]) -> list[Cell]:
+    from grpo_probe.policies.parameters import is_large_in_all
+
+    is_large = {reference: is_large_in_all(policy) for reference, policy in policies.items()}
+    return [replace(c, is_large=bool(c.checkpoint) or is_large[c.policy]) for c in cells]
 
 
 def _found_model_settings(

@@ -63,9 +63,12 @@ class Driver:
                 analysis = self._analyse()
             while has_time:
                 cells = self._cells_with_a_stage_to_run(analysis)
-                if not cells:
+                if cells:
+                    has_time = self._run_stages(cells)
+                elif cells := self._cells_to_read_in_full(analysis):
+                    has_time = self._run_cells(cells) and self._run_stages(cells)
+                else:
                     break
-                has_time = self._run_stages(cells)
                 analysis = self._analyse()
             return analyse(load_runs(self._run.folder)) if self._execution.until_sure else analysis
 
@@ -119,6 +122,26 @@ class Driver:
                 if has_one_group or cell.name in analysis.evidence.worth_more_seeds:
                     self._add_stage(cell.name)
         return [cell for cell in cells if self._stage_jobs_left(cell)]
+
+    def _cells_to_read_in_full(self, analysis: Analysis) -> list[Cell]:
+        """A sample of the calls may hide a signal, so no miss is reported on one."""
+        if not self._execution.until_sure or analysis.reads.advice.decision == "invalid":
+            return []
+        cells = []
+        for cell in self._run.frozen.cells:
+            if cell.name not in analysis.evidence.missed:
+                continue
+            every_job = list(jobs_of([cell], self._plan.starts_at(self._seeds_of(cell))))
+            if self._may_start(every_job) and self._vectors.read_every_call(cell):
+                self._progress.log(
+                    f"{cell.name} shows no signal so far, so all its calls are read."
+                )
+                self._tried -= {job.key for job in every_job if job.key in self._run.done}
+                cells.append(cell)
+        return cells
+
+    def _seeds_of(self, cell: Cell) -> list[int]:
+        return sorted({*self._plan.seeds, *self._run.collection.added_seeds(cell.name)})
 
     def _add_stage(self, cell: str) -> None:
         if seeds := self._run.next_stage(cell, self._execution):

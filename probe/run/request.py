@@ -47,6 +47,8 @@ def request_for(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
     earlier_run = _earlier_run(source, folder, plan)
     earlier = files.load_how_it_ran(earlier_run) if earlier_run else HowItRan()
     remembered = _still_asked(earlier, now, flags)
+    if earlier_run and files.load_plan(earlier_run).plan.reward != plan.reward:
+        remembered.pop("best_reward", None)
     values = {key: getattr(now, key) for key in now.model_fields_set} | remembered
     origins = dict.fromkeys(remembered, (earlier_run or folder) / files.EXECUTION_FILE)
     execution = Execution.checked(values, origins)
@@ -62,9 +64,11 @@ def request_for(source: Path | None, flags: Mapping[str, Any]) -> RunRequest:
         plan = plan.model_copy(update={"goal": files.load_plan(earlier_run).plan.goal})
     if config is not None:
         record.train_episodes = record.train_episodes or config.episodes_at(plan.draws)
+        record.train_batch = record.train_batch or config.batch_at(plan.draws)
     elif earlier_run and files.load_plan(earlier_run).plan.trainer == plan.trainer:
         config = files.load_stored_config(earlier_run)
     record.train_episodes = record.train_episodes or earlier.train_episodes
+    record.train_batch = record.train_batch or earlier.train_batch
     return RunRequest(plan, execution, folder, config, record, remembered)
 
 

@@ -64,6 +64,20 @@ class VectorCollector:
         """Drop the cell's stored reads that its new episodes will have no vectors for."""
         self._drop_reads(cell, self._reads_to_drop.pop(cell, []))
 
+    def read_every_call(self, cell: Cell) -> bool:
+        """Begin anew the cell's reads that took a sample of its calls. Say if there were any."""
+        recipe = self.recipes[cell.name]
+        whole = {m: Coverage() for m, each in recipe.reads.items() if not each.is_every_call}
+        if not (whole and self._run.frozen.can_recompute(cell.name)):
+            return False
+        self.recipes[cell.name] = recipe._replace(reads={**recipe.reads, **whole})
+        self._collection.set_reads(cell.name, self._collection.reads_of(cell.name) | whole)
+        self._run.save_collection()
+        for method in whole:
+            file = vectors.load_vectors(self._run.folder, cell.name, method)
+            self._stored[cell.name, method] = self._repair(cell.name, method, file)
+        return True
+
     def store(self, job: Job, made: Mapping[str, Array | str]) -> None:
         """Store an episode's vectors. Its row comes after, so no kill leaves one without them."""
         cell, key = job.cell.name, vector_key(job.start, job.draw)

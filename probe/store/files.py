@@ -120,6 +120,8 @@ class HowItRan(BaseModel):
     asked: dict[str, JsonValue] = {}  # by any command; they hold until another gives them anew
     flags: list[str] = []  # those of `asked` that a flag gave, and not a plan file
     train_episodes: int | None = None  # the last that any command or trainer's config gave
+    train_batch: int | None = None  # likewise
+    best_reward: float | None = None  # of the plan's reward
     named: list[str] = []  # of the reward and the effect, those that the user gave
 
     @classmethod
@@ -129,6 +131,8 @@ class HowItRan(BaseModel):
             settings={k: v for k, v in machine.items() if v is not None and v is not False},
             asked=execution.model_dump(mode="json", exclude_unset=True, exclude_none=True),
             train_episodes=execution.train_episodes,
+            train_batch=execution.train_batch,
+            best_reward=execution.best_reward,
         )
 
     @field_validator("asked")
@@ -141,10 +145,6 @@ class HowItRan(BaseModel):
 def load_how_it_ran(folder: Path) -> HowItRan:
     path = folder / EXECUTION_FILE
     return _load_if_there(HowItRan, path) or HowItRan.model_validate(migrated(path, {}))
-
-
-def load_train_episodes(folder: Path) -> int | None:
-    return load_how_it_ran(folder).train_episodes
 
 
 def load_stored_config(folder: Path) -> TrainerConfig | None:

@@ -5,6 +5,7 @@ A file is brought up to date in memory as it is loaded, so reading a folder neve
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +17,9 @@ from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.collection import Collection
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.store.vector_format import Header, VectorFile, mapped_records
+from grpo_probe.probe.trainers import own
+from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.sim.bundled import BUNDLED_TASK
 
 Content: TypeAlias = dict[str, Any]
 
@@ -30,8 +34,15 @@ def migrated(path: Path, content: object) -> object:
 
 
 def _plan(content: Content, folder: Path) -> Content:
-    """The first plans did not record that their run collects vectors."""
-    return {"collects_vectors": (folder / "vectors").exists()} | content
+    """The first plans did not record that their run collects vectors, nor a ceiling or a size."""
+    content = {"collects_vectors": (folder / "vectors").exists()} | content
+    with suppress(KeyError, TypeError, AttributeError):  # the reader reports a damaged plan
+        for cell in content["cells"]:
+            cell.setdefault("is_large", bool(cell.get("checkpoint")))
+        if content["plan"]["env"] == BUNDLED_TASK.id and content.get("diagnostics"):
+            best_rewards = BUNDLED_TASK.diagnostics["best_rewards"]
+            content["diagnostics"].setdefault("best_rewards", best_rewards)
+    return content
 
 
 def _execution(content: Content, folder: Path) -> Content:
@@ -46,7 +57,17 @@ def _execution(content: Content, folder: Path) -> Content:
         return content | {"format": 3}
     usual = Plan(env=plan["env"]).model_dump()
     named = [key for key in ("effect", "reward") if plan.get(key) != usual[key]]
-    return content | {"format": 3, "named": named}
+    config = _stored_config(folder)
+    batch = config.batch_at(plan.get("draws")) if config else None
+    return content | {"format": 3, "named": named, "train_batch": batch}
+
+
+def _stored_config(folder: Path) -> TrainerConfig | None:
+    try:
+        stored = json.loads((folder / "trainer_config.json").read_bytes())
+        return TrainerConfig.model_validate(_trainer_config(stored, folder))
+    except (FileNotFoundError, ValueError):  # the reader of that file reports it
+        return None
 
 
 def _execution_of_format_1(content: Content, folder: Path) -> Content:
@@ -78,7 +99,10 @@ def _flags_that_collected(folder: Path) -> Content:
 def _trainer_config(content: Content, folder: Path) -> Content:
     if content.get("format") != 1:
         return content
-    return content | {"format": 2, "notes": _config_notes(content.get("notes", []))}
+    values = content.get("values", {})
+    batch = values.get("env.train.total_num_envs", 0) * values.get("env.train.rollout_epoch", 1)
+    notes = _config_notes(content.get("notes", []))
+    return content | {"format": 2, "notes": notes, "train_batch": batch or None}
 
 
 _BY_FILE_NAME: dict[str, Callable[[Content, Path], Content]] = {
@@ -167,9 +191,18 @@ def migrated_reads(stored: Content) -> Content:
             cell: {method: _learnability(read, cell, method) for method, read in of_cell.items()}
             for cell, of_cell in stored.get("learnability", {}).items()
         },
+        "forecast": _forecasts(stored),
         "hand_off": hand_off and _hand_off(hand_off),
         "warnings": [_note("sentence", "warning", text) for text in stored["warnings"]],
         "verdict": verdict | {"reasons": reasons},
+    }
+
+
+def _forecasts(holder: Content) -> Content:
+    """They were all for our own trainer."""
+    return {
+        cell: {method: {"trainer": own.NAME} | each for method, each in of_cell.items()}
+        for cell, of_cell in holder.get("forecast", {}).items()
     }
 
 
@@ -270,6 +303,7 @@ def migrated_result(stored: Content) -> Content:
         "format": 2,
         "curve": _with_later_metrics(stored["curve"]),
         "findings": findings,
+        "forecast": _forecasts(stored),
         "alarms": _alarms_as_notes(stored),
     }
     if stored.get("control"):

@@ -27,7 +27,6 @@ from grpo_probe.probe.store.files import (
     load_lost,
     load_plan,
     load_stored_config,
-    load_train_episodes,
 )
 from grpo_probe.probe.store.left_out_starts import starts_to_leave_out, warnings_about_lost
 from grpo_probe.probe.store.migrations import reads_that_only_hint
@@ -103,6 +102,7 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
     for cell, methods in collection.methods.items():
         for method in methods:
             vectors[cell][method], states[cell, method] = _pooled_vectors(folders, cell, method)
+    how_it_ran = load_how_it_ran(folders[0])
     return Table(
         rows=rows.filter(pl.col("cell").is_in([cell.name for cell in cells if cell.is_complete])),
         cells=cells,
@@ -123,7 +123,9 @@ def load_runs(*folders: Path, reward: str | None = None) -> Table:
         vector_states=states,
         added_rows=added_rows,
         unfinished_stages=unfinished_stages,
-        train_episodes=load_train_episodes(folders[0]),
+        train_episodes=how_it_ran.train_episodes,
+        train_batch=how_it_ran.train_batch,
+        best_reward=how_it_ran.best_reward if reward == frozen.plan.reward else None,
         trainer_config=load_stored_config(folders[0]),
     )
 

@@ -73,7 +73,7 @@ class RunWriter:
         write_together({folder / n: c.model_dump_json(indent=2) for n, c in contents.items() if c})
 
         # For each episode that has a row, what must come out the same if it is run again.
-        self.done: dict[RowKey, tuple[Any, ...] | None] = {
+        self.done: dict[RowKey, tuple[Any, ...]] = {
             _key(*row[: len(KEY)]): row[len(KEY) :]
             for row in rows.select(*KEY, *_CHECKED).iter_rows()
         }
@@ -91,7 +91,10 @@ class RunWriter:
         self._endings.close()
 
     def gives_stored_row(self, key: RowKey, row: dict[str, Any]) -> bool:
-        return self.done[key] == (hashed_digest(row["digest"]), row["reward"], row["success"])
+        digest, *outcome = self.done[key]
+        # Hashing a digest is slow, so that of a new row is kept as it is.
+        is_same = digest in (row["digest"], hashed_digest(row["digest"]))
+        return is_same and outcome == [row["reward"], row["success"]]
 
     def _amended(
         self, stored: FrozenPlan, frozen: FrozenPlan, cells_of_rows: pl.Series
@@ -133,7 +136,7 @@ class RunWriter:
             os.fsync(self._file.fileno())
             self._save_time()
             self._sync_at = time.monotonic() + _SYNC_EVERY_SECONDS
-        self.done[key] = None  # only the rows of earlier invocations are ever recomputed
+        self.done[key] = row["digest"], row["reward"], row["success"]
 
     def save_collection(self) -> None:
         save_collection(self.folder, self.collection)

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from grpo_probe.probe.trainers import rlinf, simplevla
+from grpo_probe.probe.trainers import own, rlinf, simplevla
 from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.probe.trainers.pace import Schedule
 from grpo_probe.probe.trainers.trainer import Preset, Trainer
 
 _ALL: tuple[Trainer, ...] = (
@@ -31,6 +32,16 @@ else:
 def load_trainer_config(path: Path | None, trainer: object = None) -> TrainerConfig | None:
     """Without a trainer's name, it is the first trainer's."""
     return None if path is None else TRAINERS.get(str(trainer), _ALL[0]).read_config(path)
+
+
+def schedule_for(
+    trainer: Trainer | None, is_large: bool, family: str | None, draws: int, batch: int | None
+) -> Schedule:
+    """With no trainer named, a large policy is bound for RLinf, and any other for our own."""
+    if trainer is None and not is_large:
+        return Schedule(own.NAME, own.PACE, batch or own.GROUPS_A_STEP * draws)
+    trainer = trainer or TRAINERS[rlinf.Rlinf.name]
+    return Schedule(trainer.name, trainer.pace, batch or trainer.usual_batch(family))
 
 
 def plan_defaults(name: object) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """SimpleVLA-RL, as of its commit 7c51662, with examples/run_openvla_oft_rl_libero.sh."""
 
 from types import MappingProxyType
+from typing import Any
 
 from grpo_probe.policies.layouts import OPENVLA
 from grpo_probe.policies.model_settings import PATH_KEYS, ModelSettings
+from grpo_probe.probe.trainers.rlinf import Rlinf
 from grpo_probe.probe.trainers.trainer import (
     SUCCESS_BAND,
     LiberoSetup,
@@ -22,12 +24,16 @@ class SimpleVla(Trainer):
     ticks = MappingProxyType({"token": 8})
     checkpoints = (OPENVLA,)
     preset, filters_on, resamples = Preset(1e-6, success_band=True), "success", True
+    pace, borrows_pace_of = Rlinf.pace, Rlinf.title
     metrics = MetricNames(evaluation=("val/test_score/all",))  # its other names are verl's
     where_to_paste = (
         "Add the overrides to the end of the command in SimpleVLA-RL's "
         "run_openvla_oft_rl_libero.sh. It trains OpenVLA and OpenVLA-OFT models."
     )
     own_reward = "SimpleVLA-RL rewards success alone"
+
+    def update_settings(self, family: str | None) -> dict[str, Any]:
+        return {"normaliser": "episode-mean", "clip_low": 0.2, "clip_high": 0.28}
 
     def on_libero(self, kind: str, suite: str) -> LiberoSetup:
         return LiberoSetup(suite, episode_length=512)  # it has no key for this

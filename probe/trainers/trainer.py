@@ -1,4 +1,4 @@
-"""What a trainer owns: its sampler, its group filter, its keys, its limits and its metrics."""
+"""What a trainer owns: its sampler, its update, its pace, its keys, its limits and its metrics."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from grpo_probe.errors import InputError
 from grpo_probe.policies.layouts import OPENVLA, SERVER
 from grpo_probe.policies.model_settings import ModelSettings
 from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.probe.trainers.pace import Pace
 
 SUCCESS_BAND = (0.1, 0.9)
 _NO_SAMPLER = {
@@ -85,6 +86,8 @@ class Trainer(Protocol):
     checkpoints: tuple[str, ...] = ()  # the types of checkpoint that it loads
     other_models: tuple[str, ...] = ()  # those whose model it has, but whose weights it cannot take
     preset: Preset
+    pace: Pace
+    borrows_pace_of: str | None = None  # a trainer's title, if it has no curves of its own
     # Its filter keeps the groups whose mean of this lies in SUCCESS_BAND.
     filters_on: Literal["success", "return"]
     resamples: bool  # it replaces the groups that its filter drops, where others only mask them
@@ -96,6 +99,14 @@ class Trainer(Protocol):
 
     def overrides(self, sampled: Sampled) -> list[str]:
         """Hydra overrides. A key has a `+` if the trainer's usual configs lack it."""
+
+    def update_settings(self, family: str | None) -> dict[str, Any]:
+        """Its loss and clips for a head of this family, as settings of `train`."""
+        return {}
+
+    def usual_batch(self, family: str | None) -> int:
+        """The episodes of an iteration."""
+        return self.pace.batch
 
     def read_config(self, path: Path) -> TrainerConfig:
         raise InputError(f"trainer-config: it takes a config of RLinf, and not of {self.title}.")

@@ -52,3 +52,9 @@ def blind():
 class NeverNegative:
     def act(self, observations, rngs):
         return np.stack([[[rng.uniform(-0.9, 0.9), rng.uniform(0, 0.9)]] for rng in rngs])
+
+
+def large():
+    head = blind()
+    head.backbone = nn.Parameter(torch.zeros(5_000_001), requires_grad=False)
+    return head

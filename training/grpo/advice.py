@@ -1,47 +1,33 @@
 """What a pilot says of the whole budget: a narrower forecast, and whether to go on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.factories import is_factory
 from grpo_probe.live import is_live
 from grpo_probe.notes import Note, reason
-from grpo_probe.probe.analysis.advice.goal_gain import BeyondTheNoise, is_solved
+from grpo_probe.probe.analysis.advice.usual_evaluation import is_solved
 from grpo_probe.probe.analysis.analyse import analyse
-from grpo_probe.probe.analysis.forecast.figures import (
-    FEWEST_STUDIED_PILOT_STEPS,
-    chance_of,
-    forecast_of,
-)
-from grpo_probe.probe.analysis.forecast.inputs import best_of, pilot_measurements, tail_of
-from grpo_probe.probe.analysis.forecast.model import (
-    GROUPS_A_STEP,
-    Futures,
-    PilotMeasurement,
-    ProbeSummary,
-    fitted_constants,
-)
-from grpo_probe.probe.analysis.forecast.results import Extrapolation, Forecast, Forecasts
+from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
+from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
 from grpo_probe.probe.analysis.measure.goal import USUAL_EFFECT_OF_A_RATE
-from grpo_probe.probe.analysis.measure.statistics import NORMAL_975
 from grpo_probe.probe.analysis.results import AdviceDecision
+from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import NO_PART_OF_A_TRAINING
-from grpo_probe.probe.plan.training_budget import USUAL_TRAIN_EPISODES
 from grpo_probe.probe.store.files import load_plan
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.training.grpo.alarms import REWARD_TURNED
 from grpo_probe.training.grpo.folder import FrozenTraining
+from grpo_probe.training.grpo.forecast import forecast_after, rise_in_training
 from grpo_probe.training.grpo.results import GOAL, PilotAdvice, TrainingResult
 
 GO_ON_FROM, STOP_UNDER = 0.6, 0.4  # the chance of gaining an effect
-_FUTURES = 40_000  # a pilot leaves few of them with any weight
 _RISE_Z = 2.6
 
 
@@ -64,7 +50,8 @@ def with_evidence_of_run(
         return frozen
     try:
         table = load_runs(folder, reward=reward)
-        table = replace(table, goal=frozen.plan.goal, named=table.named | {"reward"})
+        named = table.named | {"reward"}
+        table = replace(table, goal=frozen.plan.goal, named=named, best_reward=frozen.best_reward)
         evidence = analyse(table, effect, in_full=False).evidence
     except InputError as error:
         log(f"Warning: the forecast cannot rest on the run as it is now. {error}")
@@ -75,10 +62,22 @@ def with_evidence_of_run(
         "plan": frozen.plan.model_copy(update={"effect": evidence.effect}),
         "goal_effect": evidence.measured.goal.effect,
     }
+    summary = evidence.summaries.get(cell, {}).get(method)
     if run.plan.suite == frozen.plan.suite:
-        taken["probe"] = evidence.summaries.get(cell, {}).get(method)
+        taken["probe"] = summary
         taken["probe_showed_a_signal"] = read is not None and read.finding == "learnable"
+    elif summary is not None and run.plan.suite.keys() == frozen.plan.suite.keys():
+        taken["probe"] = _of_some_tasks(summary, frozen) or frozen.probe
     return FrozenTraining(**dict(frozen) | taken)
+
+
+def _of_some_tasks(summary: ProbeSummary, frozen: FrozenTraining) -> ProbeSummary | None:
+    """The summary of the tasks that are trained, if all of them were probed."""
+    trained = [task or "" for task in frozen.plan.tasks]
+    if not summary.tasks.keys() >= set(trained):
+        return None
+    tasks = {name if len(trained) > 1 else "": summary.tasks[name] for name in trained}
+    return summary.model_copy(update={"tasks": tasks})
 
 
 def _reward_of(frozen: FrozenPlan | FrozenTraining) -> str:
@@ -87,17 +86,14 @@ def _reward_of(frozen: FrozenPlan | FrozenTraining) -> str:
 
 
 def advise(
-    result: TrainingResult,
-    frozen: FrozenTraining,
-    untrained: pl.DataFrame,
-    extrapolations: Sequence[Extrapolation],
+    result: TrainingResult, frozen: FrozenTraining, cell: Cell, held_out_starts: int
 ) -> tuple[PilotAdvice, Forecasts]:
-    """The advice, and the forecast behind it. `untrained` has the held-out rows from before."""
+    """The advice, and the forecast behind it."""
     if any(check.status == "failed" for check in result.checks):
         return _advice("invalid", "pilot-check-failed"), {}
     if result.is_control:
         return _advice("unsure", "pilot-only-a-control"), {}
-    if result.outcome in ("broke-episodes", "not-measured"):
+    if result.outcome in ("broke-episodes", "not-measured") or frozen.probe is None:
         return _advice("unsure", "pilot-not-measured"), {}
     harm = _harm_to_the_goal(result)
     if harm:
@@ -105,24 +101,17 @@ def advise(
     if result.stopped_by == "alarm":
         return _advice("unsure", "pilot-stopped-by-alarm"), {}
 
-    summary = frozen.probe or _own_summary(result, untrained, frozen.plan.draws)
-    measurements = _measurements_in(result)
-    futures = Futures(summary, fitted_constants(), _FUTURES)
-    futures.narrow(*measurements)
-    if frozen.settings.groups != GROUPS_A_STEP or len(result.curve) < FEWEST_STUDIED_PILOT_STEPS:
-        extrapolations = [*extrapolations, "pilot"]
-    batch = frozen.settings.groups * frozen.plan.draws
-    budget = max(frozen.train_episodes or USUAL_TRAIN_EPISODES, result.episodes)
-    forecast = forecast_of(futures, summary, budget, batch, result.effect, "pilot", extrapolations)
-
-    batches_rose = any(each.value > _RISE_Z * each.error for each in measurements[1:])
+    forecast = forecast_after(result, frozen, cell)
+    budget, batch = forecast.episodes, frozen.settings.groups * frozen.plan.draws
+    rise = rise_in_training(result, batch)
+    batches_rose = rise is not None and rise.value > _RISE_Z * rise.error
     has_a_signal = (
         result.has_gained
         or (batches_rose and result.control is None)
         or frozen.probe_showed_a_signal
     )
-    advice = _decide(forecast, has_a_signal)
-    if _is_solved(result, len(untrained)):
+    advice = _decide(forecast, result, has_a_signal)
+    if _is_solved(result, held_out_starts):
         advice = PilotAdvice(
             decision="park", coded_reasons=[_about_the_goal("pilot-solved", result)]
         )
@@ -131,9 +120,7 @@ def advise(
             decision="park", coded_reasons=[reason("pilot-budget-spent", episodes=budget)]
         )
     elif advice.decision == "train":
-        sampled = result.held_out[result.cell].get(GOAL)
-        lead = result.goal_gain.before - sampled.before if result.goal_gain and sampled else 0
-        usual = chance_of(BeyondTheNoise(futures, lead), budget, batch, result.effect)
+        usual = forecast.usual or forecast
         doubt = _doubt_about_the_goal(result, frozen, usual.is_worth_having(GO_ON_FROM))
         if doubt is not None:
             advice = PilotAdvice(decision="unsure", coded_reasons=[doubt])
@@ -212,47 +199,21 @@ def _doubt_about_the_goal(
     return _about_the_goal("pilot-only-noise", result)
 
 
-def _decide(forecast: Forecast, has_a_signal: bool) -> PilotAdvice:
+def _decide(forecast: Forecast, result: TrainingResult, has_a_signal: bool) -> PilotAdvice:
     if forecast.is_worth_having(GO_ON_FROM):
         if has_a_signal:
             return _advice("train", "pilot-gain-likely")
         return _advice("unsure", "pilot-no-signal")
     is_unlikely = forecast.ci80[1] <= 0 if forecast.p_gain is None else forecast.p_gain < STOP_UNDER
-    if is_unlikely:
+    # A reward that is still rising has shown no limit, so the forecast has only guessed one.
+    may_be_rising = result.has_gained and result.trend not in ("levelled", "fallen")
+    is_a_guess = may_be_rising and not (
+        forecast.is_two_valued or forecast.lies_below(result.effect)
+    )
+    if is_unlikely and not is_a_guess:
         return _advice("park", "pilot-gain-unlikely")
     return _advice("unsure", "pilot-gain-uncertain")
 
 
 def _advice(decision: AdviceDecision, code: str) -> PilotAdvice:
     return PilotAdvice(decision=decision, coded_reasons=[reason(code)])
-
-
-def _measurements_in(result: TrainingResult) -> list[PilotMeasurement]:
-    gain = result.held_out[result.cell]["reward"]
-    standard_error = (gain.ci95[1] - gain.ci95[0]) / 2 / NORMAL_975
-    means = [line["critic/score/mean"] or 0.0 for line in result.curve]
-    errors = [line["score_error"] for line in result.curve if line["score_error"] is not None]
-    return pilot_measurements(gain.gain, standard_error, means, errors)
-
-
-def _own_summary(result: TrainingResult, untrained: pl.DataFrame, draws: int) -> ProbeSummary:
-    """What a probe would have measured, from the pilot's own episodes. It has no read."""
-    untrained = untrained.drop_nulls("reward")
-    rewards = untrained["reward"].to_numpy()
-    is_binary = result.reward == "success" or np.unique(rewards).tolist() == [0, 1]
-    groups = result.episodes // draws
-    flat_share = np.mean([line["flat_groups"] or 0.0 for line in result.curve])
-    return ProbeSummary(
-        mean=float(rewards.mean()),
-        top=1.0 if is_binary else best_of(rewards),
-        tail=tail_of(rewards),
-        bottom=0.0 if is_binary else None,
-        trials=len(rewards),
-        spread=result.curve[0]["spread"] or float(rewards.std()),
-        groups=groups,
-        varied_groups=round(groups * (1 - float(flat_share))),
-        draws=draws,
-        ticks=max(1.0, untrained.select("ticks").mean().item()),
-        calls=max(1.0, untrained.select("replans").mean().item()),
-        z=None,
-    )

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from grpo_probe.arrays import leaves
 from grpo_probe.policies.parameters import count_of, is_large_in_all
+from grpo_probe.training.grpo.folder import FrozenTraining
+from grpo_probe.training.grpo.forecast import groups_to_probe
 from grpo_probe.training.grpo.loop import TrainingLoop
-from grpo_probe.training.grpo.settings import TrainSettings
 from grpo_probe.training.grpo.training_setup import TrainingSetup
 from grpo_probe.training.grpo.workload import workload
 
@@ -35,10 +36,10 @@ class TrainingEstimate(BaseModel):
 
 
 def estimate_pilot(
-    setup: TrainingSetup, settings: TrainSettings, start_up_s: float
+    setup: TrainingSetup, frozen: FrozenTraining, start_up_s: float
 ) -> TrainingEstimate:
     """A head that is large or has cameras is timed on only as many groups as fill its batch."""
-    groups = settings.groups
+    settings, groups = frozen.settings, frozen.settings.groups
     if is_large_in_all(setup.head.policy) or setup.stack.pool.env_info().has_cameras:
         groups = min(groups, math.ceil(2 * setup.plan.batch_width / setup.plan.draws))
     loop = TrainingLoop(setup, settings.model_copy(update={"groups": groups}))
@@ -51,6 +52,8 @@ def estimate_pilot(
     times_more = settings.groups / groups
     arms = 2 if settings.control else 1
     work = workload(setup, settings, [range(settings.steps)] * arms)
+    probed = groups_to_probe(frozen) * setup.plan.draws
+    work = work._replace(evaluation_episodes=work.evaluation_episodes + probed)
     start_up_s += max(0, update_s[0] - update_s[1])
     updating_s = update_s[1] * times_more
     observed = [

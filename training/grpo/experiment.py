@@ -10,9 +10,8 @@ import polars as pl
 
 from grpo_probe.errors import InputError
 from grpo_probe.notes import Note, warning
-from grpo_probe.policies.parameters import is_large, save_weights
+from grpo_probe.policies.parameters import save_weights
 from grpo_probe.policies.trained import HEAD_FILE, WEIGHTS_FORMAT
-from grpo_probe.probe.analysis.forecast.figures import beyond_the_study
 from grpo_probe.probe.analysis.measure.goal import RATES, USUAL_EFFECT_OF_A_RATE
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.plan.cells import Cell
@@ -26,7 +25,8 @@ from grpo_probe.training.grpo.changes import HARM_ERROR_RATE, gains, has_fallen,
 from grpo_probe.training.grpo.evaluation import Evaluator
 from grpo_probe.training.grpo.export import export
 from grpo_probe.training.grpo.findings import findings, outcome_of
-from grpo_probe.training.grpo.folder import FrozenTraining
+from grpo_probe.training.grpo.folder import FrozenTraining, save_training
+from grpo_probe.training.grpo.forecast import groups_to_probe, probe_briefly
 from grpo_probe.training.grpo.learner import Metrics, Weights
 from grpo_probe.training.grpo.loop import Trained, TrainingLoop
 from grpo_probe.training.grpo.results import (
@@ -66,6 +66,10 @@ class Experiment:
             if check.status == "failed":
                 setup.log(f"Warning: {check.detail}")
 
+        if groups_to_probe(self._frozen):
+            probe = probe_briefly(setup, self._frozen)
+            self._frozen = self._frozen.model_copy(update={"probe": probe})
+            save_training(self._frozen, self._folder, setup.log)
         trained = self._train(settings, self._folder, deadline)
         control = None
         if settings.control:
@@ -78,10 +82,9 @@ class Experiment:
         ratio, reuse, normaliser = trained.checks
         result = self._measure(trained, control, [ratio, data_seed, reuse, normaliser, held_out])
         result.findings = findings(result, settings) + self._limits_of_the_starts(result)
-        is_big = is_large(setup.parameters) or bool(setup.cell.checkpoint)
-        beyond = beyond_the_study(setup.cell.decoder, is_big, bool(setup.plan.suite), result.method)
-        untrained = self._rows(setup.initial, setup.cell)
-        result.advice, result.forecast = advise(result, self._frozen, untrained, beyond)
+        result.advice, result.forecast = advise(
+            result, self._frozen, setup.cell, len(self._held_out)
+        )
         self._save(result, trained)
         return result
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ValidationError, field_serializer
+from pydantic import BaseModel, ValidationError
 
 from grpo_probe.errors import InputError, describe
 from grpo_probe.moved_files import relocated
 from grpo_probe.policies.trained import TRAINING_FILE, TRAINING_FORMAT, is_signed, sign
-from grpo_probe.probe.analysis.forecast.model import ProbeSummary
+from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
 from grpo_probe.probe.plan.settings import NO_PART_OF_A_TRAINING, Plan
 from grpo_probe.probe.store.folders import FolderKind, Identity
 from grpo_probe.probe.store.training import has_results, is_training_folder, read_training
@@ -20,7 +20,9 @@ from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo.settings import TrainSettings
 
 # Besides the training's own settings, these flags hold until another command gives them anew.
-KeptFlag: TypeAlias = Literal["effect", "knock_away", "train_episodes", "skip_oracles"]
+KeptFlag: TypeAlias = Literal[
+    "effect", "knock_away", "train_episodes", "train_batch", "best_reward", "skip_oracles"
+]
 _HASH_DIGITS = 10
 
 
@@ -34,13 +36,11 @@ class FrozenTraining(BaseModel, ser_json_inf_nan="constants"):
     # The rest changes no weight. It lets a later command judge the training as this one did.
     kept_flags: dict[KeptFlag, bool | int | float] = {}
     train_episodes: int | None = None  # the budget to forecast for
-    probe: ProbeSummary | None = None  # what the run that it began from measured of the cell
+    train_batch: int | None = None
+    best_reward: float | None = None
+    probe: ProbeSummary | None = None  # of the untrained policy, from its run or else its own
     probe_showed_a_signal: bool = False
     goal_effect: float | None = None  # as that run had it
-
-    @field_serializer("probe")
-    def _by_name(self, probe: ProbeSummary | None) -> dict[str, Any] | None:
-        return None if probe is None else probe._asdict()
 
     @property
     def identity(self) -> Identity:

@@ -101,7 +101,9 @@ def estimate(
             _require_quick_oracles(stack)
         starts = TrainingStarts(frozen.plan.tasks, frozen.stored_starts)
         setup = TrainingSetup(stack, LocalEngine(stack), cell, starts, None, progress.log)
-        return estimate_pilot(setup, frozen.settings, time.monotonic() - started)
+        if request.run is not None:
+            frozen = with_evidence_of_run(frozen, request.run, progress.log)
+        return estimate_pilot(setup, frozen, time.monotonic() - started)
 
 
 @contextmanager
@@ -172,22 +174,33 @@ def _frozen(request: Request, stack: Stack, cell: Cell) -> FrozenTraining:
     is_costly = is_large(parameters) or stack.pool.env_info().has_cameras
     usual_micro_batch = plan.batch_width if is_costly else _SMALL_HEAD_MICRO_BATCH
     micro_batch = request.settings.micro_batch or usual_micro_batch
+    best_reward = request.budget.get("best_reward")
     trained = [task or "" for task in plan.tasks]
     weights = provenance["weights"][plan.policies.index(cell.policy)]
     return FrozenTraining(
         plan=plan.model_copy(update={"policy": (cell.policy,), "cells": ()}),
         settings=request.settings.model_copy(
-            update={"cell": cell.name, "micro_batch": micro_batch}
+            update={"cell": cell.name, "micro_batch": micro_batch} | _as_the_trainer(request, cell)
         ),
         provenance=provenance | {"weights": [weights]},
         files=stack.frozen.files,
         stored_starts={t: n for t, n in stack.frozen.stored_starts.items() if t in trained},
         kept_flags=request.kept_flags,
-        train_episodes=request.train_episodes,
+        **request.budget,
         goal_effect=stored.goal_effect if stored else None,
-        probe=stored.probe if stored else None,
+        probe=stored.probe if stored and stored.best_reward == best_reward else None,
         probe_showed_a_signal=stored.probe_showed_a_signal if stored else False,
     )
+
+
+def _as_the_trainer(request: Request, cell: Cell) -> dict[str, Any]:
+    """The loss and the clips of the trainer that is imitated, where no flag gives them."""
+    settings = request.settings
+    trainer = TRAINERS.get(settings.preset) or TRAINERS.get(request.plan.trainer or "")
+    if trainer is None:
+        return {}
+    update = trainer.update_settings(cell.family) | request.trainers_update
+    return {key: value for key, value in update.items() if key not in settings.model_fields_set}
 
 
 def _warn_of_the_presets_filter(frozen: FrozenTraining, progress: Progress) -> None:

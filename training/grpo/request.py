@@ -17,10 +17,11 @@ from grpo_probe.probe.plan.env_kwargs import format_suite
 from grpo_probe.probe.plan.execution import Execution, refuse_unused
 from grpo_probe.probe.plan.plan_file import load_settings, settings_over
 from grpo_probe.probe.plan.settings import Plan
-from grpo_probe.probe.store.files import load_plan, load_stored_config, load_train_episodes
+from grpo_probe.probe.store.files import HowItRan, load_how_it_ran, load_plan, load_stored_config
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.probe.store.training import PROBE_FILE, has_results, is_training_folder
 from grpo_probe.probe.trainers import TRAINERS, load_trainer_config
+from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.settings import as_tuple, given
 from grpo_probe.training.grpo.folder import FrozenTraining, KeptFlag, load_training
 from grpo_probe.training.grpo.settings import TrainSettings
@@ -30,7 +31,8 @@ class Request(NamedTuple):
     settings: TrainSettings
     plan: Plan
     execution: Execution
-    train_episodes: int | None
+    budget: dict[str, Any]  # train_episodes, train_batch and best_reward, where they are known
+    trainers_update: dict[str, Any]  # what the user's config says of its loss and clips
     kept_flags: dict[KeptFlag, Any]
     run: Path | None  # the source, if that is a run folder
     stored: FrozenTraining | None  # the training that it goes on with
@@ -63,12 +65,7 @@ def read_request(source: Path | None, keywords: Mapping[str, Any]) -> Request:
             execution = execution.model_copy(update={"out": None})
 
     config = load_trainer_config(execution.trainer_config, plan.trainer)
-    budgets = [  # the first that is known counts
-        execution.train_episodes,
-        config.episodes_at(plan.draws) if config else None,
-        stored.train_episodes if stored else None,
-        load_train_episodes(run) if run else None,
-    ]
+    budget = _budget(plan, execution, config, stored, run)
     if config is None and run is not None:
         config = load_stored_config(run)
     has_filter = plan.trainer and TRAINERS[plan.trainer].is_filtered(plan.reward == "success")
@@ -78,8 +75,29 @@ def read_request(source: Path | None, keywords: Mapping[str, Any]) -> Request:
     if run is not None:
         settings = _watching_the_rest(settings, plan, load_plan(run).plan)
     kept_flags = {key: flags[key] for key in get_args(KeptFlag) if key in flags}
-    budget = next(filter(None, budgets), None)
-    return Request(settings, plan, execution, budget, kept_flags, run, stored)
+    update = config.update if config else {}
+    return Request(settings, plan, execution, budget, update, kept_flags, run, stored)
+
+
+def _budget(
+    plan: Plan,
+    execution: Execution,
+    config: TrainerConfig | None,
+    stored: FrozenTraining | None,
+    run: Path | None,
+) -> dict[str, Any]:
+    """Each setting from the first that has it: the flags, the config, the folder, the run."""
+    keys = {"train_episodes", "train_batch", "best_reward"}
+    of_run = (load_how_it_ran(run) if run else HowItRan()).model_dump(include=keys)
+    if run and load_plan(run).plan.reward != plan.reward:
+        del of_run["best_reward"]
+    of_config = {}
+    if config is not None:
+        of_config["train_episodes"] = config.episodes_at(plan.draws)
+        of_config["train_batch"] = config.batch_at(plan.draws)
+    of_folder = stored.model_dump(include=keys) if stored else {}
+    sources = of_run, of_folder, of_config, execution.model_dump(include=keys)
+    return {key: value for each in sources for key, value in each.items() if value is not None}
 
 
 def _stored_training(resumed: Path | None, out: object) -> FrozenTraining | None:

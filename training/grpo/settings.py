@@ -53,7 +53,7 @@ class UpdateSettings(Settings):
     preset: PresetName = setting(
         "verl",
         "The trainer whose advantages and group filter to use. By default, the plan's trainer if "
-        "it has one, and otherwise verl.",
+        "it has one, and otherwise verl. rlinf and simplevla bring their loss and clips too.",
         example="trl",
     )
     rlpr_filter: bool = setting(False, "Drop groups whose std is under half of the running mean.")
@@ -62,6 +62,9 @@ class UpdateSettings(Settings):
         0.2, "How far the probability ratio may fall below 1."
     )
     clip_high: Annotated[float, Field(gt=0)] = setting(0.28, "How far it may rise above 1.")
+    ratio_of: Literal["term", "call"] = setting(
+        "term", "Whether each sampled token or step has its own ratio, or each policy call."
+    )
     lag: Annotated[int, Field(ge=0, le=1000)] = setting(
         0, "Sample with the weights of this many steps ago."
     )

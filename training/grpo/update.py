@@ -106,6 +106,16 @@ def clipped_objective(
     return correction * torch.minimum(plain, limited), limited < plain
 
 
+def _of_whole_calls(score: Score) -> Score:
+    """A score with one position, which is the sum of a call's terms."""
+
+    def summed(calls: Sequence[Call]) -> Tensor:
+        drawn = batch_of(call.chunk.drawn for call in calls)
+        return score(calls).where(drawn, 0.0).sum(1, keepdim=True)
+
+    return summed
+
+
 def update(
     batch: Batch,
     score: Score,
@@ -128,6 +138,11 @@ def update(
         with torch.no_grad():
             parts = [score(calls[first : first + size]) for first in range(0, len(calls), size)]
         proximal = torch.cat(parts).where(drawn, 0.0)
+    if settings.ratio_of == "call":
+        score = _of_whole_calls(score)
+        sampler, proximal = (each.where(drawn, 0.0).sum(1, True) for each in (sampler, proximal))
+        drawn = drawn.any(1, keepdim=True)
+        lengths = np.bincount(owner, drawn[:, 0].numpy(), len(batch))
 
     for _ in range(settings.epochs):
         order = rng.permutation(len(batch))

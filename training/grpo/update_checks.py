@@ -43,10 +43,11 @@ class UpdateChecks:
         counts = [count for episode in _RAGGED for count in episode]
         drawn = np.arange(_POSITIONS) < np.array(counts)[:, None]
         log_probs = torch.zeros(drawn.shape, dtype=torch.float64, requires_grad=True)
+        recorded = sampler_log_prob * drawn
+        if self._settings.ratio_of == "call":
+            recorded /= drawn.sum(axis=1, keepdims=True)
         calls = (
-            Call(
-                row, NoiseKey(0, 0, 0, 0), Chunk(each, drawn=each, log_prob=sampler_log_prob * each)
-            )
+            Call(row, NoiseKey(0, 0, 0, 0), Chunk(each, drawn=each, log_prob=recorded[row]))
             for row, each in enumerate(drawn)
         )
         batch = [
@@ -73,18 +74,19 @@ class UpdateChecks:
             )
 
     def _check_normaliser(self) -> None:
-        lengths = [sum(episode) for episode in _RAGGED]
+        positions = [sum(episode) for episode in _RAGGED]
+        lengths = list(map(len, _RAGGED)) if self._settings.ratio_of == "call" else positions
         divisors = {
             "token-mean": [sum(lengths)] * len(lengths),
             "episode-mean": [len(lengths) * length for length in lengths],
             "episode-sum": [len(lengths)] * len(lengths),
         }[self._settings.normaliser]
         measured = 1 / self._gradients(0.0)
-        if not np.allclose(measured, np.repeat(divisors, lengths)):
+        if not np.allclose(measured, np.repeat(divisors, positions)):
             raise _failed(
                 "loss-normaliser",
                 f"{self._settings.normaliser} divides episodes of {lengths} terms by {divisors}, "
-                f"and the update used {measured[np.cumsum(lengths) - 1].round(2).tolist()}.",
+                f"and the update used {measured[np.cumsum(positions) - 1].round(2).tolist()}.",
             )
 
     def count_uses(self, step: int, used: Sequence[tuple[Start, int]]) -> None:

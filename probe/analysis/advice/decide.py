@@ -50,7 +50,7 @@ def _cells_to_train(evidence: Evidence) -> list[Choice]:
 
     def rank(choice: Choice) -> tuple[bool, bool, float]:
         is_trainers = choice.method == evidence.trainers_method(choice.cell)
-        gain = evidence.goal_gains.get(choice.cell, {}).get(choice.method)
+        gain = evidence.goal_forecasts.get(choice.cell, {}).get(choice.method)
         end = evidence.forecast_of(choice).end
         if gain is not None and not evidence.is_on_the_goal:
             end = evidence.goal_end(choice.cell, choice.method)

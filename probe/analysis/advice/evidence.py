@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from grpo_probe.notes import Note
-from grpo_probe.probe.analysis.advice.goal_gain import GoalGain, is_usually_solved, usual_score
+from grpo_probe.probe.analysis.advice.usual_evaluation import is_usually_solved, usual_score
 from grpo_probe.probe.analysis.advice.worth import LIKELY_ENOUGH_TO_TRAIN, ParkCause, why_parked
-from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
+from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
 from grpo_probe.probe.analysis.measure.measurements import Measurements
+from grpo_probe.probe.analysis.registered import RARELY_SUCCEEDS_BELOW
 from grpo_probe.probe.analysis.results import AdviceDecision, Basis, CellReads, Choice, Verdict
 from grpo_probe.probe.analysis.signal import findings
 from grpo_probe.probe.analysis.signal.rewards import RewardOption
@@ -18,6 +19,8 @@ from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.table import Table
 from grpo_probe.probe.trainers.trainer import Trainer
+
+_EPISODES_TO_RULE_OUT_A_SUCCESS = 800  # about as many as a probe's full look has
 
 
 class Conclusion(NamedTuple):
@@ -35,7 +38,7 @@ class Evidence:
     option: RewardOption  # the reward
     forecasts: Forecasts  # of that reward, under each cell's sampler
     summaries: Mapping[str, Mapping[str, ProbeSummary]] = field(default_factory=dict)
-    goal_gains: Mapping[str, Mapping[str, GoalGain]] = field(default_factory=dict)
+    goal_forecasts: Forecasts = field(default_factory=dict)  # of the goal, under that training
     trainer: Trainer | None = None  # the user's
     refused: Mapping[str, str] = field(default_factory=dict)  # cells that it cannot train, and why
     given: Mapping[str, object] = field(default_factory=dict)  # settings in place of the run's
@@ -81,15 +84,16 @@ class Evidence:
 
     def obstacle_to(self, cell: str, method: str) -> str | None:
         """The code of the reason why a gain in the reward would not be one in the goal."""
-        pull, gain = self.option.pull(cell, method), self.goal_gains.get(cell, {}).get(method)
+        pull, gain = self.option.pull(cell, method), self.goal_forecasts.get(cell, {}).get(method)
         if pull != "with":
             return "reward-against-goal" if pull == "against" else "pull-unclear"
         if gain is None:
             return None
         shown = {task for read in self.learnability[cell].values() for task in read.learnable_tasks}
-        chances = [gain.usual, *(gain.usual_by_task[t] for t in shown & gain.usual_by_task.keys())]
+        usual = gain.usual or gain
+        chances = [usual, *(usual.tasks[task] for task in shown & usual.tasks.keys())]
         if not any(chance.is_worth_having(LIKELY_ENOUGH_TO_TRAIN) for chance in chances):
-            is_the_noise = gain.sampled.is_worth_having(LIKELY_ENOUGH_TO_TRAIN)
+            is_the_noise = gain.is_worth_having(LIKELY_ENOUGH_TO_TRAIN)
             return "only-noise-undone" if is_the_noise else "goal-gain-uncertain"
         if self.goal_end(cell, method) < self.best_of_other_policies(cell):
             return "ends-below-another-policy"
@@ -105,8 +109,8 @@ class Evidence:
 
     def goal_end(self, cell: str, method: str) -> float:
         """Where the goal would end. A policy can always be left as it is."""
-        gain = self.goal_gains.get(cell, {}).get(method)
-        return self.goal_now(cell) + (max(gain.usual.gain, 0) if gain else 0)
+        gain = self.goal_forecasts.get(cell, {}).get(method)
+        return self.goal_now(cell) + ((gain.usual or gain).gain if gain else 0)
 
     def best_of_other_policies(self, cell: str) -> float:
         """What the best of the user's other policies reaches with no training."""
@@ -124,14 +128,27 @@ class Evidence:
         if all(self.option.pull(cell, method) == "against" for method in forecasts):
             return "reward-against-goal"
         cause = why_parked(self.cells[cell], reads, forecasts, self.effect)
-        if cause:
+        if cause and not self._may_have_a_rare_success(cell):
             return cause
         if cell in self.measured.goal.groups and is_usually_solved(self.measured.goal, cell):
             return "usually-solved"
-        gains = [gain.sampled.ci80[1] for gain in self.goal_gains.get(cell, {}).values()]
+        gains = [gain.ci80[1] for gain in self.goal_forecasts.get(cell, {}).values()]
         if gains and self.goal_now(cell) + max(gains) < self.best_of_other_policies(cell):
             return "ends-below-another-policy"
         return None
+
+    def _may_have_a_rare_success(self, cell: str) -> bool:
+        """The spread of episodes that fail says nothing of what a success would pay."""
+        groups, of_goal = self.option.measure.groups.get(cell), self.measured.goal.groups.get(cell)
+        reads = self.learnability.get(cell, {}).values()
+        if any(each and each.have_yet_to_succeed for each in (groups, of_goal)):
+            if reads:
+                return any(read.finding == "unsure" for read in reads)
+            return bool(groups and groups.rows.height < _EPISODES_TO_RULE_OUT_A_SUCCESS)
+        if self.is_on_the_goal or self.measured.goal.ends is None or not of_goal:
+            return False
+        rate = self.cells[cell].success_rate
+        return rate is not None and rate < RARELY_SUCCEEDS_BELOW and bool(of_goal.stds.any())
 
     def most_promising(self) -> Choice | None:
         """In the policy that ends best, the likeliest to pay of the cells that are not parked."""
@@ -163,6 +180,17 @@ class Evidence:
                 not findings.is_settled(reads, self.trainers_method(name), is_a_suite)
                 or self._may_show_its_pull(name)
             )
+        ]
+
+    @cached_property
+    def missed(self) -> list[str]:
+        """The cells whose rewards vary with no signal, where one would change the advice."""
+        return [
+            name
+            for name, reads in self.learnability.items()
+            if self.parked.get(name) in (None, "gain-under-effect")
+            and not findings.supported_methods(reads)
+            and any(read.varied_groups > 1 and read.cause is None for read in reads.values())
         ]
 
     def _may_show_its_pull(self, cell: str) -> bool:

@@ -15,7 +15,6 @@ from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.collection import FULL_LOOK_SEEDS
 from grpo_probe.probe.plan.env_kwargs import format_suite, task_name
 from grpo_probe.probe.plan.frozen import FrozenPlan, plan_hash
-from grpo_probe.probe.trainers import TRAINERS
 
 ACTION_NOISE = [0.05, 0.1]
 _NEED_NEW_READS = ("not-read", "no-vectors", "outdated-vectors")  # a resume alone makes none
@@ -35,6 +34,12 @@ def next_step(
     given: dict[str, Any] = dict(evidence.given)
     if step.verb != "train" or evidence.reward != evidence.table.reward:
         given.pop("effect", None)  # it is the verdict's too, and in the unit of the plan's reward
+    if evidence.reward != evidence.table.reward and step.verb == "train":
+        given.pop("best_reward", None)
+    if step.verb == "train" and evidence.trainer and frozen.plan.trainer is None:
+        cell, method = step.settings["cell"], step.settings["method"]
+        if method == evidence.trainers_method(str(cell)):
+            given["trainer"] = evidence.trainer.name
     return FollowUp(verb=step.verb, settings=step.settings | given)
 
 
@@ -158,7 +163,7 @@ def _train(
         chosen = [each for each in values if task_name(each) in tasks]
         if 0 < len(chosen) < len(values):
             settings["suite"] = format_suite(key, chosen)
-    trainer, has_success = frozen.plan.trainer, evidence.cells[choice.cell].success_rate is not None
-    if trainer and not has_success and TRAINERS[trainer].is_filtered(reward_is_success=False):
+    trainer, has_success = evidence.trainer, evidence.cells[choice.cell].success_rate is not None
+    if trainer and not has_success and trainer.is_filtered(reward_is_success=False):
         settings["preset"] = "verl"  # that trainer's filter would have no success to go by
     return FollowUp(verb="train", settings=settings | pilot_for(evidence, choice, tasks).flags)

@@ -69,10 +69,7 @@ def why_park(evidence: Evidence) -> Iterator[Note]:
             broken = broken_by_sampling(cells)
             if broken:
                 yield broken
-        elif cause == "no-room":
-            forecasts = [each for name in cells for each in evidence.forecasts[name].values()]
-            yield reason(cause, *cells, has_ceiling=all(each.has_ceiling for each in forecasts))
-        elif cause == "gain-under-effect":
+        elif cause in ("no-room", "gain-under-effect"):
             yield reason(cause, *cells)
         else:
             yield reason(cause, *cells, **_about_the_goal(evidence, next(iter(cells))))
@@ -202,7 +199,7 @@ def _about_the_goal(evidence: Evidence, cell: str) -> dict[str, Any]:
 
 def about_the_policies(evidence: Evidence, leading: Choice | None) -> Iterator[Note]:
     """Among several policies, name the one to deploy if that needs no training."""
-    if leading is None or leading.cell not in evidence.parked or not evidence.goal_gains:
+    if leading is None or leading.cell not in evidence.parked or not evidence.goal_forecasts:
         return
     if math.isfinite(evidence.best_of_other_policies(leading.cell)):
         yield reason("best-policy", leading.cell, **_about_the_goal(evidence, leading.cell))

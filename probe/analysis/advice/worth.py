@@ -56,4 +56,5 @@ def why_parked(
             return None
         if any(task.is_worth_having(LIKELY_ENOUGH_FOR_A_TASK) for task in forecast.tasks.values()):
             return None
-    return "no-room" if all(f.room < effect for f in forecasts.values()) else "gain-under-effect"
+    has_no_room = all(each.has_ceiling and each.room < effect for each in forecasts.values())
+    return "no-room" if has_no_room else "gain-under-effect"

@@ -1,99 +1,169 @@
 """From the model's futures to the figures that a user reads."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import math
+from collections.abc import Mapping
+from decimal import ROUND_DOWN, Context
+from typing import NamedTuple
 
 import numpy as np
 
 from grpo_probe.arrays import Array
-from grpo_probe.decoders.settings import Decoder
-from grpo_probe.probe.analysis.forecast.model import ProbeSummary
+from grpo_probe.probe.analysis.forecast.model import Futures
 from grpo_probe.probe.analysis.forecast.results import (
     Chance,
-    Extrapolation,
     Forecast,
     ForecastBasis,
     ForecastPoint,
+    UsualForecast,
 )
-from grpo_probe.probe.methods import METHODS
+from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
+from grpo_probe.probe.trainers.pace import Schedule
 
-STUDIED_EPISODES = 2_560, 25_088
-STUDIED_TICKS = 100
-FEWEST_STUDIED_PILOT_STEPS = 6
+NORMAL_90 = 1.2816
 _CURVE_SHARES = np.array([0, 1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64]) / 64
-_STEPS_IN_SIGHT = np.geomspace(2, 8_192, 25)
-_ENOUGH = 0.9
+_NEGLIGIBLE = 1e-4  # of a success, or of the std within a start
+_ENOUGH, _POINTS_FOR_ENOUGH = 0.9, 32
 
 
-class Trainings(Protocol):
-    """The futures of one summary, or of a suite."""
+class Question(NamedTuple):
+    """What a forecast is asked."""
 
-    weights: Array
+    schedule: Schedule
+    episodes: int  # the budget
+    effect: float | None
+    is_large_policy: bool = False
 
-    def gains(self, steps: Sequence[float]) -> Array: ...
+
+class Errors(NamedTuple):
+    """The standard errors of a pilot's own measurements. No interval is narrower than those."""
+
+    sampled: float = 0.0
+    usual: float = 0.0
+    tasks: Mapping[str, float] | None = None
 
 
 def forecast_of(
-    futures: Trainings,
-    summary: ProbeSummary,
-    episodes: int,
-    batch: int,
-    effect: float | None,
-    basis: ForecastBasis,
-    extrapolations: Sequence[Extrapolation],
+    futures: Futures, question: Question, basis: ForecastBasis, errors: Errors | None = None
 ) -> Forecast:
-    """`episodes` is the budget, and `batch` the episodes of one step."""
+    summary, (schedule, episodes, *_) = futures.summary, question
+    errors = errors or Errors()
     counts = np.unique(np.ceil(episodes * _CURVE_SHARES).astype(int)).tolist()
-    gains = futures.gains([count / batch for count in counts])
-    beyond: dict[Extrapolation, bool] = {
-        "budget": not STUDIED_EPISODES[0] <= episodes <= STUDIED_EPISODES[1],
-        "long-episodes": summary.ticks > STUDIED_TICKS,
+    gains = _or_nothing(futures.gains(schedule, counts), summary)
+    room = summary.room if summary.has_ceiling else math.inf
+    curve = [
+        _point(count, each, futures.weights, errors.sampled if count else 0, room)
+        for count, each in zip(counts, gains, strict=True)
+    ]
+    unguessed = {
+        name: task.gains_without_a_guess(schedule, [episodes])[0]
+        for name, task in futures.tasks.items()
     }
+    tasks = {}
+    for name, task in futures.tasks.items() if len(futures.tasks) > 1 else ():
+        own = _or_nothing(task.gains(schedule, [episodes])[0], summary)
+        own_room = task.summary.room if task.summary.has_ceiling else math.inf
+        error = (errors.tasks or {}).get(name, 0)
+        point = _point(episodes // len(futures.tasks), own, futures.weights, error, own_room)
+        tasks[name] = _chance(point, own, futures.weights, question.effect, unguessed[name])
+    whole = _chance(curve[-1], gains[-1], futures.weights, question.effect, _mean(unguessed))
+    enough = _enough_episodes(futures, question) if whole.gain > 0 else None
     return Forecast(
-        **dict(chance_of(futures, episodes, batch, effect)),
-        curve=[_point(n, each, futures.weights) for n, each in zip(counts, gains, strict=True)],
+        **dict(whole),
+        trainer=schedule.trainer,
+        batch=schedule.batch,
+        curve=curve,
         basis=basis,
         start=summary.mean,
         room=_rounded(summary.room),
-        has_ceiling=summary.bottom is not None,
-        enough_episodes=_enough_episodes(futures, batch),
-        extrapolations=[*(code for code, holds in beyond.items() if holds), *extrapolations],
+        has_ceiling=summary.has_ceiling,
+        is_two_valued=summary.is_two_valued,
+        is_large_policy=question.is_large_policy,
+        enough_episodes=enough[1] if enough else None,
+        enough_ci80=(enough[0], enough[2]) if enough else None,
+        usual=_usual_forecast(futures, question, errors.usual),
+        tasks=tasks,
     )
 
 
-def beyond_the_study(
-    decoder: Decoder | None, is_large: bool, is_a_suite: bool, method: str
-) -> list[Extrapolation]:
-    """The ways in which a policy and its training differ from all that the study tested."""
-    is_ode = decoder is not None and not decoder.has_log_prob
-    ways: dict[Extrapolation, bool] = {
-        "large-policy": is_large,
-        "suite": is_a_suite,
-        "sampler": is_ode or not METHODS[method].takes_gradient,
+def _usual_forecast(futures: Futures, question: Question, error: float) -> UsualForecast | None:
+    summary, (schedule, episodes, effect, _) = futures.summary, question
+    if summary.usual_mean is None:
+        return None
+    weights, room = futures.weights, math.inf
+    if summary.has_ceiling:
+        room = max(summary.mean + summary.room - summary.usual_mean, 0)
+    gains = {
+        name: _or_nothing(task.usual_gains(schedule, [episodes])[0], summary)
+        for name, task in futures.tasks.items()
     }
-    return [code for code, holds in ways.items() if holds]
+    tasks = {
+        name: _chance(_point(episodes // len(gains), own, weights), own, weights, effect)
+        for name, own in gains.items()
+        if len(gains) > 1
+    }
+    whole = _or_nothing(_mean(gains), summary)
+    chance = _chance(_point(episodes, whole, weights, error, room), whole, weights, effect)
+    return UsualForecast(**dict(chance), start=summary.usual_mean, tasks=tasks)
 
 
-def chance_of(futures: Trainings, episodes: int, batch: int, effect: float | None) -> Chance:
-    gains = futures.gains([episodes / batch])[0]
-    p_gain = None if effect is None else round(float(futures.weights @ (gains >= effect)), 2)
-    return Chance(**dict(_point(episodes, gains, futures.weights)), p_gain=p_gain)
+def _or_nothing(gains: Array, summary: ProbeSummary) -> Array:
+    """So that no forecast reads 3e-12."""
+    scale = max(task.starts.scale for task in summary.tasks.values())
+    return np.where(gains < _NEGLIGIBLE * scale, 0.0, gains)
 
 
-def _point(episodes: int, gains: Array, weights: Array) -> ForecastPoint:
-    order = gains.argsort()
-    low, high = gains[order[np.searchsorted(weights[order].cumsum(), [0.1, 0.9])]]
-    mean = _rounded(float(weights @ gains))
-    return ForecastPoint(episodes=episodes, gain=mean, ci80=(_rounded(low), _rounded(high)))
+def _mean(by_task: Mapping[str, Array]) -> Array:
+    return np.asarray(sum(by_task.values()) / len(by_task))
 
 
-def _enough_episodes(futures: Trainings, batch: int) -> int | None:
-    """None if nothing is to be gained, or if the gain still grows where the sight ends."""
-    expected = futures.gains(_STEPS_IN_SIGHT.tolist()) @ futures.weights
-    steps = _STEPS_IN_SIGHT[np.argmax(expected >= _ENOUGH * expected.max())]
-    is_in_sight = expected.max() > 0 and 4 * steps <= _STEPS_IN_SIGHT[-1]
-    return int(float(f"{steps * batch:.2g}")) if is_in_sight else None
+def _chance(
+    point: ForecastPoint,
+    gains: Array,
+    weights: Array,
+    effect: float | None,
+    unguessed: Array | None = None,
+) -> Chance:
+    p_gain = None if effect is None else round(float(weights @ (gains >= effect)), 2)
+    at_most = None if unguessed is None else _rounded(middle_80(unguessed, weights)[2])
+    return Chance(**dict(point), p_gain=p_gain, at_most=at_most)
+
+
+def _point(
+    episodes: int, gains: Array, weights: Array, error: float = 0.0, room: float = math.inf
+) -> ForecastPoint:
+    low, median, high = middle_80(gains, weights)
+    least_width = 2 * NORMAL_90 * error
+    if high - low < least_width:
+        # It widens on both sides, and is then moved to lie above 0 and under the ceiling.
+        high = min(max((low + high + least_width) / 2, least_width), room)
+        low = high - least_width
+    ci80 = _rounded(low), _rounded(high)
+    return ForecastPoint(episodes=episodes, gain=_rounded(median), ci80=ci80)
+
+
+def middle_80(values: Array, weights: Array) -> tuple[float, float, float]:
+    """The 10th, 50th and 90th percentiles."""
+    order = values.argsort()
+    ranks = np.searchsorted(weights[order].cumsum(), np.array([0.1, 0.5, 0.9]) * weights.sum())
+    low, median, high = values[order[ranks]].tolist()
+    return low, median, high
+
+
+def _enough_episodes(futures: Futures, question: Question) -> list[int]:
+    """The percentiles of where nine tenths of the gain is reached, among futures that gain."""
+    schedule, budget, *_ = question
+    counts = np.geomspace(min(schedule.batch, budget), budget, _POINTS_FOR_ENOUGH)
+    gains = futures.gains(schedule, counts)
+    wanted, each = _ENOUGH * gains[-1], np.arange(gains.shape[1])
+    after = (gains >= wanted).argmax(axis=0)
+    before = np.maximum(after - 1, 0)
+    rise = np.maximum(gains[after, each] - gains[before, each], 1e-300)
+    share = np.minimum(np.maximum(wanted - gains[before, each], 0), rise) / rise
+    episodes = counts[before] + share * (counts[after] - counts[before])
+    percentiles = middle_80(episodes, futures.weights * (wanted > 0))
+    return [min(int(float(f"{count:.2g}")), budget) for count in percentiles]
 
 
 def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+    """Towards zero, so that no ceiling is passed by rounding."""
+    return float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{value:.9g}"))

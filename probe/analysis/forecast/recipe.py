@@ -2,8 +2,8 @@
 
 import math
 
-from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.forecast.results import Recipe
+from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
 from grpo_probe.probe.analysis.results import Learnability
 from grpo_probe.probe.table import CellInfo, Table
 
@@ -39,7 +39,7 @@ def noise_scale(read: Learnability) -> float | None:
 
 def draws_for(summary: ProbeSummary) -> int:
     """The fewest with which a third of the groups would hold different rewards."""
-    flat = 1 - summary.varied_groups / summary.groups
+    flat = 1 - summary.varied_share
     enough = (k for k in _DRAWS if 1 - flat ** (k / summary.draws) >= _VARIED_SHARE)
     return next(enough, _DRAWS[-1])
 

@@ -96,6 +96,15 @@ class Groups:
         return not digests.null_count() and self.rows.n_unique(["group", digests.name]) == len(self)
 
     @cached_property
+    def have_yet_to_succeed(self) -> bool:
+        """Whether the draws differ but all fail alike, so that a success may only be rare."""
+        if self.stds.any() or self.have_identical_actions:
+            return False
+        if self.outcomes is not None:
+            return not self.outcomes[0].any()
+        return bool(np.ptp(self.rewards) == 0 and self.rewards[0] <= 0)  # as a sparse reward's
+
+    @cached_property
     def anchor_rewards(self) -> Array:
         """(groups,), NaN where the start has no anchor."""
         if self.anchors is None:

@@ -8,10 +8,12 @@ import polars as pl
 
 from grpo_probe.notes import Note
 from grpo_probe.probe.analysis.measure import warnings
+from grpo_probe.probe.analysis.measure.ceilings import with_ceiling
 from grpo_probe.probe.analysis.measure.cell_reads import over_every_seed, read_anchor, read_cell
 from grpo_probe.probe.analysis.measure.endings import action_table, ending_table, with_endings
 from grpo_probe.probe.analysis.measure.extremes import find_extremes
 from grpo_probe.probe.analysis.measure.goal import (
+    RATES,
     SUCCESS,
     SUCCESS_AT_END,
     USUAL_EFFECT_OF_A_RATE,
@@ -119,6 +121,7 @@ def measure(table: Table, effect: float | None, knock_away: float | None) -> Mea
     diagnostics = table.diagnostics.with_knock_away(knock_away)
 
     rows = every.rows.with_columns(is_solved=_is_solved(goal_name))
+    rows, about_the_ceiling = with_ceiling(rows, table.reward, _best_reward(table.reward, table))
     by_cell, all_by_cell = split_by_cell(planned.rows), split_by_cell(rows)
     complete = [cell for cell in table.cells if cell.is_complete]
     sampled = [cell for cell in complete if cell.is_stochastic]
@@ -156,9 +159,16 @@ def measure(table: Table, effect: float | None, knock_away: float | None) -> Mea
         guards=guards,
         failed_checks=failed,
         all_failed_checks=failed or _failed(all_guards),
-        doubts=list(warnings.doubts(table, rows, extremes)),
+        doubts=[*warnings.doubts(table, rows, extremes), *about_the_ceiling],
         warnings=[*warnings.about_table(table), *every.warnings, *warnings.about_groups(groups)],
     )
+
+
+def _best_reward(name: str, table: Table) -> float | str | None:
+    """The user's own is of the table's reward. A rate has its ceiling already."""
+    if name == table.reward and name not in RATES and table.best_reward is not None:
+        return table.best_reward
+    return table.diagnostics.best_rewards.get(name)
 
 
 def _is_solved(goal: str) -> pl.Expr:
@@ -187,7 +197,7 @@ def _measure_of(name: str, rows: pl.DataFrame, table: Table, reward: Measure) ->
     effect = USUAL_EFFECT_OF_A_RATE if ends else None
     if unit and unit == reward.unit:
         effect = reward.effect
-    by_cell = split_by_cell(rows)
+    by_cell = split_by_cell(with_ceiling(rows, name, _best_reward(name, table))[0])
     groups = {c.name: groups_of(c, by_cell) for c in table.cells if c.name in reward.groups}
     return Measure(name, unit, effect, ends, groups, find_extremes(rows, effect))
 

@@ -205,7 +205,7 @@ def _rules_out(table: Table, groups: Groups, is_flat: bool) -> bool:
     # Each task may need a direction of its own, so more tasks do not stand in for more seeds.
     tasks = groups.rows["task"].n_unique()
     has_starts = len(groups) >= _FEWEST_GROUPS_FOR_A_MISS * tasks
-    if is_flat:  # every advantage is zero
+    if is_flat and not groups.have_yet_to_succeed:  # every advantage is zero
         return has_starts or groups.have_identical_actions
     wanted = max(FEWEST_SEEDS_FOR_A_MISS, table.collection.max_seeds or FULL_LOOK_SEEDS)
     if stored := table.frozen and table.frozen.most_seeds:

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.extras import require_extra
 from grpo_probe.policies.layouts import OPENPI, OPENVLA, SERVER
 from grpo_probe.probe.trainers.config import TrainerConfig
+from grpo_probe.probe.trainers.pace import Pace
 from grpo_probe.probe.trainers.rlinf.overrides import key_for_weights, overrides_for
 from grpo_probe.probe.trainers.trainer import LiberoSetup, MetricNames, Preset, Sampled, Trainer
 
@@ -17,6 +19,18 @@ _EPISODES_OF_A_FLOW = {
     "libero_goal": 320,
     "libero_10": 480,
 }
+_BATCH_OF_A_TOKEN_HEAD = 1_024
+# Fitted on the published curves of full-size VLAs. None of those was probed, so they do not show
+# what a stronger signal is worth.
+PACE = Pace(
+    iterations=34.0,
+    iterations_std=0.62,
+    steepness=0.87,
+    steepness_std=0.14,
+    batch=512,
+    by_batch=0.36,
+    by_signal=0.0,
+)
 
 
 class Rlinf(Trainer):
@@ -35,6 +49,7 @@ class Rlinf(Trainer):
     checkpoints = (OPENPI, OPENVLA)
     other_models = ("pi0", "pi05", "groot", "evo1", "molmoact2", SERVER)
     preset, filters_on, resamples = Preset(1e-6, success_band=True), "return", False
+    pace = PACE
     metrics = MetricNames(
         clip=("actor/clip_fraction",),
         reward=("env/success_once", "env/return"),
@@ -54,6 +69,15 @@ class Rlinf(Trainer):
         "The sizes in the overrides suit the numbers of envs and the batch of RLinf's own LIBERO "
         "configs. Give --trainer-config to have them suit yours."
     )
+
+    def update_settings(self, family: str | None) -> dict[str, Any]:
+        # Its configs say token-mean, but its loss divides each episode by its length regardless.
+        if family == "ar":
+            return {"normaliser": "episode-mean", "clip_low": 0.2, "clip_high": 0.28}
+        return {"normaliser": "episode-mean", "clip_low": 0.2, "clip_high": 0.2, "ratio_of": "call"}
+
+    def usual_batch(self, family: str | None) -> int:
+        return _BATCH_OF_A_TOKEN_HEAD if family == "ar" else self.pace.batch
 
     def why_not_sampler(self, decoder: Decoder) -> str | None:
         if decoder.method == "gaussian" and decoder.noise_level != 1:

@@ -22,6 +22,9 @@ class Keys(BaseModel, frozen=True, allow_inf_nan=False):
     filter_rewards: bool = _at("algorithm.filter_rewards", False)
     lower_bound: float = _at("algorithm.rewards_lower_bound", 0.0)
     upper_bound: float = _at("algorithm.rewards_upper_bound", 1.0)
+    clip_low: Annotated[float, Field(gt=0, lt=1)] | None = _at("algorithm.clip_ratio_low", None)
+    clip_high: Annotated[float, Field(gt=0)] | None = _at("algorithm.clip_ratio_high", None)
+    logprob_type: str | None = _at("algorithm.logprob_type", None)
 
     env_type: str = _at("env.train.env_type")
     suite: str | None = _at("env.train.task_suite_name", None)

@@ -56,6 +56,8 @@ def read_config(path: Path) -> TrainerConfig:
         plan=_sampling(keys) | _env(keys) | _model(keys),
         missing={key: f"{path}: {why}" for key, why in _missing(keys)},
         train_episodes=steps * keys.envs * keys.rollout_epochs or None,
+        train_batch=keys.envs * keys.rollout_epochs or None,
+        update=_update(keys),
         success_band=band if keys.filter_rewards else None,
         notes=[*_misspelt_keys(config), *_notes(keys)],
     )
@@ -91,6 +93,12 @@ def _sampling(keys: Keys) -> dict[str, Any]:
     plan["solver"] = "cps" if keys.noise_method == "flow_cps" else solver
     plan |= {"noise_levels": [keys.noise_level]} if keys.noise_level > 0 else {}
     return plan | {"flow_steps": keys.own_flow_steps or keys.flow_steps}
+
+
+def _update(keys: Keys) -> dict[str, Any]:
+    ratio_of = {"token_level": "term", "chunk_level": "call"}.get(keys.logprob_type or "")
+    update = {"clip_low": keys.clip_low, "clip_high": keys.clip_high, "ratio_of": ratio_of}
+    return {key: value for key, value in update.items() if value is not None}
 
 
 def _env(keys: Keys) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from grpo_probe.notes import reason
 from grpo_probe.probe.analysis.advice.decide import decide
 from grpo_probe.probe.analysis.advice.evidence import Evidence
 from grpo_probe.probe.analysis.advice.next_step import next_step
-from grpo_probe.probe.analysis.forecast.model import ProbeSummary
 from grpo_probe.probe.analysis.forecast.results import Forecast
+from grpo_probe.probe.analysis.forecast.summary import ProbeSummary, Spreads, TaskSummary
 from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.measurements import Measurements
 from grpo_probe.probe.analysis.results import CellReads, Learnability, Thresholds, Verdict
@@ -23,20 +23,9 @@ from grpo_probe.probe.table import CellInfo, Table
 
 SURE, LEANS, NOTHING = 1e-4, 0.02, 0.5
 NO_READS = Collection()
-SUMMARY = ProbeSummary(
-    mean=0,
-    top=10,
-    tail=1,
-    bottom=None,
-    trials=120,
-    spread=1,
-    groups=15,
-    varied_groups=15,
-    draws=8,
-    ticks=5,
-    calls=5,
-    z=9,
-)
+STARTS = Spreads(bands=[(1, 10)], lead=1.4, margin=0.5, tied_share=0)
+TASK = TaskSummary(mean=0, room=10, has_ceiling=True, starts=STARTS, groups=15, varied_groups=15)
+SUMMARY = ProbeSummary(tasks={"": TASK}, draws=8, calls=5)
 
 
 def read(z, p, groups=120, std=1.0):
@@ -65,7 +54,7 @@ def forecast(p_gain=0.9, start=0.0, gain=3.0, ci80=(0.5, 6), room=10):
         room=room,
         has_ceiling=True,
         enough_episodes=None,
-        extrapolations=[],
+        trainer="grpo-probe",
     )
 
 

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -56,14 +56,12 @@ def anchored_rows(groups, unit=1.0):
     return rows_of([group[1:] for group in scaled]) + anchors
 
 
-@settings(max_examples=25, deadline=None)
 @given(GROUPS, st.randoms())
 def test_row_order_changes_nothing(groups, random):
     rows = anchored_rows(groups)
     assert read_rows(random.sample(rows, len(rows)), ANCHORED) == read_rows(rows, ANCHORED)
 
 
-@settings(max_examples=25, deadline=None)
 @given(GROUPS, st.integers(-12, 12))
 def test_reads_scale_with_the_rewards_unit(groups, power):
     unit = 2.0**power  # exact, so that no tie with a threshold breaks the other way

@@ -1,0 +1,93 @@
+"""All that the model takes from a cell's episodes. It is stored with a pilot."""
+
+from pydantic import BaseModel
+
+
+class _Summary(BaseModel, frozen=True, defer_build=True):
+    pass
+
+
+class Successes(_Summary, frozen=True):
+    """The starts of a reward that has two values."""
+
+    gap: float  # between them
+    groups: tuple[tuple[int, int, int], ...]  # successes, draws, and how many groups had those
+
+    @property
+    def scale(self) -> float:
+        return self.gap
+
+
+class Spreads(_Summary, frozen=True):
+    """The starts of any other reward. Only differences within a start come into it."""
+
+    # For each of a few bands of starts, its part of the mean std within a start, and its part of
+    # the mean room under the ceiling, if that is known.
+    bands: list[tuple[float, float | None]]
+    # How far the best of 8 draws lies above their mean, and above the second best, in stds.
+    lead: float
+    margin: float
+    tied_share: float  # of the groups that vary, those whose best reward came more than once
+
+    @property
+    def scale(self) -> float:
+        return sum(std for std, _ in self.bands)
+
+
+class Signal(_Summary, frozen=True):
+    """What a learnability read measured."""
+
+    z: float
+    cosine_error: float  # the mean cosine between two groups' updates is z times this
+    varied_groups: int
+
+
+class TaskSummary(_Summary, frozen=True):
+    """Rewards are in their own unit."""
+
+    mean: float
+    room: float  # up to the ceiling, or else up to each start's best draws
+    has_ceiling: bool
+    starts: Successes | Spreads
+    # Of the reward that is trained on, which need not be the one that is forecast.
+    groups: int
+    varied_groups: int
+    can_vary: bool = True  # false if the draws take identical actions
+    signal: Signal | None = None
+    signal_kept: float = 1.0  # by a task that shares each batch with others unlike it
+    # How far the usual evaluation lies above the mean, and the standard error of that.
+    usual_lead: tuple[float, float] | None = None
+
+
+class ProbeSummary(_Summary, frozen=True):
+    """One cell, for one measure and one method."""
+
+    tasks: dict[str, TaskSummary]  # a single task has no name
+    draws: int
+    calls: float  # of the policy, in an episode
+
+    @property
+    def mean(self) -> float:
+        return sum(task.mean for task in self.tasks.values()) / len(self.tasks)
+
+    @property
+    def room(self) -> float:
+        return sum(task.room for task in self.tasks.values()) / len(self.tasks)
+
+    @property
+    def has_ceiling(self) -> bool:
+        return all(task.has_ceiling for task in self.tasks.values())
+
+    @property
+    def is_two_valued(self) -> bool:
+        return all(isinstance(task.starts, Successes) for task in self.tasks.values())
+
+    @property
+    def varied_share(self) -> float:
+        tasks = self.tasks.values()
+        return sum(task.varied_groups for task in tasks) / sum(task.groups for task in tasks)
+
+    @property
+    def usual_mean(self) -> float | None:
+        leads = [task.usual_lead[0] for task in self.tasks.values() if task.usual_lead]
+        return self.mean + sum(leads) / len(leads) if len(leads) == len(self.tasks) else None
