@@ -55,9 +55,9 @@ bench: .venv/.dev .venv-libero/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(LIBERO)/python -m benchmarks.libero
 
-study: .venv/.dev
-	$(BIN)/python -m benchmarks.forecast run $(ARGS)
-	$(BIN)/python -m benchmarks.forecast score
+study: .venv-study/.ready
+	OMP_NUM_THREADS=1 .venv-study/bin/python -m benchmarks.forecast run $(ARGS)
+	.venv-study/bin/python -m benchmarks.forecast score
 
 constraints: | $(UV)
 	$(UV) pip compile -q pyproject.toml $(foreach each,dev lerobot openvla ray rlinf study,--extra $(each)) \
@@ -76,6 +76,11 @@ constraints: | $(UV)
 .venv-batched/.ready: pyproject.toml | $(UV)
 	$(UV) venv -q --clear .venv-batched
 	$(UV) pip install -q -p .venv-batched -e ".[maniskill,mjlab]" hypothesis pytest
+	@touch $@
+
+.venv-study/.ready: pyproject.toml requirements/study.txt | $(UV)
+	$(UV) venv -q --clear .venv-study
+	$(UV) pip install -q -p .venv-study -e . -r requirements/study.txt
 	@touch $@
 
 .venv-libero/.ready: pyproject.toml .venv-meshes/.ready | $(UV)

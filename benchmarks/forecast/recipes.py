@@ -4,25 +4,22 @@ from pathlib import Path
 
 import grpo_probe
 from benchmarks.forecast import running
-from benchmarks.forecast.cases import HEADS, Case
+from benchmarks.forecast.case import Case
+from benchmarks.forecast.small.cases import small_case
 
 CASES = [
-    Case("arm", "gaussian", "poor", "binary"),
-    Case("throw", "token", "good", "shaped"),
-    Case("reach", "sde", "poor", "binary"),
+    small_case("arm", "gaussian", "poor", "binary"),
+    small_case("throw", "token", "good", "shaped"),
+    small_case("reach", "sde", "poor", "binary"),
 ]
-# The setting of each head's noise, and how its cells are named.
-_NOISE = {
-    "gaussian": ("std_scales", "gaussian-std"),
-    "token": ("temperatures", "ar-t"),
-    "sde": ("noise_levels", "flow-sde"),
-}
+# How each head's cells are named, and the setting of its noise.
+_NOISE = {"gaussian-std": "std_scales", "ar-t": "temperatures", "flow-sde": "noise_levels"}
 
 
 def check(case: Case, plan: dict, folder: Path) -> dict:
     """Where each training ends, under its own sampler. The probe has three noise levels."""
-    key, prefix = _NOISE[case.head]
-    usual, budget = float(HEADS[case.head][1].removeprefix(prefix)), case.steps * running.BATCH
+    prefix = plan["cells"].rstrip("0123456789.")
+    key, usual, budget = _NOISE[prefix], float(plan["cells"].removeprefix(prefix)), case.episodes
 
     def at(*levels: float) -> dict:
         return plan | {key: list(levels), "cells": [f"{prefix}{each}" for each in levels]}

@@ -1,10 +1,10 @@
-"""The tasks that the forecast is tested on. None of them played a part in its design."""
+"""More small tasks of a few ticks, with harder maps from action to outcome."""
 
 from math import asin, atan2, cos, hypot, pi, sin, sqrt, tanh
 
 import numpy as np
 
-from benchmarks.forecast.task import Task
+from benchmarks.forecast.small.task import Task
 
 
 def _solved(residuals, size):

@@ -1,10 +1,10 @@
-"""The tasks that the forecast's constants are fitted on. The study never tests on them."""
+"""Small tasks of a few ticks, on which the forecast's constants are fitted."""
 
 from math import asin, cos, hypot, pi, sin
 
 import numpy as np
 
-from benchmarks.forecast.task import Task
+from benchmarks.forecast.small.task import Task
 
 
 class Reach(Task):
