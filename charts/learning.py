@@ -71,9 +71,10 @@ def forecast_of(result: TrainingResult) -> str:
 
 def how_sure(result: TrainingResult) -> str:
     assert result.advice is not None
-    return how_often_it_came_true(
-        result.forecast[result.cell][result.method], result.advice.decision
-    )
+    # A pilot that has done the training's work is parked, but not for lack of a gain.
+    is_done = result.advice.coded_reasons[0].code in ("pilot-solved", "pilot-budget-spent")
+    forecast = result.forecast[result.cell][result.method]
+    return how_often_it_came_true(forecast, None if is_done else result.advice.decision)
 
 
 def ways_to_load(result: TrainingResult) -> list[tuple[str, list[str]]]:

@@ -37,7 +37,7 @@ SAMPLING_CAPTION = (
     f"Under a filter: the groups that it keeps (and the episodes for a batch of {BATCH_GROUPS})."
 )
 FORECAST_CAPTION = (
-    "What the budget would buy in each cell. The chance is that of gaining at least one effect. "
+    "What the budget would buy under each cell's sampler, and the chance of at least one effect. "
     "Now is the forecast's own estimate, from every seed that ran."
 )
 COMPARISON_CAPTION = (

@@ -59,6 +59,9 @@ def print_figures(curves: list[LeftOut]) -> None:
         f"{100 * record.mean_error:.1f} points, and {record.held_share:.0%} inside intervals of "
         f"{100 * widths.mean():.1f} points on average."
     )
+    best = np.concatenate([each.curve.best_gains for each in curves])
+    low, _, high = np.concatenate([each.at_points for each in curves], axis=1)
+    print(f"The best point so far was inside at {((low <= best) & (best <= high)).mean():.0%}.")
     gainers = [each for each in curves if each.gains.max() >= _LEAST_GAIN]
     real = np.array([episodes_to_half(e.curve.episodes, e.curve.success) for e in gainers])
     forecast = np.array([episodes_to_half(each.episodes, each.along[1]) for each in gainers])

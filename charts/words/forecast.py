@@ -12,6 +12,7 @@ from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.text import amount, counted, percent
 
+_STILL_RISING = 0.8  # of the budget, if nine tenths of its gain takes longer
 _CASES_OF: dict[Kind, str] = {
     "success": "small policies trained on success",
     "shaped": "small policies trained on a shaped reward",
@@ -32,7 +33,7 @@ def forecast_in_words(
     by = f" by {method.upper()}" if names_a_method else ""
     verb = "might" if forecast.basis == "room" else "should"
     said = [
-        f"Training {cell}{by} in {trainer_of(forecast)} for {forecast.episodes:,} episodes {verb} "
+        f"Training {cell}{by} for {forecast.episodes:,} episodes {_whose_pace(forecast)} {verb} "
         f"raise its {reward} by {_gain(forecast, unit)}, to about {forecast.end:z.3g}."
     ]
     if usual := forecast.usual:
@@ -40,13 +41,12 @@ def forecast_in_words(
         said.append(f"Under the usual evaluation, that is {_gain(usual, unit)}, to {end:z.3g}.")
     if forecast.basis == "room":
         said.append(
-            "That goes by the room left alone, and assumes a usual signal. None was measured, and "
-            "rewards of pure luck would look the same."
+            "That goes only by how the draws differ, and assumes a usual signal. None was "
+            "measured, and rewards of pure luck would look the same."
         )
     elif (p_gain := (forecast.usual or forecast).p_gain) is not None:
-        said.append(
-            f"The chance of gaining at least {amount(effect, unit)} is {as_percent(p_gain)}."
-        )
+        least = amount(effect, unit) + (" there" if usual else "")
+        said.append(f"The chance of gaining at least {least} is {as_percent(p_gain)}.")
     return said
 
 
@@ -55,23 +55,29 @@ def _gain(chance: Chance, unit: str) -> str:
     return f"{amount(chance.gain, unit, 'z')} (80% interval {low:z.3g} to {high:z.3g})"
 
 
-def trainer_of(forecast: Forecast) -> str:
+def _whose_pace(forecast: Forecast) -> str:
     trainer = TRAINERS.get(forecast.trainer)
     if trainer is None:
-        return "grpo-probe train"
+        return "in grpo-probe train"
     if trainer.borrows_pace_of:
-        return f"{trainer.title}, which is taken to learn at {trainer.borrows_pace_of}'s pace,"
-    return trainer.title
+        return f"at {trainer.title}'s pace, which is taken to be {trainer.borrows_pace_of}'s,"
+    return f"at {trainer.title}'s pace"
 
 
 def enough_in_words(forecast: Forecast, episode_seconds: float | None) -> list[str]:
     """The hours are those of the rollouts alone."""
     if forecast.enough_episodes is None or forecast.enough_ci80 is None or not forecast.batch:
         return []
+    if forecast.enough_episodes > _STILL_RISING * forecast.episodes:
+        iterations = counted(math.ceil(forecast.episodes / forecast.batch), "iteration")
+        return [
+            f"The gain should still be rising when the budget ends, after {iterations} of "
+            f"{forecast.batch:,}."
+        ]
     counts = forecast.enough_episodes, *forecast.enough_ci80
     episodes = "{:,} episodes ({:,} to {:,})".format(*counts)
     middle, fewest, most = (math.ceil(count / forecast.batch) for count in counts)
-    iterations = f"{counted(middle, 'iteration')} of {forecast.batch:,} ({fewest:,} to {most:,})"
+    iterations = f"{counted(middle, 'iteration')} of {forecast.batch:,} ({fewest} to {most})"
     text = f"Nine tenths of the gain should come within {episodes}, which is {iterations}"
     if episode_seconds:
         times = (rough_time(count * episode_seconds) for count in counts)
@@ -86,7 +92,7 @@ def rough_time(seconds: float) -> str:
 
 
 def recipe_in_words(recipe: Recipe) -> list[str]:
-    said = [f"Give each step {recipe.groups} groups of {recipe.draws} draws."]
+    said = [f"A step needs {recipe.groups} groups of {recipe.draws} draws, which a pilot takes."]
     if recipe.noise_level is None:
         return said
     levels = recipe.noise_levels_probed
@@ -95,7 +101,7 @@ def recipe_in_words(recipe: Recipe) -> list[str]:
     return [*said, f"Sample at a noise level of {recipe.noise_level:g}, the {which} {why}."]
 
 
-def how_often_it_came_true(forecast: Forecast, decision: str) -> str:
+def how_often_it_came_true(forecast: Forecast, decision: str | None) -> str:
     said = []
     if forecast.trainer in TRAINERS:
         published = track_record().published
@@ -104,12 +110,14 @@ def how_often_it_came_true(forecast: Forecast, decision: str) -> str:
             f"off by {100 * published.mean_error:.0f} points on average, and its interval held "
             f"{percent(published.held_share)} of the time. None of those was probed."
         )
+    if forecast.is_large_policy:
+        said.append("No policy of this size has been probed and then trained in our study.")
     if like := record_of_cases_like(forecast):
         kind, record = like
         said.append(
             f"In our study of {_CASES_OF[kind]}, such intervals held in {record.held} of "
             f"{record.cases} cases."
         )
-        if same := record.by_decision.get(decision):
+        if same := record.by_decision.get(decision or ""):
             said.append(f"Of the {same.cases} with the advice {decision}, {same.gained} gained.")
     return " ".join(said)

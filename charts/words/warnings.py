@@ -21,6 +21,8 @@ templates(
         "best-reward-passed": "{episodes} episodes earned up to {highest:.3g} of {reward}, which "
         "is more than its ceiling of {best_reward}, so the forecast takes it to have none. Correct "
         "--best-reward, or the env's best_rewards.",
+        "pilot-passed-best-reward": "Episodes earned more than the --best-reward of {best:g}, so "
+        "the forecast takes the reward to have no ceiling.",
         "some-anchors-missing": "{cells}: only {count} of {groups} groups have an anchor, and the "
         "cost rests on those.",
     }

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from grpo_probe.errors import InputError
 from grpo_probe.probe.trainers import own, rlinf, simplevla
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.probe.trainers.pace import Schedule
@@ -38,6 +39,8 @@ def schedule_for(
     trainer: Trainer | None, is_large: bool, family: str | None, draws: int, batch: int | None
 ) -> Schedule:
     """With no trainer named, a large policy is bound for RLinf, and any other for our own."""
+    if batch is not None and batch < draws:
+        raise InputError(f"train-batch: it counts episodes, so give at least a group's {draws}.")
     if trainer is None and not is_large:
         return Schedule(own.NAME, own.PACE, batch or own.GROUPS_A_STEP * draws)
     trainer = trainer or TRAINERS[rlinf.Rlinf.name]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from grpo_probe.errors import InputError
+from grpo_probe.errors import InputError, first_few
 from grpo_probe.factories import is_factory
 from grpo_probe.live import is_live
-from grpo_probe.notes import Note, reason
+from grpo_probe.notes import Note, reason, warning
 from grpo_probe.probe.analysis.advice.usual_evaluation import is_solved
 from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
@@ -22,6 +22,7 @@ from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import NO_PART_OF_A_TRAINING
 from grpo_probe.probe.store.files import load_plan
 from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.settings import flag_spelling
 from grpo_probe.training.grpo.alarms import REWARD_TURNED
 from grpo_probe.training.grpo.folder import FrozenTraining
 from grpo_probe.training.grpo.forecast import forecast_after, rise_in_training
@@ -32,7 +33,7 @@ _RISE_Z = 2.6
 
 
 def with_evidence_of_run(
-    frozen: FrozenTraining, folder: Path, log: Callable[[str], None]
+    frozen: FrozenTraining, family: str | None, folder: Path, log: Callable[[str], None]
 ) -> FrozenTraining:
     """The training, with what the run in `folder` measured of its cell, if that still holds."""
     run, reward, effect = load_plan(folder), None, frozen.kept_flags.get("effect")
@@ -42,9 +43,15 @@ def with_evidence_of_run(
             update={"plan": frozen.plan.model_copy(update={"effect": effect})}
         )
         reward = frozen.plan.reward
-    may_differ = {"policy", "reward", "goal", "draws", "suite", *NO_PART_OF_A_TRAINING}
+    may_differ = {"policy", "reward", "goal", "draws", "suite", "trainer", *NO_PART_OF_A_TRAINING}
+    if family != "flow":
+        may_differ |= {"solver", "flow_steps"}
     theirs, ours = (each.plan.model_dump(exclude=may_differ) for each in (run, frozen))
-    if theirs != ours or frozen.provenance["weights"][0] not in run.provenance.get("weights", ()):
+    differing = [flag_spelling(key) for key in ours if ours[key] != theirs[key]]
+    if frozen.provenance["weights"][0] not in run.provenance.get("weights", ()):
+        differing.append("weights")
+    if differing:
+        log(f"The forecast does not rest on the run, which differs in {first_few(differing)}.")
         return frozen
     if reward is not None and is_factory(reward) and reward != run.plan.goal:
         return frozen
@@ -130,6 +137,8 @@ def advise(
         rest = [] if advice.decision == "train" else advice.coded_reasons
         decision = "unsure" if advice.decision == "train" else advice.decision
         advice = PilotAdvice(decision=decision, coded_reasons=[*_fallen_tasks(result), *rest])
+    if frozen.best_reward is not None and not forecast.has_ceiling:
+        advice.coded_reasons.append(warning("pilot-passed-best-reward", best=frozen.best_reward))
     return advice, {result.cell: {result.method: forecast}}
 
 

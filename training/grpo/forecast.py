@@ -1,6 +1,7 @@
 """The forecast of the whole budget, narrowed by a pilot."""
 
 from collections.abc import Mapping
+from math import isclose
 
 from grpo_probe.probe.analysis.forecast.figures import Errors, Question, forecast_of
 from grpo_probe.probe.analysis.forecast.inputs import summarise
@@ -58,6 +59,8 @@ def forecast_after(result: TrainingResult, frozen: FrozenTraining, cell: Cell) -
     assert frozen.probe is not None
     batch = frozen.settings.groups * frozen.plan.draws
     summary = _with_the_pilots_lead(frozen.probe, result)
+    if _has_passed(frozen.best_reward, result):
+        summary = summary.under(None)
     futures = Futures(summary, _FUTURES if len(summary.tasks) == 1 else _FUTURES_OF_A_SUITE)
     pilot = _schedule_of_the_pilot(frozen, cell, batch)
     narrow(futures, pilot, _measurements(result, batch, summary.is_two_valued))
@@ -72,9 +75,16 @@ def forecast_after(result: TrainingResult, frozen: FrozenTraining, cell: Cell) -
         _error_of(result.held_out[result.cell]["reward"]),
         _error_of(result.held_out[result.usual_evaluation or result.cell].get("reward")),
         {name: each.error for name, each in sampled.items()},
+        result.episodes,
     )
     question = Question(schedule, budget, result.effect, cell.is_large)
     return forecast_of(futures, question, "pilot", errors)
+
+
+def _has_passed(best_reward: float | None, result: TrainingResult) -> bool:
+    gains = [each["reward"] for each in result.held_out.values() if "reward" in each]
+    highest = max(max(gain.before, gain.after) for gain in gains)
+    return best_reward is not None and highest > best_reward and not isclose(highest, best_reward)
 
 
 def rise_in_training(result: TrainingResult, batch: int) -> Measurement | None:
@@ -128,7 +138,9 @@ def _with_the_pilots_lead(summary: ProbeSummary, result: TrainingResult) -> Prob
         sampled = held_out.get(result.cell, {}).get("reward")
         usual = held_out.get(result.usual_evaluation or "", {}).get("reward")
         if task.usual_lead is None and sampled and usual:
-            lead = usual.before - sampled.before, _error_of(sampled)
+            # Under a ceiling the start must be the one that was measured, or the end could pass it.
+            behind = task.mean if task.has_ceiling else sampled.before
+            lead = usual.before - behind, _error_of(sampled)
             tasks[name] = task.model_copy(update={"usual_lead": lead})
     return summary.model_copy(update={"tasks": tasks})
 

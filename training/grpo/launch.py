@@ -70,7 +70,7 @@ def train(source: Path | None, keywords: Mapping[str, Any], progress: Progress) 
             if not request.execution.skip_oracles:
                 _require_quick_oracles(stack)
             if request.run is not None:
-                frozen = with_evidence_of_run(frozen, request.run, progress.log)
+                frozen = with_evidence_of_run(frozen, cell.family, request.run, progress.log)
             _prepare_folder(folder, frozen, request.stored, starts, progress)
             if frozen.plan.live_settings:
                 again = given(keywords) | {"out": str(folder)}
@@ -102,7 +102,7 @@ def estimate(
         starts = TrainingStarts(frozen.plan.tasks, frozen.stored_starts)
         setup = TrainingSetup(stack, LocalEngine(stack), cell, starts, None, progress.log)
         if request.run is not None:
-            frozen = with_evidence_of_run(frozen, request.run, progress.log)
+            frozen = with_evidence_of_run(frozen, cell.family, request.run, progress.log)
         return estimate_pilot(setup, frozen, time.monotonic() - started)
 
 
@@ -174,7 +174,9 @@ def _frozen(request: Request, stack: Stack, cell: Cell) -> FrozenTraining:
     is_costly = is_large(parameters) or stack.pool.env_info().has_cameras
     usual_micro_batch = plan.batch_width if is_costly else _SMALL_HEAD_MICRO_BATCH
     micro_batch = request.settings.micro_batch or usual_micro_batch
-    best_reward = request.budget.get("best_reward")
+    probe, best_reward = stored.probe if stored else None, request.budget.get("best_reward")
+    if stored and probe and stored.best_reward != best_reward:
+        probe = probe.under(best_reward)
     trained = [task or "" for task in plan.tasks]
     weights = provenance["weights"][plan.policies.index(cell.policy)]
     return FrozenTraining(
@@ -188,7 +190,7 @@ def _frozen(request: Request, stack: Stack, cell: Cell) -> FrozenTraining:
         kept_flags=request.kept_flags,
         **request.budget,
         goal_effect=stored.goal_effect if stored else None,
-        probe=stored.probe if stored and stored.best_reward == best_reward else None,
+        probe=probe,
         probe_showed_a_signal=stored.probe_showed_a_signal if stored else False,
     )
 

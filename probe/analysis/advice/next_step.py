@@ -40,6 +40,8 @@ def next_step(
         cell, method = step.settings["cell"], step.settings["method"]
         if method == evidence.trainers_method(str(cell)):
             given["trainer"] = evidence.trainer.name
+            if config := evidence.table.trainer_config:  # for its own clips and filter
+                given["trainer_config"] = config.file
     return FollowUp(verb=step.verb, settings=step.settings | given)
 
 

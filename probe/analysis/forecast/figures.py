@@ -40,6 +40,10 @@ class Errors(NamedTuple):
     sampled: float = 0.0
     usual: float = 0.0
     tasks: Mapping[str, float] | None = None
+    episodes: int = 1  # after which they were measured
+
+    def after(self, episodes: int) -> float:
+        return self.sampled * min(1, episodes / max(self.episodes, 1))
 
 
 def forecast_of(
@@ -51,7 +55,7 @@ def forecast_of(
     gains = _or_nothing(futures.gains(schedule, counts), summary)
     room = summary.room if summary.has_ceiling else math.inf
     curve = [
-        _point(count, each, futures.weights, errors.sampled if count else 0, room)
+        _point(count, each, futures.weights, errors.after(count), room)
         for count, each in zip(counts, gains, strict=True)
     ]
     unguessed = {

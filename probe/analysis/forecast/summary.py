@@ -58,6 +58,19 @@ class TaskSummary(_Summary, frozen=True):
     # How far the usual evaluation lies above the mean, and the standard error of that.
     usual_lead: tuple[float, float] | None = None
 
+    def under(self, best_reward: float | None) -> "TaskSummary":
+        """With another ceiling, or with none. A reward of two values keeps its own."""
+        if isinstance(self.starts, Successes):
+            return self
+        std = self.starts.scale
+        room = None if best_reward is None else max(best_reward - self.mean, 0)
+        changes = {
+            "starts": self.starts.model_copy(update={"bands": [(std, room)]}),
+            "room": self.starts.lead * std if room is None else room,
+            "has_ceiling": room is not None,
+        }
+        return self.model_copy(update=changes)
+
 
 class ProbeSummary(_Summary, frozen=True):
     """One cell, for one measure and one method."""
@@ -65,6 +78,10 @@ class ProbeSummary(_Summary, frozen=True):
     tasks: dict[str, TaskSummary]  # a single task has no name
     draws: int
     calls: float  # of the policy, in an episode
+
+    def under(self, best_reward: float | None) -> "ProbeSummary":
+        tasks = {name: task.under(best_reward) for name, task in self.tasks.items()}
+        return self.model_copy(update={"tasks": tasks})
 
     @property
     def mean(self) -> float:

@@ -165,9 +165,9 @@ def measure(table: Table, effect: float | None, knock_away: float | None) -> Mea
 
 
 def _best_reward(name: str, table: Table) -> float | str | None:
-    """The user's own is of the table's reward. A rate has its ceiling already."""
-    if name == table.reward and name not in RATES and table.best_reward is not None:
-        return table.best_reward
+    """The user's own is of the table's reward. A rate cannot be given a higher one."""
+    if name == table.reward and table.best_reward is not None:
+        return min(table.best_reward, 1.0) if name in RATES else table.best_reward
     return table.diagnostics.best_rewards.get(name)
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import grpo_probe
+from grpo_probe.errors import InputError
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.training.grpo.folder import load_training
 from tests.helpers import TOYS, by_code, codes
@@ -62,6 +63,34 @@ def test_a_ceiling_is_never_passed_and_a_false_one_is_dropped(tmp_path):
     too_low = grpo_probe.read(tmp_path / "run", best_reward=2)
     assert by_code(too_low.advice.coded_reasons)["best-reward-passed"].figures["highest"] == 3
     assert too_low.forecast[CELL]["grpo"] == found
+
+
+def test_a_pilot_keeps_the_read_under_a_new_ceiling_and_drops_one_that_it_passed(tmp_path):
+    probe(tmp_path, "Throw")
+    result, free = pilot(tmp_path, steps=8, held_out_seeds=20)
+    reached = result.held_out[CELL]["reward"].after
+    capped = grpo_probe.train(tmp_path / "pilot", best_reward=reached + 0.2).forecast[CELL]["grpo"]
+    assert capped.has_ceiling and capped.start + capped.ci80[1] <= reached + 0.2
+    assert load_training(tmp_path / "pilot").probe.tasks[""].signal is not None
+    passed = grpo_probe.train(tmp_path / "pilot", best_reward=reached - 0.2)
+    assert passed.forecast[CELL]["grpo"].gain == free.gain
+    assert "pilot-passed-best-reward" in codes(passed.advice)
+
+
+def test_a_pilot_for_a_trainer_that_the_run_did_not_name_keeps_its_read(tmp_path):
+    probe(tmp_path, "Wall", reward="success")
+    _, found = pilot(tmp_path, steps=2, held_out_seeds=10, trainer="rlinf")
+    assert found.trainer == "rlinf" and load_training(tmp_path / "pilot").probe_showed_a_signal
+    with pytest.raises(InputError, match="train-batch"):
+        grpo_probe.read(tmp_path / "run", train_batch=2)
+
+
+def test_a_pilot_with_no_run_starts_the_usual_evaluation_where_it_measured_it(tmp_path):
+    plan = {"policy": f"{TOYS}/goal_heads.py:blind", "env": f"{TOYS}/known_gains.py:Wall"}
+    settings = {"steps": 2, "groups": 4, "held_out_seeds": 10, "eval_every": 0, "workers": 1}
+    result = grpo_probe.train(**plan, **settings, reward="success", cell=CELL, out=tmp_path)
+    measured = result.held_out[result.usual_evaluation]["reward"].before
+    assert result.forecast[result.cell]["grpo"].usual.start == pytest.approx(measured)
 
 
 def test_a_budget_with_no_end_does_not_undo_the_advice(tmp_path):
