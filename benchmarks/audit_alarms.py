@@ -111,7 +111,7 @@ def consoles(paths: Iterable[Path]) -> Iterator[Log]:
 
 def said_of(log: Log, steps: int, path: Path) -> set[str]:
     path.write_text("\n".join(log.lines[: steps + 1]) + "\n", "utf-8")
-    audit = grpo_probe.audit(path)
+    audit = grpo_probe.audit(path, forecast_step=1)  # a step in the past saves the forecast's time
     return {remark.name for remark in audit.remarks} | (set() if audit.passed else {"found"})
 
 

@@ -46,7 +46,7 @@ def _say_answer(console: Console, found: EvaluationReads, reward: str) -> None:
     if others:
         detail = f"{words.measure_of(reward)} of each is in the table."
     else:
-        detail = words.evidence(first, reward, found.is_rate)
+        detail = words.evidence(first, reward, found)
     sentences = words.headline(found), detail, words.tasks_that_differ(found)
     say(console, " ".join(filter(None, sentences)), "Answer: ", "bold")
     step = words.how_to_settle(first, found)

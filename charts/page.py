@@ -1,4 +1,4 @@
-"""What the two reports share: a page that needs nothing else, not even a network."""
+"""What the reports share: a page that needs nothing else, not even a network."""
 
 import base64
 import io
@@ -10,6 +10,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from grpo_probe.charts import figures
+from grpo_probe.errors import InputError
 from grpo_probe.settings import flag_spelling
 from grpo_probe.text import printable, write_atomically
 
@@ -34,6 +35,16 @@ def save_page(template: str, path: Path, **values: Any) -> None:
     page = _TEMPLATES.get_template(template).render(values)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, page)
+
+
+def save_asked_page(template: str, path: Path, **values: Any) -> None:
+    """Write it where --report says."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"report: {path} must end in .html, so that it replaces no other file.")
+    try:
+        save_page(template, path, **values)
+    except OSError as error:
+        raise InputError(f"report: cannot write {path} ({error.strerror}).") from None
 
 
 def as_pairs(values: dict[str, Any]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -111,8 +112,20 @@ def print_estimate(estimate: "RunEstimate") -> None:
     print_table(new_console(), rows, caption)
 
 
-def print_audit(audit: "Audit") -> None:
+def print_audit(audit: "Audit", report: Path | None = None) -> None:
+    from grpo_probe.charts.words import log_forecast
+
     console = new_console()
+    for name in audit.runs:
+        if len(audit.runs) > 1:
+            say(console, name, "Run: ", "bold")
+        if forecast := audit.forecast.get(name):
+            advice = f"{log_forecast.title(audit, name)} {log_forecast.advice(forecast)}"
+            for label, text in [("Advice", advice), *log_forecast.rows(forecast)]:
+                say(console, text, f"{label}: ", "bold")
+        else:
+            say(console, audit.no_forecast[name].text, "No forecast: ", "bold")
+        console.print()
     for warning in audit.warnings:
         say(console, warning.text, "Warning: ", "yellow")
     lines: dict[str, list[str]] = {status: [] for status in _AUDIT_COLOURS}
@@ -123,3 +136,5 @@ def print_audit(audit: "Audit") -> None:
     for status, colour in _AUDIT_COLOURS.items():
         for text in lines[status]:
             _say_status(console, status, text, 12, colour)
+    if report is not None:
+        console.print(Text(printable(f"Report: {report}")), soft_wrap=True)

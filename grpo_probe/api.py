@@ -182,7 +182,7 @@ def read(*paths: AnyPath, **settings: Any) -> Reads | ComparedEvaluations:
     sources = [_as_path(each, "read") for each in paths]
     table = load_paths(sources, asked)
     if table.evaluations is not None and not (table.cells and asked.asks_about_training):
-        compared = read_evaluations(table, asked.effect)
+        compared = read_evaluations(table, asked.effect, asked.reward is not None)
         if asked.report is not None:
             from grpo_probe.charts.evaluation_report import save_evaluation_report
 
@@ -263,10 +263,15 @@ def estimate_training(
 
 
 def audit(*logs: AnyPath, **settings: Any) -> "Audit":
-    """Say whether a training is healthy, from its logs. Keywords are `audit`'s flags."""
+    """Forecast a training from its logs, and check its health. Keywords are `audit`'s flags."""
     from grpo_probe.training.audit import checks
 
     asked = AuditSettings.checked(given(settings))
     if not logs:
         raise InputError("audit: name a trainer's log, or a training folder.")
-    return checks.audit([_as_path(each, "audit") for each in logs], asked)
+    result = checks.audit([_as_path(each, "audit") for each in logs], asked)
+    if asked.report is not None:
+        from grpo_probe.charts.audit_report import save_audit_report
+
+        save_audit_report(result, asked.report)
+    return result

@@ -71,6 +71,7 @@ class Regression(Method):
         return lambda chunks: -(batch_of(c.sample for c in chunks) - centre).square().sum(dim=2)
 """
 TRAINER = """
+from grpo_probe.probe.trainers.pace import Pace
 from grpo_probe.probe.trainers.trainer import Preset, Trainer
 
 
@@ -78,6 +79,7 @@ class Homemade(Trainer):
     name, title, method = "homemade", "Homemade", "regression"
     plan, ticks = {"draws": 6}, {"laplace": None}
     preset, filters_on, resamples = Preset(1e-6), "return", False
+    pace = Pace(5, 0.5, 2, 0.2, 96, 0.25, 0.5)
     where_to_paste, own_reward = "Paste them.", "It pays for success"
 
     def overrides(self, sampled):

@@ -6,13 +6,14 @@ import numpy as np
 
 from benchmarks.forecast import fitting, vla_curves
 from grpo_probe.probe.analysis.forecast.track_record import PublishedRecord
+from grpo_probe.probe.trainers.rlinf.published import PublishedCurve, published_curves
 
 _LEAST_GAIN = 0.1  # a curve that gains less has no clear halfway point
 _POINTS = 200
 
 
 class LeftOut(NamedTuple):
-    curve: vla_curves.Curve
+    curve: PublishedCurve
     at_points: np.ndarray  # (3, points - 1): the percentiles of the gain
     episodes: np.ndarray  # (_POINTS,), along the whole curve
     along: np.ndarray  # (3, _POINTS)
@@ -23,7 +24,7 @@ class LeftOut(NamedTuple):
 
 
 def each_suite_left_out() -> list[LeftOut]:
-    curves, found = vla_curves.load(), []
+    curves, found = published_curves(), []
     for suite in sorted({curve.suite for curve in curves}):
         pace = fitting.fit_rlinf([curve for curve in curves if curve.suite != suite])
         for curve in (each for each in curves if each.suite == suite):
@@ -59,7 +60,7 @@ def print_figures(curves: list[LeftOut]) -> None:
         f"{100 * record.mean_error:.1f} points, and {record.held_share:.0%} inside intervals of "
         f"{100 * widths.mean():.1f} points on average."
     )
-    best = np.concatenate([each.curve.best_gains for each in curves])
+    best = np.concatenate([vla_curves.best_gains(each.curve) for each in curves])
     low, _, high = np.concatenate([each.at_points for each in curves], axis=1)
     print(f"The best point so far was inside at {((low <= best) & (best <= high)).mean():.0%}.")
     gainers = [each for each in curves if each.gains.max() >= _LEAST_GAIN]

@@ -18,6 +18,7 @@ from grpo_probe.probe.analysis.forecast.narrowing import Measurement, narrow
 from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
 from grpo_probe.probe.trainers import own
 from grpo_probe.probe.trainers.pace import Pace, Schedule
+from grpo_probe.probe.trainers.rlinf.published import PublishedCurve, published_curves
 
 # Where the searches begin. A weak pull back keeps a constant that the data say little about.
 _FIRST_CONSTANTS = Constants(0.35, 0.9, 0.6, 0.9, 0.9, 8.0, 0.8, 4.0, 1.0, 0.5, 0.5, 0.12, 1.2)
@@ -134,16 +135,16 @@ def fit_design(design: list[DesignCase]) -> tuple[Constants, Pace]:
     return parts(_minimised(loss, first))
 
 
-def fit_rlinf(curves: list[vla_curves.Curve], constants: Constants = model.FITTED) -> Pace:
+def fit_rlinf(curves: list[PublishedCurve], constants: Constants = model.FITTED) -> Pace:
     """The reach stays as the design cases gave it."""
     free = "iterations", "iterations_std", "steepness", "steepness_std", "by_batch"
 
     def pace_of(values) -> Pace:
         return _FIRST_RLINF_PACE._replace(**dict(zip(free, values, strict=True)))
 
-    def loss_along(curve: vla_curves.Curve, pace: Pace) -> float:
+    def loss_along(curve: PublishedCurve, pace: Pace) -> float:
         forecast = vla_curves.forecast_gains(curve, pace, curve.episodes[1:], constants, _FUTURES)
-        return pinball(forecast, curve.best_gains).mean() / _USUAL_LOSS_OF_A_CURVE
+        return pinball(forecast, vla_curves.best_gains(curve)).mean() / _USUAL_LOSS_OF_A_CURVE
 
     def loss(values: np.ndarray) -> float:
         return sum(loss_along(curve, pace_of(values)) for curve in curves)
@@ -155,4 +156,4 @@ def report(folder: Path) -> None:
     constants, pace = fit_design(design_set(folder))
     print(constants)
     print("Our own trainer:", pace)
-    print("RLinf:", fit_rlinf(vla_curves.load(), constants))
+    print("RLinf:", fit_rlinf(published_curves(), constants))

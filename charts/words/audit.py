@@ -35,6 +35,9 @@ templates(
             "{path} goes back to step {step}, as after a restart. What it had logged from that "
             "step on was left out. If it holds several runs, give each a log of its own."
         ),
+        "log-unlike-the-probe": (
+            "{folder} has no forecast of a score like {metric} by iteration, so it was not used."
+        ),
         "log-checkpoint-cut": "{path} is cut off, so the checkpoint before it was read.",
         "log-events-cut": (
             "{path} is cut off or damaged after step {step}, so the last {lost_bytes:,} of its "
@@ -193,10 +196,6 @@ def _score_holds(_: list[str], metric: str, start: Level, end: Level, is_rising:
 
 templates(
     {
-        "log-always-zero": (
-            "{metric} is 0 at all {values} logged steps. grpo-probe run on the same policy and "
-            "env looks for the cause."
-        ),
         "log-same-config": (
             "Their configs differ in nothing but names and folders. If a setting was meant to "
             "tell them apart, it did not arrive."
@@ -253,6 +252,26 @@ def _no_gradient(_: list[str], causes: dict[str, int], **seen: Any) -> str:
     return f"{text} {fix}"
 
 
+def _rose(reward: dict[str, Any]) -> str:
+    return f"{reward['metric']} rose from {_level(reward['start'])} to {_level(reward['end'])}"
+
+
+@words("log-always-zero")
+def _always_zero(_: list[str], metric: str, values: int, reward: dict[str, Any] | None) -> str:
+    text = f"{metric} is 0 at all {values} logged steps."
+    if reward:
+        text += f" Meanwhile {_rose(reward)}, so the reward may pay for something else."
+    return f"{text} grpo-probe run on the same policy and env looks for the cause."
+
+
+@words("log-reward-against-success")
+def _against(_: list[str], metric: str, high: Level, low: Level, reward: dict[str, Any]) -> str:
+    return (
+        f"{metric} fell from {_level(high)} to {_level(low)}, while {_rose(reward)}. The reward "
+        "may pay for something other than the task. Keep the weights from before the fall."
+    )
+
+
 @words("log-decline")
 @words("log-collapse")
 def _fall(
@@ -263,6 +282,7 @@ def _fall(
     onset: Level,
     end: Level | None,
     has_recovered: bool,
+    has_reward_risen: bool,
     is_early: bool,
 ) -> str:
     text = (
@@ -271,6 +291,8 @@ def _fall(
     )
     if end is not None:
         text += f" It {'has come back to' if has_recovered else 'ends at'} {_level(end)}."
+    if has_reward_risen:
+        return text  # the training works, and another remark says on what
     if is_early:
         text += (
             " The fall comes in the first steps, so check the learning rate, any untrained "

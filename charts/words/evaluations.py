@@ -83,8 +83,8 @@ def measure_of(reward: str) -> str:
     return "The success rate" if reward in SUCCESS_NAMES else f"The mean {_name(reward)}"
 
 
-def evidence(comparison: EvaluationComparison, reward: str, is_rate: bool) -> str:
-    overall = comparison.overall
+def evidence(comparison: EvaluationComparison, reward: str, found: EvaluationReads) -> str:
+    overall, is_rate = comparison.overall, found.is_rate
     counts = f"{overall.baseline_episodes:,} and {overall.episodes:,} episodes"
     design = {
         "paired": f"paired over {counted(overall.paired_starts, 'start')}",
@@ -92,8 +92,13 @@ def evidence(comparison: EvaluationComparison, reward: str, is_rate: bool) -> st
         "unpaired": f"from {counts}, unpaired since no starts match",
     }[comparison.design]
     text = f"{_in_figures(measure_of(reward), overall, is_rate)}, {design}."
-    if comparison.success is not None:
+    if comparison.reward is not None:
+        other = measure_of(str(found.other_reward))
+        text += f" {_in_figures(other, comparison.reward, is_rate=False)}."
+    elif comparison.success is not None:
         text += f" {_in_figures('Success', comparison.success, is_rate=True)}."
+    if comparison.do_they_disagree:
+        text += " The two disagree, so that reward pays for something other than success."
     return text
 
 
@@ -180,6 +185,9 @@ templates(
         "no-start-column": (
             "No column was found to match the starts, so each row counts as a start of its own. "
             "To pair them, give --seed-column."
+        ),
+        "rows-are-totals": (
+            "{path}: each row was read as the totals of several episodes, from the column {column}."
         ),
         "too-many-tasks": "With over {limit:,} tasks, only the overall difference is given.",
     }

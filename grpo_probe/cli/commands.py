@@ -255,7 +255,8 @@ class _Logs(Settings):
     logs: tuple[Path, ...] = setting(
         ...,
         "Console logs, TensorBoard folders, JSONL, CSV exports, or training or checkpoint folders. "
-        "Give one for each run, with its data seed in its name, as in grpo-seed1.log.",
+        "Give one for each run, with its data seed in its name, as in grpo-seed1.log. Add the "
+        "probe's run folder to begin from its forecast.",
         "positional",
         metavar="LOG",
     )
@@ -263,12 +264,12 @@ class _Logs(Settings):
 
 @_command({"log": [_Logs, AuditSettings], "output": [_Json]})
 def audit(logs: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
-    """Say whether a training is healthy, from its logs, which may still be growing."""
+    """Say where a running training will end, and whether it is healthy, from its logs."""
     from grpo_probe import api
     from grpo_probe.charts.terminal import print_audit
 
     result = api.audit(*logs, **settings)
-    _show(result, print_audit, as_json)
+    _show(result, partial(print_audit, report=settings.get("report")), as_json)
     return int(not result.passed)
 
 

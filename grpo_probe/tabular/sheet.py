@@ -28,6 +28,7 @@ class Sheet:
     frame: pl.DataFrame  # Its columns are named by `column_key`.
     lines: pl.Series | None = None  # Each row's line number, which only a delimited file has.
     likely_decimal: DecimalMark | None = None  # It settles values such as 1,250.
+    given_decimal: DecimalMark | None = None  # by the user
 
     def has(self, *names: str) -> bool:
         return all(name in self.frame.columns for name in names)

@@ -18,6 +18,8 @@ def numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.S
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         return column.cast(pl.Float64)
     column = column.cast(pl.String)
+    if decimal is None and (_may_mark_thousands(column, ".") or _may_mark_thousands(column, ",")):
+        decimal = sheet.given_decimal or ("comma" if _has_decimal_commas(sheet) else None)
     plain = column.cast(pl.Float64, strict=False)
     if plain.null_count() == column.null_count() and decimal != "comma":
         return plain
@@ -30,6 +32,25 @@ def numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.S
     _refuse(sheet, name, stray, f"does not have the decimal mark {mark!r} of the other values")
     _refuse(sheet, name, values.is_null() & text.is_not_null(), "is not a number")
     return values
+
+
+def whole_numbers(sheet: Sheet, name: str, decimal: DecimalMark | None = None) -> pl.Series:
+    """Counts, such as steps. In these, 1,100 is no fraction, and nor is 1.100 beside a 900."""
+    text, decimal = sheet.frame[name], decimal or sheet.given_decimal
+    if decimal is None and text.dtype == pl.String:
+        has_hundreds = text.str.contains(r"^\s*\d{3}\s*$|\.\d{3}\.").any()  # or millions
+        if _may_mark_thousands(text, ",") and (has_hundreds or not _has_decimal_commas(sheet)):
+            decimal = "point"
+        elif _may_mark_thousands(text, ".") and has_hundreds:
+            decimal = "comma"
+    found = numbers(sheet, name, decimal)
+    whole = found.cast(pl.Int64, strict=False)
+    if len(rows := (found != whole).arg_true()):  # Rounding would merge several steps into one.
+        raise InputError(
+            f"{sheet.place(rows[0])}: {name} holds fractions, such as {shorten(text[rows[0]])}; "
+            "name a column of whole numbers, or give --decimal if its mark separates thousands."
+        )
+    return whole
 
 
 def flags(sheet: Sheet, name: str) -> pl.Series:
@@ -90,6 +111,21 @@ def _is_decimal_mark(text: pl.Series, mark: str) -> pl.Series:
     other = "," if mark == "." else "."
     in_thousands = rf"^[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?$"
     return text.str.contains(mark, literal=True) & ~text.str.contains(in_thousands)
+
+
+def _may_mark_thousands(text: pl.Series, mark: str) -> bool:
+    text = text.str.strip_chars()
+    return text.str.contains(mark, literal=True).any() and not _is_decimal_mark(text, mark).any()
+
+
+def _has_decimal_commas(sheet: Sheet) -> bool:
+    """Whether a column of numbers proves that, as 0,25 does and 1,250 does not."""
+    if sheet.likely_decimal != "comma":
+        return False
+    text = pl.col(pl.String).str.strip_chars()
+    are_numbers = text.str.contains(r"^[+-]?[\d.]*,?\d*([eE][+-]?\d+)?$").all()
+    has_proof = text.str.contains(r"^[+-]?(0,\d+|[\d.]*\d,(\d\d?|\d{4,}))$").any()
+    return bool(sheet.frame.select(pl.any_horizontal(are_numbers & has_proof)).item())
 
 
 def _decimal_mark(sheet: Sheet, text: pl.Series) -> DecimalMark:

@@ -18,7 +18,7 @@ from grpo_probe.tabular.sheet import Sheet, column_key
 
 MEASURES = measure_types(BUNDLED_DIAGNOSTICS)
 _BUNDLED_REWARD = BUNDLED_TASK.plan["reward"]
-_NAMES = {
+NAMES = {
     "seed": ("seed", "env_seed", "group", "group_id"),
     "reward": ("reward", _BUNDLED_REWARD, "return", "sum_reward", "total_reward", "score"),
     "cell": ("cell",),
@@ -27,9 +27,10 @@ _NAMES = {
 }
 TASK_COLUMNS = ("suite", "task_group", "task", "task_id", "task_name", "env_name")
 MAY_BE_CELLS = ("policy", "model", "checkpoint", "head", "decoder", "sampler", "temperature")
+_MAY_MEAN_SUCCESS = ("success_once", "success_at_end", "succeeded", "successful", "solved")
 _COUNTERS = ("step", "t", "tick", "frame", "timestep", "global_step", "epoch", "iteration")
 DISTANCES = ("initial_cm", "final_cm")  # other probes of the pick-place task record these
-_SUMMARY = re.compile(
+SUMMARY_LABEL = re.compile(
     r"(grand )?(totals?|sum(me)?|mean|average|avg|median|overall|std|count|gesamt|success rate)\W*",
     re.IGNORECASE,
 )
@@ -39,7 +40,7 @@ _MOST_SUMMARY_ROWS = 8
 def is_known(settings: ColumnSettings, heading: str) -> bool:
     """Whether a heading names a column that is looked for, which tells a header from a title."""
     given = settings.reward, settings.cell_column, settings.draw_column, settings.success_column
-    known = [name for names in _NAMES.values() for name in names]
+    known = [name for names in NAMES.values() for name in names]
     known += [column_key(name) for name in (*given, *settings.seed_column) if name]
     known += [*TASK_COLUMNS, *hidden_columns.EPISODE_NUMBERS]
     return heading in (*known, "family", "anchor", "step", "prompt", "input", DISTANCES[0])
@@ -74,7 +75,7 @@ def read_episodes(
         no_seed = _absent(sheet, "seed", "--seed-column")
         seed, other_start = other_start, None
         is_a_log = seed is None and any(map(sheet.has, _COUNTERS))
-        has_score = settings.reward or any(map(sheet.has, _NAMES["reward"] + SUCCESS_NAMES))
+        has_score = settings.reward or any(map(sheet.has, NAMES["reward"] + SUCCESS_NAMES))
         if is_a_log or not (has_score or settings.success_column):
             raise no_seed
     if is_by_hand:
@@ -88,6 +89,7 @@ def read_episodes(
     if other_start is not None:
         columns["other_start"] = values.identifiers(sheet, other_start)
     success = _find(sheet, "success", settings.success_column, "--success-column")
+    success = success or _flag_that_means_success(sheet)
     reward = _reward_column(sheet, settings.reward, success)
     columns["reward"] = values.numbers(sheet, reward, settings.decimal)
     if success:
@@ -125,10 +127,17 @@ def _find(sheet: Sheet, role: str, given: str | None, flag: str) -> str | None:
     """The column that the user gave with `flag`, or else the one with a usual name for its role."""
     if given is not None:
         return sheet.named(given, flag)
-    found = [name for name in _NAMES[role] if sheet.has(name)]
+    found = [name for name in NAMES[role] if sheet.has(name)]
     if len(found) > 1 and found[0] not in (role, _BUNDLED_REWARD):
         raise InputError(f"{sheet.path}: the {role} may be {first_few(found)}; give {flag}.")
     return found[0] if found else None
+
+
+def _flag_that_means_success(sheet: Sheet) -> str | None:
+    for name in filter(sheet.has, _MAY_MEAN_SUCCESS):
+        if values.labels(sheet, name).str.contains(r"(?i)^([01]([.,]0*)?|true|false)$").all():
+            return name
+    return None
 
 
 def _absent(sheet: Sheet, role: str, flag: str) -> InputError:
@@ -163,7 +172,7 @@ def _measures(sheet: Sheet, settings: ColumnSettings) -> dict[str, pl.Series]:
 
 
 def _refuse_rival_seeds(sheet: Sheet, seed: str) -> None:
-    for other in (name for name in _NAMES["seed"] if name != seed and sheet.has(name)):
+    for other in (name for name in NAMES["seed"] if name != seed and sheet.has(name)):
         pairs = sheet.frame.select(seed, other)
         if any(column.n_unique() != pairs.n_unique() for column in pairs):
             raise InputError(
@@ -202,7 +211,7 @@ def _without_summary_rows(sheet: Sheet, seed_column: str, warnings: list[Note]) 
         column = seeds if is_words else labels
         label = column[last - 1] or ""
         # A label that other rows have too names a group or a cell.
-        if not (is_words or _SUMMARY.fullmatch(label)) or (column == label).sum() > 1:
+        if not (is_words or SUMMARY_LABEL.fullmatch(label)) or (column == label).sum() > 1:
             break
         last -= 1
         line = None if sheet.lines is None else sheet.lines[last]

@@ -14,6 +14,7 @@ import polars as pl
 from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, describe, first_few
 from grpo_probe.notes import Note, warning
+from grpo_probe.probe.importers import totals
 from grpo_probe.probe.importers.columns import DISTANCES, Episodes, is_known, read_episodes
 from grpo_probe.probe.importers.settings import ColumnSettings
 from grpo_probe.tabular import values
@@ -108,6 +109,9 @@ def _start(task: str | None, position: str, seed: object) -> dict[str, object]:
 def _from_sheet(sheet: Sheet, settings: ColumnSettings, warnings: list[Note]) -> Episodes:
     ignored = [sheet.named(name, "--ignore-column") for name in settings.ignore_column]
     sheet = replace(sheet, frame=sheet.frame.drop(ignored))
+    if (episodes := totals.as_episodes(sheet, settings, warnings)) is not None:
+        by_success = settings.model_copy(update={"reward": None, "success_column": None})
+        return read_episodes(episodes, by_success, warnings, is_by_hand=True)
     if sheet.has(*DISTANCES):
         sheet = _with_progress(sheet, settings)
     tool = None

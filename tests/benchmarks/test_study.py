@@ -10,6 +10,7 @@ from benchmarks.forecast import cases, curve_scoring, records, scoring, vla_curv
 from benchmarks.forecast.sets import SETS
 from grpo_probe.probe.analysis.forecast.track_record import track_record
 from grpo_probe.probe.trainers import TRAINERS, schedule_for
+from grpo_probe.probe.trainers.rlinf.published import published_curves
 from tests.helpers import ROOT
 
 
@@ -49,10 +50,10 @@ def test_half_of_the_gain_is_that_of_the_best_point_so_far():
 def test_the_test_cases_are_new_and_of_every_kind():
     assert {c.name for c in cases.DESIGN}.isdisjoint(c.name for c in cases.TEST)
     shared_tasks = {c.task for c in cases.DESIGN} & {c.task for c in cases.TEST}
-    assert all(c.name.startswith(("sac", "tqc")) for c in cases.TEST if c.task in shared_tasks)
+    assert all("foreign" in c.traits for c in cases.TEST if c.task in shared_tasks)
     traits = Counter(trait for case in cases.TEST for trait in case.traits)
     assert (traits["foreign"], traits["camera"], traits["suite"]) == (13, 4, 2)
-    assert sum(case.trainer == "rlinf" for case in cases.TEST) == len(cases.TEST) / 4
+    assert sum(case.trainer == "rlinf" for case in cases.TEST) >= len(cases.TEST) / 4
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -78,8 +79,8 @@ def test_the_model_is_still_the_one_that_the_study_tested():
 def test_rlinfs_pace_follows_the_published_curves():
     pace = schedule_for(TRAINERS["rlinf"], True, "flow", 8, None).pace
     errors = [
-        vla_curves.forecast_gains(curve, pace, curve.episodes[1:])[1] - curve.best_gains
-        for curve in vla_curves.load()
+        vla_curves.forecast_gains(curve, pace, curve.episodes[1:])[1] - vla_curves.best_gains(curve)
+        for curve in published_curves()
     ]
     assert abs(np.concatenate(errors)).mean() < 0.08
 

@@ -61,7 +61,7 @@ def test_the_help_begins_with_ten_flags_and_has_no_long_list(cli, capfd, monkeyp
         cli(name, "--help")
     boxes = capfd.readouterr().out.partition("most used options")[2].split("╭")
     counts = [box.count("\n│ --") for box in boxes]
-    assert counts[0] == 10 and len(counts) > 2 and max(counts) <= 13
+    assert counts[0] == 10 and len(counts) > 2 and max(counts) <= 14
 
 
 @pytest.mark.parametrize("name", ["verify", "train"])

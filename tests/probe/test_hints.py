@@ -67,7 +67,7 @@ def test_a_reward_function_sees_both_the_last_ticks_flag_and_that_of_any_tick(tm
 def test_another_measure_that_can_be_learned_is_named_with_its_read(cli, tmp_path):
     reads = grpo_probe.run(**plan(quirks={"berth": 0, "ticks": 4}, reward="success"), out="r")
     hint = hints(reads)["another-measure"]
-    assert (reads.advice.decision, hint["measure"]) == ("park", "return")
+    assert (reads.advice.decision, hint["measure"]) == ("unsure", "return")
     read = follow(cli, reads, tmp_path / "r")["learnability"][CELL]["grpo"]
     assert (read["finding"], read["z"]) == ("learnable", pytest.approx(hint["z"], rel=0.1))
 

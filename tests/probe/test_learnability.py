@@ -91,7 +91,7 @@ def test_until_sure_spends_no_more_on_a_cell_that_is_settled(tmp_path):
 
 def test_rare_tokens_do_not_make_lucky_short_episodes_look_learnable(tmp_path):
     reads = grpo_probe.run(**plan("RareTokens", f"{LUCK}EndsEarly", seeds="0-39", out=tmp_path))
-    assert abs(reads.learnability["ar-t1.0"]["grpo"].z) < 3 and reads.advice.decision == "unsure"
+    assert abs(reads.learnability["ar-t1.0"]["grpo"].z) < 3 and reads.advice.decision == "park"
 
 
 def test_each_cell_gets_the_reads_that_could_train_it(tmp_path):
@@ -113,7 +113,7 @@ def test_a_head_that_cannot_be_differentiated_keeps_its_rows_and_says_why(tmp_pa
     reads = grpo_probe.run(**settings)
     cause = reads.learnability["flow-sde0.5"]["grpo"].cause
     assert (reads.advice.decision, cause.code) == ("unsure", "read-failed")
-    assert cause.figures["episodes"] == 120
+    assert cause.figures["episodes"] == 8 * reads.cells["flow-sde0.5"].all_groups
     assert cause.figures["error"].startswith("RuntimeError") and not reads.not_run
     assert grpo_probe.run(**settings) == reads
 

@@ -26,7 +26,7 @@ def plan(head="UnpaddedFlow", env="Aim", **more):
 
 
 PLANS = {
-    "train": plan(until_sure=True, learnability="all", effect=0.02),
+    "train": plan(until_sure=True, learnability="all", effect=0.02, draws=8),
     "park": plan("PaddedGaussian", LUCK, until_sure=True, max_seeds=60, effect=5.0),
 }
 
@@ -205,7 +205,8 @@ def test_runs_that_made_their_vectors_in_different_ways_are_not_read_together(tm
     advice = grpo_probe.read(tmp_path / "auto", tmp_path / "all").advice
     assert advice.decision == "unsure" and "vectors-mixed" in codes(advice)
     grpo_probe.run(tmp_path / "auto", learnability="all", workers=1, skip_oracles=True)
-    assert grpo_probe.read(tmp_path / "auto", tmp_path / "all").advice.decision == "train"
+    together = grpo_probe.read(tmp_path / "auto", tmp_path / "all", train_episodes=10**6)
+    assert together.advice.decision == "train"  # at a VLA's pace, the usual budget buys little
 
 
 def test_lost_coordinates_are_chosen_again_and_no_episode_runs_twice(tmp_path):

@@ -42,7 +42,11 @@ def figures_and_decisions(released):
     """What a stored result found, without the ways of saying it."""
     if "advice" not in released:  # the first release
         released = corrected(released)
-    kept = {key: released[key] for key in ("cells", "anchors", "forecast") if key in released}
+    kept = {key: released[key] for key in ("cells", "anchors") if key in released}
+    kept["forecast"] = {  # a new read is by today's model
+        cell: {method: {"start": each["start"]} for method, each in own.items()}
+        for cell, own in released.get("forecast", {}).items()
+    }
     for key in released.keys() & {"advice", "verdict"}:
         kept[key] = {"decision": released[key]["decision"], "order": released[key]["order"]}
     kept["tasks"] = {
@@ -85,6 +89,9 @@ def test_a_run_folder_opens_with_the_same_figures_and_decisions(cli, name):
     if name == "7d17d5f/suite":  # its one task to train had no evidence but its spread
         released["tasks"]["steep"]["decision"] = "unsure"
     if name == "9c2df49/batched":  # its usual evaluation already earns the most that there is
+        assert present["advice"]["coded_reasons"][0]["code"] == "only-noise-undone"
+        released["advice"] |= {"decision": "unsure", "order": []}
+    if name == "7d17d5f/with-vectors":  # its sampler is far behind its usual evaluation
         assert present["advice"]["coded_reasons"][0]["code"] == "only-noise-undone"
         released["advice"] |= {"decision": "unsure", "order": []}
     assert_keeps(figures_and_decisions(released), present)

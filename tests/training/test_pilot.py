@@ -128,6 +128,7 @@ def test_the_estimate_counts_the_episodes_that_then_run_and_writes_nothing(
 
 def test_the_next_command_keeps_the_runs_workers_and_budget_and_trains_bfloat16(cli):
     settings = toy(f"{TOYS}/trainable.py:in_bfloat16", "Aim", seeds="0-19", std_scales=1.0)
+    settings |= {"effect": 0.01, "goal": "return"}
     out = cli("run", *flags(settings), "--budget-hours", 2, "--gradient-batch", 8, "--out", "r").out
     (line,) = [each for each in out.splitlines() if each.startswith("Next: ")]
     assert line.endswith("--workers 1 --budget-hours 2.0 --micro-batch 8")

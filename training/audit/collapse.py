@@ -8,11 +8,12 @@ import numpy as np
 from grpo_probe.training.audit import metrics
 from grpo_probe.training.audit.curves import (
     Curve,
-    Floats,
     medians_of_three,
     noise_sd,
     running_means,
+    wander_sd,
 )
+from grpo_probe.training.audit.goal import risen_reward
 from grpo_probe.training.audit.results import FEWEST_STEPS, Remark, remark
 from grpo_probe.training.audit.runs import Run
 
@@ -22,6 +23,7 @@ _STANDARD_ERRORS = 5.5
 _SHARE_OF_THE_LEVEL = 1 / 2
 _SHARE_OF_THE_GAIN = 3 / 4
 _SHARE_OF_THE_RANGE = 1 / 4
+_NOISES_OF_A_GAIN, _NOISES_OF_A_LOSS = 8, 20  # the second is for a run that has gained nothing
 _DECLINE_OF_A_COLLAPSE = 0.4  # so a fifth of the level
 
 
@@ -83,7 +85,7 @@ def _is_collapse(curve: Curve, fall: _Fall, size: float = 1) -> bool:
     # One wild value moves a mean, and a median hides a change in how often episodes succeed.
     best, worst = min(high.mean(), np.median(high)), max(low.mean(), np.median(low))
     drop = best - worst
-    if drop <= max(size * _large_loss(curve, best), _least_for_a_rate(curve, (best + worst) / 2)):
+    if drop <= max(_large_loss(curve, best, size), _least_for_a_rate(curve, (best + worst) / 2)):
         return False
     bottom, top = np.percentile(curve.values, [5, 95])
     if _has_recovered(curve, fall):
@@ -96,11 +98,19 @@ def _is_collapse(curve: Curve, fall: _Fall, size: float = 1) -> bool:
     return bool(drop > _STANDARD_ERRORS * _standard_error(curve, fall))
 
 
-def _large_loss(curve: Curve, level: float) -> float:
-    """Half of the level. A negative return has no floor at 0, so most of its gain counts too."""
-    half = _SHARE_OF_THE_LEVEL * abs(level)
+def _large_loss(curve: Curve, level: float, size: float) -> float:
+    """Half of the level. A score that is no rate may have an offset, so its gain counts too."""
+    half = size * _SHARE_OF_THE_LEVEL * abs(level)
     gain = level - curve.values[: curve.tenth].mean()
-    return float(min(half, _SHARE_OF_THE_GAIN * gain) if 0 < -level < 5 * gain else half)
+    most_of_the_gain = size * _SHARE_OF_THE_GAIN * gain
+    if 0 < -level < 5 * gain:
+        return float(min(half, most_of_the_gain))
+    if curve.is_success_rate:
+        return half
+    noise = noise_sd(curve.values)
+    has_gained = gain > _NOISES_OF_A_GAIN * noise
+    least = (_NOISES_OF_A_GAIN if has_gained else _NOISES_OF_A_LOSS) * noise
+    return float(min(half, max(most_of_the_gain, least)))
 
 
 def _least_for_a_rate(curve: Curve, rate: float) -> float:
@@ -119,20 +129,7 @@ def _standard_error(curve: Curve, fall: _Fall) -> float:
     for window in fall:
         nearby = values[max(window.start - _NEARBY, 0) : window.stop + _NEARBY]
         variance += max(noise_sd(values), noise_sd(nearby)) ** 2 / (window.stop - window.start)
-    return max(float(np.sqrt(variance)), np.sqrt(2) * _wander(values))
-
-
-def _wander(values: Floats) -> float:
-    """The SD of slow noise, as in a running mean, which neither jumps nor averages out.
-
-    Second differences ignore a trend, and a low quantile of them ignores a collapse's bends.
-    """
-    if len(values) < 20 * _NARROWEST:  # The bends of one collapse would be most of them.
-        return 0.0
-    lag = max(_NARROWEST, len(values) // 25)
-    means = running_means(values, lag)
-    bends = means[2 * lag :] - 2 * means[lag:-lag] + means[: -2 * lag]
-    return float(np.quantile(np.abs(bends), 1 / 3) / (0.431 * np.sqrt(6)))  # as for normal noise
+    return max(float(np.sqrt(variance)), np.sqrt(2) * wander_sd(values))
 
 
 def _has_recovered(curve: Curve, fall: _Fall) -> bool:
@@ -177,5 +174,7 @@ def _remark(run: Run, curve: Curve, fall: _Fall, name: str) -> Remark:
         onset=curve.level(slice(onset, onset + 1)),
         end=curve.level(slice(_end(curve, fall), None)) if goes_on else None,
         has_recovered=has_recovered,
+        has_reward_risen=curve.name in run.successes
+        and bool(risen_reward(run, curve.steps[fall.high.start])),
         is_early=bool(fall.high.start == 0 and onset <= max(_NARROWEST, curve.tenth)),
     )

@@ -24,6 +24,7 @@ _RLINF_PREFIXES = {
     "Environment": "env/",
     "Rollout": "rollout/",
     "Evaluation": "eval/",
+    "Time": "time/",
     "Training/Actor": "train/",
 }
 TRL_LINE = re.compile(r"\{'loss': .*'epoch': ")

@@ -30,8 +30,10 @@ def check_sizes(paths: Sequence[Path]) -> None:
         )
 
 
-def read_scalars(paths: Sequence[Path], warnings: list[Note]) -> Iterator[tuple[int, str, float]]:
-    """Yield each value with its step and its tag, in the order of their writing."""
+def read_scalars(
+    paths: Sequence[Path], warnings: list[Note]
+) -> Iterator[tuple[int, str, float, float]]:
+    """Yield each step, tag, value and wall time, in the order of their writing."""
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from tensorboard.backend.event_processing import (  # type: ignore[import-untyped]
         event_file_loader,
@@ -49,7 +51,7 @@ def read_scalars(paths: Sequence[Path], warnings: list[Note]) -> Iterator[tuple[
                     number = _scalar(value)
                     if number is not None:
                         step = event.step
-                        yield step, value.tag, number
+                        yield step, value.tag, number, event.wall_time
         except (DecodeError, OSError, ValueError, TypeError, OverflowError, MemoryError) as error:
             raise _unreadable(path, describe(error)) from None
         if 0 < lost == size and len(paths) == 1:

@@ -11,6 +11,7 @@ from grpo_probe.notes import Note, warning
 from grpo_probe.tabular import values
 from grpo_probe.tabular.sheet import Sheet, column_key
 from grpo_probe.training.audit import metrics
+from grpo_probe.training.audit.clock import step_seconds
 from grpo_probe.training.audit.runs import Run, Series
 from grpo_probe.training.audit.settings import AuditSettings
 
@@ -60,6 +61,10 @@ def runs_in(
         name = label or str(sheet.path)
         empty = Run(name, config=config or {}, named_score=score)
         runs.setdefault(name, empty).add(metric, series)
+    for label, rows in _split_by_run(with_steps).items():
+        seconds = step_seconds(rows, _tags(rows) if is_long else None, not asked.step_metric)
+        if run := runs.get(label or "") or (next(iter(runs.values())) if len(runs) == 1 else None):
+            run.step_seconds = seconds
     if config is None:
         warnings.append(warning("log-config-damaged", path=sheet.path))
     for run in runs.values():
@@ -190,7 +195,7 @@ def _with_steps(sheet: Sheet, is_long: bool, asked: AuditSettings, warnings: lis
     if asked.step_metric:
         steps = _named_steps(sheet, is_long, asked.step_metric)
     elif name := sheet.first_of(_STEPS):
-        steps = values.numbers(sheet, name).cast(pl.Int64, strict=False)
+        steps = values.whole_numbers(sheet, name)
     elif is_long:
         raise InputError(
             f"{sheet.path} has no step among its columns ({first_few(columns)}); name the column "
@@ -214,22 +219,14 @@ def _named_steps(sheet: Sheet, is_long: bool, wanted: str) -> pl.Series:
     own_steps = sheet.first_of(_STEPS)
     tag = _meant_by(wanted, names)
     if column := _meant_by(wanted, sheet.frame.columns):
-        steps = values.numbers(sheet, column)
-    elif tags is not None and own_steps and tag:
+        return values.whole_numbers(sheet, column)
+    if tags is not None and own_steps and tag:
         counted = sheet.with_columns(value=sheet.frame["value"].set(tags != tag, None))
-        counts = counted.frame.with_columns(value=values.numbers(counted, "value"))
+        counts = counted.frame.with_columns(value=values.whole_numbers(counted, "value"))
         keys = [own_steps, *filter(sheet.has, (*_RUN_NAMES, *metrics.SEED))]
-        steps = counts.select(pl.col("value").max().over(keys)).to_series()
-    else:
-        fix = suggest(wanted, names or sheet.frame.columns)
-        raise InputError(f"{sheet.path}: --step-metric: there is no {wanted!r}; {fix}")
-    whole = steps.cast(pl.Int64, strict=False)
-    if (steps.fill_nan(None) != whole).any():  # Rounding would merge several steps into one.
-        raise InputError(
-            f"{sheet.path}: --step-metric: {wanted!r} holds fractions; name a metric that counts "
-            "in whole numbers."
-        )
-    return whole
+        return counts.select(pl.col("value").max().over(keys)).to_series()
+    fix = suggest(wanted, names or sheet.frame.columns)
+    raise InputError(f"{sheet.path}: --step-metric: there is no {wanted!r}; {fix}")
 
 
 def _series(sheet: Sheet, column: str, metric: str) -> Series:

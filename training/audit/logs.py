@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +17,7 @@ from grpo_probe.tabular.limits import check_sizes
 from grpo_probe.tabular.sheet import Sheet
 from grpo_probe.text import open_text
 from grpo_probe.training.audit import console, events, exports
+from grpo_probe.training.audit.clock import WALL_TIME
 from grpo_probe.training.audit.folders import OUR_LOG, logs_at
 from grpo_probe.training.audit.runs import Run, dotted
 from grpo_probe.training.audit.settings import AuditSettings
@@ -116,7 +118,7 @@ def _text(path: Path, most_characters: int = -1) -> str:
 def _console_sheet(path: Path, text: str, warnings: list[Note]) -> Sheet | None:
     text = console.without_a_cut_step(path, text, warnings)
     try:
-        rows = ((step, name, str(value)) for step, name, value in console.read_metrics(text))
+        rows = ((step, name, str(value), None) for step, name, value in console.read_metrics(text))
         return _long_sheet(path, rows, warnings)
     except (ValueError, RecursionError, OverflowError, pl.exceptions.PolarsError) as error:
         raise InputError(
@@ -125,24 +127,26 @@ def _console_sheet(path: Path, text: str, warnings: list[Note]) -> Sheet | None:
 
 
 def _long_sheet(
-    path: Path, rows: Iterable[tuple[int, str, object]], warnings: list[Note]
+    path: Path, rows: Iterable[tuple[int, str, object, float | None]], warnings: list[Note]
 ) -> Sheet | None:
     """Values in the order of their writing. A resume replaces all that it goes back over."""
-    by_name: dict[str, list[tuple[int, object]]] = {}
+    by_name: dict[str, list[tuple[int, object, float | None]]] = {}
     resumed_at = None
-    for step, name, value in rows:
+    for step, name, value, wall_time in rows:
         kept = by_name.setdefault(name, [])
         if kept and kept[-1][0] > step and exports.known_metric(name):
             resumed_at = step
         while kept and kept[-1][0] >= step:
             kept.pop()
-        kept.append((step, value))
+        kept.append((step, value, wall_time))
     if resumed_at is not None:
         warnings.append(warning("log-restarts", path=path, step=resumed_at))
     if not by_name:
         return None
     frames = (
-        pl.DataFrame(kept, ["step", "value"], orient="row").with_columns(tag=pl.lit(name))
+        pl.DataFrame(
+            kept, {"step": None, "value": None, WALL_TIME: pl.Float64}, orient="row"
+        ).with_columns(tag=pl.lit(name))
         for name, kept in by_name.items()
     )
     return Sheet(path, pl.concat(frames))
@@ -152,7 +156,7 @@ def _table(path: Path, asked: AuditSettings, warnings: list[Note]) -> Sheet:
     is_heading = functools.partial(exports.is_heading, asked)
     opened = open_file(path, is_heading, warnings, may_be_growing=True)
     if isinstance(opened, Sheet):
-        return opened
+        return replace(opened, given_decimal=asked.decimal)
     if "log_history" in opened:
         return sheet_of_records(path, opened["log_history"])
     return sheet_of_records(path, [opened]) if "step" in opened else sheet_of_object(path, opened)

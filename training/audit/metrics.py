@@ -36,6 +36,7 @@ REWARD = ("critic/score/mean", "critic/rewards/mean", "reward", *_THEIRS.reward)
 REWARD_STD, REWARD_PER_TICK = "reward_std", "env/reward"
 REWARD_DETAILS = (REWARD_STD, REWARD_PER_TICK)
 LENGTH = ("response_length/mean", COMPLETION_LENGTH, "completion_length", *_THEIRS.length)
+EPISODES = "env/num_trajectories"  # of one of RLinf's iterations
 LOSS, ADVANTAGE = "actor/pg_loss", "critic/advantages/mean"
 
 # SimpleVLA-RL's critic/score/mean covers only the groups that its filter kept. This covers all.
@@ -48,6 +49,7 @@ TRAINING_SCORE = (UNFILTERED_SUCCESS, *REWARD, *RUNNING_MEANS)
 
 EVALUATED_SUCCESS = (*_THEIRS.evaluation, "eval/success_rate")
 EVALUATED_RETURN = ("eval/return", "eval/mean_reward")  # RLinf's and SB3's
+RETURNS = (*RUNNING_MEANS[1:], *EVALUATED_RETURN, "env/return", REWARD_PER_TICK)
 # A pattern, since verl's name holds the data set's.
 EVALUATION = "|".join(
     [
@@ -64,6 +66,9 @@ HIGHEST_REWARD, LOWEST_REWARD = "critic/score/max", "critic/score/min"
 FLAT_GROUPS = ("frac_reward_zero_std", "flat_groups")  # the second and the next are our trainer's
 GROUPS_KEPT = "groups_kept"
 BATCH_SUCCESS = (UNFILTERED_SUCCESS, "env/success_once", "success")
+# These come after those of the trainers that are known.
+OTHER_SUCCESS = (SB3_SUCCESS, "success_rate", "success_once", "pc_success", "eval/pc_success")
+SUCCESS = (*EVALUATED_SUCCESS, *BATCH_SUCCESS, *OTHER_SUCCESS)
 OF_THE_GRADIENT = (
     *(*GRADIENT_NORM, *HIGHEST_ADVANTAGE, *LOWEST_ADVANTAGE, HIGHEST_REWARD, LOWEST_REWARD),
     *(*FLAT_GROUPS, GROUPS_KEPT, BATCH_SUCCESS[-1]),
@@ -72,5 +77,5 @@ OF_THE_GRADIENT = (
 KNOWN = (
     *(*CLIP, *SAMPLER_KL, *SAMPLER_GAP, RATIO_KL, *IMPORTANCE_WEIGHT, REJECTED),
     *(*DATA, TOKENS_SO_FAR, *SEED, *TRAINING_SCORE, *REWARD_DETAILS, *LENGTH, LOSS, ADVANTAGE),
-    *(RSL_RL_LENGTH, *OF_THE_GRADIENT),
+    *(RSL_RL_LENGTH, EPISODES, *OTHER_SUCCESS, *OF_THE_GRADIENT),
 )

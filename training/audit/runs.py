@@ -23,6 +23,7 @@ class Run:
     not_finite_from: dict[str, int] = field(default_factory=dict)  # by metric, to the log's end
     not_finite_at: dict[str, list[int]] = field(default_factory=dict)  # by metric
     named_score: str | None = None  # the metric that the user asked to watch
+    step_seconds: float | None = None
 
     def add(self, metric: str, series: Series) -> None:
         """Keep its finite values. Some exports write NaN for a step that did not log a metric."""
@@ -30,6 +31,9 @@ class Run:
         self.not_finite_at[metric] = [step for step in series if step not in finite]
         if not finite:
             return
+        may_be_percent = min(finite.values()) >= 0 and 1 < max(finite.values()) <= 100
+        if may_be_percent and self._is_a_success(metric):
+            finite = {step: percent / 100 for step, percent in finite.items()}
         self.metrics[metric] = finite
         last = max(finite)
         after = [step for step in series if step > last]
@@ -62,12 +66,43 @@ class Run:
         if self.named_score is not None:
             return [self.named_score] if self.named_score in self.metrics else []
         evaluations = self.evaluations
-        if any(map(self._varies, metrics.EVALUATED_SUCCESS)):
+        if any(map(self._varies, metrics.SUCCESS)):
             evaluations = [name for name in evaluations if name not in metrics.EVALUATED_RETURN]
         logged = [name for name in metrics.TRAINING_SCORE if name in self.metrics]
+        logged[:0] = filter(self._varies, (*metrics.BATCH_SUCCESS, *metrics.OTHER_SUCCESS))
         if metrics.UNFILTERED_SUCCESS not in logged:
             logged.sort(key=lambda name: not self._varies(name))
         return evaluations + logged[:1]
+
+    @property
+    def successes(self) -> list[str]:
+        """Its success rates, those of its evaluations first."""
+        names = dict.fromkeys((self.named_score or "", *metrics.SUCCESS))
+        return [
+            name
+            for name in filter(self._is_a_success, names)
+            if name in self.metrics and all(0 <= each <= 1 for each in self.series(name).values())
+        ]
+
+    def _is_a_success(self, metric: str) -> bool:
+        is_named_so = metric == self.named_score and "succ" in metric.lower()
+        return is_named_so or metric in metrics.SUCCESS
+
+    @property
+    def rewards(self) -> list[str]:
+        if metrics.UNFILTERED_SUCCESS in self.metrics:  # its reward is of the kept groups alone
+            return []
+        known = *metrics.TRAINING_SCORE, *metrics.EVALUATED_RETURN, self.named_score
+        return [name for name in known if name in self.metrics and name not in self.successes]
+
+    @property
+    def batch(self) -> int | None:
+        """The episodes of a step, if the log or its config says."""
+        groups, draws = self.config.get("groups"), self.config.get("draws")
+        if isinstance(groups, int) and isinstance(draws, int):
+            return groups * draws
+        counts = list(self.series(metrics.EPISODES).values())
+        return int(np.median(counts)) if counts and 2 <= np.median(counts) < 1e9 else None
 
     def _varies(self, metric: str) -> bool:
         return len(set(self.series(metric).values())) > 1

@@ -3,7 +3,8 @@
 import numpy as np
 
 from grpo_probe.training.audit.collapse import collapse
-from grpo_probe.training.audit.curves import Curve, Floats, noise_sd, rise
+from grpo_probe.training.audit.curves import WAVER_ITERATIONS, Curve, Floats, noise_sd, rise
+from grpo_probe.training.audit.goal import risen_reward
 from grpo_probe.training.audit.results import (
     FEWEST_STEPS,
     CheckResult,
@@ -27,12 +28,15 @@ _LEAST_RATE = 0.04
 def score_remarks(run: Run) -> list[Remark]:
     """At most one collapse and one plateau, however many scores show them."""
     curves = [Curve.of(run, name) for name in run.scores]
-    zeros = [each for each in curves if len(each.steps) >= _FEWEST_ZEROS and not each.values.any()]
-    if zeros and len(zeros) == len(curves):
-        name, steps = zeros[0].name, zeros[0].steps
-        span = steps[0], steps[-1]
-        return [remark("always-zero", [run.name], steps=span, metric=name, values=len(steps))]
     falls = list(filter(None, (collapse(run, curve) for curve in curves)))
+    # A reward that moves does not make up for a success that never comes.
+    watched = [Curve.of(run, name) for name in run.successes if not run.named_score] or curves
+    longest = max(watched, key=lambda each: len(each.steps), default=None)
+    if longest and len(longest.steps) >= _FEWEST_ZEROS and not any(c.values.any() for c in watched):
+        steps = longest.steps
+        figures = {"metric": longest.name, "values": len(steps), "reward": risen_reward(run)}
+        zero = remark("always-zero", [run.name], None, (steps[0], steps[-1]), **figures)
+        return [*falls[:1], zero]
     if lasting := [fall for fall in falls if fall.reason == "lasting"]:
         return lasting[:1]
     stalls = [_plateau(run, curve) for curve in curves]
@@ -66,7 +70,11 @@ def _plateau(run: Run, curve: Curve) -> Remark | None:
     for share in 2, 3:
         most = _stalled_within(curve, share)
         if most is not None:
-            return _remark(run, curve, count - len(_last(curve, share)), most)
+            flat_from = count - len(_last(curve, share))
+            may_waver = curve.name in run.successes and curve.counts_iterations
+            if may_waver and curve.steps[-1] - curve.steps[flat_from] <= WAVER_ITERATIONS:
+                return None
+            return _remark(run, curve, flat_from, most)
     most = _flat_within(curve) if count >= _FEWEST_FOR_NO_RISE else None
     return None if most is None else _remark(run, curve, 0, most)
 

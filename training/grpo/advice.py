@@ -127,8 +127,7 @@ def advise(
             decision="park", coded_reasons=[reason("pilot-budget-spent", episodes=budget)]
         )
     elif advice.decision == "train":
-        usual = forecast.usual or forecast
-        doubt = _doubt_about_the_goal(result, frozen, usual.is_worth_having(GO_ON_FROM))
+        doubt = _doubt_about_the_goal(result, frozen, _is_beyond_the_noise(forecast, result))
         if doubt is not None:
             advice = PilotAdvice(decision="unsure", coded_reasons=[doubt])
         elif not _is_on_the_goal(result):
@@ -186,6 +185,14 @@ def _is_on_the_goal(result: TrainingResult) -> bool:
     gains = result.held_out[result.usual_evaluation or result.cell]
     goal, reward = gains[GOAL], gains["reward"]
     return (goal.before, goal.after) == (reward.before, reward.after)
+
+
+def _is_beyond_the_noise(forecast: Forecast, result: TrainingResult) -> bool:
+    """Whether the usual evaluation should gain too. With no ceiling, the pilot must show room."""
+    sampled = result.held_out[result.cell]["reward"]
+    usual = result.held_out[result.usual_evaluation or result.cell].get("reward", sampled)
+    has_room = forecast.has_ceiling or usual.ci95[0] > 0 or sampled.after >= usual.before
+    return has_room and (forecast.usual or forecast).is_worth_having(GO_ON_FROM)
 
 
 def _doubt_about_the_goal(

@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -17,6 +18,7 @@ from grpo_probe.probe.analysis.compare.results import (
     EvaluationComparison,
     EvaluationReads,
 )
+from grpo_probe.probe.analysis.measure.goal import SUCCESS
 from grpo_probe.probe.table import Evaluations, Table
 
 _LARGEST_REWARD = 1e100  # its square must stay finite
@@ -24,16 +26,33 @@ _BEYOND_CHANCE_Z = 3.3
 _LIBERO_SUITE = re.compile(r"libero_(spatial|object|goal|10|90)(?!\d)")
 
 
-def read_evaluations(table: Table, effect: float | None) -> ComparedEvaluations:
+def read_evaluations(
+    table: Table, effect: float | None, is_reward_named: bool = False
+) -> ComparedEvaluations:
     """Compare a table's evaluations, and read them as repeats too if they may be."""
     assert table.evaluations is not None
     found = compare_evaluations(table.evaluations, table.reward, effect)
+    measure = table.reward
+    if not is_reward_named and all(each.success for each in found.comparisons):
+        measure, found = SUCCESS, _led_by_success(table.evaluations, found, table.reward)
     differ = any(each.overall.finding in ("higher", "lower") for each in found.comparisons)
     has_another_start = any(note.code == "another-start" for note in found.notes)
     as_repeats = None
     if table.cells and not differ and not has_another_start:
         as_repeats = analyse(table, effect).reads
-    return ComparedEvaluations(reward=table.reward, evaluations=found, as_repeats=as_repeats)
+    return ComparedEvaluations(reward=measure, evaluations=found, as_repeats=as_repeats)
+
+
+def _led_by_success(given: Evaluations, by_reward: EvaluationReads, reward: str) -> EvaluationReads:
+    """An effect is in the reward's unit, so success has its usual margin."""
+    success = pl.col(SUCCESS).cast(pl.Float64)
+    rows = {name: each.with_columns(reward=success) for name, each in given.rows.items()}
+    found = compare_evaluations(replace(given, rows=rows), SUCCESS, None)
+    comparisons = [
+        own.model_copy(update={"success": own.overall, "reward": other.overall})
+        for own, other in zip(found.comparisons, by_reward.comparisons, strict=True)
+    ]
+    return found.model_copy(update={"comparisons": comparisons, "other_reward": reward})
 
 
 def compare_evaluations(given: Evaluations, reward: str, effect: float | None) -> EvaluationReads:
@@ -82,7 +101,8 @@ def _notes(
     if given.start_source == "fixed-seed":
         yield warning("fixed-seed", column=given.start_column)
     elif given.start_source == "none":
-        yield warning("no-start-column")
+        if all(note.code != "rows-are-totals" for note in given.warnings):  # those cannot be paired
+            yield warning("no-start-column")
     elif given.start_source == "number" and any(c.design != "unpaired" for c in comparisons):
         yield warning("paired-by-number")
 

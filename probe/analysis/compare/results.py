@@ -39,11 +39,19 @@ class EvaluationComparison(_Figures):
     design: Design
     overall: MeanDifference
     success: MeanDifference | None = None  # if the files have a success flag beside another reward
+    reward: MeanDifference | None = None  # that other reward, if success leads
     tasks: dict[str, MeanDifference] = {}  # if there are several
+
+    @property
+    def do_they_disagree(self) -> bool:
+        """Whether success and the other reward clearly went opposite ways."""
+        findings = {each.finding for each in (self.overall, self.success, self.reward) if each}
+        return findings >= {"higher", "lower"}
 
 
 class EvaluationReads(_Figures):
     files: dict[str, list[str]]  # by evaluation; the first is the baseline
+    other_reward: str | None = None  # if success leads in its place
     is_rate: bool  # every reward is 0 or 1
     margin: float | None  # a smaller difference counts as none
     comparisons: list[EvaluationComparison]

@@ -53,7 +53,7 @@ class TaskFutures:
         task = summary.tasks[name]
         self.summary, self._draws, self._count = task, summary.draws, count
         cumulative = signal_likelihood(task, summary, constants).cumsum()
-        log_signal = np.interp(_ranks(count, "signal") * cumulative[-1], cumulative, _LOG_SIGNALS)
+        log_signal = np.interp(ranks(count, "signal") * cumulative[-1], cumulative, _LOG_SIGNALS)
         self._signal = np.exp(log_signal) / constants.signal  # as a multiple of the usual one
         self._learnable = (2 * self._signal / (1 + self._signal)) ** constants.reach_by_signal
         self._curve: SuccessCurve | SpreadCurve
@@ -61,7 +61,7 @@ class TaskFutures:
             # Few policies can learn away all of their failures, however long they train.
             luck = constants.unsolved_odds_std * normals(count, "unsolved")
             solvable = 1 / (1 + constants.unsolved_odds * np.exp(luck))
-            self._curve = SuccessCurve(task.starts, _ranks(count, f"starts of {name}"), solvable)
+            self._curve = SuccessCurve(task.starts, ranks(count, f"starts of {name}"), solvable)
         else:
             self._curve = SpreadCurve(task.starts)
         self._reach, self._approach = self._draw_reach(constants), constants.approach
@@ -85,7 +85,7 @@ class TaskFutures:
         scatter = np.exp(constants.spread_reach_std * normals(self._count, "scatter"))
         reach = (starts.lead + starts.margin * beyond) * scatter * self._learnable
         # The very same best reward, over again, is likely to be the most that there is.
-        is_limited = _ranks(self._count, "ties") < min(2 * starts.tied_share, _MOST_TRUST_IN_TIES)
+        is_limited = ranks(self._count, "ties") < min(2 * starts.tied_share, _MOST_TRUST_IN_TIES)
         limit = (starts.lead + starts.margin) * np.minimum(self._learnable, 1)
         return np.asarray(np.maximum(np.where(is_limited, limit, reach), 1e-12))
 
@@ -185,7 +185,7 @@ def student(deviation: Array, scale: Array | float, tails: float) -> Array:
 
 
 @lru_cache(32)
-def _ranks(count: int, of_what: str) -> Array:
+def ranks(count: int, of_what: str) -> Array:
     """The same for every forecast, so that two cells differ only by what was measured."""
     rng = np.random.default_rng(zlib.crc32(of_what.encode()))
     return (rng.permutation(count) + 0.5) / count
@@ -195,7 +195,7 @@ def _ranks(count: int, of_what: str) -> Array:
 def normals(count: int, of_what: str) -> Array:
     from scipy.special import ndtri
 
-    return np.asarray(ndtri(_ranks(count, of_what)))
+    return np.asarray(ndtri(ranks(count, of_what)))
 
 
 @lru_cache(32)

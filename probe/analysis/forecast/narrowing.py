@@ -19,7 +19,7 @@ class Measurement(NamedTuple):
     episodes: Sequence[float]
     weights: Sequence[float]
     value: float
-    error: float  # the standard error
+    error: float | Array  # the standard error, which may be each future's own
 
     @classmethod
     def of_gain(cls, episodes: float, gain: float, error: float) -> "Measurement":
@@ -31,7 +31,8 @@ def narrow(futures: Futures, schedule: Schedule, measurements: Sequence[Measurem
     weights = futures.weights
     for each in measurements:
         expected = np.array(each.weights) @ futures.gains(schedule, each.episodes)
-        value = max(each.value, -each.error)  # the best weights are never worse than the first
+        # The best weights are never worse than the first.
+        value = np.maximum(each.value, -each.error)
         std = np.hypot(_misfit(expected, value), each.error)
         weights = weights * student(value - expected, std, _TAILS)
         weights /= weights.sum()
@@ -76,5 +77,5 @@ def rise_of_batches(
     return Measurement(episodes, weights.tolist(), float(weights @ means), error)
 
 
-def _misfit(expected: Array, value: float) -> Array:
-    return np.asarray(np.maximum(_MISFIT * np.maximum(abs(expected), abs(value)), 1e-100))
+def _misfit(expected: Array, value: Array | float) -> Array:
+    return np.asarray(np.maximum(_MISFIT * np.maximum(abs(expected), np.abs(value)), 1e-100))

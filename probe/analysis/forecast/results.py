@@ -52,6 +52,7 @@ class Forecast(Chance, frozen=True):
     enough_ci80: tuple[int, int] | None = None
     usual: UsualForecast | None = None  # null if the cell has no usual evaluation
     tasks: dict[str, Chance] = {}  # each on an even share of the episodes
+    extrapolations: list[str] = []  # only a stored forecast of format 1 has any
 
     @property
     def end(self) -> float:

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import grpo_probe
+from grpo_probe.errors import InputError
 from grpo_probe.probe.importers import evaluations
 
 RNG = np.random.default_rng(0)
@@ -124,8 +125,8 @@ def test_a_continuous_reward_is_compared_beside_success(save):
     first = save("a.csv", seed=SEEDS, reward=starts, success=BASE)
     second = save("b.csv", seed=SEEDS, reward=starts + 1 + noise, success=TUNED)
     only, _ = compared(first, second)
-    assert only.overall.difference == pytest.approx(1 + noise.mean())
-    assert np.ptp(only.overall.ci95) < 0.5 and only.success.difference == pytest.approx(0.2)
+    assert only.reward.difference == pytest.approx(1 + noise.mean())
+    assert np.ptp(only.reward.ci95) < 0.5 and only.success.difference == pytest.approx(0.2)
     assert compared(first, second, reward="is_success")[0].overall == only.success
 
 
@@ -280,3 +281,72 @@ def test_the_answer_fits_a_screen_and_names_stay_text(
     assert "grpo-probe run" in out and "<script>" not in page and "<b>0" not in page
     stored = json.loads(cli("read", *paths, "--json").out)
     assert stored == grpo_probe.read(*paths).model_dump(mode="json")
+
+
+@pytest.mark.parametrize("flag", ["success", "success_once", "solved"])
+def test_success_leads_and_a_reward_that_disagrees_is_named(save, flag):
+    paths = [
+        save(f"{name}.csv", seed=SEEDS, reward=100 - 60 * success + SEEDS % 7, **{flag: success})
+        for name, success in (("base", BASE), ("tuned", TUNED))
+    ]
+    result = grpo_probe.read(*paths)
+    (only,) = result.evaluations.comparisons
+    assert (result.reward, only.overall.finding, only.do_they_disagree) == (
+        "success",
+        "higher",
+        True,
+    )
+    assert (only.overall.difference, only.reward.difference) == pytest.approx((0.2, -12))
+    named, _ = compared(*paths, reward="reward")
+    assert (named.overall.finding, named.success.finding) == ("lower", "higher")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda k, n: {"successes": k, "episodes": n},
+        lambda k, n: {"n_trials": n, "success_rate": k / n},
+        lambda k, n: {"Success (%)": 100 * k / n, "N": n},
+        lambda k, n: {"n_success": k, "failures": n - k},
+        lambda k, n: {"success": [f"{each}/{n}" for each in k]},
+    ],
+)
+def test_rows_of_totals_are_compared_as_so_many_episodes(save, written):
+    tasks = ["a", "b", "c"]
+    long = save("long.csv", task=tasks, **written(np.array([20, 30, 10]), 100))
+    short = save("short.csv", task=tasks, **written(np.array([9, 10, 8]), 10))
+    only, notes = compared(long, short)
+    assert (only.overall.baseline_episodes, only.overall.episodes) == (300, 30)
+    assert (only.overall.difference, only.overall.finding) == (pytest.approx(0.7), "higher")
+    assert set(notes) == {"rows-are-totals"}
+
+
+def test_more_successes_than_episodes_are_refused(save, pair):
+    with pytest.raises(InputError, match=r"totals\.csv"):
+        grpo_probe.read(pair[0], save("totals.csv", task=["a"], successes=[7], episodes=[5]))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"successes": [1], "episodes": [60]},
+        {"seed": [0, 1, 2], "success_rate": [0.0, 0.05, 0.0], "n_eval_episodes": 20},
+        {"task": ["a", "b", "c"], "success": [0, 1, 0], "episodes": 20},
+        {"task": ["Total", "a", "b", "All"], "passed": [1, 1, 0, 1], "trials": [60, 20, 40, 60]},
+    ],
+)
+def test_totals_are_counted_once_however_they_are_laid_out(save, columns):
+    only, _ = compared(save("a.csv", **columns), save("b.csv", **columns))
+    assert (only.overall.episodes, only.overall.baseline_mean) == (60, pytest.approx(1 / 60))
+
+
+def test_a_rate_of_one_that_may_be_a_percent_is_refused(save, pair):
+    with pytest.raises(InputError, match="%"):
+        grpo_probe.read(pair[0], save("t.csv", task=["a", "b"], success_rate=[0, 1], episodes=100))
+
+
+def test_episodes_that_count_something_are_no_totals_and_a_list_is_no_decimal_mark(save):
+    others = {"seed": SEEDS, "wins": SEEDS % 3, "attempts": 3, "objects": "3,4"}
+    rewards = [[f"{first + n % 7 / 10:.3f}" for n in SEEDS] for first in (2, 3)]
+    only, _ = compared(*(save(f"{n}.csv", reward=r, **others) for n, r in enumerate(rewards)))
+    assert (only.design, only.overall.difference) == ("paired", pytest.approx(1))

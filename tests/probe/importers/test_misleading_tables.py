@@ -29,7 +29,8 @@ def only_cell(reads):
 @pytest.mark.parametrize(("gap", "effect"), [(3e-8, 1), (0.01, 1), (3e-8, None)])
 def test_two_rewards_that_barely_differ_are_not_success_and_failure(read, gap, effect):
     reads = read(rows_of(5 + gap * COINS), effect=effect)
-    assert reads.advice.decision == ("park" if effect else "unsure")
+    # With no ceiling known, only a gain that no pace could bring near the effect is parked.
+    assert reads.advice.decision == ("park" if effect and gap < 1e-6 else "unsure")
     assert only_cell(reads).success_rate is None
 
 
