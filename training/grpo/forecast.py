@@ -74,7 +74,7 @@ def forecast_after(result: TrainingResult, frozen: FrozenTraining, cell: Cell) -
     errors = Errors(
         _error_of(result.held_out[result.cell]["reward"]),
         _error_of(result.held_out[result.usual_evaluation or result.cell].get("reward")),
-        {name: each.error for name, each in sampled.items()},
+        {name: float(each.error) for name, each in sampled.items()},
         result.episodes,
     )
     question = Question(schedule, budget, result.effect, cell.is_large)
