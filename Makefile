@@ -8,7 +8,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
 
 .SILENT: .uv/bin/uv $(BIN)/python
-.PHONY: install probe test test-old-mujoco test-batched test-libero rlinf-env test-rlinf heads bench study constraints
+.PHONY: install probe test test-old-mujoco test-old-gymnasium test-batched test-libero rlinf-env test-rlinf heads bench study constraints
 
 install: .venv/.core
 	@echo "Installed. To use it in this shell: . .venv/bin/activate"
@@ -31,6 +31,12 @@ test-old-mujoco: | $(UV)
 	$(UV) pip install -q -p .venv-old-mujoco -e ".[dev]" "mujoco==3.3.*" "lerobot[metaworld]"
 	.venv-old-mujoco/bin/pytest -q -n 2 tests/sim tests/policies tests/oracles/test_oracles.py \
 		tests/probe/rollout/test_runner.py
+
+test-old-gymnasium: | $(UV)
+	$(UV) venv -q --clear .venv-old-gymnasium
+	$(UV) pip install -q -p .venv-old-gymnasium -e . "gymnasium==1.0.0" hypothesis pytest
+	OMP_NUM_THREADS=1 .venv-old-gymnasium/bin/pytest -q tests/sim/test_batched*.py \
+		tests/sim/test_simulator.py tests/probe/rollout/test_runner.py
 
 test-batched: .venv-batched/.ready
 	OMP_NUM_THREADS=1 .venv-batched/bin/pytest -q --durations=5 tests/simulators $(ARGS)

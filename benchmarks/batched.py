@@ -30,7 +30,7 @@ def ants(num_envs: int) -> gym.vector.VectorEnv:
 @torch.no_grad()
 def bare_rate(slots: Slots, policy: GaussianHead, ticks: int) -> float:
     started = time.process_time()
-    seen, _ = slots.env.reset()  # the probe also pays for seeding each slot
+    seen, _ = slots.env.reset(seed=[0] * SLOTS)
     for _ in range(ticks):
         mean, std = policy.mean_and_std(policy.encode(seen))
         actions = policy.to_actions(mean, mean + std * torch.randn_like(mean))
@@ -50,7 +50,12 @@ def memory() -> None:
 def speed(env: str = "benchmarks.batched:ants", ticks: int = 20) -> None:
     """Print the steps a CPU second, with resets. Both sides run in one process, on one thread."""
     settings = {"policy": "examples/mlp_head.py:Mlp", "env": env, "cells": "gaussian-std1.0"}
-    settings |= {"batch_width": SLOTS, "seeds": range(SLOTS), "draws": DRAWS, "max_ticks": ticks}
+    settings |= {
+        "batch_width": SLOTS,
+        "seeds": range(2 * SLOTS // DRAWS),
+        "draws": DRAWS,
+        "max_ticks": ticks,
+    }
     plan, execution = load_settings(None, settings)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -61,8 +66,7 @@ def speed(env: str = "benchmarks.batched:ants", ticks: int = 20) -> None:
             "off": Wanted(),
             "on": Wanted(VectorCollector(engine, run, execution, Progress()).recipes),
         }
-        # Two draws at each start fill two waves.
-        jobs = [job for job in jobs_of(engine.frozen.cells[-1:], plan.starts) if job.draw < 2]
+        jobs = jobs_of(engine.frozen.cells[-1:], plan.starts)
         slots, policy = engine.apply(
             lambda stack: (stack.pool._slots, stack.policies[plan.policy[0]])
         )

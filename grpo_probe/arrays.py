@@ -1,8 +1,10 @@
-"""Observations as nested dicts of arrays: stacking, walking and hashing them."""
+"""Trees of arrays or tensors, such as observations: batching, walking and hashing them."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import is_dataclass
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,78 +12,76 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Observation: TypeAlias = Any  # an array, or dicts and tuples of arrays, as the env's space says
 INSTRUCTION_KEY = "task_description"  # the leaf that holds it, for a policy that asks
+Tree = TypeVar("Tree")  # dicts, tuples and dataclasses of arrays or tensors, with None for none
 
 
-class TensorRow:
-    """One slot's part of a batched simulator's tensor. It leaves its device only if NumPy asks."""
-
-    __slots__ = ("batch", "slot")
-
-    def __init__(self, batch: Any, slot: int) -> None:
-        self.batch, self.slot = batch, slot
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.batch[self.slot].cpu().numpy(), dtype)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (np.asarray(self),)
-
-
-def _is_a_tensor(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     """Whether it is a tensor of torch, which simulator workers must not import to find out."""
     return hasattr(value, "cpu") and hasattr(value, "clone")
 
 
 def on_host(values: Any) -> Array:
     """An array, a list or a tensor on any device, as a NumPy array."""
-    return np.asarray(values.cpu().numpy() if _is_a_tensor(values) else values)
+    return np.asarray(values.cpu().numpy() if is_tensor(values) else values)
 
 
-def combine(function: Callable[[Sequence[Any]], Any], trees: Sequence[Observation]) -> Observation:
-    """Apply `function` to each set of matching leaves of several observations."""
+def combine(function: Callable[[Sequence[Any]], Any], trees: Sequence[Any]) -> Any:
+    """Apply `function` to each set of matching leaves of several trees."""
     first = trees[0]
+    if isinstance(first, np.ndarray):
+        return function(trees)
+    if first is None:
+        return None
     if isinstance(first, Mapping):
         return {key: combine(function, [tree[key] for tree in trees]) for key in first}
     if isinstance(first, tuple):
         return tuple(combine(function, parts) for parts in zip(*trees, strict=True))
+    if is_dataclass(first) and not isinstance(first, type):
+        return type(first)(**combine(function, [vars(tree) for tree in trees]))
     return function(trees)
 
 
-def stack(observations: Sequence[Observation]) -> Observation:
-    """Batch observations along a new first axis."""
-    return combine(_stacked, observations)
+def each_leaf(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    """The same tree, with `function` applied to each of its leaves."""
+    changed: Tree = combine(lambda leaf: function(leaf[0]), [tree])
+    return changed
 
 
-def _stacked(rows: Sequence[Any]) -> Any:
-    first = rows[0]
-    if not isinstance(first, TensorRow):
-        return np.stack(rows)
-    stacked = first.batch[[row.slot for row in rows]]
-    for place, row in enumerate(rows):
-        if row.batch is not first.batch:
-            stacked[place] = row.batch[row.slot]
-    return stacked
+def take(batch: Tree, rows: Any) -> Tree:
+    """Index each leaf of a batch. With an array of rows, the result is a copy."""
+    return each_leaf(lambda leaf: leaf[rows], batch)
 
 
-def rows_of(observations: Observation, count: int) -> list[Observation]:
-    """A batch as its rows. It is copied, since a simulator may go on writing to it."""
-    if isinstance(observations, Mapping):
-        rows = rows_of(tuple(observations.values()), count)
-        return [dict(zip(observations, row, strict=True)) for row in rows]
-    if isinstance(observations, tuple):
-        return list(zip(*(rows_of(part, count) for part in observations), strict=True))
-    if _is_a_tensor(observations):
-        batch = observations.clone()
-        return [TensorRow(batch, slot) for slot in range(count)]
-    return list(np.array(observations))
+def stack(rows: Sequence[Observation], axis: int = 0) -> Observation:
+    """Batch observations along a new axis."""
+    return combine(lambda leaves: _joined("stack", leaves, axis), rows)
 
 
-def copied(observations: Observation) -> Observation:
-    return combine(lambda leaf: _copy_of(leaf[0]), [observations])
+def concatenate(batches: Sequence[Tree]) -> Tree:
+    """Several batches as one. A single batch is returned as it is."""
+    if len(batches) == 1:
+        return batches[0]
+    joined: Tree = combine(lambda leaves: _joined("concatenate", leaves, 0), batches)
+    return joined
 
 
-def _copy_of(leaf: Any) -> Any:
-    return leaf.clone() if _is_a_tensor(leaf) else leaf.copy()
+def _joined(function_name: str, leaves: Sequence[Any], axis: int) -> Any:
+    """Tensors stay on their device, and take any arrays there with them."""
+    tensor = next((each for each in leaves if not isinstance(each, np.ndarray)), None)
+    if tensor is None or not is_tensor(tensor):
+        return getattr(np, function_name)(leaves, axis)
+    torch = sys.modules["torch"]
+    tensors = [torch.as_tensor(each, device=tensor.device) for each in leaves]
+    return getattr(torch, function_name)(tensors, axis)
+
+
+def copied(tree: Tree) -> Tree:
+    return each_leaf(lambda leaf: leaf.clone() if is_tensor(leaf) else np.array(leaf), tree)
+
+
+def on_device(tree: Tree, device: Any) -> Tree:
+    """The tree with its tensors on this device. Its arrays stay as they are."""
+    return each_leaf(lambda leaf: leaf.to(device) if is_tensor(leaf) else leaf, tree)
 
 
 def batch_size(observations: Observation) -> int:

@@ -1,20 +1,21 @@
 """An observation with the memory of a recurrent policy beside it, as a row of bytes."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from grpo_probe.arrays import Array, Observation
+from grpo_probe.arrays import Observation
 
 _SEEN, _MEMORY = "seen", "grpo_probe memory"
 
 
-def with_memory(observation: Observation, memory: Array | None) -> Observation:
+def with_memory(observation: Observation, memory: Any) -> Observation:
     """The observation with a memory beside it, if there are both."""
     if memory is None or observation is None:
         return observation
     return {_SEEN: observation, _MEMORY: memory}
 
 
-def split_memory(observation: Observation) -> tuple[Observation, Array]:
+def split_memory(observation: Observation) -> tuple[Observation, Any]:
     return observation[_SEEN], observation[_MEMORY]
 
 

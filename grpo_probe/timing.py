@@ -1,12 +1,13 @@
 """Where a run's time went, and the setting that would help."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 
 @dataclass
 class Timing:
     physics_s: float = 0.0  # summed over the workers, as is rendering
     rendering_s: float = 0.0
+    resetting_s: float = 0.0  # the part of those two that went on resets, and on building envs
     inference_s: float = 0.0
     vectors_s: float = 0.0  # for the learnability reads, besides second samples in the rollout
     waiting_s: float = 0.0  # the time that the policy waited for the simulators
@@ -17,7 +18,7 @@ class Timing:
 
     def add(self, other: "Timing", sign: int = 1) -> "Timing":
         """The sum of two timings. With a sign of -1, what has been added since `other`."""
-        pairs = zip(astuple(self), astuple(other), strict=True)
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Timing(*(ours + sign * theirs for ours, theirs in pairs))
 
     def summary(self, workers: int, cores: int) -> str:

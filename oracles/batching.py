@@ -80,7 +80,7 @@ def neighbours(subject: StackUnderTest) -> str:
                 "longest row, or one row's generator used for all",
             )
         if not subject.quick and step == 0:
-            by_slot += [gap(alone[slot].actions, other.actions) or 0 for other in alone]
+            by_slot += [gap(alone.actions[slot], other) or 0 for other in alone.actions]
             (narrow,) = subject.call_again(call, batch=[call])
             by_width.append(gap(alone[slot].actions, narrow.actions) or 0)
     detail = f"In {counted(len(calls), 'call')}, a row's actions did not depend on its neighbours."

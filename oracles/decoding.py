@@ -14,7 +14,7 @@ from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import RecordedCall, StackUnderTest
 from grpo_probe.policies import outputs
-from grpo_probe.policies.families.flow import initial_noise
+from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.protocols import FlowHead, OptionalMembers, TokenHead
 from grpo_probe.policies.recurrent import context_of
 from grpo_probe.probe.checks import NotApplicableError
@@ -89,7 +89,9 @@ def own_sampler(subject: StackUnderTest) -> str:
         head, width = subject.policy(call.cell), subject.plan.batch_width
         start = None
         if call.cell.family == "flow":
-            start = initial_noise(cast(FlowHead, head), [call.key] * width)
+            keys, shape = noise.as_keys([call.key] * width), cast(FlowHead, head).noise_shape
+            first = noise.normals(keys, Domain.FLOW_START, tuple(shape))
+            start = torch.from_numpy(first).to(device_of(head))
         ours = subject.call_again(call)
         if not ours[0].decoded:
             raise NotApplicableError(
@@ -98,7 +100,7 @@ def own_sampler(subject: StackUnderTest) -> str:
         own_actions = cast(OptionalMembers, head).own_actions
         theirs = own_actions(repeated(call.observation, width), start, call.cell.decoder.steps)
         theirs = outputs.as_actions(theirs, width, call.cell.decoder.ticks)
-        size = gap(np.stack([chunk.actions for chunk in ours]), theirs)
+        size = gap(ours.actions, theirs)
         if size is not None:
             suspect = (
                 "the head's time runs the other way, or its velocity or scaling is not the model's"

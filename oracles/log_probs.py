@@ -12,7 +12,8 @@ from grpo_probe.decoders.flow import grid_time
 from grpo_probe.oracles.reference import repeated
 from grpo_probe.oracles.subject import RecordedCall, StackUnderTest
 from grpo_probe.policies import outputs
-from grpo_probe.policies.protocols import FlowHead, GaussianHead, Head, TokenHead, device_of
+from grpo_probe.policies.devices import device_of
+from grpo_probe.policies.protocols import FlowHead, GaussianHead, Head, TokenHead
 from grpo_probe.policies.recurrent import context_of
 from grpo_probe.probe.checks import NotApplicableError
 

@@ -19,7 +19,7 @@ def run_alone(
     most_replans: int | None = None,
 ) -> Episode:
     """One episode, filling every slot of each batch itself and taking its own slot's chunk."""
-    episode = Episode(job, plan.policy_seed, keep_trace=True)
+    episode = Episode(job, plan.policy_seed)
     episode.see(simulator.reset(job.start, str(job), job.cell.view))
     width, slot = plan.batch_width, job.slot(plan.batch_width)
     if job.cell.owns_noise:
@@ -39,7 +39,7 @@ def replay_actions(
     simulator: RemoteSimulator, original: Episode, between_chunks: Callable[[], object] = tuple
 ) -> Episode:
     """Send an episode's actions to a simulator again, with no policy involved."""
-    episode = Episode(original.job, original.policy_seed, keep_trace=True)
+    episode = Episode(original.job, original.policy_seed)
     episode.see(simulator.reset(original.job.start, view=original.job.cell.view))
     for chunk in original.chunks:
         if episode.now.outcome is None:

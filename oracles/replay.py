@@ -38,7 +38,7 @@ def replay_group(folder: Path, name: str, start: Start) -> tuple[FrozenPlan, lis
     if not wrong:
         return frozen, episodes, f"All {len(episodes)} episodes match their stored digests."
     finding = f"{name}, {start}: the digests of draw {first_few(wrong)} do not match their rows"
-    if plan.accept_noise_floor:
+    if frozen.has_noise_floor:
         return frozen, episodes, f"{finding}. The run is paired-only, so these are new attempts."
     if cells[name].owns_noise:
         return frozen, episodes, "The policy draws its own noise, so these are new attempts."

@@ -9,7 +9,6 @@ from grpo_probe.probe.rollout.runner import Runner
 from grpo_probe.probe.rollout.stack import open_pool
 from grpo_probe.probe.table import Table
 from grpo_probe.sim.memory import PoolSize
-from grpo_probe.sim.pool import WorkerPool
 from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 
@@ -21,16 +20,15 @@ def worker_count(subject: StackUnderTest) -> str:
     )
     subject.stack.pool.close_idle_envs()  # the second pool needs their memory
     with open_pool(subject.plan, 1, subject.stack.settings, surveys=False) as pool:
-        if isinstance(pool, WorkerPool):
-            pool.grow(others)
+        pool.grow(others)
         runner = Runner(subject.plan, subject.stack.policies, pool)
         keyed = [job for job in expected if not job.cell.owns_noise]
         again = {each.job: each for each in runner.run(keyed, keep_traces=True)}
         with RemoteSimulator(pool) as simulator:
             unkeyed = [job for job in expected if job.cell.owns_noise]
             again |= {job: replay_actions(simulator, expected[job]) for job in unkeyed}
-    counts = f"{size.workers} and {others.workers} workers"
-    if subject.is_batched:
+    counts = f"{size.workers} and {pool.size.workers} workers"
+    if pool.size.workers == size.workers:
         counts = "this simulator and a new one"
     suspect = "a row depends on its batch neighbours, or on when it runs"
     for job, episode in expected.items():

@@ -67,7 +67,7 @@ def env_isolation(subject: StackUnderTest) -> str:
     """Envs share a worker or a batched simulator, so one must not affect another."""
     count = _ISOLATION_CHUNKS_WITH_CAMERAS if subject.has_cameras else _ISOLATION_CHUNKS
     longer, elsewhere = _with_chunks(subject, count), _another_start(subject)
-    if subject.is_batched:
+    if subject.resets_together:
         return slots_agree(subject, longer)
     with subject.fresh_simulator() as simulator, subject.fresh_simulator() as other:
         alone, again = (replay_actions(simulator, longer) for _ in range(2))
@@ -84,7 +84,7 @@ def env_isolation(subject: StackUnderTest) -> str:
 
 def env_closing(subject: StackUnderTest) -> str:
     """A worker closes some envs while others run. Those may be older than it, or newer."""
-    if subject.is_batched:
+    if subject.resets_together:
         raise NotApplicableError("A batched simulator closes no env while others run.")
     short, elsewhere = _with_chunks(subject, _CLOSING_CHUNKS), _another_start(subject)
     with subject.fresh_simulator() as simulator:

@@ -39,7 +39,7 @@ def _replay_together(pool: Pool, originals: list[Episode]) -> list[Episode]:
     chunks = {}
     for original in originals:
         episode_id = pool.new_episode_id()
-        replays[episode_id] = Episode(original.job, original.policy_seed, keep_trace=True)
+        replays[episode_id] = Episode(original.job, original.policy_seed)
         chunks[episode_id] = iter(original.chunks)
 
     def answer(episode_id: int, timestep: TimeStep) -> Advance | Release | None:
@@ -50,7 +50,7 @@ def _replay_together(pool: Pool, originals: list[Episode]) -> list[Episode]:
         if chunk is None:
             return Release(episode_id)
         replays[episode_id].act(chunk)
-        return Advance(episode_id, chunk.actions, not chunk.decoded)
+        return Advance.of_one(episode_id, chunk.actions, not chunk.decoded)
 
     ask_all(pool, [Reset(n, e.job.start, view=e.job.cell.view) for n, e in replays.items()], answer)
     return list(replays.values())

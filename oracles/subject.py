@@ -16,14 +16,13 @@ from grpo_probe.oracles.failure import OracleFailedError
 from grpo_probe.oracles.fresh_process import FreshProcess
 from grpo_probe.oracles.hidden_state import carried_state, global_generators, remembered_calls
 from grpo_probe.oracles.reference import run_alone
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunk, Chunks
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.checks import NotApplicableError
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.rollout.episode import Episode, Job, jobs_of
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.sim.pool import WorkerPool
 from grpo_probe.sim.remote_simulator import RemoteSimulator
 
 _QUICK_REPLANS = 2
@@ -83,7 +82,7 @@ class StackUnderTest:
         last_task = self.plan.starts[-len(self.plan.seeds) :]
         self.starts = list(dict.fromkeys([self.plan.starts[0], last_task[:2][-1]]))
         self.has_cameras = loaded.pool.env_info().has_cameras
-        self.is_batched = not isinstance(loaded.pool, WorkerPool)
+        self.resets_together = loaded.pool.env_info().slots is not None  # all envs or none
         self.running_now = ""  # names the episode in the message, should the policy raise
         self.exits = ExitStack()
 
@@ -194,7 +193,7 @@ class StackUnderTest:
         call: RecordedCall,
         decoder: Decoder | None = None,
         batch: Sequence[RecordedCall] | None = None,
-    ) -> list[Chunk]:
+    ) -> Chunks:
         """Repeat a call. By default it fills every slot of the plan's width."""
         batch = batch or [call] * self.plan.batch_width
         observations = stack([each.observation for each in batch])

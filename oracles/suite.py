@@ -101,12 +101,12 @@ def run_oracle(oracle: Oracle, subject: StackUnderTest) -> tuple[Check, bool]:
     except NotApplicableError as reason:
         return Check(name=name, status="skipped", detail=str(reason)), False
     except OracleFailedError as fault:
-        if fault.inexact and subject.plan.accept_noise_floor:
+        if fault.inexact and subject.stack.frozen.has_noise_floor:
             detail = f"The plan accepts a noise floor, and this stack has one. {fault}"
             return Check(name=name, status="skipped", detail=detail), True
         detail = str(fault)
-        if fault.inexact and subject.is_batched:
-            detail += " If the simulator cannot repeat itself, give --accept-noise-floor."
+        if fault.inexact:
+            detail += " If that cannot be mended, give --accept-noise-floor."
         return Check(name=name, status="failed", detail=detail), fault.inexact
     except ProbeError:
         raise

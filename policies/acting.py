@@ -14,7 +14,7 @@ from torch import Tensor
 
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.settings import NEVER, Decoder, FirstTicks
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunks
 
 # From (batch, *shape) samples to (batch, ticks, action_dim) actions, NaN where a row has none.
 ToActions: TypeAlias = Callable[[Tensor], Array]
@@ -83,7 +83,7 @@ def far_from(samples: Tensor) -> Tensor:
 @functools.lru_cache(maxsize=64)
 def of_each_value(by_axis: FirstTicks) -> Array:
     """The first tick of each single value: the latest among those of the slices that hold it."""
-    return np.asarray(functools.reduce(np.maximum, np.ix_(*map(np.array, by_axis))))
+    return np.asarray(functools.reduce(np.maximum, np.ix_(*map(np.array, by_axis))), np.int32)
 
 
 def confirmed_first_ticks(
@@ -92,17 +92,17 @@ def confirmed_first_ticks(
     to_actions: ToActions,
     samples: Tensor,
     others: Callable[[], Tensor],
-) -> list[Array | None]:
+) -> Array | None:
     """Each row's first ticks, in which a value that did nothing in the trial but acts here has 0.
 
     That happens if a head uses some values only in some states, or only in one of its modes.
     """
-    if not decoder.first_ticks:
-        return [None] * len(samples)
+    if not any(map(any, decoder.first_ticks)):
+        return None
     first_ticks = of_each_value(decoder.first_ticks)
     is_idle = first_ticks >= actions.shape[1]
     if not is_idle.any():
-        return [first_ticks] * len(samples)
+        return np.broadcast_to(first_ticks, samples.shape)
     replacements = others()
 
     def is_changed_by(values: Array) -> Array:
@@ -124,26 +124,15 @@ def confirmed_first_ticks(
                 values = is_idle & (of_axis == index)
                 if values.any():
                     acts_here[~is_changed_by(values)] &= ~values
-    by_row: list[Array | None] = []
-    for row in range(len(samples)):
-        if not has_actions[row]:  # any of its values may be the cause
-            by_row.append(None)
-        elif uses_idle_values[row]:
-            by_row.append(np.where(acts_here[row], 0, first_ticks))
-        else:
-            by_row.append(first_ticks)
-    return by_row
+    acts_here[~has_actions] = True  # any of its values may be the cause
+    return np.where(acts_here, 0, first_ticks)
 
 
 def _differs(actions: Array, others: Array) -> Array:
     return np.asarray((actions != others) & ~(np.isnan(actions) & np.isnan(others)))
 
 
-def acting_values(chunks: Sequence[Chunk], like: Tensor) -> Tensor | None:
+def acting_values(chunks: Chunks, like: Tensor) -> Tensor | None:
     """A mask for a batch of values `like` these, or None if all of them act."""
-    masks = [chunk.acts for chunk in chunks]
-    if all(mask is None for mask in masks):
-        return None
-    every = np.ones(like.shape[1:], bool)
-    rows = np.stack([every if mask is None else mask for mask in masks])
-    return torch.from_numpy(rows).to(like.device)
+    acts = chunks.acts
+    return None if acts is None else torch.from_numpy(acts).to(like.device)

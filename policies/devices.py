@@ -1,12 +1,15 @@
-"""The torch settings that a row's last bits depend on."""
+"""Where a policy runs, and the torch settings that a row's last bits depend on."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+from torch import nn
 
 from grpo_probe.errors import InputError
+from grpo_probe.policies.parameters import parts_of
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
@@ -14,6 +17,18 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 def device_for(name: str | None) -> torch.device:
     """A checkpoint takes the GPU if there is one."""
     return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def device_of(policy: object) -> Any:
+    """The one that a policy names, or else that of its first parameter, or else the CPU."""
+    named = getattr(policy, "device", None)
+    if named is not None:
+        return named
+    for part in parts_of(policy).values():
+        first = next(part.parameters(), None) if isinstance(part, nn.Module) else part
+        if isinstance(first, nn.Parameter):
+            return first.device
+    return "cpu"
 
 
 def remarks_on_tf32(device: torch.device, program: str) -> list[str]:

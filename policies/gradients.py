@@ -17,32 +17,42 @@ _SHARE_FOR_THE_UNSEEN = 1 / 16
 
 class GradientSample:
     def __init__(self, parameters: Mapping[str, nn.Parameter], coordinates: Coordinates) -> None:
-        self._parameters = {name: parameters[name] for name in coordinates}
+        self.parameters = {name: parameters[name] for name in coordinates}
         self._indices = {
             name: torch.tensor(coordinates[name]).to(each.device)
-            for name, each in self._parameters.items()
+            for name, each in self.parameters.items()
         }
         self.size = sum(map(len, coordinates.values()))
 
-    def of_sum(self, scalars: Iterable[Tensor]) -> Array:
-        """(size,): the gradient of the scalars' sum. It crosses to the host in a single copy."""
+    def of_sum(self, scores: Iterable[Tensor]) -> Array:
+        """(size,): the gradient of the sum of all the scores."""
         parts: dict[str, Tensor] = {}
 
         def take(name: str, gradient: Tensor) -> None:
-            part = gradient.take(self._indices[name]).float()
+            part = self.part_of(name, gradient.flatten())
             parts[name] = parts[name] + part if name in parts else part
 
-        _differentiate(self._parameters, scalars, take)
+        _differentiate(self.parameters, scores, take)
+        return self.joined(parts)
+
+    def part_of(self, name: str, flat_gradients: Tensor) -> Tensor:
+        """The sample of one parameter's (..., values) gradients."""
+        return flat_gradients.index_select(-1, self._indices[name]).float()
+
+    def joined(self, parts: Mapping[str, Tensor]) -> Array:
+        """(..., size), with zeros for the parts that it lacks. It reaches the host in one copy."""
         if not parts:
             raise RuntimeError(
                 "the head's output is not a differentiable function of its parameters"
             )
-        device = next(iter(parts.values())).device
+        first = next(iter(parts.values()))
         whole = [
-            parts[name].to(device) if name in parts else torch.zeros(len(indices), device=device)
+            parts[name].to(first.device)
+            if name in parts
+            else first.new_zeros((*first.shape[:-1], len(indices)))
             for name, indices in self._indices.items()
         ]
-        return torch.cat(whole).cpu().numpy()
+        return torch.cat(whole, dim=-1).cpu().numpy()
 
 
 def every_coordinate(parameters: Mapping[str, nn.Parameter]) -> Coordinates:
@@ -51,15 +61,15 @@ def every_coordinate(parameters: Mapping[str, nn.Parameter]) -> Coordinates:
 
 
 def choose_coordinates(
-    parameters: Mapping[str, nn.Parameter], scalars: Iterable[Tensor], size: int
+    parameters: Mapping[str, nn.Parameter], scores: Iterable[Tensor], size: int
 ) -> Coordinates:
-    """At most `size` coordinates, nearly all among those that the scalars have a gradient in.
+    """At most `size` coordinates, nearly all among those that the scores have a gradient in.
 
     Half go to the tensors by their size and half evenly, so that a small head is not lost beside a
     large layer. A few, and any left over, go to the rest, which other states or tasks may reach.
     """
     rng, names = np.random.default_rng(0), sorted(parameters)
-    reached = _reached_coordinates(parameters, scalars, size)
+    reached = _reached_coordinates(parameters, scores, size)
     counts = np.array([len(reached.get(name, ())) for name in names])
     totals = np.array([parameters[name].numel() for name in names])
     unseen = min(int((totals - counts).sum()), int(size * _SHARE_FOR_THE_UNSEEN))
@@ -78,7 +88,7 @@ def choose_coordinates(
 
 
 def _reached_coordinates(
-    parameters: Mapping[str, nn.Parameter], scalars: Iterable[Tensor], most: int
+    parameters: Mapping[str, nn.Parameter], scores: Iterable[Tensor], most: int
 ) -> dict[str, range | Array]:
     """Where each gradient is not zero. If that is most of a tensor, it counts whole."""
     reached: dict[str, range | Array] = {}
@@ -95,7 +105,7 @@ def _reached_coordinates(
         some = np.random.default_rng(0).choice(indices, min(count, most), replace=False)
         reached[name] = np.union1d(known, some)
 
-    _differentiate(parameters, scalars, note)
+    _differentiate(parameters, scores, note)
     return reached
 
 
@@ -112,7 +122,7 @@ def _shared_out(amount: int, weights: Array, most: Array) -> Array:
 
 def _differentiate(
     parameters: Mapping[str, nn.Parameter],
-    scalars: Iterable[Tensor],
+    scores: Iterable[Tensor],
     take: Callable[[str, Tensor], None],
 ) -> None:
     """Hand over each tensor's gradient as soon as it is whole, and then free it."""
@@ -127,8 +137,8 @@ def _differentiate(
             each.grad = None
             hook = partial(take_and_free, name)
             hooks.enter_context(each.register_post_accumulate_grad_hook(hook))  # type: ignore[no-untyped-call]
-        for scalar in scalars:
-            # The scalars share the encoder's graph. Each one's own part is freed with it.
-            if scalar.requires_grad:
-                scalar.backward(inputs=list(parameters.values()), retain_graph=True)  # type: ignore[no-untyped-call]
-            del scalar
+        for score in scores:
+            # The scores share the encoder's graph. Each one's own part is freed with it.
+            if score.requires_grad:
+                score.sum().backward(inputs=list(parameters.values()), retain_graph=True)  # type: ignore[no-untyped-call]
+            del score

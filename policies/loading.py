@@ -17,11 +17,11 @@ from grpo_probe.factories import is_factory, load_callable, users_code
 from grpo_probe.live import is_live, object_of
 from grpo_probe.loaded_files import file_digests
 from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER, load_head
-from grpo_probe.policies.devices import check_device
+from grpo_probe.policies.devices import check_device, device_of
 from grpo_probe.policies.families import checked_kind
 from grpo_probe.policies.layouts import Layout, layout_of
 from grpo_probe.policies.parameters import as_bytes, overlay, parts_of
-from grpo_probe.policies.protocols import Policy, device_of
+from grpo_probe.policies.protocols import Policy
 from grpo_probe.policies.server import is_server
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.trained import HEAD_FILE, Base, base_of, first_base
@@ -108,6 +108,14 @@ def _arrays_in(held: object, depth: int) -> Iterator[Array]:
         members = held if isinstance(held, dict) else parts_of(held)
         for each in held if isinstance(held, list | tuple) else members.values():
             yield from _arrays_in(each, depth - 1)
+
+
+def takes_a_device(reference: str) -> bool:
+    """Whether it is built by a factory that has such an argument."""
+    base = first_base(reference)
+    if is_live(base) or not is_factory(base):
+        return False
+    return "device" in inspect.signature(load_callable(base, "policy")).parameters
 
 
 def _from_factory(reference: str, settings: LoadSettings, digest: Digest) -> Policy:

@@ -9,7 +9,8 @@ from torch import Tensor
 from grpo_probe.arrays import Array
 from grpo_probe.decoders import flow
 from grpo_probe.errors import InputError
-from grpo_probe.policies.protocols import FlowHead, GaussianHead, TokenHead, device_of
+from grpo_probe.policies.devices import device_of
+from grpo_probe.policies.protocols import FlowHead, GaussianHead, TokenHead
 
 
 def velocity_field(head: FlowHead, context: Any) -> flow.Velocity:

@@ -93,7 +93,7 @@ class OptionalMembers(Protocol):
     `isinstance` on a protocol does not.
     """
 
-    device: Any  # where noise and tokens are sent; without it, the CPU
+    device: Any  # where noise, tokens and tensors are sent; without it, that of its parameters
     history: int  # each leaf is then (batch, history, ...): the last ticks, oldest first
     reads_instruction: bool  # if true, observations hold `task_description`, (batch,) strings
     owns_noise: bool  # if true, a plain policy draws noise that does not come from its `rngs`
@@ -176,7 +176,3 @@ def owns_noise(policy: object) -> bool:
 
 def reuses_context(policy: object) -> bool:
     return bool(getattr(policy, "context_is_reusable", False))
-
-
-def device_of(policy: object) -> Any:
-    return getattr(policy, "device", "cpu")

@@ -7,12 +7,12 @@ so flows through that call alone, and takes the state that it began with as give
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe.arrays import Array, Observation, batch_size
+from grpo_probe.arrays import Observation, batch_size, on_device
 from grpo_probe.errors import InputError
+from grpo_probe.policies.devices import device_of
 from grpo_probe.remembering import split_memory
 
 _ONLY = ""  # the name of a state that is one tensor
@@ -33,15 +33,15 @@ def context_of(head: Any, observations: Observation) -> Any:
 
 def call_with_state(
     policy: object, name: str, observations: Observation, *others: Any
-) -> tuple[Any, Array | None]:
+) -> tuple[Any, Tensor | None]:
     """What the method of this name gives, and a recurrent policy's (batch, bytes) next memories."""
-    method = getattr(policy, name)
+    method, observations = getattr(policy, name), on_device(observations, device_of(policy))
     if not hasattr(policy, "initial_state"):
         return method(observations, *others), None
     seen, memories = split_memory(observations)
     batch = batch_size(seen)
     initial = policy.initial_state(batch)
-    before = _restored(_named(initial, batch), memories)
+    before = _restored(_named(initial, batch), torch.as_tensor(memories))
     result = method(seen, *others, before if isinstance(initial, Mapping) else before[_ONLY])
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(
@@ -53,8 +53,8 @@ def call_with_state(
             f"policy: {name} gave the state {_described(after)}; it must be like that of "
             f"initial_state, {_described(before)}."
         )
-    parts = (_as_bytes(each) for each in after.values())
-    return result[0], np.hstack([np.ones((batch, 1), np.uint8), *parts])
+    parts = [_as_bytes(each).to(device_of(policy)) for each in after.values()]
+    return result[0], torch.hstack([parts[0].new_ones((batch, 1)), *parts])
 
 
 def _named(state: object, batch: int) -> dict[str, Tensor]:
@@ -69,24 +69,22 @@ def _named(state: object, batch: int) -> dict[str, Tensor]:
     return dict(sorted(named.items()))
 
 
-def _restored(initial: dict[str, Tensor], memories: Array) -> dict[str, Tensor]:
+def _restored(initial: dict[str, Tensor], memories: Tensor) -> dict[str, Tensor]:
     """Each row's stored state, or else the initial one, which may be a weight that is trained."""
-    has_state = torch.tensor(memories[:, 0] == 1)
+    has_state = memories[:, 0] == 1
     state = {}
     first = 1
     for name, fresh in initial.items():
         last = first + fresh.nbytes // len(fresh)
-        stored = torch.tensor(memories[:, first:last].ravel()).view(fresh.dtype).view(fresh.shape)
+        stored = memories[:, first:last].flatten().clone().view(fresh.dtype).view(fresh.shape)
         of_rows = has_state.view(-1, *[1] * (fresh.ndim - 1))
         state[name] = stored.to(fresh.device).where(of_rows.to(fresh.device), fresh)
         first = last
     return state
 
 
-def _as_bytes(state: Tensor) -> Array:
-    return (
-        state.detach().cpu().contiguous().flatten().view(torch.uint8).view(len(state), -1).numpy()
-    )
+def _as_bytes(state: Tensor) -> Tensor:
+    return state.detach().contiguous().flatten().view(torch.uint8).view(len(state), -1)
 
 
 def _described(state: dict[str, Tensor]) -> str:

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, cast
 
+import numpy as np
 import torch
 
-from grpo_probe.arrays import Observation, copied, stack
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.arrays import Observation, copied
+from grpo_probe.decoders.noise import NoiseKey, NoiseKeys, as_keys, second_keys
 from grpo_probe.decoders.settings import Decoder, FirstTicks
 from grpo_probe.errors import ProbeError, describe
 from grpo_probe.policies.bundled.flow_head import BundledFlowHead
 from grpo_probe.policies.bundled.token_head import BundledTokenHead
-from grpo_probe.policies.chunk import Call, Chunk
+from grpo_probe.policies.chunk import Calls, Chunks
 from grpo_probe.policies.families import family_of_decoder
-from grpo_probe.policies.families.family import Family, with_memories
+from grpo_probe.policies.families.family import Family
 from grpo_probe.policies.protocols import OptionalMembers, Policy
 from grpo_probe.policies.watchdog import watched
 from grpo_probe.remembering import without_memory
@@ -33,24 +34,22 @@ class SampledHead:
     def family(self) -> Family:
         return family_of_decoder(self.decoder)
 
-    def contexts_of(self, calls: Sequence[Call]) -> Callable[[], Any]:
+    def contexts_of(self, calls: Calls) -> Callable[[], Any]:
         """Gives a context of these calls for each use. It encodes only as often as it must."""
 
         def context() -> Any:
-            observations = stack([call.observation for call in calls])
-            rows = [call.chunk.context_row for call in calls]
-            if any(row is None for row in rows):
+            observations, rows = copied(calls.observations), calls.chunks.context_rows
+            if rows is None or any(row is None for row in rows):
                 return self.family.encode(self.policy, observations)
             policy = cast(OptionalMembers, self.policy)
-            return policy.joined_context(rows, without_memory(observations))
+            return policy.joined_context(list(rows), without_memory(observations))
 
         return cache(context) if self.family.reuses_context(self.policy) else context
 
-    def second_samples(self, context: Any, keys: Sequence[NoiseKey]) -> list[Chunk]:
+    def second_samples(self, context: Any, keys: NoiseKeys) -> Chunks:
         """Chunks under other noise than these keys', which are never acted on."""
         with _without_gradients(self.policy):
-            others = [key._replace(is_second=True) for key in keys]
-            return self.family.sample(self.policy, self.decoder, context, others)
+            return self.family.sample(self.policy, self.decoder, context, second_keys(keys))
 
 
 @watched
@@ -58,36 +57,40 @@ def sample_chunks(
     policy: Policy,
     decoder: Decoder,
     observations: Observation,
-    keys: Sequence[NoiseKey],
+    keys: Sequence[NoiseKey] | NoiseKeys,
     twice: bool = False,
     context_rows: Collection[int] = (),
-) -> list[Chunk]:
+) -> Chunks:
     """Call the policy once on a batch.
 
     With `twice`, each chunk has a second sample. Those of `context_rows` keep their part of the
     context, if the policy can split it.
     """
-    head = SampledHead(policy, decoder)
+    head, keys = SampledHead(policy, decoder), as_keys(keys)
     with _without_gradients(policy):
         # A copy is taken first, in case the policy changes its input.
         spare = copied(observations) if twice and not head.family.reuses_context(policy) else None
-        context, memories = head.family.encode_and_remember(policy, observations)
-        chunks = with_memories(head.family.sample(policy, decoder, context, keys), memories)
+        context, memory = head.family.encode_and_remember(policy, observations)
+        chunks = head.family.sample(policy, decoder, context, keys)
+        if memory is not None:
+            chunks = replace(chunks, memory=memory)
         if head.family.splits_context(policy):
+            parts = np.empty(len(keys), object)
             for row in context_rows:
-                part = cast(OptionalMembers, policy).context_row(context, row)
-                chunks[row] = replace(chunks[row], context_row=part)
+                parts[row] = cast(OptionalMembers, policy).context_row(context, int(row))
+            chunks = replace(chunks, context_rows=parts)
         if not twice:
             return chunks
-        seconds: list[Chunk | str] = []
         try:
             context = context if spare is None else head.family.encode(policy, spare)
-            seconds += head.second_samples(context, keys)
+            second, error_text = head.second_samples(context, keys), ""
         except ProbeError:
             raise
         except Exception as error:  # it costs the reads that need it their vectors, but no row
-            seconds += [describe(error)] * len(chunks)
-    return [replace(chunk, second=second) for chunk, second in zip(chunks, seconds, strict=True)]
+            second, error_text = chunks, describe(error)
+    # The reads need no more of it than this.
+    second = Chunks(second.actions, second.ticks, second.decoded, second.sample)
+    return replace(chunks, second=second, second_error=np.full(len(keys), error_text))
 
 
 @watched

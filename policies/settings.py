@@ -16,7 +16,8 @@ class LoadSettings(Settings):
 
     device: str | None = setting(
         None,
-        "Where the policy runs. By default, a checkpoint takes the GPU if there is one.",
+        "Where the policy runs, and mjlab or ManiSkill. By default, these two and a checkpoint "
+        "take the GPU if there is one.",
         example="cuda:0",
     )
     dtype: Literal["float32", "bfloat16"] | None = setting(

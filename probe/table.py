@@ -194,4 +194,4 @@ class Table:
     @property
     def is_paired_only(self) -> bool:
         """Whether the rows pair by start but cannot be recomputed bit for bit."""
-        return self.frozen is not None and self.frozen.plan.accept_noise_floor
+        return self.frozen is not None and self.frozen.has_noise_floor

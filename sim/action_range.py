@@ -1,4 +1,4 @@
-"""How an episode's actions lay against the env's range, which shows a mismatch of units."""
+"""How episodes' actions lay against the env's range, which shows a mismatch of units."""
 
 from typing import Any
 
@@ -10,25 +10,32 @@ from grpo_probe.arrays import Array
 _STRAY_SHARES = {2: 0.5, 10: 0.1}
 
 
-def range_measures(actions: Array, low: Array, high: Array) -> dict[str, Any]:
-    """The row's fields for (ticks, action_dim) actions. `stray_action` is there only if one is."""
+def range_measures(actions: Array, low: Array, high: Array) -> list[dict[str, Any]]:
+    """Each row's fields, from (episodes, ticks, action_dim) actions.
+
+    `stray_action` is there only if one is.
+    """
     half_range = high / 2 - low / 2
     beyond = {}
     with np.errstate(over="ignore"):
         for times in _STRAY_SHARES:
             margin = (times - 1) * half_range
             beyond[times] = (actions < low - margin) | (actions > high + margin)
-    measures: dict[str, Any] = {
-        "out_of_range_fraction": int(beyond[2].sum()) / actions.size,
-        "at_limit_fraction": int(((actions <= low) | (actions >= high)).sum()) / actions.size,
-        "saturated": bool(((actions == low) | (actions == high)).all()),
+    columns = {
+        "out_of_range_fraction": beyond[2].mean(axis=(1, 2)),
+        "at_limit_fraction": ((actions <= low) | (actions >= high)).mean(axis=(1, 2)),
+        "saturated": ((actions == low) | (actions == high)).all(axis=(1, 2)),
     }
-    is_stray = np.any([beyond[n].mean(axis=0) > most for n, most in _STRAY_SHARES.items()], axis=0)
-    if is_stray.any():
-        index = int(is_stray.argmax())
-        measures["stray_action"] = (
-            f"action value {index + 1} of {len(low)} (index {index}) ran from "
-            f"{actions[:, index].min():.3g} to {actions[:, index].max():.3g}, where the env takes "
-            f"{low[index]:.3g} to {high[index]:.3g}"
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    measures = [dict(zip(columns, row, strict=True)) for row in rows]
+    if not beyond[2].any():
+        return measures
+    is_stray = np.any([beyond[n].mean(axis=1) > most for n, most in _STRAY_SHARES.items()], axis=0)
+    for episode in np.flatnonzero(is_stray.any(axis=1)):
+        index = int(is_stray[episode].argmax())
+        values = actions[episode, :, index]
+        measures[episode]["stray_action"] = (
+            f"action value {index + 1} of {len(low)} (index {index}) ran from {values.min():.3g} "
+            f"to {values.max():.3g}, where the env takes {low[index]:.3g} to {high[index]:.3g}"
         )
     return measures

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from grpo_probe.sim.libero import is_libero
 
@@ -10,6 +10,8 @@ LEROBOT_PREFIX = "lerobot:"
 GOAL_SCORE = "goal_score"  # the field of a row that holds what a --goal function gave
 ENDING = "how_it_ended"  # the part of an episode's outcome that is stored beside its row
 METADATA_KEY = "grpo_probe"  # where an env's `metadata` holds its diagnostics
+# How an episode's key gives its row in a policy call; see `Job.slot`.
+SlotOrder: TypeAlias = Literal["strided", "packed", "by start"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class EnvInfo:
     stored_starts: int | None  # if it has N, seed n takes the stored start n mod N
     provenance: dict[str, str]  # the env's package and its renderer
     files: dict[str, str] = field(compare=False)  # the hashes of the user's files that it loaded
+    # These four are of a batched simulator, whose slots all begin their episodes together.
+    slots: int | None = None
+    slot_order: SlotOrder = "strided"
+    unkeyed_luck: tuple[str, ...] = ()  # what it draws that no seed fixes
+    gpu: str | None = None  # the one that it runs on, if it says
     # The fields above are those of a suite's first task. This has every task's.
     suite: dict[str, "EnvInfo"] = field(default_factory=dict, compare=False)
 

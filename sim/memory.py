@@ -13,6 +13,7 @@ _SHARE_OF_FREE_MEMORY = 0.7
 class Footprint(NamedTuple):
     worker_bytes: int  # with no env
     env_bytes: int
+    held_bytes: int = 0  # what the pool holds already, and so has at its disposal
 
 
 class PoolSize(NamedTuple):

@@ -1,14 +1,17 @@
-"""What a runner and its simulator workers say to each other."""
+"""What a runner and its simulators say to each other."""
 
 import mmap
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from grpo_probe.arrays import Array, Digest, Observation, is_image, leaves
+from grpo_probe.arrays import Array, Digest, Observation, copied, is_image, leaves, stack, take
 from grpo_probe.errors import ProbeError
 from grpo_probe.sim.start import Start
 from grpo_probe.sim.view import PLAIN_VIEW, View
+from grpo_probe.timing import Timing
 
 NO_EPISODE = -1
 
@@ -21,9 +24,15 @@ class Reset(NamedTuple):
 
 
 class Advance(NamedTuple):
-    episode_id: int
-    actions: Array
-    hold_still: bool
+    """The next chunk of some episodes that have the same view."""
+
+    episode_ids: Array  # (episodes,)
+    actions: Array  # (episodes, ticks, action_dim)
+    hold_still: Array  # (episodes,)
+
+    @classmethod
+    def of_one(cls, episode_id: int, actions: Array, hold_still: bool) -> "Advance":
+        return cls(np.array([episode_id]), actions[None], np.array([hold_still]))
 
 
 class Release(NamedTuple):
@@ -47,6 +56,35 @@ class TimeStep(NamedTuple):
     reward: float  # earned by the last chunk
     outcome: dict[str, Any] | None  # the simulator's part of the row, once the episode has ended
     observed_size: int = 0  # how much of the state is from the observation
+
+
+class Steps(NamedTuple):
+    """Some episodes that have the same view and wait for actions: a batch of time steps."""
+
+    episode_ids: Array  # (episodes,)
+    observations: Observation
+    rewards: Array  # (episodes,)
+    # For the oracles. After its reset, a batched simulator's observations stay on their device.
+    states: Sequence[tuple[Array, int]] = ()
+
+    @classmethod
+    def of(cls, timesteps: dict[int, TimeStep]) -> "Steps":
+        """From time steps by episode id."""
+        return cls(
+            np.array(list(timesteps)),
+            stack([each.observation for each in timesteps.values()]),
+            np.array([each.reward for each in timesteps.values()]),
+            [(each.state, each.observed_size) for each in timesteps.values()],
+        )
+
+    def timestep(self, row: int) -> TimeStep:
+        state, observed_size = self.states[row] if self.states else (np.empty(0), 0)
+        observation = copied(take(self.observations, row))
+        return TimeStep(observation, state, self.rewards.item(row), None, observed_size)
+
+    def only(self, rows: Array) -> "Steps":
+        states = [self.states[row] for row in rows] if self.states else ()
+        return Steps(*take((self.episode_ids, self.observations, self.rewards), rows), states)
 
 
 def observed_state(observation: Observation) -> Array:
@@ -82,6 +120,11 @@ class Crash(NamedTuple):
     is_final: bool = False  # True if the episode has used up its tries, and is lost
     at_reset: bool = False
 
+    @classmethod
+    def of_exception(cls, what: str) -> "Crash":
+        """From the exception that is being handled."""
+        return cls(f"{what}:\n{traceback.format_exc().rstrip()}")
+
     def raised(self, episode: object, start: Start) -> ProbeError:
         text = f"in {episode}, {self.error}"
         return ResetError(text, start) if self.at_reset else ProbeError(text)
@@ -91,11 +134,21 @@ Reply: TypeAlias = TimeStep | Crash | None  # None answers a Release or CloseIdl
 
 
 class Replies(NamedTuple):
-    """The answer to one list of commands. A ProbeError in it stops the run."""
+    going: list[Steps]
+    over: list[tuple[int, Reply]]  # by id: the episodes that ended, crashed or were released
 
-    results: list[tuple[int, Reply | ProbeError]]
-    physics_s: float
-    rendering_s: float
+    def by_episode(self) -> Iterator[tuple[int, Reply]]:
+        for steps in self.going:
+            for row, episode_id in enumerate(steps.episode_ids.tolist()):
+                yield episode_id, steps.timestep(row)
+        yield from self.over
+
+
+class WorkerAnswer(NamedTuple):
+    """The answer to one list of commands."""
+
+    replies: Replies
+    seconds: Timing
 
 
 class Heartbeat:

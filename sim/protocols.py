@@ -15,6 +15,9 @@ class OptionalEnvMembers(Protocol):
     model: Any  # with its MjModel too, an env that has no render mode can still be filmed
     # Only a batched simulator has these.
     max_episode_steps: int | None
+    device: str  # where it runs
+    seeds_each_slot: bool  # whether reset takes a seed for each slot; without it, a trial tells
+    unkeyed_luck: list[str]  # what it draws that no seed fixes; a run then measures a noise floor
     provenance: dict[str, str]  # of our own adapters: the versions that its rows depend on
     setup_remarks: list[str]  # a run prints each after the env's name, before any episode
 

@@ -28,7 +28,7 @@ class RemoteSimulator:
         return self._ask(Reset(self.episode_id, start, own_env=True, view=view))
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
-        return self._ask(Advance(self.episode_id, actions, hold_still))
+        return self._ask(Advance.of_one(self.episode_id, actions, hold_still))
 
     def close(self) -> None:
         """The next reset, if there is one, builds a new env."""

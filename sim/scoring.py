@@ -11,6 +11,7 @@ from grpo_probe.factories import is_factory, load_callable
 from grpo_probe.sim.config import GOAL_SCORE, EnvConfig
 from grpo_probe.text import shorten
 
+NO_SIGNAL = -1  # in place of 1 or 0, for a tick that says nothing of success
 _SUCCESS_KEYS = ("is_success", "success")
 
 
@@ -31,15 +32,15 @@ class Scoring:
         self.reward_reads_observation = bool({"reward", "goal"} & self._functions.keys())
         self.success_reads_observation = "success" in self._functions
 
-    def success(self, info: dict[str, Any], observation: Observation, reward: float) -> bool | None:
-        """What one tick says of success, if anything."""
+    def success(self, info: dict[str, Any], observation: Observation, reward: float) -> int:
+        """What one tick says of success: 1, 0 or NO_SIGNAL."""
         if function := self._functions.get("success"):
             value = function(info | {"observation": observation, "reward": reward})
             return value is not None and _as_flag(value, str(self._config.success))
         signals = [
             _as_flag(info[key], key) for key in self.success_keys if info.get(key) is not None
         ]
-        return any(signals) if signals else None
+        return any(signals) if signals else NO_SIGNAL
 
     def is_solved_at_reset(self, info: dict[str, Any]) -> bool:
         """A user's function is not asked, since it may need what only a step gives."""
@@ -50,7 +51,10 @@ class Scoring:
         """`ending` is the last info, with the episode's return, success and ticks."""
         if function := self._functions.get("reward"):
             return finite(float(function(ending | {"observation": observation})))
-        choices, name = measures_in(ending) | {"success": ending["success"]}, self._config.reward
+        name = self._config.reward
+        if name in ("return", "success"):
+            return None if ending[name] is None else float(ending[name])
+        choices = measures_in(ending) | {"success": ending["success"]}
         if name not in choices:
             raise InputError(
                 f"reward: {self._config.env} ends with no {name!r}; {suggest(name, choices)}"
@@ -62,8 +66,10 @@ class Scoring:
         goal, function = self._config.goal, self._functions.get("goal")
         if function is not None:
             return {GOAL_SCORE: finite(float(function(ending | {"observation": observation})))}
+        if goal is None:
+            return {}
         choices = [*measures_in(ending), *_SUCCESS_KEYS]
-        if goal is not None and goal not in choices:
+        if goal not in choices:
             raise InputError(
                 f"goal: {self._config.env} ends with no {goal!r}; {suggest(goal, choices)}"
             )
@@ -86,7 +92,12 @@ def measures_in(info: dict[str, Any], trace: str | None = None) -> dict[str, Any
 
 def _as_number(value: object) -> object:
     """A tensor of one element as a Python number. Anything else stays as it is."""
-    if hasattr(value, "item") and hasattr(value, "shape") and math.prod(value.shape) == 1:
+    if (
+        value is not None
+        and hasattr(value, "item")
+        and hasattr(value, "shape")
+        and math.prod(value.shape) == 1
+    ):
         return value.item()
     return value
 

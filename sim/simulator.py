@@ -1,7 +1,6 @@
 """Run one episode at a time in any Gymnasium env, a chunk of actions at a time."""
 
 import contextlib
-import math
 from collections import deque
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, cast
@@ -9,22 +8,20 @@ from typing import Any, NamedTuple, cast
 import gymnasium as gym
 import numpy as np
 
-from grpo_probe.arrays import Array, Digest, Observation, combine, is_image, leaves
-from grpo_probe.errors import InputError
-from grpo_probe.remembering import with_memory
+from grpo_probe.arrays import Array, Digest, Observation, each_leaf, is_image, leaves, take
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.lerobot_envs import step_limit
 from grpo_probe.sim.loading import describe_env, make_env
 from grpo_probe.sim.messages import TimeStep, observed_state
-from grpo_probe.sim.outcome import EndedEpisode, outcome_of, start_fields
 from grpo_probe.sim.physics import NON_FINITE_ACTION, is_mujoco_data, physics_failure
 from grpo_probe.sim.protocols import RunsChunks
+from grpo_probe.sim.recording import EnvRules, FirstTick, LastTick, Recording
 from grpo_probe.sim.rendering import working_backend
 from grpo_probe.sim.robosuite_contexts import keep_contexts_apart
 from grpo_probe.sim.scoring import Scoring
 from grpo_probe.sim.view import PLAIN_VIEW, View
 
-MAX_TICKS = 1_000_000
+_SLOT = 0  # the only one of its recordings
 
 
 class _Stepped(NamedTuple):
@@ -42,7 +39,7 @@ class Simulator:
 
     def __init__(self, config: EnvConfig, task: str | None = None) -> None:
         self.env, self.task = make_env(config.for_task(task)), task
-        self._config, self._diagnostics = config, self.env.metadata.get(METADATA_KEY)
+        self._config = config
         self._space = cast(gym.spaces.Box, self.env.action_space)
         # A wrapper or a subclass may have changed `step`, and a success signal of the user's
         # must see every tick. Either rules out running a chunk in one call.
@@ -55,6 +52,8 @@ class Simulator:
         self._scoring = Scoring(config)
         self._rate = _ticks_per_second(self.env)
         self._max_ticks = config.most_ticks(self._rate)
+        diagnostics = self.env.metadata.get(METADATA_KEY)
+        self._rules = EnvRules(config, self._scoring, self._space, diagnostics, self._max_ticks)
 
     def env_info(self) -> EnvInfo:
         provenance = {}
@@ -95,59 +94,52 @@ class Simulator:
         keep_contexts_apart()  # only now, since some envs load robosuite at their first reset
         observation = self._with_pictures(observation)
         self._view = view
-        self._recent = deque([_copy(observation)] * (view.history or 0), view.history or 0)
-        self._ticks = 0
-        self._actions: list[Array] = []
-        self._return = 0.0
-        self._success: bool | None = None
-        self._success_now: bool | None = None
+        self._recent = deque([_as_batch(observation)] * (view.history or 1), view.history or 1)
         self._failure: str | None = None
         self._info: dict[str, Any] = info
-        self._reset_info = dict(info)
-        self._digest, self._action_digest = Digest(), Digest()
-        self._hold = first_hold(self._space, observation)
+        self._digest, self._terminated = Digest(), False
         state = self._state(observation)
-        self._starts = start_fields(observation, state, self._scoring.is_solved_at_reset(info))
-        shown = with_memory(self._shown(observation), view.first_memory)
-        self._terminated = False
-        return TimeStep(shown, state, 0.0, None, self._observed_size)
+        self._recording = Recording(self._rules, 1, {_SLOT: FirstTick(observation, state, info)})
+        return TimeStep(self._shown(), state, 0.0, None, self._observed_size)
 
     def advance(self, actions: Array, hold_still: bool = False) -> TimeStep:
         """Run (ticks, action_dim) actions, or hold still as long, unless the episode ends first."""
+        recording, first = self._recording, self._recording.ticks
         if hold_still:
             actions = np.tile(self._hold_action(), (len(actions), 1))
-        allowed = int(min(len(actions), self._max_ticks - self._ticks))
-        with np.errstate(over="ignore"):
-            actions = actions[:allowed].astype(self._space.dtype)
+        allowed = int(min(len(actions), self._max_ticks - first))
+        recording.write_chunks(_SLOT, actions[:allowed])
+        actions = recording.actions[first : first + allowed, _SLOT]
         run = self._run if self._view.history is None else self._run_keeping_history
         observation, ticks, reward, terminated, truncated = run(actions)
-        self._action_digest.add(actions[:ticks])
         # Some envs reset themselves on termination, and then show another episode's state.
         may_have_reset = terminated and self._chunked is None
         state = np.empty(0) if may_have_reset else self._state(observation)
         self._digest.add(actions[:ticks], state, np.array(reward))
-        if terminated or truncated or self._ticks >= self._max_ticks:
-            sends = self._config.sends_last_observation and observation is not None
-            if sends or self._scoring.reward_reads_observation:
-                observation = self._with_pictures(observation)
-            last = self._shown(self._added_to_history(observation)) if sends else None
-            return TimeStep(last, state, reward, self._outcome(observation), self._observed_size)
-        if self._ticks > MAX_TICKS and self._max_ticks == math.inf:
-            raise InputError(
-                f"env: {self._config.env} ran {MAX_TICKS:,} ticks without ending an episode; "
-                "give --max-ticks."
-            )
-        shown = self._shown(self._added_to_history(self._with_pictures(observation)))
-        return TimeStep(shown, state, reward, None, self._observed_size)
+        if not (terminated or truncated or recording.ticks >= self._max_ticks):
+            self._recent.append(_as_batch(self._with_pictures(observation)))
+            return TimeStep(self._shown(), state, reward, None, self._observed_size)
+        sends = self._config.sends_last_observation and observation is not None
+        if sends or self._scoring.reward_reads_observation:
+            observation = self._with_pictures(observation)
+        if sends:
+            self._recent.append(_as_batch(observation))
+        shown = self._shown() if sends else None
+        last = LastTick(
+            observation, self._info, self._terminated, self._failure, self._digest.text()
+        )
+        (outcome,) = recording.outcomes([_SLOT], [last])
+        return TimeStep(shown, state, reward, outcome, self._observed_size)
 
     def _run(self, actions: Array) -> _Stepped:
         ran = (self._run_ticks if self._chunked is None else self._run_chunk)(actions)
-        self._account_for(actions[: ran.ticks], ran.reward)
+        self._recording.ticks += ran.ticks
+        self._recording.returns[_SLOT] += ran.reward
         return ran
 
     def _run_keeping_history(self, actions: Array) -> _Stepped:
         """Stop to look at each of the last ticks but the very last, which the caller looks at."""
-        is_last_chunk = self._ticks + len(actions) >= self._max_ticks
+        is_last_chunk = self._recording.ticks + len(actions) >= self._max_ticks
         if is_last_chunk and not self._config.sends_last_observation:
             return self._run(actions)
         first_seen = max(1, len(actions) - len(self._recent) + 1)
@@ -157,28 +149,23 @@ class Simulator:
             ticks, reward = ticks + ran.ticks, reward + ran.reward
             if ran.terminated or ran.truncated or end == len(actions):
                 break
-            self._added_to_history(self._with_pictures(ran.observation))
+            self._recent.append(_as_batch(self._with_pictures(ran.observation)))
         return ran._replace(ticks=ticks, reward=reward)
-
-    def _added_to_history(self, observation: Observation) -> Observation:
-        if self._view.history:
-            self._recent.append(_copy(observation))
-        return observation
 
     def _with_pictures(self, observation: Observation) -> Observation:
         if observation is not None and hasattr(self.env, "render_cameras"):
             return observation | self.env.render_cameras()
         return observation
 
-    def _shown(self, observation: Observation) -> Observation:
+    def _shown(self) -> Observation:
         instruction = self._instruction() if self._view.has_instruction else None
-        return _copy(self._view.show(observation, list(self._recent), instruction or ""))
+        return take(self._view.show(list(self._recent), instruction or ""), (_SLOT, ...))
 
     def _run_chunk(self, actions: Array) -> _Stepped:
         assert self._chunked is not None
         ticks, reward, terminated = self._chunked.step_chunk(actions)
         self._terminated = bool(terminated)
-        ends = terminated or self._ticks + ticks >= self._max_ticks
+        ends = terminated or self._recording.ticks + ticks >= self._max_ticks
         observation = (
             self._chunked.observe_state()
             if ends and not self._config.sends_last_observation
@@ -213,24 +200,15 @@ class Simulator:
         self._info = info
         if self._scoring.success_reads_observation:
             observation = self._with_pictures(observation)
-        self._success_now = self._scoring.success(info, observation, reward)
-        if self._success_now is not None:
-            self._success = self._success or self._success_now
+        self._recording.note_success(_SLOT, self._scoring.success(info, observation, reward))
         if "failure" in info and self._info_names_failures:
             self._failure = info["failure"]
-
-    def _account_for(self, actions: Array, reward: float) -> None:
-        self._ticks += len(actions)
-        self._return += reward
-        self._actions.append(actions)
-        if not is_centred(self._space):
-            self._hold = actions[-1]
 
     def _hold_action(self) -> Array:
         inner = self.env.unwrapped
         if inner.action_space == self._space and hasattr(inner, "hold_action"):
             return np.asarray(inner.hold_action())
-        return self._hold
+        return self._recording.hold_action(_SLOT)
 
     def _mujoco_data(self) -> Any:
         data = getattr(self.env.unwrapped, "data", None)
@@ -242,23 +220,6 @@ class Simulator:
         data = self._mujoco_data()
         return state if data is None else np.concatenate([state, data.qpos, data.qvel])
 
-    def _outcome(self, observation: Observation) -> dict[str, Any]:
-        ending = EndedEpisode(
-            self._starts,
-            self._reset_info,
-            self._info,
-            observation,
-            np.concatenate(self._actions),
-            self._return,
-            self._success,
-            self._success_now,
-            self._failure,
-            self._digest.text(),
-            self._action_digest.text(),
-            self._terminated,
-        )
-        return outcome_of(ending, self._config.env, self._scoring, self._diagnostics, self._space)
-
 
 def _ticks_per_second(env: gym.Env[Any, Any]) -> float | None:
     # `dt` is exact and `render_fps` rounded, but if they disagree, `dt` is likely the physics step.
@@ -269,22 +230,6 @@ def _ticks_per_second(env: gym.Env[Any, Any]) -> float | None:
     return float(rate) if rate else None
 
 
-def is_centred(space: gym.spaces.Box) -> bool:
-    """A range centred on zero is taken for velocities, forces or deltas; any other for targets."""
-    return bool(np.array_equal(space.low, -space.high))
-
-
-def first_hold(space: gym.spaces.Box, observation: Observation) -> Array:
-    """The action that keeps the robot still before it has taken any other."""
-    if is_centred(space):
-        return np.zeros(space.shape)
-    named = dict(leaves(observation))
-    position = named.get("agent_pos", named.get("observation.state"))
-    if position is not None and position.shape == space.shape:
-        return position.copy()
-    return np.asarray(np.nan_to_num(space.low / 2 + space.high / 2, posinf=0, neginf=0))
-
-
-def _copy(observation: Observation) -> Observation:
-    """Envs may hand out a buffer that they go on writing to."""
-    return combine(lambda leaf: np.array(leaf[0]), [observation])
+def _as_batch(observation: Observation) -> Observation:
+    """A copy, since envs may hand out a buffer that they go on writing to."""
+    return each_leaf(lambda leaf: np.array(leaf)[None], observation)

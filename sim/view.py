@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, stack
+from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, batch_size, stack
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,9 @@ class View:
         """A recurrent policy's memory before its first call."""
         return np.zeros(self.memory_bytes, np.uint8) if self.memory_bytes else None
 
-    def show(
-        self, now: Observation, recent: Sequence[Observation], instruction: str
-    ) -> Observation:
-        """The observation as the policy asked to see it. `recent` ends with `now`, if needed."""
-        seen = stack(recent[-self.history :]) if self.history else now
+    def show(self, recent: Sequence[Observation], instruction: str) -> Observation:
+        """A batch as the policy asked to see it, from the batches of the last ticks."""
+        seen = stack(recent[-self.history :], axis=1) if self.history else recent[-1]
         return with_instruction(seen, instruction) if self.has_instruction else seen
 
 
@@ -31,9 +29,9 @@ PLAIN_VIEW = View()
 
 
 def with_instruction(observation: Observation, instruction: str) -> Observation:
-    """The observation as a dict with one more leaf. One that is a bare array goes under `state`."""
+    """A batch as a dict with one more leaf. One that is a bare array goes under `state`."""
     if isinstance(observation, tuple):
         observation = {str(index): each for index, each in enumerate(observation)}
     elif not isinstance(observation, Mapping):
         observation = {"state": observation}
-    return {**observation, INSTRUCTION_KEY: np.array(instruction)}
+    return {**observation, INSTRUCTION_KEY: np.full(batch_size(observation), instruction)}

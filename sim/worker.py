@@ -8,12 +8,14 @@ import queue
 import sys
 import threading
 import time
-import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 
 from grpo_probe import live
-from grpo_probe.errors import ProbeError, describe
+from grpo_probe.arrays import Array
+from grpo_probe.errors import InputError, ProbeError, describe
 from grpo_probe.processes import die_with_parent
 from grpo_probe.sim import rendering
 from grpo_probe.sim.config import EnvConfig
@@ -24,13 +26,19 @@ from grpo_probe.sim.messages import (
     Command,
     Crash,
     Heartbeat,
+    Release,
     Replies,
     Reply,
     Reset,
+    Steps,
     TimeStep,
+    WorkerAnswer,
 )
 from grpo_probe.sim.simulator import Simulator
 from grpo_probe.sim.survey import survey
+from grpo_probe.timing import Timing
+
+_Message = WorkerAnswer | ProbeError | str | None
 
 
 class _Envs:
@@ -46,16 +54,26 @@ class _Envs:
         self.owned: dict[int, Simulator] = {}
         self.closing_error: str | None = None
 
-    def handle(self, command: Command) -> TimeStep | None:
+    def tasks_of(self, command: Command) -> Iterator[tuple[int, Callable[[], TimeStep | None]]]:
+        """What a command asks of each of its episodes."""
+        if isinstance(command, Advance):
+            rows = zip(command.episode_ids.tolist(), *command[1:], strict=True)
+            for episode_id, actions, hold_still in rows:
+                yield episode_id, partial(self._advance, episode_id, actions, hold_still)
+        else:
+            yield command.episode_id, partial(self._handle, command)
+
+    def _advance(self, episode_id: int, actions: Array, hold_still: bool) -> TimeStep:
+        simulator = self.owned.get(episode_id) or self.busy[episode_id]
+        timestep = simulator.advance(actions, hold_still)
+        if timestep.outcome is not None and episode_id in self.busy:
+            self.idle.append(self.busy.pop(episode_id))
+        return timestep
+
+    def _handle(self, command: Reset | Release | CloseIdleEnvs) -> TimeStep | None:
         episode_id = command.episode_id
         if isinstance(command, Reset):
             return self._env_for(command).reset(command.start.seed, command.view)
-        if isinstance(command, Advance):
-            simulator = self.owned.get(episode_id) or self.busy[episode_id]
-            timestep = simulator.advance(command.actions, command.hold_still)
-            if timestep.outcome is not None and episode_id in self.busy:
-                self.idle.append(self.busy.pop(episode_id))
-            return timestep
         if isinstance(command, CloseIdleEnvs):
             while self.idle:
                 self.close(self.idle.pop())
@@ -107,12 +125,13 @@ def serve(connection: Connection, heartbeat: Heartbeat) -> None:
         tasks = survey(config, build) if surveys else {}
         envs = _Envs(config)
         connection.send(replace(envs.idle[0].env_info(), suite=tasks))
-    except Exception as error:
-        connection.send(_report(error, "the env raised as it was built"))
+    except Exception as error:  # our own errors already say what is wrong
+        is_ours = isinstance(error, ProbeError)
+        connection.send(error if is_ours else Crash.of_exception("the env raised as it was built"))
         return
     # Threads receive and send, or the runner and this worker could each block on a full socket.
     threading.Thread(target=_receive, args=(connection, inbox), daemon=True).start()
-    outbox: queue.SimpleQueue[Replies | str | None] = queue.SimpleQueue()
+    outbox: queue.SimpleQueue[_Message] = queue.SimpleQueue()
     sender = threading.Thread(target=_send, args=(connection, outbox), daemon=True)
     sender.start()
     for commands in iter(inbox.get, None):
@@ -123,26 +142,39 @@ def serve(connection: Connection, heartbeat: Heartbeat) -> None:
     sender.join()
 
 
-def _answer(envs: _Envs, commands: list[Command], heartbeat: Heartbeat) -> Replies:
+def _answer(
+    envs: _Envs, commands: list[Command], heartbeat: Heartbeat
+) -> WorkerAnswer | ProbeError:
     started, rendered_s = time.perf_counter(), rendering.seconds_spent()
-    results: list[tuple[int, Reply | ProbeError]] = []
-    for command in commands:
-        heartbeat.beat(command.episode_id)
-        try:
-            results.append((command.episode_id, envs.handle(command)))
-        except Exception as error:
-            results.append((command.episode_id, _report(error, "the env raised")))
-            envs.discard(command.episode_id)  # an env that raised may be in any state
+    batches: dict[object, dict[int, TimeStep]] = {}  # of the episodes that have the same view
+    over: list[tuple[int, Reply]] = []
+    for number, command in enumerate(commands):
+        batch = command.view if isinstance(command, Reset) else number
+        for episode_id, task in envs.tasks_of(command):
+            heartbeat.beat(episode_id)
+            try:
+                timestep = task()
+            except ProbeError as error:  # it stops the run
+                return error
+            except Exception:
+                over.append((episode_id, Crash.of_exception("the env raised")))
+                envs.discard(episode_id)  # an env that raised may be in any state
+                continue
+            if timestep is None or timestep.outcome is not None:
+                over.append((episode_id, timestep))
+            else:
+                batches.setdefault(batch, {})[episode_id] = timestep
     heartbeat.beat(NO_EPISODE)
-    rendering_s = rendering.seconds_spent() - rendered_s
-    return Replies(results, time.perf_counter() - started - rendering_s, rendering_s)
-
-
-def _report(error: Exception, what: str) -> Crash | ProbeError:
-    """Our own errors already say what is wrong. Any other needs its traceback."""
-    if isinstance(error, ProbeError):
-        return error
-    return Crash(f"{what}:\n{traceback.format_exc().rstrip()}")
+    try:
+        going = list(map(Steps.of, batches.values()))
+    except (KeyError, ValueError) as error:
+        return InputError(
+            f"env: the observations of {envs.config.env} differ between episodes in their keys or "
+            f"shapes ({describe(error)}); have each of them fit its observation_space."
+        )
+    all_s, rendering_s = time.perf_counter() - started, rendering.seconds_spent() - rendered_s
+    resetting_s = all_s if isinstance(commands[0], Reset) else 0.0
+    return WorkerAnswer(Replies(going, over), Timing(all_s - rendering_s, rendering_s, resetting_s))
 
 
 def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | None]") -> None:
@@ -152,12 +184,12 @@ def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | N
     os._exit(0)  # the runner is gone
 
 
-def _send(connection: Connection, outbox: "queue.SimpleQueue[Replies | str | None]") -> None:
+def _send(connection: Connection, outbox: "queue.SimpleQueue[_Message]") -> None:
     with contextlib.suppress(OSError):
         while True:
             message = outbox.get()
             connection.send(message)
-            if not isinstance(message, Replies):
+            if not isinstance(message, WorkerAnswer | ProbeError):
                 return
 
 

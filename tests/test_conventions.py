@@ -54,7 +54,8 @@ def test_private_names_of_dependencies_are_used_in_one_place_each():
     assert files_with(is_private) == {
         "policies/lerobot/internals.py",
         "probe/rollout/cluster/connection.py",
-        "sim/batched/mjlab.py",
+        "sim/batched/keyed_luck.py",
+        "sim/batched/mjlab_luck.py",
         "sim/lerobot_envs.py",
         "sim/libero/cameras.py",
         "sim/libero/physics.py",

@@ -14,10 +14,10 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from grpo_probe.decoders.noise import Domain, stream
+from grpo_probe.decoders.noise import Domain, streams
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.chunk import Chunk
-from grpo_probe.policies.families.family import Family, Sampler, batch_of
+from grpo_probe.policies.chunk import Chunks
+from grpo_probe.policies.families.family import Family, Sampler
 
 
 class LaplaceHead(Protocol):
@@ -37,15 +37,13 @@ class LaplaceFamily(Family):
         return Decoder("laplace")
 
     def sample(self, policy, decoder, context, keys):
-        noise = np.stack([stream(key, Domain.PLAIN).laplace(size=(1, 2)) for key in keys])
-        samples = policy.centre(context).numpy() + decoder.noise_level * noise
-        return [
-            Chunk(x, sample=x, drawn=np.ones(1, bool), log_prob=-np.abs(n).sum(axis=1))
-            for x, n in zip(samples, noise)
-        ]
+        noise = np.stack([rng.laplace(size=(1, 2)) for rng in streams(keys, Domain.PLAIN)])
+        x = policy.centre(context).numpy() + decoder.noise_level * noise
+        drawn, log_prob = np.ones((len(x), 1), bool), -np.abs(noise).sum(axis=2)
+        return Chunks.of(x, sample=torch.tensor(x), drawn=drawn, log_prob=log_prob)
 
     def log_probs(self, policy, decoder, context, chunks, step):
-        offsets = batch_of(chunk.sample for chunk in chunks) - policy.centre(context)
+        offsets = chunks.sample - policy.centre(context)
         return -offsets.abs().sum(dim=2) / decoder.noise_level
 """
 METHOD = """
@@ -59,16 +57,14 @@ class Regression(Method):
     def can_train(self, family, has_log_prob):
         return family == "laplace"
 
-    def steps(self, head, call):
-        return [0]
+    def steps(self, head, calls):
+        return calls.chunks.drawn
 
     trained_steps = steps
 
     def objective(self, head, context, calls, step):
-        from grpo_probe.policies.families.family import batch_of
-
         centre = head.policy.centre(context)
-        return lambda chunks: -(batch_of(c.sample for c in chunks) - centre).square().sum(dim=2)
+        return lambda chunks: -(chunks.sample - centre).square().sum(dim=2)
 """
 TRAINER = """
 from grpo_probe.probe.trainers.pace import Pace

@@ -1,19 +1,18 @@
 """What a family of policy owns: its cells, its sampler, and its log-prob over the acting values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from grpo_probe.arrays import Array, Observation
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.noise import NoiseKeys
 from grpo_probe.decoders.settings import Decoder, FirstTicks, NoisySolver
 from grpo_probe.errors import InputError
 from grpo_probe.policies import recurrent
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunks
 from grpo_probe.policies.protocols import owns_noise, reuses_context
 
 NOISE_KEPT = 8  # a chunk keeps so many of its random numbers, for the oracles
@@ -79,7 +78,7 @@ class Family(Protocol):
 
     def encode_and_remember(
         self, policy: Any, observations: Observation
-    ) -> tuple[Any, Array | None]:
+    ) -> tuple[Any, Tensor | None]:
         """The context, and a recurrent head's memories for its next call."""
         return recurrent.call_with_state(policy, "encode", observations)
 
@@ -92,46 +91,39 @@ class Family(Protocol):
         has_both = hasattr(policy, "context_row") and hasattr(policy, "joined_context")
         return has_both and reuses_context(policy)
 
-    def sample(
-        self, policy: Any, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
-    ) -> list[Chunk]:
+    def sample(self, policy: Any, decoder: Decoder, context: Any, keys: NoiseKeys) -> Chunks:
         """A chunk for each row of the context."""
 
     def first_ticks(self, policy: Any, observations: Observation) -> FirstTicks:
         """Which sampled values act, as `acting.find_first_ticks` gives it."""
         return ()
 
-    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
-        """The chunk as it counts if only so many of its ticks can run."""
-        return replace(chunk, actions=chunk.actions[:ticks])
+    def cut(self, chunks: Chunks, ticks: Array) -> Chunks:
+        """The chunks as they count if only so many of each one's ticks can run."""
+        return replace(chunks, ticks=ticks)
 
-    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
-        """The chunk as it counts if its episode happened to end after so many of its ticks.
+    def ended(self, chunks: Chunks, ticks: Array) -> Chunks:
+        """The chunks as they count if their episodes happened to end after so many of their ticks.
 
         A term may be dropped only if its noise cannot have changed the ticks before it.
         """
-        return chunk
+        return chunks
 
-    def acting_count(self, chunk: Chunk) -> int:
-        """How many of its sampled values act."""
-        return np.size(cast(Array, chunk.sample)) if chunk.acts is None else int(chunk.acts.sum())
+    def acting_counts(self, chunks: Chunks) -> Array:
+        """(batch,): how many of each one's sampled values act."""
+        return acting_counts_of(chunks, chunks.samples[0].numel())
 
-    def scored_steps(self, chunk: Chunk) -> list[int]:
-        """The forward passes that its log-prob takes."""
-        return [0]
+    def scored_steps(self, chunks: Chunks) -> Array:
+        """(batch, steps): which forward passes each one's log-prob takes."""
+        return np.ones((len(chunks), 1), bool)
 
     def log_probs(
-        self, policy: Any, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
+        self, policy: Any, decoder: Decoder, context: Any, chunks: Chunks, step: int
     ) -> Tensor:
         """(batch, terms) log-probs under the present weights, with their gradient.
 
         They are 0 for a term that is not `drawn`, or that belongs to another step.
         """
-
-
-def normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
-    """(batch, *shape) standard normal noise on the CPU, with a row from each stream."""
-    return batch_of(stream.standard_normal(shape, dtype=np.float32) for stream in streams)
 
 
 class SequentialFamily(Family):
@@ -140,35 +132,32 @@ class SequentialFamily(Family):
     So the later terms can be dropped wherever an episode ends, and the rest keep a mean of zero.
     """
 
-    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
-        return without_idle_terms(replace(chunk, actions=chunk.actions[:ticks]))
+    def cut(self, chunks: Chunks, ticks: Array) -> Chunks:
+        return without_idle_terms(replace(chunks, ticks=ticks))
 
-    def ended(self, chunk: Chunk, ticks: int) -> Chunk:
-        return without_idle_terms(chunk, ticks)
-
-
-def batch_of(rows: Iterable[Any]) -> Tensor:
-    return torch.from_numpy(np.stack(list(rows)))
+    def ended(self, chunks: Chunks, ticks: Array) -> Chunks:
+        return replace(self.cut(chunks, ticks), ticks=chunks.ticks)
 
 
-def with_memories(chunks: list[Chunk], memories: Array | None) -> list[Chunk]:
-    """The chunks, each with its row of a recurrent policy's (batch, bytes) memories."""
-    if memories is None:
-        return chunks
-    return [replace(chunk, memory=row.copy()) for chunk, row in zip(chunks, memories, strict=True)]
+def acting_counts_of(chunks: Chunks, values_in_a_sample: int) -> Array:
+    acts = chunks.acts
+    if acts is None:
+        return np.full(len(chunks), values_in_a_sample)
+    return np.asarray(acts.reshape(len(acts), -1).sum(axis=1))
 
 
 def first_noise(noise: Array) -> Array:
-    """The few random numbers that a chunk keeps for the oracles."""
-    return noise.ravel()[:NOISE_KEPT]
+    """The few random numbers of each row that a chunk keeps for the oracles."""
+    return noise.reshape(len(noise), -1)[:, :NOISE_KEPT]
 
 
-def without_idle_terms(chunk: Chunk, ticks: int | None = None) -> Chunk:
-    """Drop the terms that change none of so many ticks. They lie along a sample's first axis."""
-    acts = chunk.acts if ticks is None else replace(chunk, actions=chunk.actions[:ticks]).acts
-    if chunk.drawn is None or chunk.log_prob is None or acts is None:
-        return chunk
-    drawn = chunk.drawn & acts.reshape(len(acts), -1).any(axis=1)[: len(chunk.drawn)]
-    entropy = None if chunk.entropy is None else np.where(drawn, chunk.entropy, 0.0)
-    log_prob = np.where(drawn, chunk.log_prob, 0.0)
-    return replace(chunk, drawn=drawn, log_prob=log_prob, entropy=entropy)
+def without_idle_terms(chunks: Chunks) -> Chunks:
+    """Drop the terms that change no tick that counts. They lie along a sample's first axis."""
+    acts = chunks.acts
+    if chunks.drawn is None or chunks.log_prob is None or acts is None:
+        return chunks
+    term_acts = acts.reshape(*acts.shape[:2], -1).any(axis=2)
+    drawn = chunks.drawn & term_acts[:, : chunks.drawn.shape[1]]
+    entropy = None if chunks.entropy is None else np.where(drawn, chunks.entropy, 0.0)
+    log_prob = np.where(drawn, chunks.log_prob, 0.0)
+    return replace(chunks, drawn=drawn, log_prob=log_prob, entropy=entropy)

@@ -1,6 +1,6 @@
 """Flow heads and their one-step students. A term of the log-prob is one stochastic step."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,21 +10,21 @@ from torch import Tensor
 
 from grpo_probe.arrays import Array, Observation, batch_size
 from grpo_probe.decoders import flow, noise
-from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.noise import Domain, NoiseKeys
 from grpo_probe.decoders.settings import Decoder, FirstTicks
 from grpo_probe.policies import acting
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunks
+from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.families.family import (
     Family,
     Sampler,
     SamplerSettings,
-    batch_of,
+    acting_counts_of,
     first_noise,
-    normal,
 )
 from grpo_probe.policies.members import is_count, require
 from grpo_probe.policies.outputs import as_actions, to_numpy, velocity_field
-from grpo_probe.policies.protocols import FlowHead, device_of
+from grpo_probe.policies.protocols import FlowHead
 
 _HEUN_STEPS = 30
 _ODE_SOLVERS = {"euler": flow.euler, "heun": flow.heun}
@@ -67,80 +67,77 @@ class FlowFamily(Family):
     def evaluation(self, kind: str, settings: SamplerSettings) -> Decoder:
         return Decoder("euler", steps=1 if kind == "student" else settings.flow_steps)
 
-    def sample(
-        self, policy: FlowHead, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
-    ) -> list[Chunk]:
-        velocity, start = velocity_field(policy, context), initial_noise(policy, keys)
-        starts, sde = to_numpy(start).copy(), None
+    def sample(self, policy: FlowHead, decoder: Decoder, context: Any, keys: NoiseKeys) -> Chunks:
+        velocity = velocity_field(policy, context)
+        first = noise.normals(keys, Domain.FLOW_START, tuple(policy.noise_shape))
+        start, sde = torch.tensor(first, device=device_of(policy)), None
         if solve := _ODE_SOLVERS.get(decoder.method):
-            end = solve(velocity, start, decoder.steps)
-            paths = np.stack([starts, to_numpy(end)], axis=1)
+            paths = torch.stack([start, solve(velocity, start.clone(), decoder.steps)], dim=1)
         else:
             sde = _sample_sde(velocity, start, decoder, keys)
-            end, paths = sde.path[:, -1], to_numpy(sde.path)
-        to_actions = _to_actions(policy, context, decoder.ticks)
+            paths = sde.path
+        end, to_actions = paths[:, -1], _to_actions(policy, context, decoder.ticks)
         actions = to_actions(end.clone(memory_format=torch.contiguous_format))
         first_ticks = acting.confirmed_first_ticks(
             decoder, actions, to_actions, end, lambda: acting.far_from(end)
         )
-        chunks = [
-            Chunk(row, sample=path, noise=first_noise(first), first_ticks=ticks)
-            for row, path, first, ticks in zip(actions, paths, starts, first_ticks, strict=True)
-        ]
+        chunks = Chunks.of(actions, sample=paths, noise=first_noise(first), first_ticks=first_ticks)
         if sde is None or not decoder.has_log_prob:
             return chunks
-        rows = zip(chunks, *map(to_numpy, (sde.drawn, sde.log_prob, sde.means)), strict=True)
-        return [
-            _over_acting_values(
-                replace(chunk, drawn=drawn, log_prob=log_prob, step_means=means, step_stds=sde.stds)
-            )
-            for chunk, drawn, log_prob, means in rows
-        ]
+        chunks = replace(
+            chunks,
+            drawn=to_numpy(sde.drawn),
+            log_prob=to_numpy(sde.log_prob),
+            step_means=sde.means,
+            step_stds=np.tile(sde.stds, (len(keys), 1)),
+        )
+        return _over_acting_values(chunks)
 
     def first_ticks(self, policy: FlowHead, observations: Observation) -> FirstTicks:
         centre = torch.zeros((batch_size(observations), *policy.noise_shape))
         to_actions = _to_actions(policy, self.encode(policy, observations))
         return acting.find_first_ticks_around(to_actions, centre.to(device_of(policy)))
 
-    def cut(self, chunk: Chunk, ticks: int) -> Chunk:
-        return _over_acting_values(replace(chunk, actions=chunk.actions[:ticks]))
+    def cut(self, chunks: Chunks, ticks: Array) -> Chunks:
+        return _over_acting_values(replace(chunks, ticks=ticks))
 
-    def acting_count(self, chunk: Chunk) -> int:
-        return super().acting_count(replace(chunk, sample=chunk.end))
+    def acting_counts(self, chunks: Chunks) -> Array:
+        return acting_counts_of(chunks, chunks.samples[0, -1].numel())
 
-    def scored_steps(self, chunk: Chunk) -> list[int]:
-        assert chunk.drawn is not None
-        return list(map(int, np.flatnonzero(chunk.drawn)))
+    def scored_steps(self, chunks: Chunks) -> Array:
+        return chunks.terms
 
     def log_probs(
-        self, policy: FlowHead, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
+        self, policy: FlowHead, decoder: Decoder, context: Any, chunks: Chunks, step: int
     ) -> Tensor:
-        both = batch_of(np.asarray(chunk.sample)[step : step + 2] for chunk in chunks)
-        x, landed = (each.contiguous() for each in both.to(device_of(policy)).unbind(dim=1))
+        x, landed = (
+            chunks.samples[:, each].to(device_of(policy), copy=True).contiguous()
+            for each in (step, step + 1)
+        )
         v = velocity_field(policy, context)(x, flow.grid_time(step, decoder.steps))
         gaussian = flow.STEPS[decoder.method](x, v, step, decoder.steps, decoder.noise_level)
         log_prob = flow.gaussian_log_prob(landed, gaussian, acting.acting_values(chunks, x))
-        is_term = batch_of(chunk.drawn for chunk in chunks) & (torch.arange(decoder.steps) == step)
+        is_term = torch.from_numpy(chunks.terms & (np.arange(decoder.steps) == step))
         return log_prob[:, None].where(is_term.to(x.device), 0.0)
 
 
-def initial_noise(head: FlowHead, keys: Sequence[NoiseKey]) -> Tensor:
-    """(batch, *noise_shape), made on the CPU and moved to the head's `device`, if it has one."""
-    streams = [noise.stream(key, Domain.FLOW_START) for key in keys]
-    return normal(streams, tuple(head.noise_shape)).to(device_of(head))
-
-
 def _sample_sde(
-    velocity: flow.Velocity, start: Tensor, decoder: Decoder, keys: Sequence[NoiseKey]
+    velocity: flow.Velocity, start: Tensor, decoder: Decoder, keys: NoiseKeys
 ) -> flow.FlowSample:
-    streams = [noise.stream(key, Domain.FLOW_STEP) for key in keys]
-    step_noise = normal(streams, (decoder.steps, *start.shape[1:])).to(start.device)
-    only_step = None
-    if decoder.method == "onestep":
-        chosen = [stream.integers(decoder.steps) for stream in streams]
-        only_step = torch.tensor(chosen, device=start.device)
-    take_step = flow.STEPS[decoder.method]
-    return flow.sample_path(velocity, start, step_noise, take_step, decoder.noise_level, only_step)
+    step_noise = np.empty((len(keys), decoder.steps, *start.shape[1:]), np.float32)
+    chosen_steps = []
+    for rng, row in zip(noise.streams_in_turn(keys, Domain.FLOW_STEP), step_noise, strict=True):
+        rng.standard_normal(dtype=np.float32, out=row)
+        if decoder.method == "onestep":
+            chosen_steps.append(rng.integers(decoder.steps))
+    return flow.sample_path(
+        velocity,
+        start,
+        torch.from_numpy(step_noise).to(start.device),
+        flow.STEPS[decoder.method],
+        decoder.noise_level,
+        torch.tensor(chosen_steps, device=start.device) if chosen_steps else None,
+    )
 
 
 def _to_actions(head: FlowHead, context: Any, ticks: int | None = None) -> acting.ToActions:
@@ -150,15 +147,22 @@ def _to_actions(head: FlowHead, context: Any, ticks: int | None = None) -> actin
     return to_actions
 
 
-def _over_acting_values(chunk: Chunk) -> Chunk:
-    """The chunk with the sampler's log-prob of the values that act, in place of that of all."""
-    acts = chunk.acts
-    if chunk.drawn is None or acts is None:
-        return chunk
-    assert chunk.sample is not None and chunk.step_means is not None and chunk.step_stds
-    landed, means = torch.tensor(chunk.sample[1:, acts]), torch.tensor(chunk.step_means[:, acts])
-    log_prob = np.zeros(len(chunk.drawn))
-    for step in np.flatnonzero(chunk.drawn):
-        gaussian = flow.Gaussian(means[step, None], chunk.step_stds[step])
-        log_prob[step] = flow.gaussian_log_prob(landed[step, None], gaussian).item()
-    return replace(chunk, log_prob=log_prob)
+def _over_acting_values(chunks: Chunks) -> Chunks:
+    """The chunks with the sampler's log-prob of the values that act, in place of that of all."""
+    acts = chunks.acts
+    if chunks.log_prob is None or acts is None:
+        return chunks
+    assert chunks.step_means is not None and chunks.step_stds is not None
+    # Rows with the same mask are summed together, and a masked sum would round otherwise.
+    rows_by_mask: dict[bytes, list[int]] = {}
+    for row, mask in enumerate(acts):
+        if not mask.all():
+            rows_by_mask.setdefault(mask.tobytes(), []).append(row)
+    log_prob = chunks.log_prob.copy()
+    both = torch.stack([chunks.samples[:, 1:], chunks.step_means]).flatten(3)
+    for rows in rows_by_mask.values():
+        landed, means = both[:, rows][..., np.flatnonzero(acts[rows[0]])].cpu().contiguous()
+        for step in np.flatnonzero(chunks.terms[rows].any(axis=0)):
+            gaussian = flow.Gaussian(means[:, step], float(chunks.step_stds[0, step]))
+            log_prob[rows, step] = flow.gaussian_log_prob(landed[:, step], gaussian).numpy()
+    return replace(chunks, log_prob=np.where(chunks.terms, log_prob, 0.0))

@@ -1,6 +1,7 @@
 """Gaussian heads. A term of the log-prob is one tick."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,14 @@ from torch import Tensor
 from grpo_probe.arrays import Array, Observation, batch_size
 from grpo_probe.decoders import noise
 from grpo_probe.decoders.gaussian import tick_log_probs
-from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.noise import Domain, NoiseKeys
 from grpo_probe.decoders.settings import NEVER, Decoder, FirstTicks
 from grpo_probe.policies import acting
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunks
 from grpo_probe.policies.families.family import (
     Sampler,
     SamplerSettings,
     SequentialFamily,
-    batch_of,
     first_noise,
     without_idle_terms,
 )
@@ -48,7 +48,7 @@ class GaussianFamily(SequentialFamily):
 
     def encode_and_remember(
         self, policy: GaussianHead, observations: Observation
-    ) -> tuple[_Encoded, Array | None]:
+    ) -> tuple[_Encoded, Tensor | None]:
         context, memories = super().encode_and_remember(policy, observations)
         return _Encoded(context, *mean_and_std(policy, context, batch_size(observations))), memories
 
@@ -59,37 +59,25 @@ class GaussianFamily(SequentialFamily):
         return False  # the gradient has to pass through its mean and std
 
     def sample(
-        self, policy: GaussianHead, decoder: Decoder, context: _Encoded, keys: Sequence[NoiseKey]
-    ) -> list[Chunk]:
+        self, policy: GaussianHead, decoder: Decoder, context: _Encoded, keys: NoiseKeys
+    ) -> Chunks:
         mean, to_actions = context.mean, _to_actions(policy, context, decoder.ticks)
         if not decoder.has_log_prob:
-            return [Chunk(row) for row in to_actions(mean.clone())]
-        added = torch.from_numpy(noise.normals(keys, Domain.GAUSSIAN, tuple(mean.shape[1:])))
+            return Chunks.of(to_actions(mean.clone()))
+        added = noise.normals(keys, Domain.GAUSSIAN, tuple(mean.shape[1:]))
         std = decoder.noise_level * context.std
-        x = mean + std * added.to(mean.device)
+        x = mean + std * torch.from_numpy(added).to(mean.device)
         actions = to_actions(x.clone())
         first_ticks = acting.confirmed_first_ticks(
             decoder, actions, to_actions, x, lambda: acting.far_from(x)
         )
-        bare = [
-            Chunk(row, first_ticks=each) for row, each in zip(actions, first_ticks, strict=True)
-        ]
-        drawn = np.ones(_terms(decoder, x.shape[1]), bool)
-        log_probs = tick_log_probs(x, mean, std, acting.acting_values(bare, x))[:, : len(drawn)]
-        rows = zip(bare, to_numpy(x), to_numpy(log_probs), added.numpy(), strict=True)
-        return [
-            without_idle_terms(
-                Chunk(
-                    chunk.actions,
-                    sample=sample,
-                    drawn=drawn,
-                    log_prob=log_prob,
-                    noise=first_noise(row_noise),
-                    first_ticks=chunk.first_ticks,
-                )
-            )
-            for chunk, sample, log_prob, row_noise in rows
-        ]
+        chunks = Chunks.of(actions, sample=x, noise=first_noise(added), first_ticks=first_ticks)
+        terms = _terms(decoder, x.shape[1])
+        log_prob = to_numpy(
+            tick_log_probs(x, mean, std, acting.acting_values(chunks, x))[:, :terms]
+        )
+        drawn = np.ones(log_prob.shape, bool)
+        return without_idle_terms(replace(chunks, drawn=drawn, log_prob=log_prob))
 
     def first_ticks(self, policy: GaussianHead, observations: Observation) -> FirstTicks:
         context = self.encode(policy, observations)
@@ -98,11 +86,11 @@ class GaussianFamily(SequentialFamily):
         return (ticks, tuple(NEVER if each == NEVER else 0 for each in values))
 
     def log_probs(
-        self, policy: Any, decoder: Decoder, context: _Encoded, chunks: Sequence[Chunk], step: int
+        self, policy: Any, decoder: Decoder, context: _Encoded, chunks: Chunks, step: int
     ) -> Tensor:
-        x = batch_of(chunk.sample for chunk in chunks).to(context.mean.device)
+        x = chunks.samples.to(context.mean.device)
         std, acts = decoder.noise_level * context.std, acting.acting_values(chunks, x)
-        drawn = batch_of(chunk.drawn for chunk in chunks).to(x.device)
+        drawn = torch.from_numpy(chunks.terms).to(x.device)
         return tick_log_probs(x, context.mean, std, acts)[:, : drawn.shape[1]].where(drawn, 0.0)
 
 

@@ -1,6 +1,7 @@
 """Plain policies, which do their own sampling and give only actions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,14 @@ from torch import Tensor
 
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders import noise
-from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.noise import Domain, NoiseKeys
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunks
 from grpo_probe.policies.families.family import (
     Family,
     Sampler,
     SamplerSettings,
     first_noise,
-    normal,
-    with_memories,
 )
 from grpo_probe.policies.outputs import as_actions
 from grpo_probe.policies.protocols import PlainPolicy
@@ -55,25 +54,22 @@ class PlainFamily(Family):
         return False
 
     def sample(
-        self, policy: PlainPolicy, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
-    ) -> list[Chunk]:
-        rngs = [noise.stream(key, Domain.PLAIN) for key in keys]
-        actions, memories = call_with_state(policy, "act", context, rngs)
+        self, policy: PlainPolicy, decoder: Decoder, context: Any, keys: NoiseKeys
+    ) -> Chunks:
+        actions, memory = call_with_state(policy, "act", context, noise.streams(keys, Domain.PLAIN))
         chunks = self._chunks(as_actions(actions, len(keys), decoder.ticks), decoder, keys)
-        return with_memories(chunks, memories)
+        return replace(chunks, memory=memory)
 
-    def _chunks(self, actions: Array, decoder: Decoder, keys: Sequence[NoiseKey]) -> list[Chunk]:
+    def _chunks(self, actions: Array, decoder: Decoder, keys: NoiseKeys) -> Chunks:
         # Actions of the wrong size are left as they are, for the caller to report.
         if not decoder.action_noise or actions.shape[2] != len(decoder.action_range[0]):
-            return [Chunk(row) for row in actions]
+            return Chunks.of(actions)
         low, high = np.array(decoder.action_range)
-        streams = [noise.stream(key, Domain.ACTION_NOISE) for key in keys]
-        added = normal(streams, actions.shape[1:]).numpy()
+        added = noise.normals(keys, Domain.ACTION_NOISE, actions.shape[1:])
         noisy = (actions + decoder.action_noise * (high - low) / 2 * added).clip(low, high)
-        rows = zip(np.where(np.isfinite(actions), noisy, actions), added, strict=True)
-        return [Chunk(row, noise=first_noise(each)) for row, each in rows]
+        return Chunks.of(np.where(np.isfinite(actions), noisy, actions), noise=first_noise(added))
 
     def log_probs(
-        self, policy: Any, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
+        self, policy: Any, decoder: Decoder, context: Any, chunks: Chunks, step: int
     ) -> Tensor:
         raise TypeError("a plain policy has no log-prob")

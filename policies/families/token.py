@@ -1,7 +1,8 @@
 """Token heads. A term of the log-prob is one token."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,23 @@ from torch.utils.checkpoint import checkpoint
 
 from grpo_probe.arrays import Array, Observation, batch_size, copied
 from grpo_probe.decoders import noise, tokens
-from grpo_probe.decoders.noise import Domain, NoiseKey
+from grpo_probe.decoders.bulk_noise import WORDS_PER_BLOCK
+from grpo_probe.decoders.noise import Domain, NoiseKeys
 from grpo_probe.decoders.settings import Decoder, FirstTicks
 from grpo_probe.errors import InputError
 from grpo_probe.policies import acting
-from grpo_probe.policies.chunk import Chunk
+from grpo_probe.policies.chunk import Chunks
+from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.families.family import (
     NOISE_KEPT,
     Sampler,
     SamplerSettings,
     SequentialFamily,
-    batch_of,
     without_idle_terms,
 )
 from grpo_probe.policies.members import is_count, require
 from grpo_probe.policies.outputs import as_actions, next_logits, to_numpy
-from grpo_probe.policies.protocols import TokenHead, device_of
+from grpo_probe.policies.protocols import TokenHead
 from grpo_probe.policies.recurrent import context_of
 
 _DRAWN_AHEAD = 1200
@@ -53,9 +55,7 @@ class TokenFamily(SequentialFamily):
     def evaluation(self, kind: str, settings: SamplerSettings) -> Decoder:
         return Decoder("greedy")
 
-    def sample(
-        self, policy: TokenHead, decoder: Decoder, context: Any, keys: Sequence[NoiseKey]
-    ) -> list[Chunk]:
+    def sample(self, policy: TokenHead, decoder: Decoder, context: Any, keys: NoiseKeys) -> Chunks:
         uniforms, legal = _Uniforms(keys), _LegalTokens(policy, context, decoder.first_ticks)
         sample = tokens.sample_tokens(
             legal.next_logits,
@@ -66,21 +66,22 @@ class TokenFamily(SequentialFamily):
             temperature=decoder.temperature,
         )
         actions, decoded = _decode(policy, context, sample.tokens, decoder.ticks)
-        sequences, drawn, log_prob, entropy = (field.numpy() for field in sample)
+        _, drawn, log_prob, entropy = (field.numpy() for field in sample)
         # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
         broken = np.isnan(log_prob).any(axis=1)
         actions[broken], decoded[broken] = np.nan, True
-        fields = [actions, decoded.tolist(), sequences]
-        if decoder.has_log_prob:
-            first_ticks = acting.confirmed_first_ticks(
-                decoder,
-                np.where(decoded[:, None, None], actions, np.nan),
-                _to_actions(policy, context),
-                sample.tokens,
-                lambda: legal.farthest_from(sample.tokens),
-            )
-            fields += [drawn, log_prob, entropy, uniforms.first, first_ticks]
-        return [without_idle_terms(Chunk(*row)) for row in zip(*fields, strict=True)]
+        chunks = Chunks.of(actions, decoded=decoded, sample=sample.tokens)
+        if not decoder.has_log_prob:
+            return chunks
+        first_ticks = acting.confirmed_first_ticks(
+            decoder,
+            np.where(decoded[:, None, None], actions, np.nan),
+            _to_actions(policy, context),
+            sample.tokens,
+            lambda: legal.farthest_from(sample.tokens),
+        )
+        chunks = replace(chunks, drawn=drawn, log_prob=log_prob, entropy=entropy)
+        return without_idle_terms(replace(chunks, noise=uniforms.first, first_ticks=first_ticks))
 
     def first_ticks(self, policy: TokenHead, observations: Observation) -> FirstTicks:
         every_position = ((1,) * policy.max_tokens,)
@@ -88,7 +89,7 @@ class TokenFamily(SequentialFamily):
         legal = _LegalTokens(policy, context, every_position)
         greedy, drawn, *_ = tokens.sample_tokens(
             legal.next_logits,
-            _Uniforms([]).take,
+            _Uniforms(noise.as_keys([])).take,
             batch=batch_size(observations),
             max_tokens=policy.max_tokens,
             stop_token=policy.stop_token,
@@ -106,16 +107,14 @@ class TokenFamily(SequentialFamily):
             own = through_later
         return (own + unseen,)
 
-    def acting_count(self, chunk: Chunk) -> int:
-        assert chunk.drawn is not None
-        return int(chunk.drawn.sum())
+    def acting_counts(self, chunks: Chunks) -> Array:
+        return np.asarray(chunks.terms.sum(axis=1))
 
     def log_probs(
-        self, policy: TokenHead, decoder: Decoder, context: Any, chunks: Sequence[Chunk], step: int
+        self, policy: TokenHead, decoder: Decoder, context: Any, chunks: Chunks, step: int
     ) -> Tensor:
-        sequences = batch_of(chunk.sample for chunk in chunks)
-        drawn = batch_of(chunk.drawn for chunk in chunks)
-        length = 1 + int(np.flatnonzero(drawn.any(dim=0)).max(initial=0))
+        sequences, drawn = chunks.samples.clone(), torch.from_numpy(chunks.terms)
+        length = 1 + int(np.flatnonzero(chunks.terms.any(axis=0)).max(initial=0))
         some = (each[:, :length].to(device_of(policy)) for each in (sequences, drawn))
         scores = token_log_probs(policy, context, *some, temperature=decoder.temperature)
         return torch.nn.functional.pad(scores, (0, drawn.shape[1] - length))
@@ -154,15 +153,17 @@ def token_log_probs(
 class _Uniforms:
     """Each row's token noise. It is drawn in bulk, since each call to a generator is slow."""
 
-    def __init__(self, keys: Sequence[NoiseKey]) -> None:
+    def __init__(self, keys: NoiseKeys) -> None:
         self._keys, self._ahead = keys, np.empty((len(keys), 0))
-        self._streams: list[np.random.Generator] = []
+        self._blocks_drawn = 0
         self.first = self._ahead
 
     def take(self, size: int) -> Tensor:
         if self._ahead.shape[1] < size:
-            self._streams = self._streams or [noise.stream(k, Domain.TOKENS) for k in self._keys]
-            more = np.stack([stream.random(max(size, _DRAWN_AHEAD)) for stream in self._streams])
+            blocks = math.ceil(max(size, _DRAWN_AHEAD) / WORDS_PER_BLOCK)
+            streams = noise.streams_in_turn(self._keys, Domain.TOKENS, self._blocks_drawn)
+            more = np.stack([rng.random(blocks * WORDS_PER_BLOCK) for rng in streams])
+            self._blocks_drawn += blocks
             self._ahead = np.hstack([self._ahead, more])
             self.first = self.first if self.first.size else more[:, :NOISE_KEPT].copy()
         taken, self._ahead = self._ahead[:, :size], self._ahead[:, size:]

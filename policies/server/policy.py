@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, leaves, rows_of
+from grpo_probe.arrays import INSTRUCTION_KEY, Array, Observation, each_leaf, leaves, on_host, take
 from grpo_probe.errors import InputError, first_few, suggest
 from grpo_probe.policies.server.connection import Connection
 from grpo_probe.policies.settings import LoadSettings
@@ -51,7 +51,8 @@ class ServerPolicy:
                 )
 
     def act(self, observations: Observation, rngs: Sequence[np.random.Generator]) -> Array:
-        return np.stack([self._chunk(row) for row in rows_of(observations, len(rngs))])
+        rows = (take(each_leaf(on_host, observations), row) for row in range(len(rngs)))
+        return np.stack([self._chunk(row) for row in rows])
 
     def _chunk(self, observation: dict[str, Any]) -> Array:
         reply = self._connection.infer(self._request(observation))

@@ -5,13 +5,13 @@ It needs no gradient, so its read works on a policy that is a black box.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from grpo_probe.probe.methods.method import Method, Objective
 
 if TYPE_CHECKING:
-    from grpo_probe.policies.chunk import Call
+    from grpo_probe.arrays import Array
+    from grpo_probe.policies.chunk import Calls
     from grpo_probe.policies.sampling import SampledHead
 
 
@@ -24,13 +24,11 @@ class Actions(Method):
     def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
         return True
 
-    def steps(self, head: SampledHead, call: Call) -> list[int]:
-        return []
+    def steps(self, head: SampledHead, calls: Calls) -> Array:
+        raise IndexError(f"{self.name} takes no gradient, so it has no steps")
 
-    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
-        return []
+    def trained_steps(self, head: SampledHead, calls: Calls) -> Array:
+        return self.steps(head, calls)
 
-    def objective(
-        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
-    ) -> Objective:
+    def objective(self, head: SampledHead, context: Any, calls: Calls, step: int) -> Objective:
         raise IndexError(f"{self.name} takes no gradient, so it has no step {step}")

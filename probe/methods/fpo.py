@@ -5,17 +5,18 @@ It needs no log-prob, so it trains an ODE too, and it can credit a flow's initia
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from grpo_probe.decoders.settings import NEVER
 from grpo_probe.probe.methods.method import Method, Objective
 
 if TYPE_CHECKING:
-    from numpy.random import Generator
     from torch import Tensor
 
-    from grpo_probe.policies.chunk import Call, Chunk
+    from grpo_probe.arrays import Array
+    from grpo_probe.policies.chunk import Calls, Chunks
     from grpo_probe.policies.protocols import FlowHead
     from grpo_probe.policies.sampling import SampledHead
 
@@ -32,21 +33,26 @@ class Fpo(Method):
     def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
         return family == "flow"
 
-    def steps(self, head: SampledHead, call: Call) -> list[int]:
-        return list(range(head.decoder.steps))
+    def steps(self, head: SampledHead, calls: Calls) -> Array:
+        import numpy as np
 
-    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
-        return [_keyed_step(head, call)[0]]
+        return np.ones((len(calls), head.decoder.steps), bool)
 
-    def objective(
-        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
-    ) -> Objective:
-        from grpo_probe.policies.families.family import batch_of
+    def trained_steps(self, head: SampledHead, calls: Calls) -> Array:
+        import numpy as np
+
+        from grpo_probe.decoders.noise import Domain, streams_in_turn
+
+        steps, streams = head.decoder.steps, streams_in_turn(calls.keys, Domain.FLOW_MATCHING)
+        return np.eye(steps, dtype=bool)[[rng.integers(steps) for rng in streams]]
+
+    def objective(self, head: SampledHead, context: Any, calls: Calls, step: int) -> Objective:
+        import torch
 
         errors_of = _errors_at(head, calls, step)
-        counts = batch_of(_values_in_a_whole_chunk(head, call.chunk) for call in calls)
+        counts = torch.from_numpy(_values_in_a_whole_chunk(head, calls.chunks))
 
-        def minus_flow_matching_loss(chunks: Sequence[Chunk]) -> Tensor:
+        def minus_flow_matching_loss(chunks: Chunks) -> Tensor:
             squares = errors_of(context, chunks).square()
             return -(squares.flatten(1).sum(dim=1) / counts.to(squares.device))[:, None]
 
@@ -61,11 +67,11 @@ class Fpo(Method):
         """
         return min(1.0, _FEW_VALUES / max(episode_values, 1)) if head.decoder.steps > 1 else 0.0
 
-    def kl_meter(self, head: SampledHead, calls: Sequence[Call]) -> Callable[[], Tensor]:
+    def kl_meter(self, head: SampledHead, calls: Calls) -> Callable[[], Tensor]:
         """An ODE has no log-prob, so this is Girsanov's bound: ∫ (1 − t) / t · |Δv|² dt."""
         from grpo_probe.decoders.flow import grid_time
 
-        steps, chunks = head.decoder.steps, [call.chunk for call in calls]
+        steps, chunks = head.decoder.steps, calls.chunks
         # An error is t times the velocity's. 1 − t is that of the step's end, so t = 1 counts too.
         weights = [(n + 1) / steps**2 / grid_time(n, steps) ** 3 for n in range(steps)]
         at_each_step = [_errors_at(head, calls, step) for step in range(steps)]
@@ -90,24 +96,20 @@ class Fpo(Method):
         return kl
 
 
-def _errors_at(
-    head: SampledHead, calls: Sequence[Call], step: int
-) -> Callable[[Any, Sequence[Chunk]], Tensor]:
+def _errors_at(head: SampledHead, calls: Calls, step: int) -> Callable[[Any, Chunks], Tensor]:
     """Gives how far the head's guess of each chunk is off, from the chunk with noise added."""
     from grpo_probe.decoders.flow import grid_time
     from grpo_probe.policies.acting import acting_values
-    from grpo_probe.policies.families.family import batch_of, normal
+    from grpo_probe.policies.devices import device_of
     from grpo_probe.policies.outputs import velocity_field
-    from grpo_probe.policies.protocols import device_of
 
     policy, t = cast("FlowHead", head.policy), grid_time(step, head.decoder.steps)
-    streams = [_noise_stream(head, call, step) for call in calls]
-    noise = normal(streams, tuple(policy.noise_shape)).to(device_of(policy))
+    noise = _noise_at(head, calls, step).to(device_of(policy))
     # A second sample is scored on the values of the first, so that the two compare.
-    acts = acting_values([call.chunk for call in calls], noise)
+    acts = acting_values(calls.chunks, noise)
 
-    def errors_of(context: Any, chunks: Sequence[Chunk]) -> Tensor:
-        ends = batch_of(chunk.end for chunk in chunks).to(noise.device)
+    def errors_of(context: Any, chunks: Chunks) -> Tensor:
+        ends = chunks.samples[:, -1].to(noise.device)
         x = (1 - t) * ends + t * noise
         errors = x - t * velocity_field(policy, context)(x, t) - ends
         return errors if acts is None else errors.where(acts, 0.0)
@@ -115,23 +117,26 @@ def _errors_at(
     return errors_of
 
 
-def _keyed_step(head: SampledHead, call: Call) -> tuple[int, Generator]:
-    from grpo_probe.decoders.noise import Domain, stream
+def _noise_at(head: SampledHead, calls: Calls, step: int) -> Tensor:
+    """(calls, *noise_shape). A stream gives its trained step first, and then that step's noise."""
+    import numpy as np
+    import torch
 
-    rng = stream(call.key, Domain.FLOW_MATCHING)
-    return int(rng.integers(head.decoder.steps)), rng
+    from grpo_probe.decoders.noise import Domain, streams_in_turn
+
+    steps = head.decoder.steps
+    noise = np.empty((len(calls), *calls.chunks.samples.shape[2:]), np.float32)
+    for rng, row in zip(streams_in_turn(calls.keys, Domain.FLOW_MATCHING), noise, strict=True):
+        offset = (step - int(rng.integers(steps))) % steps
+        if offset:
+            cast(Any, rng.bit_generator).advance(offset << 32)
+        rng.standard_normal(dtype=np.float32, out=row)
+    return torch.from_numpy(noise)
 
 
-def _noise_stream(head: SampledHead, call: Call, step: int) -> Generator:
-    keyed_step, rng = _keyed_step(head, call)
-    offset = (step - keyed_step) % head.decoder.steps
-    if offset:
-        cast(Any, rng.bit_generator).advance(offset << 32)
-    return rng
-
-
-def _values_in_a_whole_chunk(head: SampledHead, chunk: Chunk) -> int:
+def _values_in_a_whole_chunk(head: SampledHead, chunks: Chunks) -> Array:
     """The loss is a mean over these, so a chunk that its episode's end cut short weighs less."""
-    if chunk.first_ticks is None:
-        return chunk.end.size
-    return max(1, int((chunk.first_ticks < (head.decoder.ticks or NEVER)).sum()))
+    import numpy as np
+
+    whole = replace(chunks, ticks=np.full(len(chunks), head.decoder.ticks or NEVER))
+    return np.asarray(head.family.acting_counts(whole).clip(min=1))

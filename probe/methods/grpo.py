@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from grpo_probe.probe.methods.method import Method, Objective
 
 if TYPE_CHECKING:
-    from grpo_probe.policies.chunk import Call
+    from grpo_probe.arrays import Array
+    from grpo_probe.policies.chunk import Calls
     from grpo_probe.policies.sampling import SampledHead
 
 
@@ -20,15 +20,13 @@ class Grpo(Method):
     def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
         return family == "ar" if has_log_prob is None else has_log_prob
 
-    def steps(self, head: SampledHead, call: Call) -> list[int]:
-        return head.family.scored_steps(call.chunk)
+    def steps(self, head: SampledHead, calls: Calls) -> Array:
+        return head.family.scored_steps(calls.chunks)
 
-    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
-        return self.steps(head, call)
+    def trained_steps(self, head: SampledHead, calls: Calls) -> Array:
+        return self.steps(head, calls)
 
-    def objective(
-        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
-    ) -> Objective:
+    def objective(self, head: SampledHead, context: Any, calls: Calls, step: int) -> Objective:
         return lambda chunks: head.family.log_probs(
             head.policy, head.decoder, context, chunks, step
         )

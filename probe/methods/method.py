@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from grpo_probe.policies.chunk import Call, Chunk
+    from grpo_probe.arrays import Array
+    from grpo_probe.policies.chunk import Calls, Chunks
     from grpo_probe.policies.sampling import SampledHead
 
 # From a chunk for each call to (calls, terms) scores, which training raises for the better ones.
-Objective: TypeAlias = Callable[[Sequence["Chunk"]], "Tensor"]
+Objective: TypeAlias = Callable[["Chunks"], "Tensor"]
 
 
 class Method(Protocol):
@@ -31,15 +32,13 @@ class Method(Protocol):
     def can_train(self, family: str | None, has_log_prob: bool | None) -> bool:
         """`has_log_prob` is None if a table does not say."""
 
-    def steps(self, head: SampledHead, call: Call) -> list[int]:
-        """All that the objective of a call is made of."""
+    def steps(self, head: SampledHead, calls: Calls) -> Array:
+        """(calls, steps): which steps the objective of each call is made of."""
 
-    def trained_steps(self, head: SampledHead, call: Call) -> list[int]:
+    def trained_steps(self, head: SampledHead, calls: Calls) -> Array:
         """Those that the trainer takes: all of them, or a keyed and uniform sample."""
 
-    def objective(
-        self, head: SampledHead, context: Any, calls: Sequence[Call], step: int
-    ) -> Objective:
+    def objective(self, head: SampledHead, context: Any, calls: Calls, step: int) -> Objective:
         """One step's part of it, over the values that act."""
 
     def self_imitation(self, head: SampledHead, episode_values: float) -> float:
@@ -49,13 +48,13 @@ class Method(Protocol):
         """
         return 0.0
 
-    def kl_meter(self, head: SampledHead, calls: Sequence[Call]) -> Callable[[], Tensor]:
+    def kl_meter(self, head: SampledHead, calls: Calls) -> Callable[[], Tensor]:
         """Gives each call's KL, (calls,), from the head's weights of now to those that it has then.
 
         This one samples each call anew, and sums Schulman's k3 estimate over the log-prob's terms.
         """
-        chunks = head.second_samples(head.contexts_of(calls)(), [call.key for call in calls])
-        steps = sorted({step for chunk in chunks for step in head.family.scored_steps(chunk)})
+        chunks = head.second_samples(head.contexts_of(calls)(), calls.keys)
+        steps = head.family.scored_steps(chunks).any(axis=0).nonzero()[0].tolist()
 
         def log_probs() -> list[Tensor]:
             arguments = head.policy, head.decoder, head.contexts_of(calls)(), chunks

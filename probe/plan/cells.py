@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.sim.config import SlotOrder
 from grpo_probe.sim.view import PLAIN_VIEW, View
 
 # Those that the registered verdict knows, in its order. A table's cell may be of one of them.
@@ -23,6 +24,7 @@ class Cell:
     repeats_of: str | None = None  # it repeats one key of that cell, to measure the noise floor
     shares_slot: bool = False  # the draws of a group all take the slot of draw 0
     owns_noise: bool = False  # its policy's noise cannot be keyed, so no row can be recomputed
+    slot_order: SlotOrder = field(default="strided", compare=False)  # it follows from the env
     # These follow from the policy. The second is the type of a checkpoint's model.
     view: View = field(default=PLAIN_VIEW, compare=False)
     checkpoint: str | None = field(default=None, compare=False)

@@ -33,6 +33,7 @@ class VectorRecipe(NamedTuple):
     gradient_batch: int
     has_long_episodes: bool = False  # the calls of one would fill a rollout's batch
     coordinates: dict[str, list[int]] | None = None  # of each tensor; None stands for all
+    episodes_at_once: int = 1  # that share a backward pass
 
 
 class Collection(BaseModel):

@@ -51,6 +51,13 @@ class FrozenPlan(BaseModel):
     left_out: dict[str, str] = {}  # the heads that the plan's trainer cannot train, with the reason
     collects_vectors: bool = False  # so that losing them is not taken for never having had any
     has_demonstrations_by_seed: bool = False  # for RLPR's reward, so that no other seed has one
+    # What the env draws that no seed fixes. It stays on, as the task would be easier without it.
+    unkeyed_luck: list[str] = []
+
+    @property
+    def has_noise_floor(self) -> bool:
+        """Whether its episodes need not repeat, and twin cells measure how much they vary."""
+        return self.plan.accept_noise_floor or bool(self.unkeyed_luck)
 
     @property
     def most_seeds(self) -> int | None:
@@ -65,7 +72,7 @@ class FrozenPlan(BaseModel):
     def can_recompute(self, name: str) -> bool:
         """Whether an episode of this cell gives the same row when it runs again."""
         is_unkeyed = any(cell.owns_noise for cell in self.cells if cell.name == name)
-        return not (is_unkeyed or self.plan.accept_noise_floor)
+        return not (is_unkeyed or self.has_noise_floor)
 
     @property
     def cells_by_policy(self) -> list[Cell]:
@@ -102,8 +109,11 @@ class FrozenPlan(BaseModel):
         A run may gain seeds and cells, since no row depends on which others exist.
         """
         # A cell keeps the slots that its stored rows were computed in.
-        shares = {cell.name: cell.shares_slot for cell in self.cells}
-        cells = [replace(c, shares_slot=shares.get(c.name, c.shares_slot)) for c in present.cells]
+        slots = {
+            cell.name: {"shares_slot": cell.shares_slot, "slot_order": cell.slot_order}
+            for cell in self.cells
+        }
+        cells = [replace(cell, **slots.get(cell.name, {})) for cell in present.cells]  # type: ignore[arg-type]
         added = [cell.name for cell in cells if cell not in self.cells and not cell.hedge_for]
         seeds = format_seeds(tuple(sorted(set(present.plan.seeds) - set(self.plan.seeds))))
         amendments = list(self.amendments)

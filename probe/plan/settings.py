@@ -36,8 +36,7 @@ NO_PART_OF_A_TRAINING = frozenset(
     | {"allow_out_of_range", "accept_noise_floor", "trust_remote_code"}
 )
 _BUNDLED_WIDTH = 32  # a call to so small a head costs little more when it is wider
-# The makers of the batched simulators say that they do not repeat their bits there.
-_ON_A_GPU = {"accept_noise_floor": True, "batch_width": 128}
+_ADAPTER_WIDTH = 128  # for mjlab and ManiSkill, which take a GPU if there is one
 
 Positive = Annotated[float, Field(gt=0)]
 _Names = Annotated[tuple[str, ...], OneOrSeveral, Distinct]
@@ -223,8 +222,9 @@ class NumericalSettings(Settings):
     )
     batch_width: Annotated[int, Field(ge=1, le=4096)] = setting(
         16,
-        "The rows in every policy call, and the slots of a batched simulator. By default 16, or "
-        f"{_BUNDLED_WIDTH} for the bundled heads. Lower it if memory runs out.",
+        "The rows in every policy call, and the slots of a batched simulator. By default 16; "
+        f"{_BUNDLED_WIDTH} for the bundled heads, and {_ADAPTER_WIDTH} for mjlab and ManiSkill. "
+        "Lower it if memory runs out.",
         example=8,
     )
     threads: Annotated[int, Field(ge=1, le=1024)] = setting(1, "The threads that torch may use.")
@@ -255,8 +255,8 @@ class Plan(NumericalSettings, LoadSettings, JudgingSettings, SamplingSettings, E
     @model_validator(mode="before")
     @classmethod
     def _batched_simulator_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        is_on_a_gpu = str(given.get("device")).startswith("cuda")
-        return (_ON_A_GPU if is_on_a_gpu and adapter_of(str(given.get("env"))) else {}) | given
+        may_take_a_gpu = adapter_of(str(given.get("env"))) and given.get("device") != "cpu"
+        return ({"batch_width": _ADAPTER_WIDTH} if may_take_a_gpu else {}) | given
 
     @model_validator(mode="before")
     @classmethod

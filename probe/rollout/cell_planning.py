@@ -34,9 +34,15 @@ def sampler_settings(plan: Plan, action_range: ActionRange = ()) -> SamplerSetti
 
 
 def plan_cells(
-    plan: Plan, policies: Mapping[str, Traits], action_range: ActionRange = ()
+    plan: Plan,
+    policies: Mapping[str, Traits],
+    action_range: ActionRange = (),
+    has_luck: bool = False,
 ) -> list[Cell]:
-    """The cells of a plan, in running order: anchors first."""
+    """The cells of a plan, in running order: anchors first.
+
+    With `has_luck` that no seed fixes, they measure a noise floor without being asked.
+    """
     prefixes = _prefixes(plan.policy) if len(plan.policy) > 1 else dict.fromkeys(policies, "")
     cells, running_last = dict[str, Cell](), set[str]()
     for policy, traits in _trainable(plan, policies).items():
@@ -72,7 +78,7 @@ def plan_cells(
     ordered = []
     for cell in chosen:
         ordered.append(cell)
-        if plan.accept_noise_floor and cell.is_stochastic and not cell.owns_noise:
+        if (plan.accept_noise_floor or has_luck) and cell.is_stochastic and not cell.owns_noise:
             ordered.append(repeats_cell(cell, plan.draws))
     return ordered
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from grpo_probe.arrays import Array
-from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.chunk import Calls
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import VectorRecipe
 from grpo_probe.probe.plan.execution import Execution
@@ -30,7 +30,7 @@ class Wanted(NamedTuple):
     """What to bring back from each episode, besides its row, and which weights to run it with."""
 
     recipes: Mapping[str, VectorRecipe] = {}  # by cell, for its vectors
-    calls: bool = False
+    calls: bool = False  # in place of vectors
     # By policy, trained weights that this process's policy holds, and that any copy of it needs.
     weights: Mapping[str, Mapping[str, "Tensor"]] = {}
 
@@ -44,7 +44,7 @@ class Result(NamedTuple):
     job: Job
     row_or_crash: dict[str, Any] | Crash
     vectors: Mapping[str, Array | str] = {}  # or, as text, the error that kept one from it
-    calls: Sequence[Call] = ()
+    calls: Calls | None = None
     ending: Mapping[str, Any] = {}
 
     @property
@@ -86,18 +86,22 @@ class LocalEngine:
         self._collectors: dict[str, tuple[VectorRecipe, Collector]] = {}
 
     def results(self, jobs: Sequence[Job], wanted: Wanted = ROWS_ONLY) -> Iterator[Result]:
+        from grpo_probe.probe.rollout.collecting import CallCollector, KeepsCalls  # it loads torch
+        from grpo_probe.probe.rollout.runner import RunOptions
+
         before = replace(self._stack.pool.timing)
-        collectors = {}
-        for cell in dict.fromkeys(job.cell for job in jobs if job.is_in_a_group):
-            recipe = wanted.recipes.get(cell.name)
-            if recipe and recipe.reads:
-                collectors[cell.name] = self.collector(cell, recipe)
-        for episode in self._stack.runner.tries(jobs, wanted.calls, collectors):
+        collectors: dict[str, CallCollector] = {}
+        if wanted.calls:
+            collectors = dict.fromkeys((job.cell.name for job in jobs), KeepsCalls())
+        for name, cell in {j.cell.name: j.cell for j in jobs if j.is_in_a_group}.items():
+            if name in wanted.recipes and wanted.recipes[name].reads:
+                collectors[name] = self.collector(cell, wanted.recipes[name])
+        for episode in self._stack.runner.tries(jobs, RunOptions(collectors=collectors)):
             if episode.crash is not None:
                 yield Result(episode.job, episode.crash, episode.vectors)
-                continue
-            calls = episode.calls() if wanted.calls else ()
-            yield Result(episode.job, episode.row(), episode.vectors, calls, episode.ending())
+            else:
+                row, ending = episode.row(), episode.ending()
+                yield Result(episode.job, row, episode.vectors, episode.calls, ending)
         self.timing = self.timing.add(self._stack.pool.timing).add(before, -1)
 
     def apply(self, function: Callable[[Stack], Returned]) -> Returned:

@@ -4,19 +4,16 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from grpo_probe.arrays import Array, Observation
 from grpo_probe.decoders.noise import NoiseKey
-from grpo_probe.policies.chunk import Call, Chunk
+from grpo_probe.policies.chunk import Calls, Chunk
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.remembering import with_memory
 from grpo_probe.sim.config import ENDING
 from grpo_probe.sim.messages import Crash, TimeStep
 from grpo_probe.sim.start import Start
-
-if TYPE_CHECKING:
-    from grpo_probe.policies.families.family import Family
 
 TRIES = 3  # an episode that crashes this often is lost
 
@@ -43,12 +40,19 @@ class Job(NamedTuple):
         return self.cell.is_stochastic and not is_anchor
 
     def slot(self, width: int) -> int:
-        """Its row in every policy call. Stored rows depend on this formula, so it never changes."""
+        """Its row in every policy call. Stored rows depend on this, so it never changes."""
+        seed, task_number, cell = self.start.seed, self.start.task_number, self.cell
+        if cell.slot_order == "by start":  # a wave holds one draw of each of its starts
+            return seed % width
+        if cell.slot_order == "packed":
+            # The draws lie at 0, 1/2, 1/4, 3/4 ... of the width. So if K is a power of two, the
+            # groups of width / K seeds in a row fill it exactly, and a wave needs one call a tick.
+            draw = 0 if cell.shares_slot else self.draw
+            return (seed + task_number + (int(f"{draw:032b}"[::-1], 2) * width >> 32)) % width
         # A stride near the usual K spreads groups evenly, and one coprime to the width also
         # spreads the anchors, which have only draw 0.
         stride = next(stride for stride in itertools.count(9) if math.gcd(stride, width) == 1)
-        draw = 0 if self.cell.shares_slot else self.noise_draw
-        return (self.start.seed * stride + self.start.task_number + draw) % width
+        return (seed * stride + task_number + (0 if cell.shares_slot else self.noise_draw)) % width
 
     def __str__(self) -> str:
         return f"{self.cell.name}, {self.start}, draw {self.draw}"
@@ -59,28 +63,39 @@ def jobs_of(cells: Iterable[Cell], starts: Sequence[Start]) -> list[Job]:
     return [Job(c, start, draw) for c in cells for start in starts for draw in range(c.draws)]
 
 
+class Totals(NamedTuple):
+    """The sums over an episode's policy calls."""
+
+    ticks_sent: int = 0
+    decode_failures: int = 0
+    log_prob: float = 0.0
+    entropy: float = 0.0
+    tokens: int = 0
+
+
 @dataclass
 class Episode:
-    """With `keep_trace`, it keeps every time step and chunk, and `chunks[i]` follows the i-th."""
+    """A trace has every time step and chunk, and `chunks[i]` follows the i-th time step.
+
+    Without one, `timesteps` has only the last, once the episode has ended.
+    """
 
     job: Job
     policy_seed: int
-    keep_trace: bool = False
     timesteps: list[TimeStep] = field(default_factory=list)
     chunks: list[Chunk] = field(default_factory=list)
-    first_observation: Observation = None
-    crash: Crash | None = None
-    waiting_calls: list[Call] = field(default_factory=list)  # those not yet in its vectors
-    vectors: dict[str, Array | str] = field(default_factory=dict)  # or the error, as text
-    rlpr: float | None = None
     replans: int = 0
-    decode_failures: int = 0
-    _ticks_before_last_call: int = 0
-    ticks_sent: int = 0
-    _memory: Array | None = None
-    _log_prob: float = 0.0
-    _entropy: float = 0.0
-    _tokens: int = 0
+    totals: Totals = Totals()  # noqa: RUF009
+    crash: Crash | None = None
+    calls: Calls | None = None  # if they were asked for
+    vectors: dict[str, Array | str] = field(default_factory=dict)  # or the error, as text
+    first_observation: Observation = None  # for RLPR's reward
+    rlpr: float | None = None
+
+    @property
+    def outcome(self) -> dict[str, Any] | None:
+        """The simulator's part of its row, once it has ended."""
+        return self.now.outcome if self.timesteps else None
 
     @property
     def now(self) -> TimeStep:
@@ -93,88 +108,40 @@ class Episode:
         return NoiseKey(self.policy_seed, start.seed, index, self.job.noise_draw, start.task_number)
 
     def see(self, timestep: TimeStep) -> None:
-        if not self.timesteps:
-            self.first_observation = timestep.observation
-        elif self._memory is not None:
-            timestep = timestep._replace(
-                observation=with_memory(timestep.observation, self._memory)
-            )
-        if not self.keep_trace:
-            self.timesteps.clear()
-        self.timesteps.append(timestep)
+        """Add a time step to its trace, with the memory of its last chunk."""
+        memory = self.chunks[self.replans - 1].memory if self.replans else None
+        observation = with_memory(timestep.observation, memory)
+        self.timesteps.append(timestep._replace(observation=observation))
 
     def act(self, chunk: Chunk) -> None:
+        """Add a chunk to its trace."""
         self.replans += 1
-        self._memory = chunk.memory
-        self._ticks_before_last_call = self.ticks_sent
-        self.ticks_sent += len(chunk.actions)
-        self.decode_failures += not chunk.decoded
-        if chunk.log_prob is not None:
-            self._log_prob += float(chunk.log_prob.sum())
-        if chunk.entropy is not None and chunk.drawn is not None:
-            self._entropy += float(chunk.entropy.sum())
-            self._tokens += int(chunk.drawn.sum())
-        if self.keep_trace:
-            self.chunks.append(chunk)
-
-    def within_its_time(self, call: Call, ticks_before: int) -> Call:
-        """A call without the ticks that lie beyond the episode's longest length.
-
-        Where the episode really ends depends on the sample. A cut there would give the call's
-        vector a mean other than zero, and luck could then pass for a signal.
-        """
-        ticks = (self.job.cell.last_tick or 0) - ticks_before
-        if not 0 < ticks < len(call.chunk.actions):
-            return call
-        return call._replace(chunk=self._family.cut(call.chunk, ticks))
-
-    def as_it_ran(self, call: Call) -> Call:
-        """A call of the finished episode, without the terms that came after its end."""
-        assert self.now.outcome is not None
-        ticks = self.now.outcome["ticks"] - self._ticks_before_last_call
-        if call.key.replan < self.replans - 1 or not 0 < ticks < len(call.chunk.actions):
-            return call
-        return call._replace(chunk=self._family.ended(call.chunk, ticks))
-
-    def calls(self) -> list[Call]:
-        """All those of a finished episode that kept its trace."""
-        calls, ticks_before = [], 0
-        for replan, chunk in enumerate(self.chunks):
-            call = Call(self.timesteps[replan].observation, self.key(replan), chunk)
-            calls.append(self.as_it_ran(self.within_its_time(call, ticks_before)))
-            ticks_before += len(chunk.actions)
-        return calls
-
-    @property
-    def _family(self) -> "Family":
-        from grpo_probe.policies.families import family_of_decoder  # it loads torch
-
-        return family_of_decoder(self.job.cell.decoder)
+        self.chunks.append(chunk)
 
     def row(self) -> dict[str, Any]:
         """The finished episode's line of rows.jsonl."""
-        assert self.now.outcome is not None
-        has_log_prob = self.job.cell.decoder.has_log_prob and math.isfinite(self._log_prob)
+        assert self.outcome is not None
+        _, decode_failures, log_prob, entropy, tokens = self.totals
+        has_log_prob = self.job.cell.decoder.has_log_prob and math.isfinite(log_prob)
         seed, task = self.job.start
         key = {"cell": self.job.cell.name, "task": task, "seed": seed, "draw": self.job.draw}
         if task is None:
             del key["task"]
         policy_side = {
             "replans": self.replans,
-            "decode_failures": self.decode_failures,
-            "log_prob": self._log_prob if has_log_prob else None,
-            "token_entropy": self._entropy / self._tokens
-            if has_log_prob and self._tokens
-            else None,
-            "tokens": self._tokens,
+            "decode_failures": decode_failures,
+            "log_prob": log_prob if has_log_prob else None,
+            "token_entropy": entropy / tokens if has_log_prob and tokens else None,
+            "tokens": tokens,
         }
         if self.rlpr is not None:
             policy_side |= {"reward": self.rlpr, "rlpr": self.rlpr}
         # The key leads the line, and no measure of the env's can overwrite it.
-        outcome = {name: value for name, value in self.now.outcome.items() if name != ENDING}
-        return key | outcome | key | policy_side
+        row = key | self.outcome | key | policy_side
+        del row[ENDING]
+        return row
 
     def ending(self) -> dict[str, Any]:
         """How the finished episode ended, and what range its actions used."""
-        assert self.now.outcome is not None
-        return dict(self.now.outcome[ENDING])
+        assert self.outcome is not None
+        return dict(self.outcome[ENDING])

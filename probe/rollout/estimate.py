@@ -3,31 +3,34 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
-from grpo_probe.errors import ProbeError
-from grpo_probe.policies.chunk import Call
+from grpo_probe.arrays import Array
+from grpo_probe.decoders.noise import NoiseKeys
 from grpo_probe.probe.methods import with_gradient
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.execution import Execution, usable_cores
+from grpo_probe.probe.rollout.call_buffer import CallBuffer
+from grpo_probe.probe.rollout.collecting import CallCollector
 from grpo_probe.probe.rollout.engine import LocalEngine
-from grpo_probe.probe.rollout.episode import Episode, jobs_of
-from grpo_probe.probe.rollout.lanes import Request
+from grpo_probe.probe.rollout.episode import Episode, Job, jobs_of
 from grpo_probe.probe.rollout.recipes import recipes_for
+from grpo_probe.probe.rollout.runner import RunOptions
 from grpo_probe.probe.rollout.stack import Stack
 from grpo_probe.probe.rollout.trial_episodes import trial_coordinates
 from grpo_probe.probe.rollout.vectors import Collector
-from grpo_probe.sim.messages import Advance, Crash, Release, Reset
-from grpo_probe.sim.pool import WorkerPool, ask
+from grpo_probe.sim.messages import Release, Reset
+from grpo_probe.sim.pool import ask
 
 _SECONDS_IN_ALL = 40
 _ORACLE_CALLS = 10  # about what the quick oracles make for each cell
 _ORACLE_ENVS = 10  # and about how many envs they build, besides one for each task
-_CALLS_TO_DIFFERENTIATE = 32
+_CALLS_TO_DIFFERENTIATE = 32  # of each episode that a read is timed on
 _REPORT_SECONDS = 3.0
 Warn = Callable[[str], object]
 
@@ -95,13 +98,15 @@ def _estimate(
     warn: Warn,
 ) -> CellEstimate:
     plan, before = stack.frozen.plan, replace(stack.pool.timing)
-    episodes, starting_s = _time_a_batch(stack, cell, collector, allowed_s)
+    jobs = _one_batch(stack, cell)
+    timed_read = None if collector is None else _TimedRead(collector, jobs)
+    episodes = _run_until(stack, jobs, timed_read, time.monotonic() + allowed_s, warn)
     timing, timed = stack.pool.timing.add(before, -1), sum(each.replans for each in episodes)
-    longest = stack.pool.env_info().longest_episode_ticks
+    starting_s, longest = timing.resetting_s, stack.pool.env_info().longest_episode_ticks
     replans = [
         each.replans
-        if each.now.outcome is not None or longest is None
-        else math.ceil(longest / len(each.chunks[0].actions))
+        if each.outcome is not None or longest is None
+        else math.ceil(longest * each.replans / each.totals.ticks_sent)
         for each in episodes
     ]
     mean_replans, count = sum(replans) / len(replans), len(plan.starts) * cell.draws
@@ -114,8 +119,8 @@ def _estimate(
     )
     calls = max(calls, waves * max(replans))
     inference_s = calls * timing.inference_s * plan.batch_width / timing.slots
-    if collector is not None:
-        inference_s += count * mean_replans * _vector_s_per_call(collector, episodes[0], warn)
+    if timed_read is not None:
+        inference_s += count * mean_replans * timed_read.seconds / max(timed_read.calls, 1)
     chunk_s = (timing.physics_s + timing.rendering_s - starting_s) / timed
     # In a suite, each cell builds the envs of each task anew.
     envs = min(stack.pool.size.max_envs, 2 * plan.batch_width)
@@ -127,7 +132,7 @@ def _estimate(
     if waves:  # each lasts as long as its longest episode, and nothing runs beside it
         round_s = chunk_s * timed / max(each.replans for each in episodes)
         seconds = inference_s + waves * (starting_s + max(replans) * round_s)
-    has_ended = all(each.now.outcome is not None for each in episodes)
+    has_ended = all(each.outcome is not None for each in episodes)
     return CellEstimate(
         episodes=count,
         seconds=seconds,
@@ -136,47 +141,60 @@ def _estimate(
     )
 
 
-def _time_a_batch(
-    stack: Stack, cell: Cell, collector: Collector | None, allowed_s: float
-) -> tuple[list[Episode], float]:
-    """Episodes, and their resets' time. Policy and physics take turns, so each is timed alone."""
-    plan, pool, deadline = stack.frozen.plan, stack.pool, time.monotonic() + allowed_s
+def _one_batch(stack: Stack, cell: Cell) -> list[Job]:
+    """A job for each slot that has any, so that the policy and the physics take turns."""
+    plan, env = stack.frozen.plan, stack.pool.env_info()
+    tasks = plan.tasks[:1] if env.slots else plan.tasks  # a wave holds one task
+    jobs = jobs_of([cell], [start for start in plan.starts if start.task in tasks])
+    by_slot: dict[int, Job] = {}
     # Each task comes before any comes twice, since tasks differ in length.
-    jobs = sorted(jobs_of([cell], plan.starts), key=lambda job: (job.draw, job.start.seed))
-    if not isinstance(pool, WorkerPool):  # a wave holds one task
-        jobs = [job for job in jobs if job.start.task == plan.tasks[0]]
-    jobs = jobs[: min(plan.batch_width, pool.size.max_envs)]
-    in_flight = {
-        pool.new_episode_id(): Episode(job, plan.policy_seed, keep_trace=True) for job in jobs
-    }
-    before = replace(pool.timing)
-    for episode_id, episode in in_flight.items():
-        pool.submit(Reset(episode_id, episode.job.start, view=cell.view))
-    _await_all(stack, in_flight)
-    episodes, resets = list(in_flight.values()), pool.timing.add(before, -1)
-    while in_flight and (not episodes[0].replans or time.monotonic() < deadline):
-        requests = [
-            Request(
-                e.now.observation, e.key(), bool(collector and collector.differentiates(e.key()))
-            )
-            for e in in_flight.values()
-        ]
-        twice = collector is not None and collector.samples_twice
-        chunks = stack.runner.chunks_for(cell, dict(enumerate(requests)), twice)
-        for (episode_id, episode), chunk in zip(in_flight.items(), chunks.values(), strict=True):
-            if isinstance(chunk, Crash):
-                raise ProbeError(f"in {episode.job}, {chunk.error}")
-            if collector and episode is episodes[0] and episode.replans < _CALLS_TO_DIFFERENTIATE:
-                episode.waiting_calls.append(Call(episode.now.observation, episode.key(), chunk))
-            episode.act(chunk)
-            pool.submit(Advance(episode_id, chunk.actions, not chunk.decoded))
-        _await_all(stack, in_flight)
-        in_flight = {
-            episode_id: each for episode_id, each in in_flight.items() if each.now.outcome is None
-        }
-    for episode_id in in_flight:
-        ask(pool, Release(episode_id))
-    return episodes, resets.physics_s + resets.rendering_s
+    for job in sorted(jobs, key=lambda job: (job.draw, job.start.seed)):
+        by_slot.setdefault(job.slot(plan.batch_width), job)
+    return list(by_slot.values())[: stack.pool.size.max_envs]
+
+
+class _TimedRead(CallCollector):
+    """Times a collector on the first calls of as many episodes as share a backward pass."""
+
+    def __init__(self, collector: Collector, jobs: list[Job]) -> None:
+        self._collector, self.samples_twice = collector, collector.samples_twice
+        self.most_calls_held = collector.most_calls_held
+        self._jobs = [job for job in jobs if collector.takes(job)][: collector.episodes_at_once]
+        self.seconds, self.calls = 0.0, 0
+
+    def takes(self, job: Job) -> bool:
+        return job in self._jobs
+
+    def reads(self, keys: NoiseKeys) -> Array:
+        return np.asarray(self._collector.reads(keys) & (keys["replan"] < _CALLS_TO_DIFFERENTIATE))
+
+    def differentiates(self, keys: NoiseKeys) -> Array:
+        return self._collector.differentiates(keys)
+
+    def fold(self, episodes: Mapping[int, Episode], held: CallBuffer) -> None:
+        if not self.seconds:  # the first backward pass of a process is far slower than the rest
+            self._collector.fold(episodes, held)
+        started = time.perf_counter()
+        self._collector.fold(episodes, held)
+        self.seconds += time.perf_counter() - started
+        # An episode has its count of replans only once it is over.
+        self.calls += sum(min(each.replans, _CALLS_TO_DIFFERENTIATE) for each in episodes.values())
+
+
+def _run_until(
+    stack: Stack, jobs: list[Job], read: _TimedRead | None, deadline: float, warn: Warn
+) -> list[Episode]:
+    collectors = {} if read is None else {jobs[0].cell.name: read}
+    options = RunOptions(collectors=collectors, needs_reward=False, deadline=deadline)
+    episodes = []
+    for episode in stack.runner.tries(jobs, options):
+        if episode.crash is not None:
+            raise episode.crash.raised(episode.job, episode.job.start)
+        episodes.append(episode)
+    errors = {n: v for each in episodes for n, v in each.vectors.items() if isinstance(v, str)}
+    for name, error in errors.items():
+        warn(f"Warning: {jobs[0].cell.name} has no {name} vector ({error}).")
+    return episodes
 
 
 def _collectors(stack: Stack, execution: Execution, warn: Warn) -> dict[str, Collector]:
@@ -196,32 +214,3 @@ def _collectors(stack: Stack, execution: Execution, warn: Warn) -> dict[str, Col
             cell, recipe._replace(coordinates=found)
         )
     return collectors
-
-
-def _vector_s_per_call(collector: Collector, episode: Episode, warn: Warn) -> float:
-    calls = episode.waiting_calls
-    for _ in range(2):  # the first backward pass of a process is far slower than the rest
-        episode.waiting_calls, started = [], time.perf_counter()
-        for call in calls:
-            collector.add_call(episode, call)
-        collector.fold(episode, episode.waiting_calls)
-    for name, vector in episode.vectors.items():
-        if isinstance(vector, str):
-            warn(f"Warning: {episode.job} has no {name} vector ({vector}).")
-    return (time.perf_counter() - started) / len(calls)
-
-
-def _await_all(stack: Stack, in_flight: dict[int, Episode]) -> None:
-    stack.pool.flush()
-    owed = set(in_flight)
-    while owed and not stack.pool.waits_for_actions():
-        for episode_id, reply in stack.pool.collect(block=True):
-            if isinstance(reply, Crash):
-                raise ProbeError(f"in {in_flight[episode_id].job}, {reply.error}")
-            if reply is not None:
-                in_flight[episode_id].see(reply)
-                del in_flight[episode_id].timesteps[:-1]  # every observation would fill the memory
-                owed.remove(episode_id)
-    for episode_id in owed:  # a batched simulator keeps these for a later wave
-        ask(stack.pool, Release(episode_id))
-        del in_flight[episode_id]

@@ -6,49 +6,62 @@ So every call has the plan's width, and each episode has one slot, which follows
 episodes that share a slot form a lane.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from grpo_probe.arrays import Observation, stack
-from grpo_probe.decoders.noise import NoiseKey
-from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.chunk import Chunk
-from grpo_probe.policies.protocols import Policy
-from grpo_probe.policies.sampling import sample_chunks
+from grpo_probe.arrays import Array
+from grpo_probe.probe.rollout.episode import Job
 
 
-class Request(NamedTuple):
-    """What one episode brings to a policy call."""
+class Lanes:
+    """Which of one cell's jobs are yet to start, by slot. A job is known by its place."""
 
-    observation: Observation
-    key: NoiseKey
-    keeps_context: bool = False  # a gradient read will use this call
+    def __init__(self, jobs: Sequence[Job], width: int) -> None:
+        self.slots = [job.slot(width) for job in jobs]
+        self.in_flight = np.zeros(width, int)
+        self._waiting: dict[int, deque[int]] = {}  # of the lanes that have any
+        for place, slot in enumerate(self.slots):
+            self._waiting.setdefault(slot, deque()).append(place)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def slots_to_refill(self) -> Iterator[int]:
+        """The emptiest first. Among those, the jobs' order keeps the tasks in flight few."""
+        while self._waiting:
+            in_flight = self.in_flight.tolist()
+            fewest = min(in_flight[slot] for slot in self._waiting)
+            emptiest = [slot for slot in self._waiting if in_flight[slot] == fewest]
+            yield from sorted(emptiest, key=lambda slot: self._waiting[slot][0])
+
+    def start(self, slot: int) -> int:
+        """Take the next job of a lane."""
+        place = self._waiting[slot].popleft()
+        if not self._waiting[slot]:
+            del self._waiting[slot]
+        self.in_flight[slot] += 1
+        return place
+
+    def end(self, place: int, runs_again: bool = False) -> None:
+        self.in_flight[self.slots[place]] -= 1
+        if runs_again:
+            self._waiting.setdefault(self.slots[place], deque()).appendleft(place)
 
 
-def call_in_slots(
-    policy: Policy, decoder: Decoder, requests: Mapping[int, Request], width: int, twice: bool
-) -> dict[int, Chunk]:
-    """Call the policy at full width, with a real request repeated in the empty slots."""
-    padding = next(iter(requests.values()))
-    observations, keys, _ = zip(*(requests.get(n, padding) for n in range(width)), strict=True)
-    kept = [slot for slot, each in requests.items() if each.keeps_context]
-    chunks = sample_chunks(policy, decoder, stack(observations), keys, twice, kept)
-    return {slot: chunks[slot] for slot in requests}
+def first_in_each_slot(slots: Array) -> Array:
+    """(rows,): whether no earlier row has the same slot."""
+    rows = np.arange(len(slots))
+    first_rows = np.full(slots.max() + 1, len(slots))
+    np.minimum.at(first_rows, slots, rows)
+    return np.asarray(first_rows[slots] == rows)
 
 
-def trial_chunk(
-    policy: Policy, decoder: Decoder, observation: Observation, width: int
-) -> tuple[Chunk, bool]:
-    """The policy's chunk, and whether other noise leaves every slot's actions as they were.
-
-    The draws of such a policy would differ only by how their slots round, which would pass for
-    spread. So they must share a slot, unless there is only one.
-    """
-    actions = []
-    for replan in range(min(width, 2)):
-        keys = [NoiseKey(0, 0, replan, draw) for draw in range(width)]
-        chunks = sample_chunks(policy, decoder, stack([observation] * width), keys)
-        actions.append([chunk.actions for chunk in chunks])
-    return chunks[0], width > 1 and np.array_equal(actions[0], actions[1])
+def rows_by_slot(slots: Array, width: int) -> Array:
+    """(width,): the row that each slot takes. One that has none repeats its neighbour's."""
+    rows = np.full(width, -1)
+    rows[slots] = np.arange(len(slots))
+    nearest_taken = np.maximum.accumulate(np.where(rows >= 0, np.arange(width), slots.min()))
+    return np.asarray(rows[nearest_taken])

@@ -3,7 +3,7 @@
 import math
 
 from grpo_probe.policies.families import family_of_decoder
-from grpo_probe.policies.parameters import is_large_in_all, trainable_parameters
+from grpo_probe.policies.parameters import count_of, is_large_in_all, trainable_parameters
 from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.methods.method import Method
 from grpo_probe.probe.plan.cells import Cell
@@ -13,19 +13,23 @@ from grpo_probe.probe.rollout.stack import Stack
 
 _EVERYTHING = Coverage()
 _GRADIENT_BATCHES = {"small": 64, "with cameras": 16, "large": 2}
+_EPISODES_AT_ONCE = 32
+_MOST_PARAMETERS_TO_SHARE = 200_000  # beyond that, a pass is arithmetic rather than overhead
 
 
 def recipes_for(stack: Stack, execution: Execution) -> dict[str, VectorRecipe]:
     """By sampled cell, and without the coordinates, which take a trial."""
-    return {
-        cell.name: VectorRecipe(
-            _reads(stack, cell, execution.learnability),
-            execution.gradient_batch or _gradient_batch(stack, cell),
-            _has_long_episodes(stack, cell),
-        )
-        for cell in stack.frozen.cells
-        if cell.is_stochastic
-    }
+    recipes = {}
+    for cell in stack.frozen.cells:
+        if cell.is_stochastic:
+            reads = _reads(stack, cell, execution.learnability)
+            recipes[cell.name] = VectorRecipe(
+                reads,
+                execution.gradient_batch or _gradient_batch(stack, cell),
+                _has_long_episodes(stack, cell),
+                episodes_at_once=_episodes_at_once(stack, cell) if with_gradient(reads) else 1,
+            )
+    return recipes
 
 
 def is_costly(stack: Stack, cell: Cell) -> bool:
@@ -71,3 +75,11 @@ def _gradient_batch(stack: Stack, cell: Cell) -> int:
     if cell.family is not None and is_large_in_all(stack.policies[cell.policy]):
         return _GRADIENT_BATCHES["large"]
     return _GRADIENT_BATCHES["with cameras" if stack.pool.env_info().has_cameras else "small"]
+
+
+def _episodes_at_once(stack: Stack, cell: Cell) -> int:
+    """Sharing a backward pass pays where many episodes end together."""
+    count = count_of(trainable_parameters(stack.policies[cell.policy]).values())
+    is_small = count <= _MOST_PARAMETERS_TO_SHARE and not is_costly(stack, cell)
+    end_together = stack.pool.env_info().slots or 1
+    return _EPISODES_AT_ONCE if is_small and end_together >= _EPISODES_AT_ONCE else 1

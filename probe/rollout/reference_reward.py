@@ -8,8 +8,8 @@ import torch
 
 from grpo_probe.arrays import Array, Observation, stack
 from grpo_probe.errors import InputError
+from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.families.token import token_log_probs
-from grpo_probe.policies.protocols import device_of
 from grpo_probe.probe.rollout.episode import Episode
 from grpo_probe.tabular import values
 from grpo_probe.tabular.files import open_file, sheet_of_object

@@ -1,164 +1,139 @@
 """The runner: it holds the policies, and keeps their batches and the simulators both busy."""
 
 import itertools
+import math
 import time
-import traceback
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
-from grpo_probe.decoders.noise import NoiseKey
+import numpy as np
+
+from grpo_probe.arrays import Array, take
 from grpo_probe.errors import ProbeError
-from grpo_probe.policies.chunk import Call, Chunk
-from grpo_probe.policies.devices import is_out_of_memory
+from grpo_probe.policies.chunk import Calls, Chunks
+from grpo_probe.policies.devices import device_of, is_out_of_memory
 from grpo_probe.policies.protocols import Policy
-from grpo_probe.probe.plan.cells import Cell
+from grpo_probe.policies.sampling import sample_chunks
 from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.rollout.collecting import CallCollector
 from grpo_probe.probe.rollout.episode import TRIES, Episode, Job
-from grpo_probe.probe.rollout.lanes import Request, call_in_slots
+from grpo_probe.probe.rollout.lanes import rows_by_slot
 from grpo_probe.probe.rollout.reference_reward import ReferenceReward
+from grpo_probe.probe.rollout.seats import SEATS_PER_LANE, Ready, Seats
 from grpo_probe.probe.rollout.trial import check_action_size
-from grpo_probe.sim.messages import Advance, Crash, Release, Reset
+from grpo_probe.sim.messages import Advance, Crash, Release, Reply, Reset, Steps
 from grpo_probe.sim.pool import Pool
 
-# With two episodes in a lane, one is in physics while the other is in the policy.
-_EPISODES_PER_LANE = 2
+_WARN_AFTER_TICKS = 2_000
 
 
-class CallCollector(Protocol):
-    samples_twice: bool  # it needs a second sample at every call
-
-    def differentiates(self, key: NoiseKey) -> bool:
-        """Whether a gradient read uses the call of this key."""
-
-    def add_call(self, episode: Episode, call: Call) -> None: ...
-
-    def finish(self, episode: Episode) -> None:
-        """Complete the vectors of an episode that has ended."""
-
-
-class _Lane:
-    """The episodes of one cell that share a slot."""
-
-    def __init__(self) -> None:
-        self.waiting: deque[Job] = deque()
-        self.in_flight = 0
-        self.ready: deque[int] = deque()  # the episodes that wait for the policy
-
-
-class _CellLanes:
-    """One cell's lanes, by slot."""
-
-    def __init__(self, cell: Cell, jobs: Iterable[Job], width: int) -> None:
-        self.cell = cell
-        self.lanes = [_Lane() for _ in range(width)]
-        self._places = {job: place for place, job in enumerate(jobs)}
-        for job in self._places:
-            self.lanes[job.slot(width)].waiting.append(job)
-
-    def is_full(self) -> bool:
-        """Whether every lane that still has work has an episode ready."""
-        working = [lane for lane in self.lanes if lane.in_flight]
-        return bool(working) and all(lane.ready for lane in working)
-
-    def is_over(self) -> bool:
-        return not any(lane.in_flight or lane.waiting for lane in self.lanes)
-
-    def lanes_to_refill(self) -> Iterator[_Lane]:
-        """The emptiest first. Among those, the jobs' order keeps the tasks in flight few."""
-        for in_flight in range(_EPISODES_PER_LANE):
-            lanes = [each for each in self.lanes if each.waiting and each.in_flight == in_flight]
-            yield from sorted(lanes, key=lambda each: self._places[each.waiting[0]])
+class RunOptions(NamedTuple):
+    keeps_traces: bool = False
+    collectors: Mapping[str, CallCollector] = {}  # by cell
+    needs_reward: bool = True  # without it, a start needs no demonstration for RLPR's reward
+    # An episode that is still going after so many replans, or at this time of `time.monotonic`,
+    # is given back as it is, with no row. Each gets at least one replan.
+    most_replans: float = math.inf
+    deadline: float = math.inf
 
 
 class Runner:
-    """Runs episodes in lanes. When one ends, the next in its lane starts at once."""
+    """Runs episodes in lanes. When one ends, the next in its lane starts as soon as it can."""
 
-    def __init__(self, plan: Plan, policies: Mapping[str, Policy], pool: Pool) -> None:
-        self._plan, self._policies, self._pool = plan, policies, pool
+    def __init__(
+        self,
+        plan: Plan,
+        policies: Mapping[str, Policy],
+        pool: Pool,
+        warn: Callable[[str], object] = str,
+    ) -> None:
+        self._plan, self._policies, self._pool, self._warn = plan, policies, pool, warn
         self._action_dim = pool.env_info().action_dim
-        self._in_flight: dict[int, tuple[Episode, _Lane]] = {}
+        self._may_never_end = pool.env_info().longest_episode_ticks is None
+        self._cells: list[Seats] = []  # those that are under way
         self._crashes: Counter[Job] = Counter()
-        self._keep_traces = self._may_start = False
-        self._most_replans: int | None = None
-        self._needs_reward = False
-        self._collectors: Mapping[str, CallCollector] = {}
+        self._options, self._may_start = RunOptions(), False
         self.reference = None
         if plan.reference is not None:
             self.reference = ReferenceReward(Path(plan.reference), self._action_dim)
 
     def run(self, jobs: Iterable[Job], keep_traces: bool = False) -> Iterator[Episode]:
         """Yield each episode as it ends, and raise if one is lost."""
-        for episode in self.tries(jobs, keep_traces):
+        for episode in self.tries(jobs, RunOptions(keep_traces)):
             if episode.crash is None:
                 yield episode
             elif episode.crash.is_final:
                 raise episode.crash.raised(episode.job, episode.job.start)
 
-    def tries(
-        self,
-        jobs: Iterable[Job],
-        keep_traces: bool = False,
-        collectors: Mapping[str, CallCollector] = {},
-        needs_reward: bool = True,
-        most_replans: int | None = None,
-    ) -> Iterator[Episode]:
-        """Yield each episode as it ends or crashes. The jobs of one cell must come together.
-
-        A cell that has a collector hands it the calls of its groups. Without `needs_reward`, a
-        start needs no demonstration for RLPR's reward. An episode that is still going after
-        `most_replans` is yielded as it is, with no row.
-        """
-        self._keep_traces, self._collectors = keep_traces, collectors
-        self._needs_reward, self._most_replans = needs_reward, most_replans
+    def tries(self, jobs: Iterable[Job], options: RunOptions) -> Iterator[Episode]:
+        """Yield each episode as it ends or crashes. The jobs of one cell must come together."""
+        self._options, self._may_start = options, True
         self._crashes.clear()
-        upcoming = (
-            _CellLanes(cell, cell_jobs, self._plan.batch_width)
-            for cell, cell_jobs in itertools.groupby(jobs, key=lambda job: job.cell)
+        cells: list[Seats] = []
+        self._cells = cells
+        by_cell = itertools.groupby(jobs, key=lambda job: job.cell)
+        upcoming = deque(list(cell_jobs) for _, cell_jobs in by_cell)
+        try:
+            while True:
+                if self._may_start:
+                    self._start_episodes(upcoming)
+                self._pool.flush()
+                if not any(cell.taken for cell in cells):
+                    return
+                due = next((cell for cell in cells if cell.is_full()), None)
+                due = due or self._cell_to_call_early()
+                if due is not None:
+                    yield from self._act(due, due.take_ready())
+                # Replies are taken before the next flush, so that resets go ahead of the physics.
+                yield from self._collect(block=due is None)
+                # A batched simulator has no room until its wave is over. So the episodes of a
+                # wave are handed over together, and can share their backward passes.
+                if self._pool.has_room() or not any(cell.episodes for cell in cells):
+                    for cell in cells:
+                        yield from self._hand_over(cell)
+        finally:
+            for cell in cells:
+                for seat in cell.episodes:
+                    self._pool.submit(Release(cell.episode_ids[seat]))
+
+    def _seats_for(self, jobs: list[Job]) -> Seats:
+        cell, count = jobs[0].cell, SEATS_PER_LANE * self._plan.batch_width
+        collector, device = (
+            self._options.collectors.get(cell.name),
+            device_of(self._policies[cell.policy]),
         )
-        batches: list[_CellLanes] = []
-        self._may_start = True
-        while True:
-            if self._may_start:
-                batches = self._start_episodes(batches, upcoming)
-            self._pool.flush()
-            if not self._in_flight:
+        return Seats(jobs, self._plan, self._pool.new_episode_ids(count), collector, device)
+
+    def _start_episodes(self, upcoming: deque[list[Job]]) -> None:
+        """Fill the lanes as far as the pool has room."""
+        cells = self._cells
+        cells[:] = [cell for cell in cells if cell.taken or cell.lanes.has_waiting]
+        for index in itertools.count():
+            if index == len(cells):
+                # A cell's last episodes cannot keep the workers busy, so the next one starts early.
+                is_ending = sum(c.taken for c in cells) < SEATS_PER_LANE * self._plan.batch_width
+                if not (upcoming and is_ending and self._pool.is_worth_adding(len(upcoming[0]))):
+                    self._may_start = False
+                    return
+                cells.append(self._seats_for(upcoming.popleft()))
+            if not self._refill(cells[index]):
                 return
-            due = next((batch for batch in batches if batch.is_full()), None)
-            due = due or self._batch_to_call_early(batches)
-            if due is not None:
-                yield from self._call_policy(due)
-            # Replies are taken before the next flush, so that new resets go ahead of the physics.
-            yield from self._collect(block=due is None)
 
-    def _start_episodes(
-        self, batches: list[_CellLanes], upcoming: Iterator[_CellLanes]
-    ) -> list[_CellLanes]:
-        """Fill the lanes as far as the pool has room. Return the batches that are under way."""
-        batches = [batch for batch in batches if not batch.is_over()]
-        lanes: Iterator[_Lane] = itertools.chain.from_iterable(
-            map(_CellLanes.lanes_to_refill, list(batches))
-        )
-        while self._pool.has_room() or not self._in_flight:
-            if lane := next(lanes, None):
-                job, episode_id = lane.waiting.popleft(), self._pool.new_episode_id()
-                episode = Episode(job, self._plan.policy_seed, self._keep_traces)
-                self._in_flight[episode_id] = episode, lane
-                lane.in_flight += 1
-                self._pool.submit(Reset(episode_id, job.start, view=job.cell.view))
-                continue
-            # A cell's last episodes cannot keep the workers busy, so the next cell starts early.
-            is_ending = len(self._in_flight) < 2 * self._plan.batch_width
-            batch = next(upcoming, None) if is_ending else None
-            if batch is None:
-                self._may_start = False
-                break
-            batches.append(batch)
-            lanes = batch.lanes_to_refill()
-        return batches
+    def _refill(self, cell: Seats) -> bool:
+        """Start episodes of one cell, and return whether the pool has room for more."""
+        slots = cell.lanes.slots_to_refill()
+        while self._pool.has_room() or not any(each.taken for each in self._cells):
+            slot = next(slots, None) if cell.has_a_free_seat else None
+            if slot is None:
+                return True
+            seat = cell.begin(slot)
+            start = cell.episodes[seat].job.start
+            self._pool.submit(Reset(cell.episode_ids[seat], start, view=cell.cell.view))
+        return False
 
-    def _batch_to_call_early(self, batches: list[_CellLanes]) -> _CellLanes | None:
+    def _cell_to_call_early(self) -> Seats | None:
         """If a call costs less than a chunk of one env, no worker should wait for a full batch."""
         timing = self._pool.timing
         call_s = timing.inference_s * self._plan.batch_width / max(timing.slots, 1)
@@ -166,115 +141,158 @@ class Runner:
         is_worth_it = 0 < call_s < chunk_s and self._pool.has_idle_worker()
         if not (is_worth_it or self._pool.waits_for_actions()):
             return None
-        return next((each for each in batches if any(lane.ready for lane in each.lanes)), None)
+        return next((cell for cell in self._cells if cell.has_ready), None)
 
-    def _call_policy(self, batch: _CellLanes) -> Iterator[Episode]:
-        episode_ids = {
-            slot: lane.ready.popleft() for slot, lane in enumerate(batch.lanes) if lane.ready
-        }
-        episodes = {
-            slot: self._in_flight[episode_id][0] for slot, episode_id in episode_ids.items()
-        }
-        collector = self._collectors.get(batch.cell.name)
-        requests = {}
-        for slot, episode in episodes.items():
-            key = episode.key()
-            is_read = collector is not None and collector.differentiates(key)
-            requests[slot] = Request(episode.now.observation, key, is_read)
-        twice = collector is not None and collector.samples_twice
-        for slot, chunk in self.chunks_for(batch.cell, requests, twice).items():
-            if isinstance(chunk, Crash):
-                self._pool.submit(Release(episode_ids[slot]))
-                yield from self._start_again(episode_ids[slot], chunk)
-            else:
-                if collector is not None:
-                    self._hand_over(episodes[slot], Call(*requests[slot][:2], chunk))
-                episodes[slot].act(chunk)
-                self._pool.submit(Advance(episode_ids[slot], chunk.actions, not chunk.decoded))
-
-    def _hand_over(self, episode: Episode, call: Call | None) -> None:
-        """Give its collector an episode's next call, or with None tell it of the episode's end."""
-        collector = self._collectors.get(episode.job.cell.name)
-        if collector is not None and episode.job.is_in_a_group:
-            started = time.perf_counter()
-            if call is None:
-                collector.finish(episode)
-            else:
-                collector.add_call(episode, call)
-            self._pool.timing.vectors_s += time.perf_counter() - started
-
-    def chunks_for(
-        self, cell: Cell, requests: dict[int, Request], twice: bool
-    ) -> Mapping[int, Chunk | Crash]:
+    def _act(self, cell: Seats, ready: Ready) -> Iterator[Episode]:
         """One policy call. If it raises, each row is tried alone to find those at fault."""
-        timing = self._pool.timing
-        started = time.perf_counter()
-        in_slots, width = requests, self._plan.batch_width
-        if cell.owns_noise:  # its rows cannot repeat anyway, and a server would answer every pad
-            in_slots, width = dict(enumerate(requests.values())), len(requests)
+        seats, chunks = ready.seats, self._sample(cell, ready)
+        if isinstance(chunks, Chunks):
+            self._hold_calls(cell, seats, Calls(ready.observations, cell.keys[seats], chunks))
+            cell.act(seats, chunks)
+            if self._options.keeps_traces:
+                for seat, chunk in zip(seats.tolist(), chunks, strict=True):
+                    cell.episodes[seat].act(chunk)
+            episode_ids = cell.episode_ids.start + seats
+            self._pool.submit(Advance(episode_ids, chunks.actions, ~chunks.decoded))
+            self._warn_of_no_end(cell)
+        elif len(seats) == 1:
+            self._pool.submit(Release(cell.episode_ids[seats.item()]))
+            yield from self._start_again(cell, seats.item(), chunks)
+        else:
+            for row in range(len(seats)):
+                yield from self._act(cell, Ready(*take(ready, [row])))
+
+    def _sample(self, cell: Seats, ready: Ready) -> Chunks | Crash:
+        """Call the policy at full width, with a real row repeated in the empty slots."""
+        timing, started = self._pool.timing, time.perf_counter()
+        slots, width = cell.slots[ready.seats], self._plan.batch_width
+        if cell.cell.owns_noise:  # its rows cannot repeat, and a server would answer every pad
+            slots, width = np.arange(len(slots)), len(slots)
+        keys, rows = cell.keys[ready.seats], rows_by_slot(slots, width)
+        twice, context_slots = False, slots[:0]
+        if cell.held is not None:
+            twice = cell.held.collector.samples_twice
+            is_kept = cell.is_collected[ready.seats] & cell.held.collector.differentiates(keys)
+            context_slots = slots[is_kept]
+        policy, decoder = self._policies[cell.cell.policy], cell.cell.decoder
+        observations = take(ready.observations, rows)
         try:
-            answers = call_in_slots(
-                self._policies[cell.policy], cell.decoder, in_slots, width, twice
-            )
-            chunks = dict(zip(requests, answers.values(), strict=True))
+            chunks = sample_chunks(policy, decoder, observations, keys[rows], twice, context_slots)
         except ProbeError:
             raise
         except Exception as error:
             if is_out_of_memory(error):
                 raise self._plan.out_of_memory() from None
-            if len(requests) == 1:
-                text = f"the policy raised:\n{traceback.format_exc().rstrip()}"
-                return dict.fromkeys(requests, Crash(text))
-        else:
-            timing.inference_s += time.perf_counter() - started
-            timing.slots += width
-            timing.useful_slots += len(requests)
-            size = next(iter(chunks.values())).actions.shape[1]
-            check_action_size(self._plan, cell, size, self._action_dim)
-            return chunks
-        return {
-            slot: self.chunks_for(cell, {slot: each}, twice)[slot]
-            for slot, each in requests.items()
-        }
+            return Crash.of_exception("the policy raised")
+        timing.inference_s += time.perf_counter() - started
+        timing.slots += width
+        timing.useful_slots += len(slots)
+        check_action_size(self._plan, cell.cell, chunks.actions.shape[2], self._action_dim)
+        return take(chunks, slots)
+
+    def _hold_calls(self, cell: Seats, seats: Array, calls: Calls) -> None:
+        if cell.held is None:
+            return
+        started = time.perf_counter()
+        is_read = cell.is_collected[seats] & cell.held.collector.reads(calls.keys)
+        if is_read.any():
+            if not is_read.all():
+                seats, calls = take((seats, calls), is_read)
+            full_seats = cell.held.full_seats(seats).tolist()
+            if full_seats:
+                cell.held.fold({seat: cell.episodes[seat] for seat in full_seats})
+            cell.held.add(seats, calls, cell.totals["ticks_sent"][seats])
+        self._pool.timing.vectors_s += time.perf_counter() - started
+
+    def _warn_of_no_end(self, cell: Seats) -> None:
+        if self._may_never_end and cell.totals["ticks_sent"].max() > _WARN_AFTER_TICKS:
+            self._may_never_end = False
+            self._warn(
+                f"Warning: no episode has ended after {_WARN_AFTER_TICKS:,} ticks, and "
+                f"{self._plan.env} states no limit. If it never ends one, give --max-ticks N."
+            )
 
     def _collect(self, block: bool) -> Iterator[Episode]:
-        replies = [reply for reply in self._pool.collect(block) if reply[0] in self._in_flight]
-        for episode_id, reply in replies:
-            episode, lane = self._in_flight[episode_id]
-            if isinstance(reply, Crash):
-                yield from self._start_again(episode_id, reply)
-            elif reply is not None:
-                episode.see(reply)
-                if reply.outcome is None and episode.replans == self._most_replans:
-                    self._pool.submit(Release(episode_id))
-                    self._finish(episode_id)
-                    yield episode
-                elif reply.outcome is None:
-                    lane.ready.append(episode_id)
-                else:
-                    self._finish(episode_id)
-                    self._hand_over(episode, None)
-                    if self.reference and self._needs_reward and reply.outcome["failure"] is None:
-                        head = self._policies[episode.job.cell.policy]
-                        episode.rlpr = self.reference.score(head, episode)
-                    yield episode
+        """Take the pool's replies, and yield the episodes that crashed or were stopped."""
+        replies = self._pool.collect(block)
+        for cell in self._cells:
+            ids = cell.episode_ids
+            for steps in replies.going:
+                is_own = (steps.episode_ids >= ids.start) & (steps.episode_ids < ids.stop)
+                if is_own.all():
+                    yield from self._see(cell, steps)
+                elif is_own.any():
+                    yield from self._see(cell, steps.only(np.flatnonzero(is_own)))
+            for episode_id, reply in replies.over:
+                if episode_id in ids:
+                    yield from self._see_the_end(cell, episode_id - ids.start, reply)
 
-    def _start_again(self, episode_id: int, crash: Crash) -> Iterator[Episode]:
+    def _see(self, cell: Seats, steps: Steps) -> Iterator[Episode]:
+        seats, options = steps.episode_ids - cell.episode_ids.start, self._options
+        observations = cell.with_memories(seats, steps.observations)
+        replans = cell.keys["replan"][seats]
+        if options.keeps_traces:
+            remembering = steps._replace(observations=observations)
+            for row, seat in enumerate(seats.tolist()):
+                cell.episodes[seat].timesteps.append(remembering.timestep(row))
+        if self.reference is not None:
+            for row in np.flatnonzero(replans == 0).tolist():
+                cell.episodes[seats[row]].first_observation = steps.timestep(row).observation
+        stops = replans >= (1 if time.monotonic() > options.deadline else options.most_replans)
+        if stops.any():
+            stopped = {seat: cell.end(seat) for seat in seats[stops].tolist()}
+            for seat in stopped:
+                self._pool.submit(Release(cell.episode_ids[seat]))
+            self._fold(cell, stopped)
+            yield from stopped.values()
+            seats, observations = take((seats, observations), ~stops)
+        if len(seats):
+            cell.add_ready(seats, observations)
+
+    def _see_the_end(self, cell: Seats, seat: int, reply: Reply) -> Iterator[Episode]:
+        if seat in cell.episodes and not isinstance(reply, Crash | None):
+            cell.ended[seat] = cell.end(seat)
+            cell.ended[seat].timesteps.append(reply)
+            self._may_never_end = False
+            return
+        if seat in cell.episodes and isinstance(reply, Crash):
+            yield from self._start_again(cell, seat, reply)
+        cell.free(seat)
+        self._may_start = True
+
+    def _start_again(self, cell: Seats, seat: int, crash: Crash) -> Iterator[Episode]:
         """An episode follows from its key, so another try from its start gives the same row."""
-        episode, lane = self._in_flight[episode_id]
-        if episode_id in lane.ready:
-            lane.ready.remove(episode_id)
+        job = cell.episodes[seat].job
         if crash.is_culprit:
-            self._crashes[episode.job] += 1
-        is_final = self._crashes[episode.job] >= TRIES
-        if not is_final:
-            lane.waiting.appendleft(episode.job)
-        self._finish(episode_id)
+            self._crashes[job] += 1
+        is_final, at_reset = self._crashes[job] >= TRIES, not cell.has_begun[seat]
+        cell.withdraw(seat)
+        episode = cell.end(seat, runs_again=not is_final)
         if crash.is_culprit:
-            episode.crash = crash._replace(is_final=is_final, at_reset=not episode.timesteps)
+            episode.crash = crash._replace(is_final=is_final, at_reset=at_reset)
             yield episode
 
-    def _finish(self, episode_id: int) -> None:
-        _, lane = self._in_flight.pop(episode_id)
-        lane.in_flight -= 1
+    def _hand_over(self, cell: Seats) -> Iterator[Episode]:
+        """Complete the episodes that have ended, and free their seats."""
+        ended, cell.ended = cell.ended, {}
+        if not ended:
+            return
+        self._fold(cell, ended)
         self._may_start = True
+        for seat, episode in ended.items():
+            cell.free(seat)
+            assert episode.outcome is not None
+            if self.reference and self._options.needs_reward and episode.outcome["failure"] is None:
+                episode.rlpr = self.reference.score(self._policies[cell.cell.policy], episode)
+            yield episode
+
+    def _fold(self, cell: Seats, episodes: dict[int, Episode]) -> None:
+        """Give the collector the last calls of episodes that are over."""
+        collected = {seat: each for seat, each in episodes.items() if cell.is_collected[seat]}
+        if cell.held is None or not collected:
+            return
+        started = time.perf_counter()
+        ticks = [(each.outcome or {}).get("ticks", 0) for each in collected.values()]
+        cell.held.end(np.array(list(collected)), np.array(ticks))
+        cell.held.fold(collected)
+        self._pool.timing.vectors_s += time.perf_counter() - started

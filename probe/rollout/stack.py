@@ -28,9 +28,10 @@ from grpo_probe.probe.rollout.trial import Trial
 from grpo_probe.sim.batched import IsBatchedError, adapter_of
 from grpo_probe.sim.config import LEROBOT_PREFIX
 from grpo_probe.sim.diagnostics import declared_by
-from grpo_probe.sim.pool import Pool, WorkerPool
+from grpo_probe.sim.pool import Pool
 from grpo_probe.sim.scoring import finite
 from grpo_probe.sim.view import View
+from grpo_probe.sim.worker_pool import WorkerPool
 
 if TYPE_CHECKING:
     from grpo_probe.policies.loading import LoadedPolicy
@@ -60,10 +61,9 @@ def open_pool(
     surveys: bool = True,
 ) -> Iterator[Pool]:
     """The one place that chooses a source of envs."""
-    config = plan.env_config
+    config, rest = plan.env_config, (settings.timeout_seconds, warn, plan.device, surveys)
     if not adapter_of(plan.env):
-        arguments = config, workers, settings.timeout_seconds, warn, plan.device, surveys
-        with suppress(IsBatchedError), WorkerPool(*arguments) as pool:
+        with suppress(IsBatchedError), WorkerPool(config, workers, *rest) as pool:
             if is_factory(plan.env):
                 # A worker finds out whether it is batched, so that no other env's file runs here.
                 importlib.import_module("torch")  # it loads while the worker starts
@@ -72,9 +72,7 @@ def open_pool(
             return
     from grpo_probe.sim.batched.pool import BatchedPool
 
-    with BatchedPool(config, plan.batch_width, plan.device, surveys) as batched:
-        for remark in batched.setup_remarks:
-            warn(f"{plan.env} {remark}")
+    with BatchedPool(config, plan.batch_width, *rest) as batched:
         yield batched
 
 
@@ -84,7 +82,7 @@ def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
 
     loaded = {}
     for reference in plan.policies:
-        loaded[reference] = load_policy(reference, plan)
+        loaded[reference] = load_policy(reference, _beside_the_env(reference, plan, pool))
         policy = loaded[reference].policy
         if plan.env.startswith(LEROBOT_PREFIX):
             _give_env_processors(plan, policy)
@@ -92,6 +90,15 @@ def load_policies(plan: Plan, pool: Pool) -> dict[str, "LoadedPolicy"]:
         if hasattr(policy, "fit_env"):
             policy.fit_env(env.observation_shapes, env.action_dim, env.instruction)
     return loaded
+
+
+def _beside_the_env(reference: str, plan: Plan, pool: Pool) -> Plan:
+    """A policy whose factory takes a device follows a simulator that has taken the GPU."""
+    from grpo_probe.policies.loading import takes_a_device
+
+    if plan.device is None and adapter_of(plan.env) and takes_a_device(reference):
+        return plan.model_copy(update={"device": pool.env_info().gpu})
+    return plan
 
 
 def _give_env_processors(plan: Plan, policy: Policy) -> None:
@@ -143,15 +150,18 @@ def open_stack(
                 reference: _traits_of(each, model_type_of(local))
                 for (reference, each), local in zip(loaded.items(), here.policies, strict=True)
             }
-            cells = plan_cells(plan, traits, pool.env_info().common_action_range or ())
+            env = pool.env_info()
+            if env.unkeyed_luck:
+                luck = " or ".join(env.unkeyed_luck)
+                warn(f"No seed fixes {luck} in {plan.env}, so a noise floor is measured.")
+            cells = plan_cells(plan, traits, env.common_action_range or (), bool(env.unkeyed_luck))
             _check_cells(plan, cells, policies)
-            check_seeds(plan.seeds, pool.env_info().stored_starts_by_task)
-            if isinstance(pool, WorkerPool):
-                size_pool(plan, settings, pool, share_of_machine, warn)
+            check_seeds(plan.seeds, env.stored_starts_by_task)
+            size_pool(plan, settings, pool, share_of_machine, warn)
             kinds = {reference: each.kind for reference, each in loaded.items()}
             cells, ticks_per_replan = Trial(plan, policies, pool).complete(cells, kinds)
             cells = _with_sizes(cells, policies)
-            env, runner = pool.env_info(), Runner(plan, policies, pool)
+            runner = Runner(plan, policies, pool, warn)
             frozen = FrozenPlan(
                 plan=plan,
                 diagnostics=declared_by(plan.env, env.diagnostics),
@@ -163,6 +173,7 @@ def open_stack(
                 action_range=[list(map(finite, ends)) for ends in env.action_range],
                 ticks_per_replan=ticks_per_replan,
                 found_model_settings=_found_model_settings(cells, policies),
+                unkeyed_luck=list(env.unkeyed_luck),
                 left_out=heads_left_out(plan, traits),
                 has_demonstrations_by_seed=bool(runner.reference and runner.reference.is_by_seed),
             )

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grpo_probe.arrays import stack
+from grpo_probe.arrays import Observation, stack
+from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import FirstTicks
 from grpo_probe.errors import InputError, ProbeError, describe
+from grpo_probe.policies.chunk import Chunk
 from grpo_probe.policies.protocols import Policy
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.settings import Plan
@@ -51,7 +53,8 @@ class Trial:
         cells = [replace(c, shares_slot=(c.repeats_of or c.name) in noise_free) for c in cells]
         cells = self._with_acting([cell for cell in cells if not self._is_redundant(cell, cells)])
         last_tick = self._last_tick(max(chunk_ticks.values(), default=1))
-        return [replace(cell, last_tick=last_tick) for cell in cells], chunk_ticks
+        slot_order = self.pool.env_info().slot_order
+        return [replace(c, last_tick=last_tick, slot_order=slot_order) for c in cells], chunk_ticks
 
     def _with_trainers_ticks(
         self, cells: list[Cell], kinds: Mapping[str, str], trainer: str
@@ -69,19 +72,14 @@ class Trial:
 
         It follows the first replans of an episode, since a policy may draw noise only later.
         """
-        from grpo_probe.probe.rollout import lanes  # it loads torch
-
         episode_id, timestep = self._begin_episode(cell)
         if timestep is None:
             return None, False
-        width = 1 if cell.owns_noise else self.plan.batch_width
         observation = timestep.observation
         ticks, is_noise_free = None, False
         for _ in range(_TRIAL_REPLANS):
             try:
-                chunk, is_noise_free = lanes.trial_chunk(
-                    self.policies[cell.policy], cell.decoder, observation, width
-                )
+                chunk, is_noise_free = self._trial_chunk(cell, observation)
             except ProbeError:
                 raise
             except Exception:  # it will raise again in an episode, which reports it properly
@@ -91,12 +89,28 @@ class Trial:
             check_action_size(self.plan, cell, size, self.pool.env_info().action_dim)
             if not is_noise_free:
                 break
-            reply = ask(self.pool, Advance(episode_id, chunk.actions, not chunk.decoded))
+            reply = ask(self.pool, Advance.of_one(episode_id, chunk.actions, not chunk.decoded))
             if not isinstance(reply, TimeStep) or reply.outcome is not None:
                 return ticks, True
             observation = with_memory(reply.observation, chunk.memory)
         ask(self.pool, Release(episode_id))
         return ticks, is_noise_free
+
+    def _trial_chunk(self, cell: Cell, observation: Observation) -> tuple[Chunk, bool]:
+        """The policy's chunk, and whether other noise leaves every slot's actions as they were.
+
+        The draws of such a policy would differ only by how their slots round, which would pass for
+        spread. So they must share a slot, unless there is only one.
+        """
+        from grpo_probe.policies.sampling import sample_chunks  # it loads torch
+
+        policy, width = self.policies[cell.policy], 1 if cell.owns_noise else self.plan.batch_width
+        actions = []
+        for replan in range(min(width, 2)):
+            keys = [NoiseKey(0, 0, replan, draw) for draw in range(width)]
+            chunks = sample_chunks(policy, cell.decoder, stack([observation] * width), keys)
+            actions.append(chunks.actions)
+        return chunks[0], width > 1 and np.array_equal(actions[0], actions[1])
 
     def _begin_episode(self, cell: Cell) -> tuple[int, TimeStep | None]:
         """An episode's id and its first time step, which is None if no reset worked."""
@@ -164,7 +178,7 @@ class Trial:
         reply = ask(self.pool, Reset(episode_id, start))
         if isinstance(reply, TimeStep) and reply.outcome is None:
             actions = np.zeros((most_ticks, self.pool.env_info().action_dim))
-            reply = ask(self.pool, Advance(episode_id, actions, hold_still=True))
+            reply = ask(self.pool, Advance.of_one(episode_id, actions, hold_still=True))
         if not isinstance(reply, TimeStep):
             return None
         if reply.outcome is None:

@@ -10,24 +10,25 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from grpo_probe.arrays import Observation
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe import arrays
+from grpo_probe.arrays import Observation, copied
+from grpo_probe.decoders.noise import NoiseKey, as_keys
 from grpo_probe.errors import describe
-from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.chunk import Calls
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.gradients import Coordinates, choose_coordinates
 from grpo_probe.policies.parameters import count_of, trainable_parameters
-from grpo_probe.policies.sampling import SampledHead
+from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.methods import METHODS, with_gradient
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import MOST_COORDINATES, Coverage, VectorRecipe
-from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
+from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_states
 from grpo_probe.probe.rollout.cell_planning import sampler_settings
 from grpo_probe.probe.rollout.episode import jobs_of
-from grpo_probe.probe.rollout.lanes import Request, call_in_slots
+from grpo_probe.probe.rollout.read_objective import CallBatch, read_objective
 from grpo_probe.probe.rollout.recipes import is_costly
+from grpo_probe.probe.rollout.runner import RunOptions
 from grpo_probe.probe.rollout.stack import Stack
-from grpo_probe.probe.rollout.vectors import CallBatch, read_objective
 from grpo_probe.sim.start import Start
 from grpo_probe.text import shorten
 
@@ -61,35 +62,35 @@ class TrialEpisodes:
         """It raises if the policy does, and then tries again when it is next called."""
         if self._features is None:
             calls = self._calls(twice=True)
-            pairs = CallBatch(self._head, calls).with_second_samples(calls)
-            states = list(map(flat_state, self._observations))
-            self._features = ActionFeatures(states, pairs, MOST_COORDINATES)
+            seconds = CallBatch(self._head, calls).second_samples
+            states = np.vstack([flat_states(arrays.stack([each])) for each in self._observations])
+            self._features = ActionFeatures(states, calls.chunks, seconds, MOST_COORDINATES)
         return self._features
 
     def coordinates(self) -> Coordinates:
         calls, size = self._calls(twice=False), self._recipe.gradient_batch
         method = METHODS[with_gradient(self._recipe.reads)[0]]
         few_steps = Coverage(step_stride=5)
-        scalars = itertools.chain.from_iterable(
-            read_objective(method, few_steps, CallBatch(self._head, calls[first : first + size]))
-            for first in range(0, len(calls), size)
+        scores = itertools.chain.from_iterable(
+            read_objective(method, few_steps, CallBatch(self._head, arrays.take(calls, rows)))
+            for rows in np.split(np.arange(len(calls)), range(size, len(calls), size))
         )
         with torch.enable_grad():
             parameters = trainable_parameters(self._head.policy)
-            return choose_coordinates(parameters, scalars, MOST_COORDINATES)
+            return choose_coordinates(parameters, scores, MOST_COORDINATES)
 
-    def _calls(self, twice: bool) -> list[Call]:
+    def _calls(self, twice: bool) -> Calls:
         if isinstance(self._observations, str):
             raise RuntimeError(f"every trial episode crashed, the last as {self._observations}")
         width, observations, calls = self._width, itertools.cycle(self._observations), []
+        policy, decoder = self._head.policy, self._head.decoder
         for number in range(math.ceil(self._samples / width)):
-            requests = {
-                slot: Request(next(observations), NoiseKey(0, _FIRST_SEED, number, slot), not twice)
-                for slot in range(width)
-            }
-            chunks = call_in_slots(self._head.policy, self._head.decoder, requests, width, twice)
-            calls += [Call(*requests[slot][:2], chunk) for slot, chunk in chunks.items()]
-        return calls
+            seen = arrays.stack([next(observations) for _ in range(width)])
+            keys = as_keys([NoiseKey(0, _FIRST_SEED, number, slot) for slot in range(width)])
+            kept = () if twice else range(width)
+            chunks = sample_chunks(policy, decoder, copied(seen), keys, twice, kept)
+            calls.append(Calls(seen, keys, chunks))
+        return arrays.concatenate(calls)
 
 
 def trial_coordinates(stack: Stack, cell: Cell, recipe: VectorRecipe) -> Coordinates | str | None:
@@ -114,12 +115,11 @@ def _observations(stack: Stack, cell: Cell, is_short: bool) -> list[Observation]
     # Fixed starts give every plan the same scales. An env that refuses them gets the plan's.
     tasks = plan.tasks
     fixed = [Start(_FIRST_SEED + n, tasks[n * len(tasks) // _STARTS]) for n in range(_STARTS)]
-    most_replans = _SHORT_REPLANS[is_costly(stack, cell)] if is_short else None
+    most_replans = _SHORT_REPLANS[is_costly(stack, cell)] if is_short else math.inf
+    options = RunOptions(keeps_traces=True, needs_reward=False, most_replans=most_replans)
     for starts in fixed, plan.starts[:_STARTS]:
         jobs = jobs_of([evaluated], starts)
-        for episode in stack.runner.tries(
-            jobs, True, needs_reward=False, most_replans=most_replans
-        ):
+        for episode in stack.runner.tries(jobs, options):
             if episode.crash is not None:
                 error = episode.crash.error.rpartition("\n")[2]
                 continue

@@ -7,6 +7,8 @@ ADAPTERS = {
     "mjlab": "grpo_probe.sim.batched.mjlab:Mjlab",
     "maniskill": "grpo_probe.sim.batched.maniskill:ManiSkill",
 }
+# The makers of both say not to expect the same bits twice there.
+GPU_LUCK = "the order of the GPU's sums"
 
 
 class IsBatchedError(InputError):

@@ -1,13 +1,17 @@
 """One slot's part of what a batched simulator returns."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from grpo_probe.arrays import Array, on_host
+from grpo_probe.arrays import Array, Observation, on_host, take
+from grpo_probe.sim.scoring import NO_SIGNAL
 
-_FINAL_INFO, _FINAL_OBSERVATION = "final_info", "final_obs"
+_FINAL_INFO = "final_info"
+_FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")  # Gymnasium's, and ManiSkill's
+UNCLEAR = 2  # a signal that is neither true nor false
 
 
 class Infos:
@@ -26,26 +30,29 @@ class Infos:
     def of_slot(self, slot: int) -> dict[str, Any]:
         if self._final is not None and self.has_reset[slot]:
             return self._final.of_slot(slot)
-        keys = (
-            k for k in self._infos if k[0] != "_" and k not in (_FINAL_INFO, _FINAL_OBSERVATION)
-        )
-        return {key: self._column(key)[slot] for key in keys if self._has(key)[slot]}
+        return {key: self._column(key)[slot] for key, has in self._stated.items() if has[slot]}
 
-    def last_observation(self, slot: int) -> Any:
+    @cached_property
+    def _stated(self) -> dict[str, Array]:
+        ignored = (_FINAL_INFO, *_FINAL_OBSERVATION_KEYS)
+        return {k: self._has(k) for k in self._infos if k[0] != "_" and k not in ignored}
+
+    def last_observation(self, slot: int) -> Observation:
         """That of an episode whose slot has reset itself."""
-        return self._infos[_FINAL_OBSERVATION][slot]
+        finals = next(self._infos[key] for key in _FINAL_OBSERVATION_KEYS if key in self._infos)
+        return take(finals, slot) if isinstance(finals, Mapping) else finals[slot]
 
-    def flags(self, key: str) -> tuple[Array, Array]:
-        """(slots,) twice: which slots state this key, and their values."""
-        has = self._has(key) & ~self.has_reset
-        values = np.zeros(self._count, object)
-        if has.any():
-            values[has] = self._column(key).reshape(self._count)[has]
+    def signals(self, key: str) -> Array:
+        """(slots,): what each slot states under this key, as 1, 0, NO_SIGNAL or UNCLEAR."""
+        signals = np.full(self._count, NO_SIGNAL)
+        column = self._column(key)
+        if column is not None:
+            values = column.reshape(self._count)
+            stated = np.where(values == 1, 1, np.where(values == 0, 0, UNCLEAR))
+            signals = np.where(self._has(key), stated, NO_SIGNAL)
         if self._final is not None:
-            at_the_end, last = self._final.flags(key)
-            has = has | (at_the_end & self.has_reset)
-            values = np.where(self.has_reset, last, values)
-        return has, values
+            signals = np.where(self.has_reset, self._final.signals(key), signals)
+        return signals
 
     def _column(self, key: str) -> Any:
         """None for an entry that is not by slot, such as a table of the env's own logs."""

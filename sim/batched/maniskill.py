@@ -1,4 +1,9 @@
-"""A task of ManiSkill, in which each slot starts from the state that its own seed gives."""
+"""A task of ManiSkill, in which a seed fixes the objects and goals as well as the poses.
+
+On a GPU, a slot's shapes are built into it, and many tasks keep their goal outside the state that
+can be copied. So no start moves to another slot: the whole simulator is reset as ManiSkill's own
+training resets it, and a start's draws run in turn.
+"""
 
 from importlib.metadata import version
 from typing import Any
@@ -9,12 +14,15 @@ import torch
 from mani_skill.utils import gym_utils
 from mani_skill.utils.registration import REGISTERED_ENVS
 
-from grpo_probe.arrays import Array, combine
+from grpo_probe.arrays import Array
 from grpo_probe.errors import InputError, suggest
+from grpo_probe.sim.batched import GPU_LUCK
 
 
 class ManiSkill(gym.vector.VectorEnv[Any, Any, Any]):
     """On a CPU, ManiSkill has only one slot. `settings` are its own, such as control_mode."""
+
+    seeds_each_slot = False
 
     def __init__(self, task: str, num_envs: int, device: str, **settings: Any) -> None:
         if task not in REGISTERED_ENVS:
@@ -22,11 +30,11 @@ class ManiSkill(gym.vector.VectorEnv[Any, Any, Any]):
                 f"env: ManiSkill has no task {task!r}; {suggest(task, REGISTERED_ENVS)}"
             )
         on_cpu = device == "cpu"
-        self.num_envs = 1 if on_cpu else num_envs
+        self.num_envs, self.device = 1 if on_cpu else num_envs, device
+        self.unkeyed_luck = [] if on_cpu else [GPU_LUCK]
         backend = {"sim_backend": "physx_cpu" if on_cpu else f"physx_{device}"}
         backend |= {"render_backend": "cpu"} if on_cpu else {}
-        # A scene that is built again would give each slot other objects.
-        usual: dict[str, Any] = {"obs_mode": "state", "reconfiguration_freq": 0, **backend}
+        usual: dict[str, Any] = {"obs_mode": "state", **backend}
         try:
             self._env: Any = gym.make(task, num_envs=self.num_envs, **usual | settings)
         except RuntimeError as error:
@@ -44,17 +52,10 @@ class ManiSkill(gym.vector.VectorEnv[Any, Any, Any]):
         self.provenance = {name: version(name) for name in ("mani-skill", "sapien")}
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """ManiSkill seeds every slot from the first seed, so each start is drawn and copied."""
-        starts = {each: self._start_of(each) for each in dict.fromkeys(seed)}
-        states = combine(lambda rows: torch.cat(list(rows)), [starts[each] for each in seed])
-        seen, infos = self._env.reset(
-            seed=seed, options={"reset_to_env_states": {"env_states": states}}
-        )
+        # A task that builds its scene anew from time to time must do so for every seed.
+        reconfigure = self._env.unwrapped.reconfiguration_freq != 0
+        seen, infos = self._env.reset(seed=seed % 2**32, options={"reconfigure": reconfigure})
         return seen, infos
-
-    def _start_of(self, seed: int) -> Any:
-        self._env.reset(seed=[seed] * self.num_envs)
-        return combine(lambda state: state[0][:1].clone(), [self._env.unwrapped.get_state_dict()])
 
     def step(self, actions: Array) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         seen, rewards, terminated, truncated, infos = self._env.step(torch.from_numpy(actions))

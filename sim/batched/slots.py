@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import gymnasium as gym
@@ -15,6 +16,7 @@ from grpo_probe.sim.batched import ADAPTERS, adapter_of
 from grpo_probe.sim.config import METADATA_KEY, EnvConfig, EnvInfo
 from grpo_probe.sim.loading import check_action_space, describe_env
 from grpo_probe.sim.protocols import OptionalEnvMembers
+from grpo_probe.sim.recording import EnvRules
 from grpo_probe.sim.scoring import Scoring
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
@@ -24,18 +26,27 @@ class Slots:
     """A `VectorEnv` of one task, in which each slot can be given a start."""
 
     def __init__(self, config: EnvConfig, task: str | None, count: int, device: str | None) -> None:
-        self.config, self.task, self.scoring = config, task, Scoring(config)
+        self.config, self.task = config, task
         self.env = _build(config.for_task(task), count, device)
         self.count: int = self.env.num_envs
-        self.space = check_action_space(config.env, self.env.single_action_space)
-        self.diagnostics = self.env.metadata.get(METADATA_KEY)
-        self._rate = self.env.metadata.get("render_fps")
-        self.max_ticks = config.most_ticks(self._rate)
-        self.instruction = getattr(self.env.unwrapped, "task_description", None)
-        self.setup_remarks = list(getattr(self.env.unwrapped, "setup_remarks", []))
-        with users_code("env", config.env):
-            # Our own adapters are known to, and trying would cost them two resets.
-            self.seeds_each_slot = bool(adapter_of(config.env)) or self._slots_follow_their_seeds()
+        metadata, inner = self.env.metadata, self.env.unwrapped
+        self._rate = metadata.get("render_fps")
+        self.rules = EnvRules(
+            config,
+            Scoring(config),
+            check_action_space(config.env, self.env.single_action_space),
+            metadata.get(METADATA_KEY),
+            config.most_ticks(self._rate),
+        )
+        # Gymnasium 1.0 has neither this mode nor its enum.
+        self.needs_resets = str(metadata.get("autoreset_mode")).endswith(("DISABLED", "Disabled"))
+        self.instruction = getattr(inner, "task_description", None)
+        self.setup_remarks = list(getattr(inner, "setup_remarks", []))
+        if hasattr(inner, "seeds_each_slot"):
+            self.seeds_each_slot = bool(inner.seeds_each_slot)
+        else:
+            with users_code("env", config.env):
+                self.seeds_each_slot = self._slots_follow_their_seeds()
 
     def _slots_follow_their_seeds(self) -> bool:
         """Some envs take a list of seeds, and yet seed all their slots from one of them."""
@@ -69,27 +80,17 @@ class Slots:
             return self.env.reset(seed=first // self.count)
         return self.env.reset(seed=[seeds.get(slot, first) for slot in range(self.count)])  # type: ignore[arg-type]
 
-    def seeds_that_raise(self, seeds: list[int]) -> set[int]:
-        """Those of a failed reset that fail without the others too, found by halving."""
-        try:
-            self.reset(dict(enumerate(seeds)))
-        except Exception:
-            if len(seeds) == 1 or not self.seeds_each_slot:
-                return set(seeds)
-            half = len(seeds) // 2
-            return self.seeds_that_raise(seeds[:half]) | self.seeds_that_raise(seeds[half:])
-        return set()
-
     def env_info(self) -> EnvInfo:
         inner = self.env.unwrapped
         seeding = "apart" if self.seeds_each_slot else "as one"
         provenance = {"slots": f"{self.count}, seeded {seeding}"}
         if adapter_of(self.config.env):
             provenance |= cast(OptionalEnvMembers, inner).provenance
-        return describe_env(
+        device = str(getattr(inner, "device", "cpu"))
+        info = describe_env(
             self.config,
             self.env.metadata,
-            self.space,
+            self.rules.space,
             self.env.single_observation_space.sample(),
             ticks_per_second=self._rate,
             own_limit=getattr(inner, "max_episode_steps", None),
@@ -97,9 +98,22 @@ class Slots:
             stored_starts=getattr(inner, "stored_starts", None),
             provenance=provenance,
         )
+        return replace(
+            info,
+            slots=self.count,
+            slot_order="packed" if self.seeds_each_slot else "by start",
+            unkeyed_luck=tuple(getattr(inner, "unkeyed_luck", ())),
+            gpu=device if device.startswith("cuda") else None,
+        )
 
     def close(self) -> None:
         self.env.close()
+
+
+def _usual_device() -> str:
+    import torch
+
+    return "cuda:0" if torch.cuda.is_available() else "cpu"
 
 
 def _build(config: EnvConfig, count: int, device: str | None) -> VectorEnv:
@@ -108,7 +122,7 @@ def _build(config: EnvConfig, count: int, device: str | None) -> VectorEnv:
         require_extra(cast(Extra, name), "env")
         with users_code("env", config.env):
             adapter = pkgutil.resolve_name(ADAPTERS[name])
-            given = {"task": config.env.partition(":")[2], "device": device or "cpu"}
+            given = {"task": config.env.partition(":")[2], "device": device or _usual_device()}
             return cast(VectorEnv, adapter(**given | keywords))
     factory = load_callable(config.env, "env")
     with users_code("env", config.env):

@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import grpo_probe
-from grpo_probe.arrays import leaves, stack
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.arrays import leaves, stack, take
+from grpo_probe.decoders.noise import NoiseKey, as_keys
 from grpo_probe.decoders.settings import NEVER, Decoder
-from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.chunk import Calls
 from grpo_probe.policies.families.token import token_log_probs
 from grpo_probe.policies.lerobot import internals
 from grpo_probe.policies.loading import load_policy
@@ -224,7 +224,7 @@ def test_one_context_serves_a_second_sample(checkpoint, kind):
     observation = env.reset(seed=0)[0]
     head.fit_env({path: each.shape for path, each in leaves(observation)}, 6, "Pick up the boat.")
     decoder, key = Decoder("sde", steps=3, noise_level=0.5), NoiseKey(0, 0, 0, 0)
-    (chunk,) = sample_chunks(head, decoder, stack([observation]), [key], twice=True)
+    chunk = sample_chunks(head, decoder, stack([observation]), [key], twice=True)
     (anew,) = sample_chunks(head, decoder, stack([observation]), [key._replace(is_second=True)])
     assert (chunk.second.actions == anew.actions).all() and (chunk.actions != anew.actions).any()
 
@@ -249,12 +249,11 @@ def test_rows_of_the_rollouts_context_stand_in_for_another_encode(checkpoint, ki
         [NoiseKey(0, n, 0, 0) for n in range(3)],
     )
     chunks = sample_chunks(head, decoder, stack(observations), keys, True, context_rows=[2, 0])
-    calls = [Call(observations[row], keys[row], chunks[row]) for row in (2, 0)]
+    calls = take(Calls(stack(observations), as_keys(keys), chunks), [2, 0])
     monkeypatch.delattr(type(head), "encode")
     sampled = SampledHead(head, decoder)
-    seconds = sampled.second_samples(sampled.contexts_of(calls)(), [call.key for call in calls])
-    for call, second in zip(calls, seconds, strict=True):
-        assert second.actions == pytest.approx(call.chunk.second.actions, abs=1e-3)
+    seconds = sampled.second_samples(sampled.contexts_of(calls)(), calls.keys)
+    assert seconds.actions == pytest.approx(calls.chunks.second.actions, abs=1e-3)
 
 
 def test_a_checkpoints_padding_and_its_ticks_that_never_run_are_found(checkpoint):

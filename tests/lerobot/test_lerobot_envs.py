@@ -5,7 +5,7 @@ import pytest
 from lerobot.envs.configs import EnvConfig
 
 from grpo_probe import InputError
-from grpo_probe.arrays import stack
+from grpo_probe.arrays import concatenate, stack
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.loading import load_policy
@@ -41,7 +41,7 @@ def test_a_row_does_not_feel_the_length_of_its_neighbours_instruction(checkpoint
     )
 
     def first_row(*instructions):
-        batch = stack([with_instruction(seen, text) for text in instructions])
+        batch = concatenate([with_instruction(stack([seen]), text) for text in instructions])
         tokens = head.processing.batch(batch)["observation.language.tokens"]
         chunks = sample_chunks(head, Decoder("euler", steps=2), batch, [NoiseKey(0, 0, 0, 0)] * 2)
         return tokens[0].tolist(), chunks[0].actions.tobytes()

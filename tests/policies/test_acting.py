@@ -52,24 +52,27 @@ def test_each_value_gets_the_first_tick_that_it_changes(shape, to_actions, expec
 
 def test_an_sdes_log_prob_is_that_of_the_values_that_act_and_can_be_cut_at_any_tick():
     head = flow_with((4, 5), lambda x: x[..., :2])
-    decoder, (chunk, *_) = sampled(head, replace(SDE, ticks=3))
-    stds = np.array(chunk.step_stds)[:, None, None]
-    densities = stats.norm.logpdf(chunk.sample[1:], chunk.step_means, stds)
-    assert chunk.log_prob == pytest.approx(densities[:, :3, :2].sum(axis=(1, 2)), abs=1e-4)
-    family = family_of_decoder(decoder)
-    cut = family.cut(chunk, 1)
-    assert cut.log_prob == pytest.approx(densities[:, :1, :2].sum(axis=(1, 2)), abs=1e-4)
-    scores = sum(family.log_probs(head, decoder, head.encode([0]), [cut], n) for n in range(3))
-    assert scores[0].tolist() == pytest.approx(cut.log_prob, abs=1e-4)
+    decoder, chunks = sampled(head, replace(SDE, ticks=3))
+    stds = chunks.step_stds[..., None, None]
+    densities = stats.norm.logpdf(chunks.sample[:, 1:], chunks.step_means, stds)
+    assert chunks.log_prob == pytest.approx(densities[:, :, :3, :2].sum(axis=(2, 3)), abs=1e-4)
+    family, ticks = family_of_decoder(decoder), np.array([1, 3, 2, 1])
+    cut = family.cut(chunks, ticks)
+    expected = [each[:, :n, :2].sum(axis=(1, 2)) for each, n in zip(densities, ticks, strict=True)]
+    assert cut.log_prob == pytest.approx(np.array(expected), abs=1e-4)
+    scores = sum(family.log_probs(head, decoder, head.encode([0] * 4), cut, n) for n in range(3))
+    assert scores.detach().numpy() == pytest.approx(cut.log_prob, abs=1e-4)
+    scores = scores[0]
     (gradient,) = torch.autograd.grad(scores.sum(), head.mean)
     assert gradient.nonzero().tolist() == [[0, 0], [0, 1]]
 
 
 def test_a_gaussians_log_prob_leaves_out_padding_and_the_ticks_that_never_run():
-    decoder, (chunk, *_) = sampled(PaddedGaussian(), replace(GAUSSIAN, ticks=3))
+    decoder, chunks = sampled(PaddedGaussian(), replace(GAUSSIAN, ticks=3))
+    chunk = chunks[0]
     densities = stats.norm.logpdf(chunk.sample, 0, 0.1)[:3, :2].sum(axis=1)
     assert chunk.log_prob == pytest.approx(densities, abs=1e-4)
-    cut = family_of_decoder(decoder).ended(chunk, 2)
+    cut = family_of_decoder(decoder).ended(chunks, np.array([2, 3, 3, 3]))[0]
     assert cut.drawn.tolist() == [True, True, False] and cut.log_prob[2] == 0
 
 

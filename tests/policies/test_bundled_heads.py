@@ -9,7 +9,7 @@ from grpo_probe.policies.bundled.weights import HEADS, WEIGHTS_FOLDER
 from grpo_probe.policies.loading import load_policy
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.sim.pick_place.env import PickPlaceEnv
-from grpo_probe.sim.pool import WorkerPool
+from grpo_probe.sim.worker_pool import WorkerPool
 from grpo_probe.training.cloning import success_rate
 from grpo_probe.training.demonstrations import collect_demonstrations
 

@@ -123,9 +123,9 @@ def test_parallel_tokens_cost_one_forward_pass_a_call_with_the_second_sample_too
     head, passes = load_policy(PARALLEL["policy"]).policy, []
     head.register_forward_hook(lambda *_: passes.append(1))
     observations, keys = np.zeros((1, 4), np.float32), [NoiseKey(0, 0, 0, 0)]
-    (chunk,) = sample_chunks(head, Decoder("temperature", 1.6), observations, keys, twice=True)
-    assert len(passes) == 1 and len(set(chunk.sample)) > 1
-    assert not np.array_equal(chunk.sample, chunk.second.sample)
+    chunks = sample_chunks(head, Decoder("temperature", 1.6), observations, keys, twice=True)
+    assert len(passes) == 1 and len(set(chunks[0].sample)) > 1
+    assert not np.array_equal(chunks.sample, chunks.second.sample)
 
 
 def test_noise_that_cannot_be_keyed_is_signal_once_the_policy_says_so(tmp_path):

@@ -3,14 +3,16 @@ import pytest
 import torch
 
 import grpo_probe
+from grpo_probe.arrays import take
 from grpo_probe.errors import InputError
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.collection import Coverage
 from grpo_probe.probe.plan.plan_file import load_settings
+from grpo_probe.probe.rollout.engine import LocalEngine, Wanted
 from grpo_probe.probe.rollout.episode import Job
+from grpo_probe.probe.rollout.read_objective import CallBatch, read_objective
 from grpo_probe.probe.rollout.stack import open_stack
-from grpo_probe.probe.rollout.vectors import CallBatch, read_objective
 from grpo_probe.sim.start import Start
 from tests.helpers import TOYS, roll_out, stored_rows, toy, verify
 from tests.toys import recurrent
@@ -43,16 +45,18 @@ def test_rows_ignore_the_width_the_workers_and_a_resume(name, tmp_path):
 def episode_of(name):
     with open_stack(*load_settings(None, on(name))) as stack:
         cell = next(each for each in stack.frozen.cells if each.is_stochastic)
-        (episode,) = stack.runner.run([Job(cell, Start(1), 1)], keep_traces=True)
-        return SampledHead(stack.policies[cell.policy], cell.decoder), episode.calls()
+        (episode,) = LocalEngine(stack).results([Job(cell, Start(1), 1)], Wanted(calls=True))
+        return SampledHead(stack.policies[cell.policy], cell.decoder), episode.calls
 
 
 def test_each_call_gets_the_state_that_a_plain_loop_would_give_it():
     head, calls = episode_of("Gaussian")
     state = head.policy.initial_state(1)
-    for call in calls:
-        mean, state = head.policy.encode(call.observation["seen"][None], state)
-        assert torch.allclose(head.contexts_of([call])().mean, mean[:, None])
+    for row in range(len(calls)):
+        call = take(calls, [row])
+        assert isinstance(call.observations["grpo_probe memory"], torch.Tensor)
+        mean, state = head.policy.encode(call.observations["seen"], state)
+        assert torch.allclose(head.contexts_of(call)().mean, mean[:, None])
     assert state["calls"].item() == len(calls) == 6
 
 
@@ -61,7 +65,7 @@ def test_the_gradient_equals_finite_differences_with_each_calls_state_held(name)
     head, calls = episode_of(name)
 
     def objective():
-        return sum(read_objective(METHODS["grpo"], Coverage(), CallBatch(head, calls)))
+        return sum(read_objective(METHODS["grpo"], Coverage(), CallBatch(head, calls))).sum()
 
     weights = head.policy.mix, head.policy.first
     for weight, gradient in zip(weights, torch.autograd.grad(objective(), weights), strict=True):

@@ -86,7 +86,7 @@ def first_request(observation, shapes, **settings):
     with serving(served := Served()) as address:
         policy = load_policy(address, LoadSettings(**settings)).policy
         policy.fit_env(shapes, 2, None)
-        assert policy.act(stack([with_instruction(observation, "lift it")]), [None]).shape == (
+        assert policy.act(with_instruction(stack([observation]), "lift it"), [None]).shape == (
             1,
             4,
             2,

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import grpo_probe
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.noise import NoiseKey, as_keys
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
 from grpo_probe.policies.families import family_of_kind
@@ -37,7 +37,7 @@ def head_of(folder, **settings):
 def our_chunks(head, decoder):
     decoder = replace(decoder, first_ticks=FLOW.first_ticks(head, OBSERVATIONS))
     key = NoiseKey(0, 3, 0, 1, 0)  # the same for both rows, as RLinf has one noisy step a batch
-    return FLOW.sample(head, decoder, head.encode(OBSERVATIONS), [key, key])
+    return FLOW.sample(head, decoder, head.encode(OBSERVATIONS), as_keys([key, key]))
 
 
 def their_actions(model, chunks, mode="train"):
@@ -45,10 +45,10 @@ def their_actions(model, chunks, mode="train"):
     path = torch.tensor(np.stack([each.sample for each in chunks]))
     noises, step = [path[:, 0], *[0 * path[:, 0]] * model.config.num_steps], 0
     if mode == "train":
-        means, (step,) = np.stack([c.step_means for c in chunks]), np.flatnonzero(chunks[0].drawn)
-        noises[1 + step] = (path[:, step + 1] - torch.tensor(means[:, step])) / chunks[0].step_stds[
-            step
-        ]
+        means, (step,) = chunks.step_means.numpy(), np.flatnonzero(chunks[0].drawn)
+        noises[1 + step] = (path[:, step + 1] - torch.tensor(means[:, step])) / chunks.step_stds[
+            0, step
+        ].item()
     names = "main_images", "wrist_images", "states"
     seen = dict(zip(names, map(torch.tensor, SEEN.values()), strict=True))
     seen |= {"task_descriptions": INSTRUCTIONS, "extra_view_images": None}

@@ -6,10 +6,13 @@ import torch
 
 import grpo_probe
 from grpo_probe import api
-from grpo_probe.decoders import noise
+from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.progress import Progress
-from tests.helpers import TOYS, flags, roll_out, stored_rows, toy, verify
+from grpo_probe.probe.rollout.episode import jobs_of
+from grpo_probe.probe.rollout.stack import open_stack
+from tests.helpers import TOYS, roll_out, stored_rows, toy, verify
 from tests.toys import recurrent
+from tests.toys.batched import AUTORESET_MODES
 
 # The digests hash what each source can see of the state.
 OF_THE_SOURCE = {"digest"}
@@ -34,7 +37,7 @@ def single(tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
+@pytest.mark.parametrize("mode", AUTORESET_MODES)
 def test_each_autoreset_mode_gives_the_single_envs_rows_and_reads(single, mode, tmp_path):
     reads = grpo_probe.run(**on("synced", seeds="0-7", env_kwargs={"mode": mode}), out=tmp_path)
     assert all(each.status != "failed" for each in (*reads.oracles, *reads.guards))
@@ -110,10 +113,6 @@ def test_tensors_reach_the_policy_as_tensors(tmp_path):
     assert all(not each.lacks_evidence for each in reads.learnability["gaussian-std1.0"].values())
 
 
-def test_a_wave_that_crashes_runs_again():
-    assert comparable(roll_out(**on("BreaksOnce"))) == comparable(roll_out(**on("SeededPoints")))
-
-
 @pytest.mark.parametrize("env", ["SeededPoints", "Points"])
 def test_a_run_is_estimated_resumed_and_trained(env, tmp_path):
     settings = on(env, skip_oracles=True, budget_hours=1, batch_width=8)
@@ -132,21 +131,44 @@ def test_a_run_is_estimated_resumed_and_trained(env, tmp_path):
     assert result.passed and result.held_out["gaussian-std1.0"]["reward"].ci95[0] > 0
 
 
-def test_a_seed_that_cannot_be_reset_takes_no_other_seed_of_its_wave_along(cli, tmp_path):
-    status, _, err = cli("run", *flags(on("Unsettled", seeds="0-7", batch_width=16, out="r")))
-    assert status == 0 and "closing" not in err
-    assert {seed for _, seed, _ in stored_rows(tmp_path / "r")} == {0, 1, 2, 3, 5, 6, 7}
-
-
 def test_columns_lists_and_stored_starts_are_understood(tmp_path):
     assert roll_out(**on("Untidy")) == roll_out(**on("SeededPoints"))
     with pytest.raises(grpo_probe.InputError, match="seeds"):
         grpo_probe.run(**on("Untidy", seeds="0,1,50"), out=tmp_path)
 
 
-def test_noise_in_bulk_equals_each_keys_own_stream():
-    keys = [noise.NoiseKey(3, 2**40 + n, n, 7 - n, n * 2**30, n == 2) for n in range(4)]
-    own = [
-        noise.stream(key, noise.Domain.GAUSSIAN).standard_normal((3, 5), np.float32) for key in keys
-    ]
-    assert np.array_equal(noise.normals(keys, noise.Domain.GAUSSIAN, (3, 5)), own)
+@pytest.mark.parametrize(("env", "seeds"), [("SeededPoints", "3-10"), ("Points", "0-63")])
+def test_a_full_wave_computes_each_row_once(env, seeds):
+    plan, execution = load_settings(None, on(env, seeds=seeds, draws=8, batch_width=32))
+    with open_stack(plan, execution) as stack:
+        jobs, before = jobs_of(stack.frozen.cells[-1:], plan.starts), stack.pool.timing.waves
+        ticks = sum(episode.row()["ticks"] for episode in stack.runner.run(jobs))
+        timing = stack.pool.timing
+    assert timing.slots == timing.useful_slots == ticks == 3 * len(jobs)
+    assert timing.waves - before == len(jobs) / 32
+
+
+def test_a_row_keeps_its_slot_whatever_the_other_seeds_and_draws():
+    def rows(**settings):
+        return roll_out(**toy("ShowsItsSlot", f"{TOYS}/batched.py:SeededPoints", **settings))
+
+    many, few = rows(seeds="0-9", draws=5, batch_width=8), rows(seeds="7", draws=2, batch_width=8)
+    assert few == {key: many[key] for key in few} != rows(seeds="7", draws=2, batch_width=5)
+
+
+def test_luck_that_no_seed_fixes_stays_on_and_gets_a_noise_floor_unasked(tmp_path):
+    settings = on("Gusty", seeds="0-2", out=tmp_path)
+    assert grpo_probe.run(**settings).paired_only
+    reads = grpo_probe.run(**settings | {"seeds": "0-9"})
+    assert reads.paired_only and reads.advice.decision != "invalid"
+    assert reads.cells["gaussian-std1.0"].noise_floor == pytest.approx(0.04, rel=0.4)
+
+
+@pytest.mark.parametrize("as_a_table", [False, True])
+def test_maniskills_own_wrapper_gives_its_last_observations(as_a_table):
+    settings = {
+        "policy": f"{TOYS}/batched_heads.py:Blind",
+        "env_kwargs": {"as_a_table": as_a_table},
+    }
+    ours, theirs = (roll_out(**on(env) | settings) for env in ("Tabled", "ResetsLikeManiSkill"))
+    assert ours == theirs

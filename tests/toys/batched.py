@@ -1,12 +1,16 @@
 """Batched simulators."""
 
+import time
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv
 
 from tests.toys.envs import Reach
+
+# Gymnasium 1.0 has only the first.
+AUTORESET_MODES = ["NEXT_STEP", "SAME_STEP", "DISABLED"][: 1 if gym.__version__ < "1.1" else 3]
 
 
 class Far(Reach):
@@ -26,7 +30,8 @@ class Far(Reach):
 
 
 def synced(num_envs, mode="NEXT_STEP", level=0):
-    return SyncVectorEnv([partial(Far, level)] * num_envs, autoreset_mode=AutoresetMode[mode])
+    named = {} if mode == "NEXT_STEP" else {"autoreset_mode": gym.vector.AutoresetMode[mode]}
+    return SyncVectorEnv([partial(Far, level)] * num_envs, **named)
 
 
 class Points(gym.vector.VectorEnv):
@@ -105,3 +110,62 @@ class Untidy(SeededPoints):
     def step(self, actions):
         seen, *columns, infos = super().step(actions)
         return seen, *(each[:, None] for each in columns), {"height": infos["height"].tolist()}
+
+
+class Gusty(SeededPoints):
+    unkeyed_luck = ("the wind",)
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs, jitter=0.02)
+
+
+class FailsAtASeed(SeededPoints):
+    """The slots of seed 4 raise or hang at their second tick."""
+
+    def __init__(self, num_envs, fate="raise"):
+        super().__init__(num_envs)
+        self.fate = fate
+
+    def starts(self, seed):
+        self.seeds = seed
+        return super().starts(seed)
+
+    def step(self, actions):
+        if self.ticks == 1 and 4 in self.seeds:
+            time.sleep(1000 * (self.fate == "hang"))
+            raise RuntimeError("the contacts overflowed")
+        return super().step(actions)
+
+
+class Endless(SeededPoints):
+    """It ends its episodes late, and does not say when."""
+
+    max_episode_steps = None
+
+    def step(self, actions):
+        self.ticks += 1
+        is_over = np.full(self.num_envs, self.ticks > 2100)
+        return self.seen(), actions.sum(axis=1), is_over, is_over, {}
+
+
+class Tabled(SeededPoints):
+    def __init__(self, num_envs, as_a_table):
+        super().__init__(num_envs)
+        self.as_a_table = as_a_table
+        if as_a_table:
+            self.single_observation_space = gym.spaces.Dict(xy=self.single_observation_space)
+
+    def seen(self):
+        return {"xy": super().seen()} if self.as_a_table else super().seen()
+
+
+class ResetsLikeManiSkill(Tabled):
+    """It resets within a step, and keeps the whole batch's last observation under the older key."""
+
+    def step(self, actions):
+        seen, rewards, terminated, is_over, infos = super().step(actions)
+        if is_over.any():
+            infos = {"final_observation": seen, "final_info": infos}
+            infos |= {"_final_observation": is_over, "_final_info": is_over}
+            seen, _ = self.reset(seed=[99] * self.num_envs)
+        return seen, rewards, terminated, is_over, infos

@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ import torch
 import grpo_probe
 from grpo_probe.api import train_with_progress
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.policies.chunk import Calls, Chunks
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.progress import Progress
@@ -171,8 +171,8 @@ def test_fpo_imitates_its_own_samples_only_where_an_episode_has_few_values():
 
 def test_self_imitation_raises_every_attempts_score_and_is_no_part_of_the_logged_loss():
     weight = torch.zeros((), dtype=torch.float64, requires_grad=True)
-    chunk = SimpleNamespace(drawn=np.ones(1, bool), log_prob=np.zeros(1))
-    attempt = update.Trajectory(Start(0), 0, 0.0, None, [SimpleNamespace(chunk=chunk)])
+    chunks = Chunks.of(np.zeros((1, 1, 1)), drawn=np.ones((1, 1), bool), log_prob=np.zeros((1, 1)))
+    attempt = update.Trajectory(Start(0), 0, 0.0, None, Calls(None, np.zeros(1), chunks))
     optimiser, rng = torch.optim.SGD([weight], 1.0), np.random.default_rng(0)
     batch, settings = [(attempt, 0.25)], TrainSettings()
     tally = update.update(batch, lambda _: weight.view(1, 1), optimiser, settings, rng, 0.5)

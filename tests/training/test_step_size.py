@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import load_file
 
 import grpo_probe
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.noise import NoiseKey, as_keys
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.chunk import Calls
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.training.grpo.trust_region import kl_meter, stretch_to_target
@@ -20,7 +20,7 @@ from tests.training.helpers import FLOW, aim, with_live_head
 def meter_of(policy, decoder, method="grpo"):
     keys, observations = [NoiseKey(0, n, 0, 0) for n in range(64)], np.ones((64, 2), np.float32)
     chunks = sample_chunks(policy, decoder, observations, keys)
-    calls = list(map(Call, observations, keys, chunks))
+    calls = [Calls(observations, as_keys(keys), chunks)]
     head, rng = SampledHead(policy, decoder), np.random.default_rng(0)
     return kl_meter(head, METHODS[method], calls, 256, rng)
 

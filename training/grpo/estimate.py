@@ -56,9 +56,7 @@ def estimate_pilot(
     work = work._replace(evaluation_episodes=work.evaluation_episodes + probed)
     start_up_s += max(0, update_s[0] - update_s[1])
     updating_s = update_s[1] * times_more
-    observed = [
-        leaf for each in episodes for call in each.calls for leaf in leaves(call.observation)
-    ]
+    observed = [leaf for each in episodes if each.calls for leaf in leaves(each.calls.observations)]
     # The last batch is still held while the next is sampled.
     more_bytes = (2 * times_more - 1) * sum(array.nbytes for _, array in observed)
     more_bytes += 4 * (_MORE_COPIES + 2 * settings.lag) * count_of(setup.parameters.values())

@@ -91,7 +91,8 @@ class Experiment:
     def _check_live_objects(self) -> None:
         """No hash covers all that a Python object depends on, so some episodes are repeated."""
         plan = self._setup.plan
-        if not plan.live_settings or plan.accept_noise_floor or self._setup.cell.owns_noise:
+        has_noise_floor = self._setup.stack.frozen.has_noise_floor
+        if not plan.live_settings or has_noise_floor or self._setup.cell.owns_noise:
             return
         if not self._evaluator.repeats_itself(self._validation):
             raise InputError(

@@ -200,16 +200,16 @@ class TrainingLoop:
         with _explaining_errors(history.steps), learner.updating(rate):
             if not any(advantage for _, advantage in batch):
                 return UpdateStats(), None
-            calls = [call for trajectory, _ in batch for call in trajectory.calls]
+            calls = [trajectory.calls for trajectory, _ in batch]
             at_once = settings.micro_batch or 1
             kl = trust_region.kl_meter(head, self._method, calls, at_once, rng.spawn(1)[0])
-            values = sum(head.family.acting_count(call.chunk) for call in calls) / len(batch)
-            imitation = self._method.self_imitation(head, values)
+            counts = np.concatenate([head.family.acting_counts(each.chunks) for each in calls])
+            imitation = self._method.self_imitation(head, int(counts.sum()) / len(batch))
             stats = update.update(batch, self._score, learner.optimiser, settings, rng, imitation)
             if settings.learning_rate is not None:
                 return stats, trust_region.StepSize(rate, kl())
             if history.target_kl is None:
-                history.target_kl = settings.target_kl or trust_region.usual_target_kl(head, calls)
+                history.target_kl = settings.target_kl or trust_region.usual_target_kl(counts)
             target_kl = history.target_kl / 4**history.steps_back  # half the step, a quarter the KL
             return stats, trust_region.hold_to_target(learner, before, rate, kl, target_kl)
 

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from grpo_probe.policies.chunk import Call
+from grpo_probe.arrays import Array
+from grpo_probe.decoders.noise import second_keys
+from grpo_probe.policies.chunk import Calls, rows_among
 from grpo_probe.policies.parameters import count_of
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods.method import Method
@@ -30,17 +33,22 @@ class StepSize(NamedTuple):
 
 
 def kl_meter(
-    head: SampledHead, method: Method, calls: Sequence[Call], at_once: int, rng: np.random.Generator
+    head: SampledHead,
+    method: Method,
+    calls: Sequence[Calls],
+    at_once: int,
+    rng: np.random.Generator,
 ) -> Callable[[], float]:
     """Gives the mean KL of a policy call, from the weights that the head has now to later ones."""
-    rows = rng.integers(len(calls), size=min(max(at_once, _FEWEST_CALLS), _MOST_CALLS))
-    # New noise, since an update moves the head furthest at the very samples that it learned from.
-    some = [
-        calls[row]._replace(key=calls[row].key._replace(draw=number, is_second=True))
-        for number, row in enumerate(rows)
-    ]
-    with torch.no_grad():
-        parts = [method.kl_meter(head, some[n : n + at_once]) for n in range(0, len(some), at_once)]
+    rows = rng.integers(sum(map(len, calls)), size=min(max(at_once, _FEWEST_CALLS), _MOST_CALLS))
+    parts = []
+    for first in range(0, len(rows), at_once):
+        some = rows_among(calls, rows[first : first + at_once])
+        # New noise, since an update moves the head furthest at the samples that it learned from.
+        keys = second_keys(some.keys)
+        keys["draw"] = first + np.arange(len(keys))
+        with torch.no_grad():
+            parts.append(method.kl_meter(head, replace(some, keys=keys)))
 
     @torch.no_grad()
     def kl() -> float:
@@ -50,10 +58,9 @@ def kl_meter(
     return kl
 
 
-def usual_target_kl(head: SampledHead, calls: Sequence[Call]) -> float:
+def usual_target_kl(acting_counts: Array) -> float:
     """A call's KL is a sum over its values, so a long chunk may move further than a single tick."""
-    counts = [head.family.acting_count(call.chunk) for call in calls]
-    return TARGET_KL_A_VALUE * max(1.0, float(np.median(counts)))
+    return TARGET_KL_A_VALUE * max(1.0, float(np.median(acting_counts)))
 
 
 def trial_rate(weights: Weights) -> float:

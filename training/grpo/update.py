@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from grpo_probe.arrays import Array
-from grpo_probe.policies.chunk import Call
-from grpo_probe.policies.families.family import batch_of
+from grpo_probe.arrays import Array, concatenate
+from grpo_probe.policies.chunk import Calls, rows_among
 from grpo_probe.probe.analysis.measure import statistics
 from grpo_probe.probe.analysis.measure.presets import (
     RLPR_DECAY,
@@ -35,15 +34,15 @@ class Trajectory(NamedTuple):
     draw: int
     reward: float
     success: bool | None
-    calls: Sequence[Call]
+    calls: Calls
 
     @property
     def terms(self) -> int:
-        return sum(int(np.asarray(call.chunk.drawn).sum()) for call in self.calls)
+        return int(self.calls.chunks.terms.sum())
 
 
 Batch: TypeAlias = list[tuple[Trajectory, float]]  # each with its advantage
-Score: TypeAlias = Callable[[Sequence[Call]], Tensor]  # the learner's (calls, positions) log-probs
+Score: TypeAlias = Callable[[Calls], Tensor]  # the learner's (calls, positions) log-probs
 
 
 @dataclass
@@ -106,12 +105,19 @@ def clipped_objective(
     return correction * torch.minimum(plain, limited), limited < plain
 
 
+def scores_of(parts: Sequence[Calls], score: Score, micro_batch: int) -> Tensor:
+    """The scores of all these calls, with no gradient."""
+    count = sum(map(len, parts))
+    batches = np.split(np.arange(count), range(micro_batch, count, micro_batch))
+    with torch.no_grad():
+        return torch.cat([score(rows_among(parts, rows)) for rows in batches])
+
+
 def _of_whole_calls(score: Score) -> Score:
     """A score with one position, which is the sum of a call's terms."""
 
-    def summed(calls: Sequence[Call]) -> Tensor:
-        drawn = batch_of(call.chunk.drawn for call in calls)
-        return score(calls).where(drawn, 0.0).sum(1, keepdim=True)
+    def summed(calls: Calls) -> Tensor:
+        return score(calls).where(torch.from_numpy(calls.chunks.terms), 0.0).sum(1, keepdim=True)
 
     return summed
 
@@ -128,16 +134,14 @@ def update(
     stats = UpdateStats()
     size = settings.micro_batch or 1
     parameters = [each for group in optimiser.param_groups for each in group["params"]]
-    calls = [call for trajectory, _ in batch for call in trajectory.calls]
+    parts = [trajectory.calls for trajectory, _ in batch]
     owner = np.repeat(np.arange(len(batch)), [len(trajectory.calls) for trajectory, _ in batch])
     lengths = np.array([trajectory.terms for trajectory, _ in batch])
     advantage = torch.tensor([value for _, value in batch], dtype=torch.float64)[owner, None]
-    drawn = batch_of(call.chunk.drawn for call in calls)
-    sampler = proximal = batch_of(call.chunk.log_prob for call in calls)
+    drawn = torch.from_numpy(np.concatenate([each.chunks.terms for each in parts]))
+    sampler = proximal = torch.from_numpy(concatenate([each.chunks.log_prob for each in parts]))
     if settings.tis_cap is not None:
-        with torch.no_grad():
-            parts = [score(calls[first : first + size]) for first in range(0, len(calls), size)]
-        proximal = torch.cat(parts).where(drawn, 0.0)
+        proximal = scores_of(parts, score, size).where(drawn, 0.0)
     if settings.ratio_of == "call":
         score = _of_whole_calls(score)
         sampler, proximal = (each.where(drawn, 0.0).sum(1, True) for each in (sampler, proximal))
@@ -155,7 +159,7 @@ def update(
             optimiser.zero_grad()
             # The weights cover the whole minibatch, so splitting it changes no gradient.
             for rows in np.split(every_row, range(size, len(every_row), size)):
-                learner = score([calls[row] for row in rows]).where(drawn[rows], 0.0)
+                learner = score(rows_among(parts, rows)).where(drawn[rows], 0.0)
                 objective, clipped = clipped_objective(
                     learner, sampler[rows], proximal[rows], advantage[rows], settings
                 )

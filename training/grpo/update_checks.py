@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from grpo_probe.arrays import Array
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.arrays import Array, take
+from grpo_probe.decoders.noise import KEY_RECORD
 from grpo_probe.errors import ProbeError
-from grpo_probe.policies.chunk import Call, Chunk
+from grpo_probe.policies.chunk import Calls, Chunks
 from grpo_probe.probe.checks import Check
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo import update
@@ -46,17 +46,16 @@ class UpdateChecks:
         recorded = sampler_log_prob * drawn
         if self._settings.ratio_of == "call":
             recorded /= drawn.sum(axis=1, keepdims=True)
-        calls = (
-            Call(row, NoiseKey(0, 0, 0, 0), Chunk(each, drawn=each, log_prob=recorded[row]))
-            for row, each in enumerate(drawn)
-        )
+        chunks = Chunks.of(np.zeros((len(drawn), 1, 1)), drawn=drawn, log_prob=recorded)
+        calls = Calls(np.arange(len(drawn)), np.zeros(len(drawn), KEY_RECORD), chunks)
+        owners = np.repeat(np.arange(len(_RAGGED)), list(map(len, _RAGGED)))
         batch = [
-            (Trajectory(Start(0), draw, 0.0, None, [next(calls) for _ in episode]), _ADVANTAGE)
-            for draw, episode in enumerate(_RAGGED)
+            (Trajectory(Start(0), draw, 0.0, None, take(calls, owners == draw)), _ADVANTAGE)
+            for draw in range(len(_RAGGED))
         ]
         update.update(
             batch,
-            lambda some: log_probs[[call.observation for call in some]],
+            lambda some: log_probs[some.observations],
             torch.optim.SGD([log_probs], lr=1 / _ADVANTAGE),
             self._settings.model_copy(update={"epochs": 1, "minibatches": 1, "micro_batch": 4}),
             np.random.default_rng(0),

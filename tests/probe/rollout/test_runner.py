@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from grpo_probe.errors import InputError, ProbeError
@@ -46,16 +47,16 @@ def test_anchors_and_groups_spread_over_the_slots(width):
 
 
 def test_a_finished_episode_is_refilled_from_any_seed(monkeypatch):
-    calls, real = [], runner.call_in_slots
+    calls, real = [], runner.sample_chunks
 
-    def spy(policy, decoder, requests, *rest):
-        calls.append([request.key for request in requests.values()])
-        return real(policy, decoder, requests, *rest)
+    def spy(policy, decoder, observations, keys, *rest):
+        calls.append(np.unique(keys))
+        return real(policy, decoder, observations, keys, *rest)
 
-    monkeypatch.setattr(runner, "call_in_slots", spy)
+    monkeypatch.setattr(runner, "sample_chunks", spy)
     roll_out(**toy(seeds="0-39", draws=3, batch_width=8))
     assert sum(map(len, calls)) / (8 * len(calls)) > 0.85
-    assert any(len({key.replan for key in keys}) > 1 for keys in calls)
+    assert any(len(set(keys["replan"])) > 1 for keys in calls)
 
 
 def test_a_sequence_that_does_not_decode_is_counted_and_holds_still():
@@ -67,7 +68,7 @@ def test_a_sequence_that_does_not_decode_is_counted_and_holds_still():
     ("settings", "error", "message"),
     [
         (toy("WrongWidth"), InputError, "gives 3 values a tick, but .* takes 2"),
-        (toy("Raises"), ProbeError, "(?s)sampled, seed 0, draw 0.*the attention wandered"),
+        (toy("Raises"), ProbeError, r"(?s)sampled, seed \d, draw \d.*the attention wandered"),
         (toy(env="Raises"), ProbeError, "(?s)sampled, seed 0, draw 0.*the gearbox fell off"),
         (toy(env="Reech"), InputError, "did you mean 'Reach'"),
     ],

@@ -7,18 +7,20 @@ import pytest
 import torch
 from torch import nn
 
-from grpo_probe.arrays import from_bfloat16, to_bfloat16
+from grpo_probe.arrays import concatenate, from_bfloat16, take, to_bfloat16
 from grpo_probe.decoders import noise
-from grpo_probe.decoders.noise import NoiseKey
+from grpo_probe.decoders.noise import NoiseKey, as_keys
 from grpo_probe.decoders.settings import Decoder
-from grpo_probe.policies.chunk import Call
+from grpo_probe.policies.chunk import Calls
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import Coverage, VectorRecipe
-from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_state
+from grpo_probe.probe.rollout.action_features import ActionFeatures, flat_states
+from grpo_probe.probe.rollout.collecting import HeldCalls
 from grpo_probe.probe.rollout.episode import Episode, Job
-from grpo_probe.probe.rollout.vectors import Collector, replan_weight
+from grpo_probe.probe.rollout.read_objective import replan_weights
+from grpo_probe.probe.rollout.vectors import Collector
 from grpo_probe.sim.start import Start
 from grpo_probe.training.grpo.batches import scorer
 from tests.toys.learnable import LopsidedFlow, LopsidedPlain, LopsidedTokens
@@ -50,22 +52,24 @@ def calls_of(policy, decoder, count, twice=True, keys=None):
     keys = keys or [NoiseKey(0, 0, 0, draw) for draw in range(count)]
     observations = np.tile(np.float32([1.5, -0.5]), (count, 1))
     chunks = sample_chunks(policy, decoder, observations, keys, twice)
-    return list(map(Call, observations, keys, chunks))
+    return Calls(observations, as_keys(keys), chunks)
 
 
 def vectors_of(policy, decoder, method, episodes, coverage=EVERYTHING, batch=64):
-    """One vector for each list of calls."""
-    typical = [(call, call.chunk.second) for call in calls_of(policy, decoder, 50)]
-    features = ActionFeatures([np.zeros(2), np.ones(2)], typical, 1000)
-    recipe, found = VectorRecipe({method: coverage}, batch), []
+    """One vector for each of these batches of calls, which are equally long."""
+    typical = calls_of(policy, decoder, 50).chunks
+    features = ActionFeatures(np.array([[0, 0], [1, 1]]), typical, typical.second, 1000)
+    recipe, cell = VectorRecipe({method: coverage}, batch), Cell("c", "p", decoder, None, 8)
     collector = Collector(SampledHead(policy, decoder), recipe, lambda: features)
-    for calls in episodes:
-        episode = Episode(Job(Cell("c", "p", decoder, None, 8), Start(0), 0), 0)
-        for call in calls:
-            collector.add_call(episode, call)
-        collector.fold(episode, episode.waiting_calls)
-        found.append(episode.vectors[method])
-    return np.array(found)
+    held, seats = HeldCalls(collector, cell, len(episodes)), np.arange(len(episodes))
+    by_seat = {seat: Episode(Job(cell, Start(0), 0), 0) for seat in seats.tolist()}
+    every_call, length = concatenate(episodes), len(episodes[0])
+    for replan in range(length):
+        if len(held.full_seats(seats)):
+            held.fold(by_seat)
+        held.add(seats, take(every_call, seats * length + replan), 0 * seats)
+    held.fold(by_seat)
+    return np.array([episode.vectors[method] for episode in by_seat.values()])
 
 
 def finite_differences(head, function):
@@ -80,9 +84,9 @@ def finite_differences(head, function):
     return np.array(gradient)
 
 
-def velocity_at(head, call, x, t):
+def velocity_at(head, observation, x, t):
     with torch.no_grad():
-        context = head.encode(call.observation[None])
+        context = head.encode(observation[None])
         return head.velocity(context, torch.tensor(x)[None], t)[0].double().numpy()
 
 
@@ -90,7 +94,7 @@ def test_the_grpo_vector_of_tokens_is_one_hot_less_the_probabilities_over_the_te
     head = LopsidedTokens()
     calls = calls_of(head, TOKENS, 5)
     probabilities = (head.logits / 1.6).softmax(-1).detach().numpy()
-    expected = sum(np.eye(5)[call.chunk.sample] - probabilities for call in calls) / 1.6
+    expected = sum(np.eye(5)[chunk.sample] - probabilities for chunk in calls.chunks) / 1.6
     assert vectors_of(head, TOKENS, "grpo", [calls])[0] == pytest.approx(expected.ravel(), abs=1e-5)
 
 
@@ -101,10 +105,10 @@ def test_the_grpo_vector_of_an_sde_is_the_gradient_of_its_paths_log_density(solv
 
     def log_density():
         total = 0.0
-        for call in calls:
-            for step in np.flatnonzero(call.chunk.drawn).tolist():
-                t, (x, landed) = 1 - step / 4, call.chunk.sample[step : step + 2]
-                sigma_squared, v = 0.25 * t / max(1 - t, 0.25), velocity_at(head, call, x, t)
+        for seen, chunk in zip(calls.observations, calls.chunks, strict=True):
+            for step in np.flatnonzero(chunk.drawn).tolist():
+                t, (x, landed) = 1 - step / 4, chunk.sample[step : step + 2]
+                sigma_squared, v = 0.25 * t / max(1 - t, 0.25), velocity_at(head, seen, x, t)
                 mean = x - (v + sigma_squared / (2 * t) * (x + (1 - t) * v)) / 4
                 total -= np.square(landed - mean).sum() / (2 * sigma_squared / 4)
         return total
@@ -120,14 +124,17 @@ def test_the_fpo_vector_is_the_gradient_of_the_second_samples_loss_less_the_chun
 
     def loss_gap():
         total = 0.0
-        for call in calls:
+        for row, (seen, key) in enumerate(
+            zip(calls.observations, calls.keys.tolist(), strict=True)
+        ):
+            first, second = calls.chunks.actions[row], calls.chunks.second.actions[row]
             for step, t in enumerate([1, 0.75, 0.5, 0.25]):
-                stream = noise.stream(call.key, noise.Domain.FLOW_MATCHING)
+                stream = noise.stream(NoiseKey(*key), noise.Domain.FLOW_MATCHING)
                 if offset := (step - int(stream.integers(4))) % 4:
                     stream.bit_generator.advance(offset << 32)
                 shared = stream.standard_normal((1, 2), np.float32)
-                for sign, chunk in (1, call.chunk.second.actions), (-1, call.chunk.actions):
-                    v = velocity_at(head, call, (1 - t) * chunk + t * shared, t)
+                for sign, chunk in (1, second), (-1, first):
+                    v = velocity_at(head, seen, (1 - t) * chunk + t * shared, t)
                     total += sign * t**2 * np.square(v - (shared - chunk)).mean()
         return total
 
@@ -138,7 +145,9 @@ def test_the_fpo_vector_is_the_gradient_of_the_second_samples_loss_less_the_chun
 def test_the_actions_vector_changes_sign_when_the_two_samples_swap():
     head, decoder = LopsidedPlain(), Decoder("plain")
     calls = calls_of(head, decoder, 4)
-    swapped = [c._replace(chunk=replace(c.chunk.second, second=c.chunk)) for c in calls]
+    swapped = replace(calls.chunks, actions=calls.chunks.second.actions)
+    swapped = replace(swapped, second=replace(swapped.second, actions=calls.chunks.actions))
+    swapped = replace(calls, chunks=swapped)
     ours, theirs = vectors_of(head, decoder, "actions", [calls, swapped])
     assert ours.any() and ours == pytest.approx(-theirs)
 
@@ -159,7 +168,9 @@ def test_the_actions_vector_changes_sign_when_the_two_samples_swap():
 def test_a_vectors_mean_is_zero_given_the_observation(head, decoder, method):
     head = head()
     calls = calls_of(head, decoder, 4000)
-    vectors = vectors_of(head, decoder, method, [calls[n::100] for n in range(100)])
+    vectors = vectors_of(
+        head, decoder, method, [take(calls, slice(n, None, 100)) for n in range(100)]
+    )
     standard_errors = vectors.std(axis=0) / 10
     assert standard_errors.any() and (np.abs(vectors.mean(axis=0)) <= 4 * standard_errors).all()
 
@@ -167,10 +178,9 @@ def test_a_vectors_mean_is_zero_given_the_observation(head, decoder, method):
 @pytest.mark.parametrize(("head", "decoder"), [(LopsidedTokens, TOKENS), (NonlinearFlow, SDE)])
 def test_the_second_sample_leaves_the_first_alone_and_differs_from_it(head, decoder):
     calls = calls_of(head := head(), decoder, 20)
-    observations, keys, twice = zip(*calls, strict=True)
-    once = sample_chunks(head, decoder, np.stack(observations), keys)
-    assert np.array_equal([chunk.actions for chunk in once], [chunk.actions for chunk in twice])
-    assert any(not np.array_equal(chunk.actions, chunk.second.actions) for chunk in twice)
+    once, twice = sample_chunks(head, decoder, calls.observations, calls.keys), calls.chunks
+    assert np.array_equal(once.actions, twice.actions)
+    assert not np.array_equal(twice.actions, twice.second.actions)
 
 
 @pytest.mark.parametrize(("decoder", "method"), [(SDE, "grpo"), (ODE, "fpo"), (SDE, "actions")])
@@ -187,7 +197,9 @@ def test_a_keyed_sample_of_replans_and_steps_has_the_whole_vector_as_its_mean():
     head, half = NonlinearFlow(), Coverage(replan_stride=2, step_stride=2)
     calls = calls_of(head, SDE, 5, keys=[NoiseKey(0, 0, replan, 0) for replan in range(5)])
     # The same chunks, under the keys of many starts.
-    rekeyed = [[c._replace(key=c.key._replace(seed=n)) for c in calls] for n in range(300)]
+    rekeyed = [
+        replace(calls, keys=as_keys([NoiseKey(0, n, r, 0) for r in range(5)])) for n in range(300)
+    ]
     sampled, (whole,) = (
         vectors_of(head, SDE, "grpo", rekeyed, half),
         vectors_of(head, SDE, "grpo", [calls]),
@@ -199,8 +211,8 @@ def test_a_keyed_sample_of_replans_and_steps_has_the_whole_vector_as_its_mean():
 
 def test_a_wider_stride_reads_some_of_the_same_replans_and_always_the_first():
     def read(stride, seed):
-        keys = [NoiseKey(0, seed, replan, 0) for replan in range(33)]
-        return {key.replan for key in keys if replan_weight(Coverage(replan_stride=stride), key)}
+        keys = as_keys([NoiseKey(0, seed, replan, 0) for replan in range(33)])
+        return set(np.flatnonzero(replan_weights(Coverage(replan_stride=stride), keys)))
 
     for seed in range(20):
         assert {0} < read(16, seed) < read(2, seed) and len(read(16, seed)) == 3
@@ -210,7 +222,7 @@ def test_the_read_and_the_trainer_differentiate_one_log_prob():
     head = NonlinearFlow()
     calls = calls_of(head, SDE, 3)
     scores = scorer(SampledHead(head, SDE), METHODS["grpo"])(calls)
-    assert scores.detach().numpy() == pytest.approx(np.array([c.chunk.log_prob for c in calls]))
+    assert scores.detach().numpy() == pytest.approx(calls.chunks.log_prob)
     (gradient,) = torch.autograd.grad(scores.sum(), head.weights)
     assert vectors_of(head, SDE, "grpo", [calls])[0] == pytest.approx(gradient.numpy(), rel=1e-4)
 
@@ -218,7 +230,7 @@ def test_the_read_and_the_trainer_differentiate_one_log_prob():
 def test_the_read_and_the_trainer_differentiate_one_flow_matching_loss():
     head, decoder = NonlinearFlow(), Decoder("euler", steps=1)  # so both take the same time
     calls, score = calls_of(head, decoder, 3), scorer(SampledHead(head, decoder), METHODS["fpo"])
-    seconds = [call._replace(chunk=call.chunk.second) for call in calls]
+    seconds = replace(calls, chunks=calls.chunks.second)
     (gradient,) = torch.autograd.grad((score(calls) - score(seconds)).sum(), head.weights)
     assert vectors_of(head, decoder, "fpo", [calls])[0] == pytest.approx(gradient.numpy(), rel=1e-4)
 
@@ -232,5 +244,5 @@ def test_stored_values_keep_their_range_and_two_digits():
 def test_an_image_counts_as_a_coarse_grid():
     image = np.zeros((8, 8, 3), np.uint8)
     image[:2, 6:] = 255
-    state = flat_state({"pixels": image, "agent_pos": np.array([7.0])})
+    (state,) = flat_states({"pixels": image[None], "agent_pos": np.array([[7.0]])})
     assert len(state) == 17 and state[0] == 7 and np.flatnonzero(state[1:]).tolist() == [3]
