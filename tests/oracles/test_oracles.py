@@ -172,10 +172,14 @@ def test_a_key_that_loses_a_part_is_caught(monkeypatch, part):
 
 
 def test_a_runner_that_sends_the_wrong_key_is_caught(monkeypatch):
-    request = runner.Request
-    monkeypatch.setattr(
-        runner, "Request", lambda seen, key, _: request(seen, key._replace(replan=0))
-    )
+    sample_chunks = runner.sample_chunks
+
+    def always_the_first_replan(policy, decoder, observations, keys, *rest):
+        keys = keys.copy()
+        keys["replan"] = 0
+        return sample_chunks(policy, decoder, observations, keys, *rest)
+
+    monkeypatch.setattr(runner, "sample_chunks", always_the_first_replan)
     assert_caught("noise-streams", toy("Flow"), "lacks the draw or the replan")
     assert_caught("worker-count", toy("Flow"), "replan 1, the noise differs.*one-episode loop")
 

@@ -11,7 +11,7 @@ from grpo_probe.policies.loading import load_policy
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.sim.view import with_instruction
-from tests.helpers import flags, stored_rows, toy, verify
+from tests.helpers import codes, flags, stored_rows, toy, verify
 
 pytest.importorskip("openpi_server", reason="make test installs it")
 from openpi_client import image_tools
@@ -46,7 +46,9 @@ def test_a_server_gets_the_oracles_the_advice_and_the_report(tmp_path):
         reads = grpo_probe.run(**settings, goal="return", out=tmp_path)
         assert len(served.seen) < 2 * 160 + 200  # two samples an episode, and the quick oracles
         oracles = {each.name: each.status for each in verify(**settings).oracles}
-    assert reads.advice.decision == "train" and reads.cells["sampled"].owns_noise
+    # The server's noise follows the order of the calls, and so does the size of the forecast.
+    assert "signal" in codes(reads.advice) and reads.forecast["sampled"]["actions"].gain > 0
+    assert reads.cells["sampled"].owns_noise
     assert "These guarantees do not hold" in (tmp_path / "report.html").read_text()
     assert "failed" not in oracles.values() and oracles["policy-repeats"] == "skipped"
     assert oracles["fresh-process"] == oracles["worker-count"] == oracles["env-reuse"] == "passed"

@@ -3,7 +3,7 @@
 import pytest
 
 import grpo_probe
-from grpo_probe.probe.rollout import lanes
+from grpo_probe.probe.rollout.trial import Trial
 from grpo_probe.probe.store.files import load_plan
 from tests.helpers import faulty_policy, roll_out, stored_rows, toy, verify
 
@@ -24,8 +24,8 @@ def test_a_policy_that_noise_does_not_move_reads_as_deterministic(tmp_path, poli
 
 
 def test_the_planted_rounding_would_otherwise_be_advised_for_training(tmp_path, monkeypatch):
-    real = lanes.trial_chunk
-    monkeypatch.setattr(lanes, "trial_chunk", lambda *arguments: (real(*arguments)[0], False))
+    real = Trial._trial_chunk
+    monkeypatch.setattr(Trial, "_trial_chunk", lambda *arguments: (real(*arguments)[0], False))
     assert run("RoundsBySlot", tmp_path).verdict.decision == "train"
 
 
