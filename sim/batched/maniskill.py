@@ -38,7 +38,7 @@ class ManiSkill(gym.vector.VectorEnv[Any, Any, Any]):
         try:
             self._env: Any = gym.make(task, num_envs=self.num_envs, **usual | settings)
         except RuntimeError as error:
-            if "device" not in str(error):
+            if "device" not in str(error) and "vk::" not in str(error):
                 raise
             raise InputError(
                 f"env: ManiSkill could not build {task} ({error}). It needs Vulkan even without "

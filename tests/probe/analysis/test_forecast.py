@@ -24,10 +24,10 @@ def test_a_table_has_only_the_room_to_go_by(failures, decision, code):
 
 
 @pytest.mark.parametrize(("groups", "decision"), [(40, "park"), (8, "unsure")])
-def test_a_table_with_no_room_is_parked_if_it_has_enough_groups(groups, decision):
+def test_a_table_with_no_room_is_parked_if_it_has_enough_groups(groups, decision, tmp_path):
     rewards = np.random.default_rng(0).normal(0, 0.01, (groups, 8)).tolist()
-    pl.DataFrame(rows_of(rewards)).write_csv("t.csv")
-    advice = grpo_probe.read("t.csv", effect=1.0, best_reward=0.5).advice
+    pl.DataFrame(rows_of(rewards)).write_csv(tmp_path / "t.csv")
+    advice = grpo_probe.read(tmp_path / "t.csv", effect=1.0, best_reward=0.5).advice
     assert (advice.decision, "no-room" in codes(advice)) == (decision, decision == "park")
     assert "no-room" not in codes(read_rows(rows_of(rewards), effect=1.0).advice)
 
@@ -119,6 +119,6 @@ def test_the_terminal_leads_with_the_forecast(cli):
 
 def test_a_suite_gains_the_mean_of_its_tasks_and_their_differences_are_no_room(tmp_path):
     rows = [row for n in (0, 100) for row in rows_of([[n, n + 1, n + 2.0]] * 8, task=f"t{n}")]
-    pl.DataFrame(rows).write_csv(tmp_path / "t.csv")
-    ((suite,),) = (each.values() for each in grpo_probe.read(tmp_path / "t.csv").forecast.values())
+    pl.DataFrame(rows).write_csv(tmp_path / tmp_path / "t.csv")
+    ((suite,),) = (each.values() for each in grpo_probe.read(tmp_path / tmp_path / "t.csv").forecast.values())
     assert suite.room == 1 and suite.gain == pytest.approx(suite.tasks["t0"].gain, rel=0.02)
