@@ -8,7 +8,7 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
 
 .SILENT: .uv/bin/uv $(BIN)/python
-.PHONY: install probe test test-old-mujoco test-old-gymnasium test-batched test-libero rlinf-env test-rlinf heads bench study constraints
+.PHONY: install probe test test-old-mujoco test-old-gymnasium test-gpu test-batched test-libero rlinf-env test-rlinf heads bench study constraints
 
 install: .venv/.core
 	@echo "Installed. To use it in this shell: . .venv/bin/activate"
@@ -37,6 +37,10 @@ test-old-gymnasium: | $(UV)
 	$(UV) pip install -q -p .venv-old-gymnasium -e . "gymnasium==1.0.0" hypothesis pytest
 	OMP_NUM_THREADS=1 .venv-old-gymnasium/bin/pytest -q tests/sim/test_batched*.py \
 		tests/sim/test_simulator.py tests/probe/rollout/test_runner.py
+
+# On a machine that has torch and the other requirements, give its own: PYTHON=python3.
+test-gpu: $(if $(PYTHON),,.venv/.dev)
+	$(or $(PYTHON),$(BIN)/python) -m tests.gpu
 
 test-batched: .venv-batched/.ready
 	OMP_NUM_THREADS=1 .venv-batched/bin/pytest -q --durations=5 tests/simulators $(ARGS)

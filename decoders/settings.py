@@ -22,6 +22,7 @@ class Decoder:
     # The std of the noise that is added to a plain policy's actions, as a share of half the range.
     action_noise: float = 0.0
     action_range: tuple[tuple[float, ...], ...] = ()  # with such noise, the env's lows and highs
+    top_k: int = 0  # if set, only so many of the likeliest tokens can be drawn
     # A trial of the policy finds these two. Without first ticks, every sampled value counts.
     first_ticks: FirstTicks = field(default=(), compare=False)
     sample_acts: bool | None = field(default=None, compare=False)  # None if no trial could tell
@@ -55,7 +56,10 @@ class Decoder:
 
     def _sampler_settings(self) -> dict[str, str | int | float]:
         if self.method in ("greedy", "temperature"):
-            return {"temperature": self.temperature}
+            return {
+                "temperature": self.temperature,
+                **({"top_k": self.top_k} if self.top_k else {}),
+            }
         if self.method == "plain":
             return {"action_noise": self.action_noise} if self.action_noise else {}
         if self.method == "gaussian":

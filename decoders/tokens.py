@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_ONE_STAGE_UP_TO, _BLOCK = 4096, 512
+ONE_STAGE_UP_TO, _BLOCK = 4096, 512
 
 
 class TokenSample(NamedTuple):
@@ -27,6 +27,19 @@ def tempered_log_probs(logits: Tensor, temperature: float) -> Tensor:
     return torch.log_softmax(logits.double() / temperature, dim=-1)
 
 
+def among_the_top(logits: Tensor, top_k: int, chosen: Tensor | None = None) -> Tensor:
+    """The logits, with those below the k-th largest made illegal. A `top_k` of 0 keeps all.
+
+    A `chosen` token stays legal, since an update may have pushed it out after it was drawn.
+    """
+    if not 0 < top_k < logits.shape[-1]:
+        return logits
+    is_kept = logits >= logits.topk(top_k).values[..., -1:]
+    if chosen is not None:
+        is_kept = is_kept.scatter(-1, chosen[..., None], True)
+    return logits.where(is_kept | logits.isnan(), -torch.inf)
+
+
 def entropy(log_probs: Tensor) -> Tensor:
     """Entropy in nats over the last axis, where illegal tokens count for nothing."""
     return -(log_probs.exp() * log_probs.nan_to_num(nan=torch.nan, neginf=0.0)).sum(dim=-1)
@@ -41,7 +54,7 @@ def gumbel_max(log_probs: Tensor, uniform: Tensor) -> Tensor:
 def choose(log_probs: Tensor, next_uniform: Callable[[int], Tensor]) -> Tensor:
     """Sample a token a row, on the CPU. A language model's vocabulary is taken in two stages."""
     batch, size = log_probs.shape
-    if size <= _ONE_STAGE_UP_TO:
+    if size <= ONE_STAGE_UP_TO:
         return gumbel_max(log_probs.cpu(), next_uniform(size))
     # Sampling a block, then a token within it, gives the same distribution from far less noise.
     padded = torch.nn.functional.pad(log_probs, (0, -size % _BLOCK), value=-torch.inf)
@@ -59,6 +72,7 @@ def sample_tokens(
     max_tokens: int,
     stop_token: int | None,
     temperature: float,
+    top_k: int = 0,
 ) -> TokenSample:
     """Decode greedily at temperature 0, where log-probs and entropies are 0.
 
@@ -76,7 +90,7 @@ def sample_tokens(
             best, chosen = (each.cpu() for each in logits.max(dim=-1))
             log_prob[:, position] = torch.where(best.isfinite(), 0.0, torch.nan)
         else:
-            log_probs = tempered_log_probs(logits, temperature)
+            log_probs = tempered_log_probs(among_the_top(logits, top_k), temperature)
             chosen = choose(log_probs, next_uniform)
             log_prob[:, position] = log_probs[torch.arange(batch), chosen]
             entropies[:, position] = entropy(log_probs)
@@ -89,3 +103,20 @@ def sample_tokens(
         if not running.any():
             break
     return TokenSample(tokens, drawn, log_prob.where(drawn, 0.0), entropies.where(drawn, 0.0))
+
+
+def sample_at_once(
+    logits: Tensor, next_uniform: Callable[[int], Tensor], *, temperature: float, top_k: int = 0
+) -> TokenSample:
+    """What `sample_tokens` gives, for (batch, tokens, vocabulary) logits that are known ahead."""
+    batch, length, _ = logits.shape
+    each_alone = sample_tokens(
+        lambda _: logits.flatten(0, 1),
+        lambda size: next_uniform(length * size).reshape(batch * length, size),
+        batch=batch * length,
+        max_tokens=1,
+        stop_token=None,
+        temperature=temperature,
+        top_k=top_k,
+    )
+    return TokenSample(*(field.view(batch, length) for field in each_alone))

@@ -20,7 +20,7 @@ class GaussianFlow(nn.Module):
 
     def encode(self, observations):
         """Whatever every step shares: here, the mean chunk, (batch, 1, 2)."""
-        position, speed = torch.as_tensor(observations).split(2, dim=1)
+        position, speed = torch.as_tensor(observations, device=self.gains.device).split(2, dim=1)
         return (-self.gains[0] * position - self.gains[1] * speed)[:, None]
 
     def velocity(self, mean, x, t):
@@ -32,5 +32,5 @@ class GaussianFlow(nn.Module):
         return x.clamp(-1, 1)
 
 
-def make_policy():
-    return GaussianFlow()
+def make_policy(device="cpu"):
+    return GaussianFlow().to(device)

@@ -44,7 +44,7 @@ class OnlyTensors(pickle.Unpickler):
 class Actor(nn.Module):
     """The export keeps one robot's state in its buffers, so its layers are built anew here."""
 
-    def __init__(self):
+    def __init__(self, device="cpu"):
         super().__init__()
         saved = OnlyTensors(EXPORTED).load()
         first, last = vars(saved.actor)["0"], vars(saved.actor)["2"]
@@ -53,12 +53,14 @@ class Actor(nn.Module):
         self.actor = nn.Sequential(layers[0], nn.ELU(), layers[1])
         for ours, theirs in zip((self.memory, *layers), (saved.memory, first, last), strict=True):
             ours.load_state_dict({name: vars(theirs)[name] for name in ours.state_dict()})
+        self.device = device
+        self.to(device)
 
     def initial_state(self, batch):
-        return dict.fromkeys("hc", torch.zeros(batch, self.memory.hidden_size))
+        return dict.fromkeys("hc", torch.zeros(batch, self.memory.hidden_size, device=self.device))
 
     def encode(self, observations, state):
-        seen = torch.as_tensor(observations)[None]
+        seen = torch.as_tensor(observations, device=self.device)[None]
         out, (h, c) = self.memory(seen, (state["h"][None], state["c"][None]))
         return self.actor(out[0]), {"h": h[0], "c": c[0]}
 

@@ -16,13 +16,13 @@ NORMALISER = "vecnormalize.pkl"  # or None, if it was trained without VecNormali
 
 
 class Agent:
-    def __init__(self):
-        agent = PPO.load("ppo.zip", device="cpu")
+    def __init__(self, device="cpu"):
+        agent = PPO.load("ppo.zip", device=device)
         self.normaliser = NORMALISER and pickle.loads(Path(NORMALISER).read_bytes())
         self.policy = agent.policy.eval()
         if not isinstance(space := agent.action_space, Box):
             raise ValueError(f"its actions come from {space}, and a Gaussian head needs a Box")
-        self.low, self.high = torch.tensor(space.low), torch.tensor(space.high)
+        self.low, self.high = (torch.tensor(x, device=device) for x in (space.low, space.high))
         if agent.use_sde and agent.sde_sample_freq != 1:
             self.setup_remarks = ["gets new noise at each tick, where gSDE would hold it for many."]
 

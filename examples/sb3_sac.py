@@ -15,11 +15,12 @@ NORMALISER = "vecnormalize.pkl"  # or None, if it was trained without VecNormali
 
 
 class Agent:
-    def __init__(self):
-        agent = SAC.load("sac.zip", device="cpu")
+    def __init__(self, device="cpu"):
+        agent = SAC.load("sac.zip", device=device)
         self.normaliser = NORMALISER and pickle.loads(Path(NORMALISER).read_bytes())
         self.actor = agent.actor.eval()
-        self.low, self.high = map(torch.tensor, (agent.action_space.low, agent.action_space.high))
+        space = agent.action_space
+        self.low, self.high = (torch.tensor(x, device=device) for x in (space.low, space.high))
         if agent.use_sde and agent.sde_sample_freq != 1:
             self.setup_remarks = ["gets new noise at each tick, where gSDE would hold it for many."]
 

@@ -16,17 +16,18 @@ NORMALISER = "vecnormalize.pkl"  # or None, if it was trained without VecNormali
 
 
 class Agent:
-    def __init__(self):
-        agent = TD3.load("td3.zip", device="cpu")
+    def __init__(self, device="cpu"):
+        agent = TD3.load("td3.zip", device=device)
         self.normaliser = NORMALISER and pickle.loads(Path(NORMALISER).read_bytes())
         self.actor = agent.actor.eval()
-        self.low, self.high = map(torch.tensor, (agent.action_space.low, agent.action_space.high))
+        space = agent.action_space
+        self.low, self.high = (torch.tensor(x, device=device) for x in (space.low, space.high))
         if not isinstance(noise := agent.action_noise, NormalActionNoise) or noise._mu.any():
             raise ValueError(
                 f"its action_noise is {noise}, and a Gaussian head has noise with a mean of zero "
                 "that is new at each tick; set self.std to the std that you would train with"
             )
-        self.std = torch.tensor(noise._sigma).float()
+        self.std = torch.tensor(noise._sigma, device=device).float()
 
     def encode(self, observations):
         if self.normaliser:

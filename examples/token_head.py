@@ -22,17 +22,19 @@ class BinnedHead(nn.Module):
 
     def encode(self, observations):
         """Whatever every token shares: here, the force wanted, (batch, 2)."""
-        position, speed = torch.as_tensor(observations).split(2, dim=1)
+        position, speed = torch.as_tensor(observations, device=self.gains.device).split(2, dim=1)
         return -self.gains[0] * position - self.gains[1] * speed
 
     def next_logits(self, wanted, tokens):
         """(batch, vocabulary), after the (batch, n) tokens so far."""
-        return -20 * (FORCES - wanted[:, tokens.shape[1], None]) ** 2
+        return -20 * (FORCES.to(wanted) - wanted[:, tokens.shape[1], None]) ** 2
 
     def to_actions(self, wanted, tokens):
         """Five ticks of one force, and whether each row decoded."""
-        return FORCES[tokens][:, None].repeat(1, 5, 1), torch.ones(len(tokens), dtype=torch.bool)
+        return FORCES[tokens.cpu()][:, None].repeat(1, 5, 1), torch.ones(
+            len(tokens), dtype=torch.bool
+        )
 
 
-def make_policy():
-    return BinnedHead()
+def make_policy(device="cpu"):
+    return BinnedHead().to(device)

@@ -172,8 +172,13 @@ def verify_with_progress(
     announce_imports(plan, flags)
     with open_stack(plan, execution, progress.log) as stack:
         from grpo_probe.oracles.suite import run_oracles
+        from grpo_probe.training.grpo.rehearsal import training_checks
 
-        return run_oracles(stack, quick=False, progress=progress)
+        verification = run_oracles(stack, quick=False, progress=progress)
+        for check in training_checks(stack):
+            verification.oracles.append(check)
+            progress.checked(check)
+        return verification
 
 
 def read(*paths: AnyPath, **settings: Any) -> Reads | ComparedEvaluations:

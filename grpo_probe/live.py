@@ -98,11 +98,11 @@ def object_of(reference: str, field: str) -> Any:
 
 def packed(references: Mapping[str, str | None]) -> dict[str, bytes]:
     """The objects behind these references, by their field, for one of our own worker processes."""
-    import cloudpickle
-
     pickled = {}
     for field, reference in references.items():
         if reference is not None and is_live(reference):
+            import cloudpickle
+
             thing = object_of(reference, field)
             try:
                 pickled[reference] = cloudpickle.dumps(thing)

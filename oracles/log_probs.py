@@ -108,6 +108,11 @@ def _rescore_tokens(
     scores = []
     for position, row in zip(positions, logits, strict=True):
         scaled = row.double().cpu().numpy() / call.cell.decoder.temperature
+        if 0 < call.cell.decoder.top_k < len(scaled):
+            least = min(
+                np.sort(scaled)[-call.cell.decoder.top_k], scaled[int(tokens[slot, position])]
+            )
+            scaled[scaled < least] = -np.inf
         if call.chunk.drawn[position]:
             scores.append(scaled[int(tokens[slot, position])] - np.logaddexp.reduce(scaled))
     return np.array(scores), 1e-6 * (1 + np.abs(scores))
@@ -122,7 +127,8 @@ def _rescore_path(
     as_trainer: bool,
 ) -> tuple[Array, Array]:
     assert call.chunk.drawn is not None
-    decoder, velocity = call.cell.decoder, outputs.velocity_field(head, context)
+    decoder = call.cell.decoder
+    velocity = outputs.velocity_field(head, context, decoder.steps)
     h, a = 1 / decoder.steps, decoder.noise_level
     scores, tolerances = [], []
     for step in np.flatnonzero(call.chunk.drawn).tolist():

@@ -1,15 +1,17 @@
 """Where a policy runs, and the torch settings that a row's last bits depend on."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from grpo_probe.errors import InputError
 from grpo_probe.policies.parameters import parts_of
+
+Returned = TypeVar("Returned")
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
@@ -66,6 +68,44 @@ def torch_settings(threads: int) -> Iterator[None]:
         if has_gpu:
             torch.use_deterministic_algorithms(strict, warn_only=only_warns)
             torch.backends.cudnn.benchmark = tuning
+
+
+def repeatably(differentiate: Callable[[], Returned]) -> Returned:
+    """Take a backward pass with CUDA's deterministic kernels. It must do no harm to begin twice.
+
+    Attention takes its own only if torch is told to raise where there is none. If it then does,
+    the pass runs again with a warning that names the operation.
+    """
+    if torch.is_deterministic_algorithms_warn_only_enabled():
+        torch.use_deterministic_algorithms(True)
+        try:
+            return differentiate()
+        except RuntimeError as error:
+            if "deterministic" not in str(error):
+                raise
+        finally:
+            torch.use_deterministic_algorithms(True, warn_only=True)
+    return differentiate()
+
+
+@contextmanager
+def differentiable_rnns(policy: object) -> Iterator[None]:
+    """cuDNN has no backward pass for an LSTM or a GRU in eval mode, so gradients go without it."""
+    is_enabled = torch.backends.cudnn.enabled
+
+    def before(*_: object) -> None:
+        torch.backends.cudnn.enabled = is_enabled and not torch.is_grad_enabled()
+
+    def after(*_: object) -> None:
+        torch.backends.cudnn.enabled = is_enabled
+
+    modules = [each for each in parts_of(policy).values() if isinstance(each, nn.Module)]
+    with ExitStack() as hooks:
+        for layer in (each for module in modules for each in module.modules()):
+            if isinstance(layer, nn.RNNBase):
+                hooks.enter_context(layer.register_forward_pre_hook(before))
+                hooks.enter_context(layer.register_forward_hook(after, always_call=True))
+        yield
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -26,6 +26,10 @@ class GradientSample:
 
     def of_sum(self, scores: Iterable[Tensor]) -> Array:
         """(size,): the gradient of the sum of all the scores."""
+        return self.joined(self.parts_of_sum(scores))
+
+    def parts_of_sum(self, scores: Iterable[Tensor]) -> dict[str, Tensor]:
+        """The same by parameter, on its device."""
         parts: dict[str, Tensor] = {}
 
         def take(name: str, gradient: Tensor) -> None:
@@ -33,7 +37,7 @@ class GradientSample:
             parts[name] = parts[name] + part if name in parts else part
 
         _differentiate(self.parameters, scores, take)
-        return self.joined(parts)
+        return parts
 
     def part_of(self, name: str, flat_gradients: Tensor) -> Tensor:
         """The sample of one parameter's (..., values) gradients."""

@@ -37,6 +37,10 @@ class Layout(Protocol):
         """The [height, width], if known, of each camera that its config names."""
         return {}
 
+    def saved_ticks(self, reference: str) -> int | None:
+        """How many ticks of each chunk its config says to run, if it says."""
+        return None
+
 
 class _OpenVla(Layout):
     extra: Extra = "openvla"
@@ -111,6 +115,9 @@ class _LeRobot(Layout):
 
     def camera_sizes(self, reference: str) -> dict[str, list[int] | None]:
         return checkpoints.camera_sizes(reference)
+
+    def saved_ticks(self, reference: str) -> int | None:
+        return checkpoints.saved_ticks(reference)
 
 
 _LAYOUTS: tuple[Layout, ...] = (_OpenVla(), _OpenPi(), _LeRobot())

@@ -161,9 +161,9 @@ def _trained(folder: Path, base: Base, settings: LoadSettings, digest: Digest) -
 
 
 def _bundled(path: Path, settings: LoadSettings) -> Policy:
-    if not _placement(settings).items() <= {("device", "cpu"), ("dtype", "float32")}:
-        raise InputError("device: the bundled heads run only on the cpu, in float32.")
-    return load_head(path)
+    if settings.dtype not in (None, "float32"):
+        raise InputError("dtype: the bundled heads run only in float32.")
+    return load_head(path).to(settings.device or "cpu")
 
 
 def _placement(settings: LoadSettings) -> dict[str, str]:

@@ -1,14 +1,20 @@
 """What a trainer's config says about a model, and its checkpoint does not, in RLinf's words."""
 
+import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, ValidationError
 
 from grpo_probe.errors import suggest
 
 PATH_KEYS = ("weights", "lora_path")  # an empty one undoes that of a config
 PI0_CONFIG_KEYS = {"action_horizon", "max_token_len", "discrete_state_input"}
 _Count = Annotated[int, Field(ge=1, le=4096)]
+
+
+def _parsed(value: object) -> object:
+    """A flag gives a table as JSON."""
+    return json.loads(value) if isinstance(value, str) else value
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
@@ -21,6 +27,7 @@ class ModelSettings(BaseModel, frozen=True, defer_build=True):
     action_horizon: _Count | None = None
     max_token_len: _Count | None = None
     discrete_state_input: bool | None = None
+    openpi_data: Annotated[dict[str, JsonValue], BeforeValidator(_parsed)] | None = None
     # For OpenVLA-OFT.
     unnorm_key: str | None = None
     num_images_in_input: Annotated[int, Field(ge=1, le=2)] = 1

@@ -13,10 +13,13 @@ from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.protocols import FlowHead, GaussianHead, TokenHead
 
 
-def velocity_field(head: FlowHead, context: Any) -> flow.Velocity:
+def velocity_field(head: FlowHead, context: Any, steps: int) -> flow.Velocity:
     """The head's velocity for one context, in float32 whatever the head computes in."""
+    own_times = head.own_times(steps) if hasattr(head, "own_times") else None
 
     def velocity(x: Tensor, t: float) -> Tensor:
+        if own_times is not None:
+            t = own_times[round((1 - t) * steps)]
         v = _as_tensor(head.velocity(context, x, t), "velocity").to(x.device, torch.float32)
         if v.shape != x.shape:
             raise InputError(

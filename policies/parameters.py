@@ -72,6 +72,11 @@ def is_large_in_all(policy: object) -> bool:
     return count_of([*every, *trainable_parameters(policy).values()]) > LARGE_ABOVE_PARAMETERS
 
 
+def weight_bytes(policy: object) -> int:
+    every = {each for module in _modules(policy) for each in module.parameters()}
+    return sum(each.nbytes for each in every | set(trainable_parameters(policy).values()))
+
+
 def as_bytes(tensor: Tensor) -> Array:
     return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
 

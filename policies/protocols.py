@@ -115,6 +115,12 @@ class OptionalMembers(Protocol):
     def all_logits(self, context: Any, tokens: Tensor) -> Tensor:
         """The (batch, n, vocabulary) logits of (batch, n) tokens in one pass, for training."""
 
+    def chunk_logits(self, context: Any) -> Tensor:
+        """The (batch, max_tokens, vocabulary) logits, if no token depends on those before it.
+
+        They are then sampled together, which spares a GPU hundreds of small copies.
+        """
+
     def all_hidden(self, context: Any, tokens: Tensor) -> Tensor:
         """The (batch, n, width) states that (batch, n) tokens were drawn from, in one pass.
 
@@ -136,6 +142,12 @@ class OptionalMembers(Protocol):
     def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor | Array:
         """The (1, n) tokens of the last chunk of (1, ticks, action_dim) actions, for RLPR."""
 
+    def own_times(self, steps: int) -> Sequence[float]:
+        """The time at the start of each step, if its trainer rounds 1 - step / steps otherwise."""
+
+    def lighter_training(self) -> LighterTraining | None:
+        """How a pilot could train fewer of its weights, if it could."""
+
     def own_actions(self, observations: Observation, noise: Any, steps: int) -> Tensor | Array:
         """Actions by its library's Euler or greedy decoder, which an oracle compares with ours."""
 
@@ -149,6 +161,11 @@ class OptionalMembers(Protocol):
 
     def save_own_checkpoint(self, folder: Path, /) -> SavedCheckpoint:
         """Write it in the layout that it was loaded from."""
+
+
+class LighterTraining(NamedTuple):
+    model_settings: dict[str, Any]  # that choose it
+    values: int  # that it would train
 
 
 class SavedCheckpoint(NamedTuple):

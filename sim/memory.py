@@ -8,6 +8,8 @@ import psutil
 
 # The rest is for the policy's activations and gradients, and for the oracles' extra processes.
 _SHARE_OF_FREE_MEMORY = 0.7
+RENDERER_BYTES = 0.5e9  # of a GPU, for each worker and each task that it has an env of
+_SHARE_FOR_RENDERERS = 0.25
 
 
 class Footprint(NamedTuple):
@@ -52,3 +54,15 @@ def pool_size(
         workers = min(workers, max(1, int(budget / (footprint.worker_bytes + env_bytes))))
     envs = int((budget - workers * footprint.worker_bytes) / env_bytes)
     return PoolSize(workers, max(workers, min(envs, most.max_envs)))
+
+
+def most_renderers(size: PoolSize, tasks: int) -> int:
+    return min(size.max_envs, size.workers * tasks)
+
+
+def size_for_renderers(most: PoolSize, tasks: int, free_gpu_bytes: float) -> PoolSize:
+    """The largest pool up to `most` whose renderers leave most of the GPU to the policy."""
+    allowed = max(1, int(_SHARE_FOR_RENDERERS * free_gpu_bytes / RENDERER_BYTES))
+    if most_renderers(most, tasks) <= allowed:
+        return most
+    return PoolSize(min(most.workers, allowed), most.max_envs if tasks == 1 else allowed)

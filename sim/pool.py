@@ -40,6 +40,14 @@ class Pool(Protocol):
     def footprint(self, starts: Sequence[Start]) -> Footprint | None:
         """The memory that it takes, from an env at each of two starts. None if it cannot grow."""
 
+    def renderer_bytes(self) -> float:
+        """The most that its renderers may take of the policy's GPU."""
+        return 0.0
+
+    def build_rank(self, task: str | None) -> float:
+        """0 if an env of the task is spare, and infinite if a new one would displace another."""
+        return 0
+
     def grow(self, size: PoolSize) -> None:
         """Take this size, if it can."""
 

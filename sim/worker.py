@@ -44,7 +44,7 @@ _Message = WorkerAnswer | ProbeError | str | None
 class _Envs:
     """The envs of the episodes in flight. A finished episode's env serves its task's next one.
 
-    A new env takes the place of an idle one, so there are never more than were once in use.
+    Once it has as many envs as it may keep, a new one takes the place of an idle one.
     """
 
     def __init__(self, config: EnvConfig) -> None:
@@ -93,7 +93,7 @@ class _Envs:
         spare = [] if reset.own_env else [each for each in self.idle if each.task == task]
         if spare:
             self.idle.remove(spare[-1])
-        elif self.idle:
+        elif self.idle and len(self.idle) + len(self.busy) >= reset.most_envs:
             self.close(self.idle.pop(0))
             if self.config.tasks:
                 gc.collect()  # an env that is full of cycles would keep its memory until later
@@ -174,7 +174,8 @@ def _answer(
         )
     all_s, rendering_s = time.perf_counter() - started, rendering.seconds_spent() - rendered_s
     resetting_s = all_s if isinstance(commands[0], Reset) else 0.0
-    return WorkerAnswer(Replies(going, over), Timing(all_s - rendering_s, rendering_s, resetting_s))
+    seconds = Timing(all_s - rendering_s, rendering_s, resetting_s)
+    return WorkerAnswer(Replies(going, over), seconds, [each.task for each in envs.idle])
 
 
 def _receive(connection: Connection, inbox: "queue.SimpleQueue[list[Command] | None]") -> None:

@@ -1,6 +1,7 @@
 """A `Pool` of worker processes, each of which steps single envs."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from grpo_probe.errors import ProbeError
 from grpo_probe.loaded_files import changed_files
 from grpo_probe.sim.config import EnvConfig, EnvInfo
 from grpo_probe.sim.gpus import rendering_variables
-from grpo_probe.sim.memory import Footprint, PoolSize, process_bytes
+from grpo_probe.sim.memory import RENDERER_BYTES, Footprint, PoolSize, most_renderers, process_bytes
 from grpo_probe.sim.messages import (
     Advance,
     CloseIdleEnvs,
@@ -119,9 +120,11 @@ class WorkerPool(Pool):
         return self._env_info
 
     def submit(self, command: Command) -> None:
+        if isinstance(command, Reset) and not command.own_env:
+            self._start_episode(command)
+            return
         if not isinstance(command, Advance):
-            is_free = isinstance(command, Reset) and not command.own_env
-            self._home_of(command.episode_id, is_free).unsent.append(command)
+            self._home_of(command.episode_id).unsent.append(command)
             return
         rows_by_worker: dict[WorkerProcess, list[int]] = {}
         for row, episode_id in enumerate(command.episode_ids.tolist()):
@@ -129,13 +132,46 @@ class WorkerPool(Pool):
         for worker, rows in rows_by_worker.items():
             worker.unsent.append(Advance(*take(command, rows)))
 
-    def _home_of(self, episode_id: int, may_run_anywhere: bool = False) -> WorkerProcess:
-        if episode_id not in self._home:
-            worker = self._workers[0]  # the oracles compare their own envs within one process
-            if may_run_anywhere:
-                worker = min(self._workers, key=lambda each: len(each.episode_ids))
-            self._home[episode_id] = worker
-            worker.episode_ids.add(episode_id)
+    def _start_episode(self, reset: Reset) -> None:
+        """It goes to the least busy worker, or to one nearly so that need not build its env."""
+        task, fewest = reset.start.task, min(len(each.episode_ids) for each in self._workers)
+
+        def cost(worker: WorkerProcess) -> tuple[bool, int]:
+            load = len(worker.episode_ids)
+            is_near = load <= 1.5 * fewest + 2  # a build takes about as long as an episode
+            is_ready = task is not None and is_near and worker.spare_envs(task) > 0
+            return not is_ready, load
+
+        worker = self._home[reset.episode_id] = min(self._workers, key=cost)
+        worker.episode_ids.add(reset.episode_id)
+        worker.tasks[reset.episode_id] = task
+        worker.unanswered_resets.add(reset.episode_id)
+        worker.unsent.append(reset._replace(most_envs=self._envs_kept_by_each))
+
+    @property
+    def _envs_kept_by_each(self) -> int:
+        return self.size.max_envs // len(self._workers)
+
+    def build_rank(self, task: str | None) -> float:
+        """A task with a spare env comes first. Then, while there is room, the one with the fewest.
+
+        So a suite that runs again and again settles on a few envs of each task, and builds no more.
+        """
+        if any(worker.spare_envs(task) > 0 for worker in self._workers):
+            return 0
+        idle = sum(len(worker.idle_tasks) for worker in self._workers)
+        if idle + len(self._home) >= self._envs_kept_by_each * len(self._workers):
+            return math.inf
+        return 1 + sum(list(worker.tasks.values()).count(task) for worker in self._workers)
+
+    def renderer_bytes(self) -> float:
+        renderers = most_renderers(self.size, max(1, len(self._config.tasks)))
+        return RENDERER_BYTES * renderers if self.env_info().has_cameras else 0.0
+
+    def _home_of(self, episode_id: int) -> WorkerProcess:
+        if episode_id not in self._home:  # the oracles compare their own envs within one process
+            self._home[episode_id] = self._workers[0]
+            self._workers[0].episode_ids.add(episode_id)
         return self._home[episode_id]
 
     def flush(self) -> None:
@@ -179,10 +215,13 @@ class WorkerPool(Pool):
         self.timing.resetting_s += message.seconds.resetting_s
         replies.going.extend(message.replies.going)
         replies.over.extend(message.replies.over)
+        worker.idle_tasks = message.idle_tasks
+        for steps in message.replies.going if worker.unanswered_resets else ():
+            worker.unanswered_resets.difference_update(steps.episode_ids.tolist())
         for episode_id, _ in message.replies.over:
             # One that was released while its last chunk ran is answered twice.
             self._home.pop(episode_id, None)
-            worker.episode_ids.discard(episode_id)
+            worker.forget(episode_id)
 
     def _replace(self, index: int, error: str, replies: Replies) -> None:
         lost = self._workers[index]

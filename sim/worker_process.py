@@ -55,11 +55,24 @@ class WorkerProcess:
             )
         self.connection = Connection(ours.detach())
         self.episode_ids: set[int] = set()
+        self.tasks: dict[int, str | None] = {}  # of those episodes
+        self.unanswered_resets: set[int] = set()
+        self.idle_tasks: list[str | None] = []  # as it last reported them
         self.unsent: list[Command] = []
         self.has_started = False
         self.replies_due = 0
         self._timeout_seconds = timeout_seconds
         self.send((sys.path, config, surveys, pickled))
+
+    def spare_envs(self, task: str | None) -> int:
+        """Its idle envs of a task that no episode is on its way to."""
+        claimed = sum(self.tasks[each] == task for each in self.unanswered_resets)
+        return self.idle_tasks.count(task) - claimed
+
+    def forget(self, episode_id: int) -> None:
+        self.episode_ids.discard(episode_id)
+        self.unanswered_resets.discard(episode_id)
+        self.tasks.pop(episode_id, None)
 
     def send(self, message: object) -> None:
         """If sending fails, the worker is killed, and the next `receive` reports the crash."""

@@ -109,6 +109,23 @@ def _no_room(cells: list[str]) -> str:
     return f"In {first_few(cells, 12)}, the mean reward is within one effect of its ceiling."
 
 
+@words("pilot-does-not-fit")
+def _pilot_does_not_fit(
+    cells: list[str],
+    needed_gb: float,
+    free_gb: float,
+    model_settings: dict[str, object],
+    batch_width: int | None,
+) -> str:
+    said = f"As it was probed, a pilot needs {needed_gb:.3g} GB, and {free_gb:.3g} GB was free."
+    if batch_width is None:
+        return f"{said} It would need a larger device."
+    if not model_settings:
+        return f"{said} So the next command samples {batch_width} rows at once."
+    fewer = "a LoRA adapter" if model_settings.get("is_lora") else "only a part of the weights"
+    return f"{said} So the next command trains {fewer}, which may gain less than training them all."
+
+
 @words("pilot-helps")
 def _pilot_helps(cells: list[str], method: str, episodes: int) -> str:
     where = "" if METHODS[method].takes_gradient else " in your own trainer"

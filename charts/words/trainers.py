@@ -15,6 +15,7 @@ _SETTINGS = {
     "steps": "the number of flow steps",
     "noise_level": "the noise level",
     "temperature": "the temperature",
+    "top_k": "the top-k",
     "ticks_per_replan": "the number of ticks a replan",
     "max_ticks": "the number of ticks an episode",
 }

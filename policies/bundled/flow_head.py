@@ -37,18 +37,19 @@ class BundledFlowHead(nn.Module):
         self.chunk_out = nn.Linear(_WIDTH, size)
 
     def encode(self, observations: Observation) -> FlowContext:
-        embedding = self.encoder(features.state_features(observations))
-        return FlowContext(embedding, features.chunk_origin(observations))
+        device = self.hidden.weight.device
+        embedding = self.encoder(features.state_features(observations).to(device))
+        return FlowContext(embedding, features.chunk_origin(observations).to(device))
 
     def clean_chunk(self, embedding: Tensor, x: Tensor, t: Tensor) -> Tensor:
         """The chunk that `x`, (batch, 30, 6), is heading for at times `t`, (batch or 1, 1)."""
-        time = torch.cos(t * math.pi * torch.arange(1, _TIME_FREQUENCIES + 1))
+        time = torch.cos(t * math.pi * torch.arange(1, _TIME_FREQUENCIES + 1, device=x.device))
         hidden = nn.functional.silu(embedding + self.chunk_in(x.flatten(1)) + self.time_in(time))
         chunk: Tensor = self.chunk_out(hidden + nn.functional.silu(self.hidden(hidden)))
         return chunk.view_as(x)
 
     def velocity(self, context: FlowContext, x: Tensor, t: float) -> Tensor:
-        return (x - self.clean_chunk(context.embedding, x, torch.full((1, 1), t))) / t
+        return (x - self.clean_chunk(context.embedding, x, x.new_full((1, 1), t))) / t
 
     def to_actions(self, context: FlowContext, x: Tensor) -> Tensor:
         return features.unnormalise(x, context.origin)

@@ -99,6 +99,7 @@ class BundledTokenHead(nn.Module):
     max_tokens = _COEFFICIENTS * _JOINTS
     stop_token = None
     illegal: Tensor
+    waves: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -111,7 +112,7 @@ class BundledTokenHead(nn.Module):
         )
         # Neighbouring bins mean nearly the same, so bins are embedded through smooth waves.
         waves = torch.outer(torch.arange(_BINS) + 0.5, torch.arange(1, 33)) * math.pi / _BINS
-        self.waves = torch.cos(waves) / torch.arange(1, 33).sqrt()
+        self.register_buffer("waves", waves.cos() / torch.arange(1, 33).sqrt(), persistent=False)
         self.token_in = nn.Linear(32, _WIDTH)
         # The position embeddings. The weight files know them by this name.
         self.places = nn.Parameter(0.5 * torch.randn(self.max_tokens, _WIDTH))
@@ -126,7 +127,7 @@ class BundledTokenHead(nn.Module):
         self.illegal = (bins < tokens.amin(0)[:, None]) | (bins > tokens.amax(0)[:, None])
 
     def encode(self, observations: Observation) -> TokenContext:
-        embedding = self.encoder(features.state_features(observations))
+        embedding = self.encoder(features.state_features(observations).to(self.places.device))
         return TokenContext(embedding, features.chunk_origin(observations))
 
     def next_logits(self, context: TokenContext, tokens: Tensor) -> Tensor:
@@ -134,7 +135,7 @@ class BundledTokenHead(nn.Module):
         cached, context.cached_positions = context.cached_positions, position + 1
         if position == 0 or cached != position:
             shape = _LAYERS, 2, len(tokens), _HEADS, self.max_tokens, _WIDTH // _HEADS
-            context.cache = torch.empty(shape)
+            context.cache = context.embedding.new_empty(shape)
             return self._logits(context, tokens, first_position=0)[:, -1]
         return self._logits(context, tokens[:, -1:], first_position=position)[:, -1]
 
@@ -144,7 +145,7 @@ class BundledTokenHead(nn.Module):
         return self._logits(context, tokens[:, :-1], first_position=0)
 
     def to_actions(self, context: TokenContext, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        actions = features.unnormalise(detokenise(tokens), context.origin)
+        actions = features.unnormalise(detokenise(tokens.cpu()), context.origin)
         return actions, torch.ones(len(tokens), dtype=torch.bool)
 
     def to_tokens(self, observations: Observation, actions: Tensor) -> Tensor:

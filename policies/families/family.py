@@ -24,6 +24,7 @@ class SamplerSettings(NamedTuple):
     draws: int
     is_for_a_trainer: bool
     temperatures: tuple[float, ...]
+    top_k: int
     solver: NoisySolver
     flow_steps: int
     noise_levels: tuple[float, ...]

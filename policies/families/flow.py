@@ -68,7 +68,7 @@ class FlowFamily(Family):
         return Decoder("euler", steps=1 if kind == "student" else settings.flow_steps)
 
     def sample(self, policy: FlowHead, decoder: Decoder, context: Any, keys: NoiseKeys) -> Chunks:
-        velocity = velocity_field(policy, context)
+        velocity = velocity_field(policy, context, decoder.steps)
         first = noise.normals(keys, Domain.FLOW_START, tuple(policy.noise_shape))
         start, sde = torch.tensor(first, device=device_of(policy)), None
         if solve := _ODE_SOLVERS.get(decoder.method):
@@ -114,7 +114,7 @@ class FlowFamily(Family):
             chunks.samples[:, each].to(device_of(policy), copy=True).contiguous()
             for each in (step, step + 1)
         )
-        v = velocity_field(policy, context)(x, flow.grid_time(step, decoder.steps))
+        v = velocity_field(policy, context, decoder.steps)(x, flow.grid_time(step, decoder.steps))
         gaussian = flow.STEPS[decoder.method](x, v, step, decoder.steps, decoder.noise_level)
         log_prob = flow.gaussian_log_prob(landed, gaussian, acting.acting_values(chunks, x))
         is_term = torch.from_numpy(chunks.terms & (np.arange(decoder.steps) == step))

@@ -49,7 +49,7 @@ class TokenFamily(SequentialFamily):
     def samplers(self, kind: str, settings: SamplerSettings) -> Iterator[Sampler]:
         yield Sampler("ar-greedy", self.evaluation(kind, settings))
         for temperature in settings.temperatures:
-            decoder = Decoder("temperature", temperature=temperature)
+            decoder = Decoder("temperature", temperature=temperature, top_k=settings.top_k)
             yield Sampler(f"ar-t{temperature}", decoder, settings.draws, "ar-greedy")
 
     def evaluation(self, kind: str, settings: SamplerSettings) -> Decoder:
@@ -57,14 +57,14 @@ class TokenFamily(SequentialFamily):
 
     def sample(self, policy: TokenHead, decoder: Decoder, context: Any, keys: NoiseKeys) -> Chunks:
         uniforms, legal = _Uniforms(keys), _LegalTokens(policy, context, decoder.first_ticks)
-        sample = tokens.sample_tokens(
-            legal.next_logits,
-            uniforms.take,
-            batch=len(keys),
-            max_tokens=policy.max_tokens,
-            stop_token=policy.stop_token,
-            temperature=decoder.temperature,
-        )
+        settings: dict[str, Any] = {"temperature": decoder.temperature, "top_k": decoder.top_k}
+        if legal.known_logits is not None:
+            sample = tokens.sample_at_once(legal.known_logits, uniforms.take, **settings)
+        else:
+            settings |= {"max_tokens": policy.max_tokens, "stop_token": policy.stop_token}
+            sample = tokens.sample_tokens(
+                legal.next_logits, uniforms.take, batch=len(keys), **settings
+            )
         actions, decoded = _decode(policy, context, sample.tokens, decoder.ticks)
         _, drawn, log_prob, entropy = (field.numpy() for field in sample)
         # An argmax over NaNs still gives a token. Fail the episode rather than act on it.
@@ -116,19 +116,28 @@ class TokenFamily(SequentialFamily):
         sequences, drawn = chunks.samples.clone(), torch.from_numpy(chunks.terms)
         length = 1 + int(np.flatnonzero(chunks.terms.any(axis=0)).max(initial=0))
         some = (each[:, :length].to(device_of(policy)) for each in (sequences, drawn))
-        scores = token_log_probs(policy, context, *some, temperature=decoder.temperature)
+        scores = token_log_probs(
+            policy, context, *some, temperature=decoder.temperature, top_k=decoder.top_k
+        )
         return torch.nn.functional.pad(scores, (0, drawn.shape[1] - length))
 
 
 def token_log_probs(
-    head: TokenHead, context: Any, sequences: Tensor, drawn: Tensor, *, temperature: float
+    head: TokenHead,
+    context: Any,
+    sequences: Tensor,
+    drawn: Tensor,
+    *,
+    temperature: float,
+    top_k: int = 0,
 ) -> Tensor:
     """The (batch, n) log-probs of (batch, n) tokens, and 0 for those that are not `drawn`."""
 
     def scores(logits: Tensor, positions: slice) -> Tensor:
         # After its end a row's logits may be anything, and a NaN there would spread in a gradient.
         counts, chosen = (each[:, positions].to(logits.device) for each in (drawn, sequences))
-        tempered = tokens.tempered_log_probs(logits.where(counts[..., None], 0.0), temperature)
+        legal = tokens.among_the_top(logits.where(counts[..., None], 0.0), top_k, chosen)
+        tempered = tokens.tempered_log_probs(legal, temperature)
         return tempered.gather(-1, chosen[..., None])[..., 0].where(counts, 0.0)
 
     def from_hidden(to_logits: Callable[[Tensor], Tensor], hidden: Tensor, at: slice) -> Tensor:
@@ -176,26 +185,50 @@ class _LegalTokens:
     def __init__(self, head: TokenHead, context: Any, first_ticks: FirstTicks) -> None:
         self._head, self._context, self._ends = head, context, dict[int, Tensor]()
         self._watched = {n for axis in first_ticks for n, first in enumerate(axis) if first}
+        self.known_logits = _known_logits(head, context)
 
     def next_logits(self, so_far: Tensor) -> Tensor:
+        if self.known_logits is not None:
+            return self.known_logits[:, so_far.shape[1]]
         logits = next_logits(self._head, self._context, so_far)
         if so_far.shape[1] in self._watched:
-            vocabulary = torch.arange(logits.shape[1], device=logits.device)
-            is_legal = ((logits > -torch.inf) & (vocabulary != _stop_or_none(self._head))).byte()
-            highest = logits.shape[1] - 1 - is_legal.flip(1).argmax(dim=1)
-            self._ends[so_far.shape[1]] = torch.stack([is_legal.argmax(dim=1), highest])
+            self._ends[so_far.shape[1]] = self._lowest_and_highest(logits)
         return logits
+
+    def _lowest_and_highest(self, logits: Tensor) -> Tensor:
+        """(2, ...) from (..., vocabulary) logits."""
+        size = logits.shape[-1]
+        is_no_stop = torch.arange(size, device=logits.device) != _stop_or_none(self._head)
+        is_legal = ((logits > -torch.inf) & is_no_stop).byte()
+        return torch.stack([is_legal.argmax(dim=-1), size - 1 - is_legal.flip(-1).argmax(dim=-1)])
 
     def ends(self, sequences: Tensor) -> Tensor:
         """(2, batch, n): the sequences with the lowest tokens, and with the highest."""
         ends = torch.stack([sequences, sequences])
-        if self._ends:
+        if self.known_logits is not None:
+            watched = sorted(self._watched)
+            ends[..., watched] = self._lowest_and_highest(self.known_logits[:, watched])
+        elif self._ends:
             ends[..., list(self._ends)] = torch.stack(list(self._ends.values()), dim=-1).cpu()
         return ends
 
     def farthest_from(self, sequences: Tensor) -> Tensor:
         lowest, highest = self.ends(sequences)
         return torch.where(sequences - lowest > highest - sequences, lowest, highest)
+
+
+def _known_logits(head: TokenHead, context: Any) -> Tensor | None:
+    """(batch, max_tokens, vocabulary) on the host, if the head gives them before any is drawn."""
+    if not hasattr(head, "chunk_logits") or head.stop_token is not None:
+        return None
+    logits: Tensor = head.chunk_logits(context)
+    if logits.ndim != 3 or logits.shape[1] != head.max_tokens:
+        raise InputError(
+            f"policy: chunk_logits gave the shape {tuple(logits.shape)}; it must be "
+            f"(batch, {head.max_tokens}, vocabulary)."
+        )
+    # A larger vocabulary is sampled in two stages, on its device.
+    return logits.cpu() if logits.shape[2] <= tokens.ONE_STAGE_UP_TO else None
 
 
 def _stop_or_none(head: TokenHead) -> int:

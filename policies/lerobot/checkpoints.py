@@ -74,6 +74,13 @@ def policy_type(reference: str) -> str | None:
     return config.get("type")
 
 
+def saved_ticks(reference: str) -> int | None:
+    """How many ticks of each chunk a checkpoint says to run."""
+    config = read_json(checkpoint_folder(reference, with_weights=False) / CONFIG_FILE)
+    ticks = config.get("n_action_steps")
+    return ticks if isinstance(ticks, int) else None
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(decode_text(path.read_bytes())))

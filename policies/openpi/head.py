@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 
 from grpo_probe.arrays import Array, Observation
-from grpo_probe.decoders.flow import grid_time
 from grpo_probe.errors import InputError
 from grpo_probe.policies.checkpoint_weights import read_weights, save_like
 from grpo_probe.policies.devices import device_for, remarks_on_tf32
@@ -17,7 +16,7 @@ from grpo_probe.policies.model_settings import PI0_CONFIG_KEYS, ModelSettings
 from grpo_probe.policies.openpi import internals
 from grpo_probe.policies.openpi.model import BACKBONE, load_model
 from grpo_probe.policies.openpi.transforms import Transforms
-from grpo_probe.policies.protocols import RLINF_MODEL_PATHS, SavedCheckpoint
+from grpo_probe.policies.protocols import RLINF_MODEL_PATHS, LighterTraining, SavedCheckpoint
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.vla_inputs import VlaInputs
 
@@ -34,7 +33,7 @@ class OpenPiHead:
         is_pi05 = "time_mlp_in.weight" in weights
         config_name = own.config_name or ("pi05_libero" if is_pi05 else "pi0_libero")
         changes = own.model_dump(include=PI0_CONFIG_KEYS, exclude_none=True)
-        self.transforms = Transforms(folder, config_name, changes)
+        self.transforms = Transforms(folder, config_name, changes, own.openpi_data or {})
         self.found_model_settings = {"config_name": config_name}
         config = self.transforms.model_config
         if config.pi05 != is_pi05 and "action_in_proj.weight" in weights:
@@ -90,6 +89,17 @@ class OpenPiHead:
         v: Tensor = self.model.denoise_step(state, mask, cache, x, times)
         return v
 
+    def own_times(self, steps: int) -> list[float]:
+        """RLinf's. One may differ from ours in its last bit, which bfloat16 magnifies."""
+        return torch.linspace(1, 1 / steps, steps).tolist()
+
+    def lighter_training(self) -> LighterTraining | None:
+        if not self._trains_its_encoder:
+            return None
+        trained = self.trainable_parameters().items()
+        values = sum(each.numel() for name, each in trained if not name.startswith(BACKBONE))
+        return LighterTraining({"train_expert_only": True}, values)
+
     def to_actions(self, context: _Context, x: Tensor) -> Array:
         return self.transforms.actions(context[0], x)
 
@@ -102,7 +112,7 @@ class OpenPiHead:
 
         def on_the_grid(*arguments: Any) -> Any:
             *others, times = arguments
-            t = grid_time(round((1 - times[0].item()) * steps), steps)
+            t = self.own_times(steps)[round((1 - times[0].item()) * steps)]
             return denoise(*others, torch.full_like(times, t))
 
         with internals.denoising_by(self.model, on_the_grid):

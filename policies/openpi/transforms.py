@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from openpi import transforms
 from openpi.models.model import Observation
-from openpi.shared import normalize
+from openpi.shared import download, normalize
 from rlinf.models.embodiment.openpi.dataconfig import get_openpi_config
 from torch import Tensor
 
@@ -16,17 +16,33 @@ from grpo_probe.arrays import Array, combine, stack
 from grpo_probe.errors import InputError, describe, first_few
 
 _STATS_FILE = "norm_stats.json"
+_TOKENIZER = "big_vision/paligemma_tokenizer.model"
 _INPUT_KEYS = "observation/image", "observation/wrist_image", "observation/state", "prompt"
 
 
 class Transforms:
-    def __init__(self, folder: Path, config_name: str, changes: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, config_name: str, changes: dict[str, Any], data_changes: dict[str, Any]
+    ) -> None:
+        """`changes` are to the config's model, and `data_changes` are RLinf's `openpi_data`."""
+        data_changes = dict(data_changes)
+        stats_path = data_changes.pop("norm_stats_path", None)
         try:
-            config = get_openpi_config(config_name, model_path=str(folder))
+            config = get_openpi_config(config_name, str(folder), data_kwargs=data_changes)
         except ValueError as error:
             raise InputError(f"model-settings: config_name: {error}") from None
+        except TypeError as error:
+            raise InputError(
+                f"model-settings: openpi_data: {config_name} does not take these ({error})."
+            ) from None
         self.model_config = dataclasses.replace(config.model, **changes)
-        self.stats_file = _find_stats(folder, config.data.assets.asset_id or config.data.repo_id)
+        if stats_path is None:
+            self.stats_file = _find_stats(
+                folder, config.data.assets.asset_id or config.data.repo_id
+            )
+        else:
+            self.stats_file = _named_stats(Path(stats_path).expanduser())
+        _fetch_tokenizer()
         try:
             stats = normalize.load(self.stats_file.parent)
             self.state_dim = len(stats["state"].mean)
@@ -57,6 +73,27 @@ class Transforms:
         """In the env's units, from the model's own (batch, horizon, 32). Some add the state."""
         rows = zip(states.cpu().numpy().copy(), chunks.detach().cpu().numpy().copy(), strict=True)
         return np.stack([self._outputs({"state": s, "actions": x})["actions"] for s, x in rows])
+
+
+def _named_stats(path: Path) -> Path:
+    """Whatever file is named, openpi reads the one of the usual name beside it."""
+    stats = (path.parent if path.is_file() else path) / _STATS_FILE
+    if not stats.is_file():
+        raise InputError(
+            f"model-settings: openpi_data: norm_stats_path: there is no {stats}; correct that path."
+        )
+    return stats
+
+
+def _fetch_tokenizer() -> None:
+    try:
+        download.maybe_download(f"gs://{_TOKENIZER}", gs={"token": "anon"})
+    except Exception as error:
+        raise InputError(
+            f"policy: openpi could not fetch its tokenizer ({describe(error)[:200]}). On a machine "
+            "that is offline, download RLinf/openpi_tokenizer from the Hugging Face hub, and set "
+            f"OPENPI_DATA_HOME to a folder that holds it as {_TOKENIZER}."
+        ) from None
 
 
 def _find_stats(folder: Path, asset: str) -> Path:

@@ -14,9 +14,14 @@ from grpo_probe.policies.checkpoint_weights import read_weights, save_like
 from grpo_probe.policies.devices import DTYPES, device_for
 from grpo_probe.policies.model_settings import ModelSettings
 from grpo_probe.policies.openvla import checkpoint, images
-from grpo_probe.policies.openvla.lora import LoraAdapter, split_off_adapter
+from grpo_probe.policies.openvla.lora import LoraAdapter, adapter_size, split_off_adapter
 from grpo_probe.policies.openvla.model import load_model
-from grpo_probe.policies.protocols import RLINF_MODEL_PATHS, RLINF_WITHOUT_RESUMING, SavedCheckpoint
+from grpo_probe.policies.protocols import (
+    RLINF_MODEL_PATHS,
+    RLINF_WITHOUT_RESUMING,
+    LighterTraining,
+    SavedCheckpoint,
+)
 from grpo_probe.policies.settings import LoadSettings
 from grpo_probe.policies.vla_inputs import VlaInputs
 
@@ -107,6 +112,9 @@ class OpenVlaHead:
     def next_logits(self, logits: Tensor, tokens: Tensor) -> Tensor:
         return logits[:, tokens.shape[1]]
 
+    def chunk_logits(self, logits: Tensor) -> Tensor:
+        return logits
+
     def all_logits(self, logits: Tensor, tokens: Tensor) -> Tensor:
         return logits[:, : tokens.shape[1]]
 
@@ -129,6 +137,13 @@ class OpenVlaHead:
         """The adapter's if there is one, and otherwise all."""
         unused, named = self.model.unused_parts(), self.model.named_parameters()
         return {n: each for n, each in named if each.requires_grad and not n.startswith(unused)}
+
+    def lighter_training(self) -> LighterTraining | None:
+        if self._adapter is not None:
+            return None
+        return LighterTraining(
+            {"is_lora": True}, adapter_size(self.model, self._settings.lora_rank)
+        )
 
     def save_own_checkpoint(self, folder: Path) -> SavedCheckpoint:
         if self._adapter is not None:

@@ -27,6 +27,17 @@ def split_off_adapter(weights: _Weights) -> tuple[_Weights, _Weights]:
     return own, {n.replace(".default.", "."): each for n, each in weights.items() if ".lora_" in n}
 
 
+def adapter_size(model: nn.Module, rank: int) -> int:
+    """The values that a new adapter would have."""
+    weights = [
+        module.weight
+        for name, module in model.named_modules()
+        if name.rpartition(".")[2] in _VISION + _LANGUAGE
+        and isinstance(module, nn.Linear | nn.Conv2d)
+    ]
+    return rank * sum(len(each) + each[0].numel() for each in weights)
+
+
 class LoraAdapter:
     """It is added to the model in place. A new one changes no action until it is trained."""
 

@@ -111,7 +111,7 @@ def _errors_at(head: SampledHead, calls: Calls, step: int) -> Callable[[Any, Chu
     def errors_of(context: Any, chunks: Chunks) -> Tensor:
         ends = chunks.samples[:, -1].to(noise.device)
         x = (1 - t) * ends + t * noise
-        errors = x - t * velocity_field(policy, context)(x, t) - ends
+        errors = x - t * velocity_field(policy, context, head.decoder.steps)(x, t) - ends
         return errors if acts is None else errors.where(acts, 0.0)
 
     return errors_of

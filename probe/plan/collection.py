@@ -1,7 +1,8 @@
 """What a run collects for the learnability reads, and the seeds that `--until-sure` adds."""
 
+import json
 from collections.abc import Mapping, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -34,6 +35,32 @@ class VectorRecipe(NamedTuple):
     has_long_episodes: bool = False  # the calls of one would fill a rollout's batch
     coordinates: dict[str, list[int]] | None = None  # of each tensor; None stands for all
     episodes_at_once: int = 1  # that share a backward pass
+    is_measured: bool = False  # its gradient batch follows from the memory that was free
+    shortfall: "PilotShortfall | None" = None
+
+
+class PilotShortfall(BaseModel, frozen=True):
+    """A pilot that does not fit its device as it is. The sizes are those besides the weights."""
+
+    needed_gb: float
+    free_gb: float
+    # With these it would. If nothing that we know of helps, `batch_width` is None.
+    model_settings: dict[str, Any] = {}
+    batch_width: int | None = None
+
+    def flags(self, model_settings: Mapping[str, Any], batch_width: int) -> dict[str, Any]:
+        """What to give `train`, over a plan that has these settings."""
+        flags: dict[str, Any] = {}
+        if self.model_settings:
+            merged = {**model_settings, **self.model_settings}
+            flags["model_settings"] = [f"{key}={_as_text(each)}" for key, each in merged.items()]
+        if self.batch_width not in (None, batch_width):
+            flags["batch_width"] = self.batch_width
+        return flags
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 class Collection(BaseModel):
@@ -44,6 +71,8 @@ class Collection(BaseModel):
     stages: dict[str, list[Seeds]] = {}  # by cell: the seeds that each stage adds to the plan's
     errors: dict[str, dict[str, str]] = {}  # by cell and read: why an episode got no vector
     set_aside: dict[str, list[str]] = {}  # by cell: reads that failed, and that it goes on without
+    gradient_batches: dict[str, int] = {}  # by cell, where one was chosen by the free memory
+    shortfalls: dict[str, PilotShortfall] = {}  # by cell
     max_seeds: int | None = None  # the most that --until-sure was allowed
     is_recovered: bool = Field(False, exclude=True)  # its file was gone or damaged
 

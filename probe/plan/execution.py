@@ -84,8 +84,9 @@ class LearnabilitySettings(Settings):
     )
     gradient_batch: Annotated[int, Field(ge=1, le=4096)] | None = setting(
         None,
-        "The policy calls that a read differentiates at once. By default 2 for a large head, 16 "
-        "with cameras, and otherwise 64. Lower it if memory runs out.",
+        "The policy calls that a read differentiates at once. By default 64, or 16 with cameras. "
+        "A large head takes what fits, up to 16 on a GPU and 2 on a CPU. It is halved if memory "
+        "runs out.",
         example=1,
     )
     until_sure: bool = setting(

@@ -12,7 +12,7 @@ from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.probe.trainers.trainer import LiberoSetup
-from grpo_probe.settings import as_tuple
+from grpo_probe.settings import as_tuple, flag_spelling
 from grpo_probe.sim import libero
 from grpo_probe.sim.bundled import BUNDLED_TASK
 from grpo_probe.sim.env_facts import env_facts
@@ -31,7 +31,9 @@ def over_the_config(config: TrainerConfig, given: Mapping[str, Any]) -> dict[str
     """The plan's values that the user gave, and under them those of the trainer's config."""
     missing = sorted(config.missing.keys() - given)
     if missing:
-        raise InputError(f"trainer-config: {config.missing[missing[0]]}; give --{missing[0]} too.")
+        raise InputError(
+            f"trainer-config: {config.missing[missing[0]]}; give --{flag_spelling(missing[0])} too."
+        )
     own = {key: value for key, value in config.plan.items() if value is not None}
     kwargs = Plan.checked({"env_kwargs": given.get("env_kwargs", {})}).env_kwargs
     if given.get("env", own.get("env")) != own.get("env") and "env_kwargs" in own:
@@ -84,7 +86,7 @@ def _usual_on_libero(plan: Plan) -> _Implied:
     if plan.env == libero.OWN_ENV and types == {OPENVLA}:
         kwargs["wrist_camera"] = plan.model_settings.get("num_images_in_input", 1) > 1
     if setup is None:
-        return _Implied(kwargs)
+        return _Implied(kwargs, _lerobots_ticks(plan))
     if plan.env not in (libero.OWN_ENV, libero.LEROBOT_ENV):
         return _Implied(kwargs, setup.ticks_per_replan)
     if setup.episode_length:
@@ -92,8 +94,20 @@ def _usual_on_libero(plan: Plan) -> _Implied:
     kwargs["settling_ticks"] = setup.settling_ticks
     if plan.env == libero.OWN_ENV:
         kwargs["opens_gripper"] = setup.opens_gripper
+        if setup.furniture_seed is not None:
+            kwargs["furniture_seed"] = setup.furniture_seed
     # A head of the user's own may have shorter chunks than the trainer's.
     return _Implied(kwargs, None if None in types else setup.ticks_per_replan)
+
+
+def _lerobots_ticks(plan: Plan) -> int | None:
+    """Its published checkpoints save 50, and it evaluates them on LIBERO with fewer."""
+    most = libero.MOST_TICKS_PER_REPLAN
+    for reference in map(first_base, plan.policies):
+        layout = layout_of(reference)
+        if layout is None or (layout.saved_ticks(reference) or 0) <= most:
+            return None
+    return most
 
 
 def _model_settings(plan: Plan) -> dict[str, Any]:

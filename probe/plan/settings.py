@@ -24,7 +24,7 @@ from grpo_probe.sim.start import Start
 RLPR_REWARD = "rlpr"
 # The settings that only one family of policy uses. The first lists its noise levels.
 SAMPLER_KEYS: dict[str | None, tuple[str, ...]] = {
-    "ar": ("temperatures",),
+    "ar": ("temperatures", "top_k"),
     "flow": ("noise_levels", "hedge_noise_level", "solver", "flow_steps"),
     "gaussian": ("std_scales",),
     None: ("action_noise",),
@@ -121,6 +121,9 @@ class SamplingSettings(Settings):
         example="rlinf",
     )
     temperatures: _Levels = setting((1.0, 1.6), "A token head gets a cell for each.", "may change")
+    top_k: Annotated[int, Field(ge=0)] = setting(
+        0, "Those cells draw only among so many of the likeliest tokens. 0 keeps them all."
+    )
     solver: NoisySolver = setting("sde", "The sampler of a flow head's stochastic cells.")
     flow_steps: Annotated[int, Field(ge=1, le=10_000)] = setting(
         10, "The steps of that sampler and of its Euler anchor."

@@ -116,7 +116,10 @@ class LocalEngine:
         if cell.name not in self._collectors or self._collectors[cell.name][0] != recipe:
             head = SampledHead(self._stack.policies[cell.policy], cell.decoder)
             features = TrialEpisodes(self._stack, cell, recipe).action_features
-            self._collectors[cell.name] = recipe, Collector(head, recipe, features)
+            self._collectors[cell.name] = (
+                recipe,
+                Collector(head, recipe, features, self._stack.warn),
+            )
         return self._collectors[cell.name][1]
 
 

@@ -24,6 +24,7 @@ class Job(NamedTuple):
     cell: Cell
     start: Start
     draw: int
+    place: int | None = None  # in a batch that is always run whole, which then sets its slot
 
     @property
     def key(self) -> tuple[str, Start, int]:
@@ -41,6 +42,8 @@ class Job(NamedTuple):
 
     def slot(self, width: int) -> int:
         """Its row in every policy call. Stored rows depend on this, so it never changes."""
+        if self.place is not None:
+            return self.place % width
         seed, task_number, cell = self.start.seed, self.start.task_number, self.cell
         if cell.slot_order == "by start":  # a wave holds one draw of each of its starts
             return seed % width

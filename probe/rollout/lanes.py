@@ -6,13 +6,20 @@ So every call has the plan's width, and each episode has one slot, which follows
 episodes that share a slot form a lane.
 """
 
+import itertools
+import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from grpo_probe.arrays import Array
 from grpo_probe.probe.rollout.episode import Job
+
+_JOBS_TO_CHOOSE_FROM = 64
+
+Rank = Callable[[str | None], float]  # of a task, as `Pool.build_rank` gives it
 
 
 class Lanes:
@@ -20,6 +27,8 @@ class Lanes:
 
     def __init__(self, jobs: Sequence[Job], width: int) -> None:
         self.slots = [job.slot(width) for job in jobs]
+        self._tasks = [job.start.task for job in jobs]
+        self._comes_again = jobs[0].place is not None
         self.in_flight = np.zeros(width, int)
         self._waiting: dict[int, deque[int]] = {}  # of the lanes that have any
         for place, slot in enumerate(self.slots):
@@ -29,17 +38,44 @@ class Lanes:
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def slots_to_refill(self) -> Iterator[int]:
-        """The emptiest first. Among those, the jobs' order keeps the tasks in flight few."""
+    def slots_to_refill(self, rank: Rank) -> Iterator[int]:
+        """The emptiest first. Among those, the jobs' order keeps the tasks in flight few.
+
+        In a suite, unless some lane is empty, a lane that can use a spare env goes ahead.
+        """
         while self._waiting:
             in_flight = self.in_flight.tolist()
             fewest = min(in_flight[slot] for slot in self._waiting)
             emptiest = [slot for slot in self._waiting if in_flight[slot] == fewest]
-            yield from sorted(emptiest, key=lambda slot: self._waiting[slot][0])
+            emptiest.sort(key=lambda slot: self._waiting[slot][0])
+            if self._tasks[0] is None:
+                yield from emptiest
+                continue
+            slot = self._cheapest_lane(list(self._waiting) if fewest else emptiest, cache(rank))
+            if slot is None:
+                return
+            yield slot
 
-    def start(self, slot: int) -> int:
+    def _cheapest_lane(self, slots: list[int], rank: Rank) -> int | None:
+        """None if a batch that will come again would give up an env only to fill a second seat."""
+        ranks = {slot: rank(self._tasks[self._next_of(slot, rank)]) for slot in slots}
+        slot = min(slots, key=lambda each: (ranks[each] > 0, self.in_flight[each]))
+        can_wait = self._comes_again and self.in_flight[slot] > 0
+        return None if can_wait and ranks[slot] == math.inf else slot
+
+    def _next_of(self, slot: int, rank: Rank) -> int:
+        """A lane's first job, or in a suite the first of its task of lowest rank."""
+        if self._tasks[0] is None:
+            return self._waiting[slot][0]
+        first_of_task: dict[str | None, int] = {}
+        for place in itertools.islice(self._waiting[slot], _JOBS_TO_CHOOSE_FROM):
+            first_of_task.setdefault(self._tasks[place], place)
+        return first_of_task[min(first_of_task, key=rank)]
+
+    def start(self, slot: int, rank: Rank) -> int:
         """Take the next job of a lane."""
-        place = self._waiting[slot].popleft()
+        place = self._next_of(slot, rank)
+        self._waiting[slot].remove(place)
         if not self._waiting[slot]:
             del self._waiting[slot]
         self.in_flight[slot] += 1

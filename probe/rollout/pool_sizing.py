@@ -17,11 +17,20 @@ def size_pool(
     settings: WorkerSettings,
     pool: Pool,
     share_of_machine: float,
+    free_gpu_bytes: int | None,
     log: Callable[[str], object],
 ) -> None:
     """Grow a pool of one worker to what fits in memory, and say if that holds it back."""
     max_envs = settings.max_envs or max(_MOST_ENVS_PER_SLOT * plan.batch_width, settings.workers)
     most = PoolSize(min(settings.workers, max_envs), max_envs)
+    if free_gpu_bytes is not None and settings.max_envs is None and pool.env_info().has_cameras:
+        fitting = memory.size_for_renderers(most, len(plan.tasks), free_gpu_bytes)
+        if fitting != most:
+            log(
+                f"Renderers share the policy's GPU, with {free_gpu_bytes / 1e9:.3g} GB free. "
+                f"So at most {fitting.max_envs} envs run at once, on {fitting.workers} workers."
+            )
+        most = fitting
     # The second env is of the last task, since close ones share more.
     starts = [Start(plan.seeds[0], task) for task in (plan.tasks[0], plan.tasks[-1])]
     footprint = pool.footprint(starts) if settings.max_envs is None else None

@@ -29,6 +29,16 @@ class CallBatch:
         self.head, self.calls, self.context = head, calls, head.contexts_of(calls)
         self._parts: dict[bytes, CallBatch] = {}
 
+    def in_parts(self, size: int) -> Iterator["CallBatch"]:
+        if len(self.calls) <= size:
+            yield self
+            return
+        for first in range(0, len(self.calls), size):
+            yield CallBatch(self.head, take(self.calls, slice(first, first + size)))
+
+    def free_contexts(self) -> None:
+        self.context, self._parts = self.head.contexts_of(self.calls), {}
+
     def read_under(self, coverage: Coverage) -> "CallBatch | None":
         """The calls of it that a read takes, if there are any."""
         is_read = replan_weights(coverage, self.calls.keys) > 0

@@ -2,6 +2,9 @@
 
 import math
 
+import torch
+
+from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import count_of, is_large_in_all, trainable_parameters
 from grpo_probe.probe.methods import METHODS, with_gradient
@@ -9,27 +12,42 @@ from grpo_probe.probe.methods.method import Method
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.collection import Coverage, VectorRecipe
 from grpo_probe.probe.plan.execution import Execution
+from grpo_probe.probe.rollout.fitting import free_bytes, head_memory
+from grpo_probe.probe.rollout.seats import SEATS_PER_LANE
 from grpo_probe.probe.rollout.stack import Stack
 
 _EVERYTHING = Coverage()
-_GRADIENT_BATCHES = {"small": 64, "with cameras": 16, "large": 2}
+# A GPU spends most of a small pass on launching kernels. On a CPU a wider one is no quicker.
+_GRADIENT_BATCHES = {"small": 64, "with cameras": 16, "large on a GPU": 16, "large": 2}
 _EPISODES_AT_ONCE = 32
 _MOST_PARAMETERS_TO_SHARE = 200_000  # beyond that, a pass is arithmetic rather than overhead
 
 
 def recipes_for(stack: Stack, execution: Execution) -> dict[str, VectorRecipe]:
     """By sampled cell, and without the coordinates, which take a trial."""
-    recipes = {}
-    for cell in stack.frozen.cells:
-        if cell.is_stochastic:
-            reads = _reads(stack, cell, execution.learnability)
-            recipes[cell.name] = VectorRecipe(
-                reads,
-                execution.gradient_batch or _gradient_batch(stack, cell),
-                _has_long_episodes(stack, cell),
-                episodes_at_once=_episodes_at_once(stack, cell) if with_gradient(reads) else 1,
-            )
-    return recipes
+    cells = [cell for cell in stack.frozen.cells if cell.is_stochastic]
+    return {cell.name: recipe_for(stack, cell, execution) for cell in cells}
+
+
+def recipe_for(stack: Stack, cell: Cell, execution: Execution) -> VectorRecipe:
+    reads = _reads(stack, cell, execution.learnability)
+    gradient_reads = {name: reads[name] for name in with_gradient(reads)}
+    recipe = VectorRecipe(
+        reads,
+        execution.gradient_batch or _gradient_batch(stack, cell),
+        _has_long_episodes(stack, cell),
+        episodes_at_once=_episodes_at_once(stack, cell) if gradient_reads else 1,
+    )
+    memory = head_memory(stack, cell, gradient_reads)
+    if memory is None:
+        return recipe
+    free, width = free_bytes(stack, cell), stack.frozen.plan.batch_width
+    recipe = recipe._replace(shortfall=memory.shortfall(free, width))
+    if execution.gradient_batch:
+        return recipe
+    in_flight = min(SEATS_PER_LANE * width, stack.pool.size.max_envs)
+    fitting = memory.gradient_batch(free, in_flight, recipe.gradient_batch)
+    return recipe._replace(gradient_batch=fitting, is_measured=True)
 
 
 def is_costly(stack: Stack, cell: Cell) -> bool:
@@ -73,7 +91,8 @@ def _has_long_episodes(stack: Stack, cell: Cell) -> bool:
 
 def _gradient_batch(stack: Stack, cell: Cell) -> int:
     if cell.family is not None and is_large_in_all(stack.policies[cell.policy]):
-        return _GRADIENT_BATCHES["large"]
+        is_on_a_gpu = torch.device(device_of(stack.policies[cell.policy])).type == "cuda"
+        return _GRADIENT_BATCHES["large on a GPU" if is_on_a_gpu else "large"]
     return _GRADIENT_BATCHES["with cameras" if stack.pool.env_info().has_cameras else "small"]
 
 

@@ -123,12 +123,12 @@ class Runner:
 
     def _refill(self, cell: Seats) -> bool:
         """Start episodes of one cell, and return whether the pool has room for more."""
-        slots = cell.lanes.slots_to_refill()
+        slots = cell.lanes.slots_to_refill(self._pool.build_rank)
         while self._pool.has_room() or not any(each.taken for each in self._cells):
             slot = next(slots, None) if cell.has_a_free_seat else None
             if slot is None:
                 return True
-            seat = cell.begin(slot)
+            seat = cell.begin(slot, self._pool.build_rank)
             start = cell.episodes[seat].job.start
             self._pool.submit(Reset(cell.episode_ids[seat], start, view=cell.cell.view))
         return False
@@ -147,13 +147,13 @@ class Runner:
         """One policy call. If it raises, each row is tried alone to find those at fault."""
         seats, chunks = ready.seats, self._sample(cell, ready)
         if isinstance(chunks, Chunks):
+            episode_ids = cell.episode_ids.start + seats
+            self._pool.submit(Advance(episode_ids, chunks.actions, ~chunks.decoded))
             self._hold_calls(cell, seats, Calls(ready.observations, cell.keys[seats], chunks))
             cell.act(seats, chunks)
             if self._options.keeps_traces:
                 for seat, chunk in zip(seats.tolist(), chunks, strict=True):
                     cell.episodes[seat].act(chunk)
-            episode_ids = cell.episode_ids.start + seats
-            self._pool.submit(Advance(episode_ids, chunks.actions, ~chunks.decoded))
             self._warn_of_no_end(cell)
         elif len(seats) == 1:
             self._pool.submit(Release(cell.episode_ids[seats.item()]))
@@ -200,6 +200,7 @@ class Runner:
                 seats, calls = take((seats, calls), is_read)
             full_seats = cell.held.full_seats(seats).tolist()
             if full_seats:
+                self._pool.flush()  # so that the simulators step meanwhile
                 cell.held.fold({seat: cell.episodes[seat] for seat in full_seats})
             cell.held.add(seats, calls, cell.totals["ticks_sent"][seats])
         self._pool.timing.vectors_s += time.perf_counter() - started

@@ -12,7 +12,7 @@ from grpo_probe.policies.chunk import Chunks
 from grpo_probe.probe.plan.settings import Plan
 from grpo_probe.probe.rollout.collecting import CallCollector, HeldCalls
 from grpo_probe.probe.rollout.episode import Episode, Job, Totals
-from grpo_probe.probe.rollout.lanes import Lanes, first_in_each_slot
+from grpo_probe.probe.rollout.lanes import Lanes, Rank, first_in_each_slot
 from grpo_probe.remembering import with_memory
 
 # With two episodes in a lane, one is in physics while the other is in the policy.
@@ -77,9 +77,9 @@ class Seats:
             is_awaited[self.slots[ready.seats]] = False
         return self.has_ready and not is_awaited.any()
 
-    def begin(self, slot: int) -> int:
+    def begin(self, slot: int, rank: Rank) -> int:
         """Seat the next job of a lane."""
-        seat, place = self._free.pop(), self.lanes.start(slot)
+        seat, place = self._free.pop(), self.lanes.start(slot, rank)
         episode = self.episodes[seat] = Episode(self._jobs[place], self._policy_seed)
         self._places[seat], self.slots[seat] = place, slot
         self.keys[seat], self.totals[seat] = episode.key(), episode.totals

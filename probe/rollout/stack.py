@@ -46,6 +46,7 @@ class Stack:
     pool: Pool
     runner: "Runner"
     settings: WorkerSettings
+    warn: Callable[[str], object]
     # By policy, and whether the episodes were cut short. If all crashed, the error as text.
     trial_observations: dict[tuple[str, bool], list[Observation] | str] = field(
         default_factory=dict
@@ -134,7 +135,7 @@ def open_stack(
     # The other workers start once the first has shown how much memory each will take.
     with open_pool(here, 1, settings, warn) as pool:
         # Imported only now, so that torch loads while the worker starts.
-        from grpo_probe.policies.devices import torch_settings
+        from grpo_probe.policies.devices import differentiable_rnns, torch_settings
         from grpo_probe.policies.parameters import left_as_it_was
         from grpo_probe.probe.rollout.cell_planning import heads_left_out, plan_cells
         from grpo_probe.probe.rollout.provenance import provenance
@@ -146,6 +147,8 @@ def open_stack(
                 borrowed.enter_context(left_as_it_was(live.object_of(reference, "policy")))
             loaded = dict(zip(plan.policies, load_policies(here, pool).values(), strict=True))
             policies = {reference: each.policy for reference, each in loaded.items()}
+            for policy in policies.values():
+                borrowed.enter_context(differentiable_rnns(policy))
             traits = {
                 reference: _traits_of(each, model_type_of(local))
                 for (reference, each), local in zip(loaded.items(), here.policies, strict=True)
@@ -157,7 +160,7 @@ def open_stack(
             cells = plan_cells(plan, traits, env.common_action_range or (), bool(env.unkeyed_luck))
             _check_cells(plan, cells, policies)
             check_seeds(plan.seeds, env.stored_starts_by_task)
-            size_pool(plan, settings, pool, share_of_machine, warn)
+            size_pool(plan, settings, pool, share_of_machine, _free_gpu_bytes(policies), warn)
             kinds = {reference: each.kind for reference, each in loaded.items()}
             cells, ticks_per_replan = Trial(plan, policies, pool).complete(cells, kinds)
             cells = _with_sizes(cells, policies)
@@ -177,7 +180,15 @@ def open_stack(
                 left_out=heads_left_out(plan, traits),
                 has_demonstrations_by_seed=bool(runner.reference and runner.reference.is_by_seed),
             )
-            yield Stack(frozen, policies, pool, runner, settings)
+            yield Stack(frozen, policies, pool, runner, settings, warn)
+
+
+def _free_gpu_bytes(policies: dict[str, Policy]) -> int | None:
+    from grpo_probe.policies.devices import device_of
+    from grpo_probe.policies.memory import free_gpu_bytes
+
+    free = [free_gpu_bytes(device_of(policy)) for policy in policies.values()]
+    return min((each for each in free if each is not None), default=None)
 
 
 def _traits_of(loaded: "LoadedPolicy", checkpoint: str | None) -> "Traits":

@@ -122,6 +122,14 @@ class Trial:
                 return episode_id, reply
         return episode_id, None
 
+    def first_observation(self, cell: Cell) -> Observation:
+        """What the cell's policy sees at a start, or None if no reset worked."""
+        episode_id, timestep = self._begin_episode(cell)
+        if timestep is None:
+            return None
+        ask(self.pool, Release(episode_id))
+        return timestep.observation
+
     def _is_redundant(self, cell: Cell, cells: list[Cell]) -> bool:
         """Whether it is a deterministic policy's own cell, which its anchor would only repeat."""
         has_noise = any(each.decoder.action_noise for each in cells if each.policy == cell.policy)
@@ -144,12 +152,11 @@ class Trial:
         from grpo_probe.policies.acting import NoActingValueError  # these load torch
         from grpo_probe.policies.sampling import trial_first_ticks
 
-        episode_id, timestep = self._begin_episode(cell)
-        if timestep is None:
+        observation = self.first_observation(cell)
+        if observation is None:
             return _Acting(error="no trial episode could be reset")
-        ask(self.pool, Release(episode_id))
         try:
-            observations = stack([timestep.observation] * self.plan.batch_width)
+            observations = stack([observation] * self.plan.batch_width)
             first_ticks = trial_first_ticks(self.policies[cell.policy], cell.decoder, observations)
         except ProbeError:
             raise

@@ -17,6 +17,7 @@ from grpo_probe.errors import describe
 from grpo_probe.policies.chunk import Calls
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.gradients import Coordinates, choose_coordinates
+from grpo_probe.policies.memory import BatchSize
 from grpo_probe.policies.parameters import count_of, trainable_parameters
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.methods import METHODS, with_gradient
@@ -68,16 +69,17 @@ class TrialEpisodes:
         return self._features
 
     def coordinates(self) -> Coordinates:
-        calls, size = self._calls(twice=False), self._recipe.gradient_batch
+        calls, parameters = self._calls(twice=False), trainable_parameters(self._head.policy)
         method = METHODS[with_gradient(self._recipe.reads)[0]]
         few_steps = Coverage(step_stride=5)
-        scores = itertools.chain.from_iterable(
-            read_objective(method, few_steps, CallBatch(self._head, arrays.take(calls, rows)))
-            for rows in np.split(np.arange(len(calls)), range(size, len(calls), size))
-        )
-        with torch.enable_grad():
-            parameters = trainable_parameters(self._head.policy)
+
+        def chosen(size: int) -> Coordinates:
+            parts = CallBatch(self._head, calls).in_parts(size)
+            scores = (each for part in parts for each in read_objective(method, few_steps, part))
             return choose_coordinates(parameters, scores, MOST_COORDINATES)
+
+        with torch.enable_grad():
+            return BatchSize(self._recipe.gradient_batch).run(chosen)
 
     def _calls(self, twice: bool) -> Calls:
         if isinstance(self._observations, str):

@@ -13,8 +13,9 @@ import torch
 from grpo_probe.arrays import Array
 from grpo_probe.decoders.noise import NoiseKeys
 from grpo_probe.errors import describe
-from grpo_probe.policies.devices import is_out_of_memory
+from grpo_probe.policies.devices import repeatably
 from grpo_probe.policies.gradients import GradientSample, every_coordinate
+from grpo_probe.policies.memory import BatchSize
 from grpo_probe.policies.parameters import trainable_parameters
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods import METHODS, with_gradient
@@ -39,8 +40,13 @@ class Collector(CallCollector):
     """Adds up the vectors of one cell's episodes. Scheduling cannot change them."""
 
     def __init__(
-        self, head: SampledHead, recipe: VectorRecipe, features: Callable[[], ActionFeatures]
+        self,
+        head: SampledHead,
+        recipe: VectorRecipe,
+        features: Callable[[], ActionFeatures],
+        warn: Callable[[str], object] = str,
     ) -> None:
+        self._batch_size = BatchSize(recipe.gradient_batch, "gradient batch", warn)
         self._head, self._recipe, self._features = head, recipe, features
         self.most_calls_held, self.episodes_at_once = recipe.gradient_batch, recipe.episodes_at_once
         # A second sample at every call is cheapest in the rollout's batch, unless an episode's own
@@ -95,8 +101,7 @@ class Collector(CallCollector):
         except SecondSampleError as error:
             return shorten(error, 200)
         except Exception as error:
-            fix = "; lower --gradient-batch" if is_out_of_memory(error) else ""
-            return shorten(describe(error), 200) + fix
+            return shorten(describe(error), 200)
 
     def _vector(self, name: str, held: CallBatch | None) -> Array:
         coverage = self._recipe.reads[name]
@@ -106,10 +111,22 @@ class Collector(CallCollector):
                 return np.zeros(self._features().size)
             with torch.no_grad():  # this read comes last, so no gradient needs its context
                 return self._features().vector(batch.calls, batch.second_samples)
-        if batch is None:
+        if held is None or batch is None:
             return np.zeros(self._gradient.size, np.float32)
+
+        def gradient(size: int) -> Array:
+            try:
+                total = np.zeros(self._gradient.size, np.float32)
+                for part in batch.in_parts(size):
+                    total += self._gradient.of_sum(read_objective(METHODS[name], coverage, part))
+                return total
+            except Exception:
+                held.free_contexts()  # or the next try would have no more memory than this one
+                batch.free_contexts()
+                raise
+
         with torch.enable_grad():
-            return self._gradient.of_sum(read_objective(METHODS[name], coverage, batch))
+            return repeatably(lambda: self._batch_size.run(gradient))
 
     @cached_property
     def _gradient(self) -> GradientSample:

@@ -49,7 +49,7 @@ class VectorCollector:
         wanted = engine.apply(partial(_recipes_for, execution=execution))
         for cell in run.frozen.cells:
             if cell.is_stochastic:
-                self._prepare(cell, wanted[cell.name])
+                self._prepare(cell, self._with_memory_recorded(cell.name, wanted[cell.name]))
         if self._collection.methods or self._collection.is_recovered or run.frozen.collects_vectors:
             run.save_collection()
 
@@ -95,6 +95,17 @@ class VectorCollector:
             self._progress.log(f"Warning: {job} has no {method} vector ({error}).")
             errors[method] = error
             self._run.save_collection()
+
+    def _with_memory_recorded(self, cell: str, recipe: VectorRecipe) -> VectorRecipe:
+        """A resume keeps the gradient batch that the run began with, whatever is free by then."""
+        self._collection.shortfalls.pop(cell, None)
+        if recipe.shortfall is not None:
+            self._collection.shortfalls[cell] = recipe.shortfall
+        if not recipe.is_measured:
+            return recipe
+        size = self._collection.gradient_batches.setdefault(cell, recipe.gradient_batch)
+        self._progress.log(f"The reads of {cell} take {counted(size, 'policy call')} at once.")
+        return recipe._replace(gradient_batch=size)
 
     def _prepare(self, cell: Cell, wanted: VectorRecipe) -> None:
         run, name = self._run, cell.name

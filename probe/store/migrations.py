@@ -20,6 +20,7 @@ from grpo_probe.probe.store.vector_format import Header, VectorFile, mapped_reco
 from grpo_probe.probe.trainers import own
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.sim.bundled import BUNDLED_TASK
+from grpo_probe.sim.libero import MOST_TICKS_PER_REPLAN, is_libero
 
 Content: TypeAlias = dict[str, Any]
 
@@ -119,13 +120,16 @@ def predates_checksums(path: Path, content: Content) -> bool:
 
 
 def plan_as_it_began(stored: Plan, plan: Plan, flags: Mapping[str, Any]) -> Plan:
-    """The plan with which a command resumes a LIBERO run that began under LeRobot's own limits.
+    """The plan with which a command resumes a LIBERO run that began under other defaults.
 
-    The same command now implies the trainer's limits, which would give other rows.
+    The same command now implies more of how LIBERO is run, which would give other rows.
     """
     added = plan.env_kwargs.keys() - stored.env_kwargs.keys()
     spelt_out = Plan.checked({"env_kwargs": flags.get("env_kwargs", {})}).env_kwargs
-    if "settling_ticks" not in added or added & spelt_out.keys():
+    ran_whole_chunks = stored.ticks_per_replan is None and is_libero(plan.env)
+    has_new_ticks = ran_whole_chunks and plan.ticks_per_replan == MOST_TICKS_PER_REPLAN
+    has_new_kwargs = added & {"settling_ticks", "furniture_seed"}
+    if not (has_new_ticks or has_new_kwargs) or added & spelt_out.keys():
         return plan
     kept = {key: value for key, value in plan.env_kwargs.items() if key not in added}
     ticks = flags.get("ticks_per_replan", stored.ticks_per_replan)

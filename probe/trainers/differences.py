@@ -30,6 +30,8 @@ def differences_from(trainer: Trainer, sampled: Sampled, kind: str) -> dict[str,
         if key in _SAMPLER_SETTINGS:
             theirs = usual.get(_PLAN_KEYS.get(key, key))
             pairs[key] = value, as_tuple(theirs)[0]
+    if sampled.decoder and sampled.decoder.draws_tokens:
+        pairs["top_k"] = sampled.decoder.top_k, usual.get("top_k", 0)
     pairs["ticks_per_replan"] = sampled.ticks, usual["ticks_per_replan"]
     pairs["max_ticks"] = sampled.episode_ticks, usual.get("max_ticks")
     return {key: pair for key, pair in pairs.items() if None not in pair and pair[0] != pair[1]}

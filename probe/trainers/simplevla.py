@@ -36,11 +36,13 @@ class SimpleVla(Trainer):
         return {"normaliser": "episode-mean", "clip_low": 0.2, "clip_high": 0.28}
 
     def on_libero(self, kind: str, suite: str) -> LiberoSetup:
-        return LiberoSetup(suite, episode_length=512)  # it has no key for this
+        return LiberoSetup(suite, episode_length=512, furniture_seed=0)  # it has no keys for these
 
     def why_not_as_sampled(self, sampled: Sampled) -> str | None:
         if sampled.model and any(map(sampled.model.settings.get, PATH_KEYS)):
             return "SimpleVLA-RL takes only a whole checkpoint, with no weights or adapter on top"
+        if sampled.decoder and sampled.decoder.top_k:
+            return "SimpleVLA-RL draws among all the tokens, with no top-k"
         if sampled.libero and sampled.libero.suite == ALL_SUITES:
             return f"SimpleVLA-RL has no suite {ALL_SUITES}"
         return super().why_not_as_sampled(sampled)

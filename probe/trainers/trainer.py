@@ -37,6 +37,7 @@ class LiberoSetup(NamedTuple):
     opens_gripper: bool = True  # while the objects settle
     ticks_per_replan: int | None = None
     task_ids: Sequence[int] = ()  # that were probed
+    furniture_seed: int | None = None  # if the furniture stands alike in every episode
 
 
 class Model(NamedTuple):
@@ -74,6 +75,10 @@ def hydra_value(value: object) -> str:
     """As an override spells it. Text that Hydra might read as anything else is quoted."""
     if isinstance(value, str) and not re.fullmatch(r"[A-Za-z_/][\w/.-]*", value, re.ASCII):
         return "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{hydra_value(each)}" for key, each in value.items()) + "}"
+    if value is None:
+        return "null"
     return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else str(value)
 
 

@@ -34,9 +34,15 @@ class LiberoTask(gym.Env[_Observation, Array]):
         wrist_camera: bool = True,
         observation_height: int = libero.IMAGE_SIDE,
         observation_width: int = libero.IMAGE_SIDE,
+        furniture_seed: int | None = None,
         render_mode: str | None = None,
     ) -> None:
-        """`task` is the suite. If `opens_gripper`, the gripper opens while the objects settle."""
+        """`task` is the suite. If `opens_gripper`, the gripper opens while the objects settle.
+
+        A stored start leaves out where the furniture stands. That follows from `furniture_seed`,
+        or else from the episode's own seed.
+        """
+        self._furniture_seed = furniture_seed
         suite, number = _find(task, task_id)
         self._starts = np.asarray(suite.get_task_init_states(number))
         self.task_description = suite.get_task(number).language
@@ -69,7 +75,7 @@ class LiberoTask(gym.Env[_Observation, Array]):
         self, *, seed: int | None = None, options: Any = None
     ) -> tuple[_Observation, dict[str, Any]]:
         self._samplers.restore(self._env.env)
-        self._env.seed(seed)
+        self._env.seed(seed if self._furniture_seed is None else self._furniture_seed)
         with self._shortcuts.in_place():
             self._env.reset()
         raw = self._env.set_init_state(self._starts[(seed or 0) % len(self._starts)])

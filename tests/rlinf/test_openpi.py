@@ -1,5 +1,6 @@
 """π0 and π0.5 beside RLinf's own model class."""
 
+import json
 import shutil
 from dataclasses import replace
 from unittest import mock
@@ -10,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import grpo_probe
+from benchmarks import gpu_memory
 from grpo_probe.decoders.noise import NoiseKey, as_keys
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.errors import InputError
@@ -21,6 +23,7 @@ from tests.openvla.tiny import INSTRUCTIONS, pictures
 from tests.rlinf.tiny_pi import their_model
 
 ROUNDING = 5e-3  # the last bit of a step in float32 can tip a rounding to bfloat16
+TOLERANCE = 1e-4  # of a call's log-prob
 FLOW = family_of_kind("flow")
 SEEN = dict(zip(("image", "image2"), pictures(), strict=True))
 SEEN["state"] = np.linspace(0, 0.4, 16, dtype=np.float32).reshape(2, 8)
@@ -60,7 +63,7 @@ def their_actions(model, chunks, mode="train"):
 
 
 @pytest.mark.parametrize("name", ["pi0_libero", "pi05_libero"])
-@pytest.mark.parametrize("steps", [3, 4])
+@pytest.mark.parametrize("steps", [3, 4, 10])
 def test_actions_and_log_probs_equal_rlinfs(checkpoints, name, steps):
     precision, head = torch.get_float32_matmul_precision(), head_of(checkpoints[name])
     assert torch.get_float32_matmul_precision() == precision
@@ -72,13 +75,16 @@ def test_actions_and_log_probs_equal_rlinfs(checkpoints, name, steps):
         actions.numpy(), abs=ROUNDING
     )
     ours = [each.log_prob.sum() for each in chunks]
-    assert ours == pytest.approx(result["prev_logprobs"].sum(dim=(1, 2)).tolist(), abs=1e-3)
-    # Their training scores our own path, as it would its own.
+    # Their training scores our own path about its own mean, so a wrong mean of ours shows.
     stored = result["forward_inputs"] | {
         "chains": torch.tensor(np.stack([c.sample for c in chunks]))
     }
     scored = model.default_forward(stored)["logprobs"].sum(dim=(1, 2))
-    assert ours == pytest.approx(scored.tolist(), abs=0.1)  # ROUNDING, in each of 35 means
+    assert ours == pytest.approx(scored.tolist(), abs=TOLERANCE)
+    with mock.patch.object(head, "velocity", lambda *given, v=head.velocity: 1.001 * v(*given)):
+        off = our_chunks(head, Decoder("onestep", steps=steps, noise_level=0.5, ticks=5))
+    scored = model.default_forward(stored | {"chains": off.sample})["logprobs"].sum(dim=(1, 2))
+    assert abs(off.log_prob.sum(axis=1) - scored.detach().numpy()).max() > 5 * TOLERANCE
     theirs = {key for key, each in model.named_parameters() if each.requires_grad}
     assert head.trainable_parameters().keys() == {key for key in theirs if ".lm_head." not in key}
 
@@ -109,6 +115,45 @@ def test_jax_weights_and_other_norm_stats_are_refused_with_the_fix(copy):
     (copy / "params").mkdir()
     with pytest.raises(InputError, match="convert_jax_model_to_pytorch"):
         head_of(copy)
+
+
+def test_the_configs_data_settings_are_followed_as_rlinf_follows_them(checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints["pi0_libero"], tmp_path / "copy")
+    usual_stats = folder / "physical-intelligence/libero/norm_stats.json"
+    stats = json.loads(usual_stats.read_text())
+    stats["norm_stats"]["actions"]["std"] = [0.4] * 7
+    (folder / "mine").mkdir()
+    (folder / "mine/norm_stats.json").write_text(json.dumps(stats))
+    data, euler = (
+        {"repo_id": "mine", "extra_delta_transform": False},
+        Decoder("euler", steps=4, ticks=5),
+    )
+    usual, ours = (
+        our_chunks(head_of(folder, model_settings=each), euler)
+        for each in ({}, {"openpi_data": data})
+    )
+    theirs = their_actions(their_model(folder, "pi0_libero", data, num_steps=4), ours, "eval")[0]
+    assert ours.actions == pytest.approx(theirs.numpy(), abs=4 * ROUNDING)
+    assert abs(usual.actions - ours.actions).max() > 20 * ROUNDING
+    by_path = {"norm_stats_path": str(folder / "mine"), "extra_delta_transform": False}
+    named = our_chunks(head_of(folder, model_settings={"openpi_data": json.dumps(by_path)}), euler)
+    assert np.array_equal(named.actions, ours.actions)
+    with pytest.raises(InputError, match="openpi_data"):
+        head_of(folder, model_settings={"openpi_data": {"state_space": "16d"}})
+
+
+def test_a_tokenizer_that_cannot_be_fetched_names_where_to_put_it(checkpoints, monkeypatch):
+    monkeypatch.setattr("openpi.shared.download.maybe_download", mock.Mock(side_effect=OSError))
+    with pytest.raises(InputError, match=r"RLinf/openpi_tokenizer.*OPENPI_DATA_HOME"):
+        head_of(checkpoints["pi05_libero"])
+
+
+def test_a_full_size_pi05_fits_each_card_unless_its_backbone_is_trained(checkpoints, tmp_path):
+    expert, whole = (gpu_memory.pi05(tmp_path, train_expert_only=each) for each in (True, False))
+    fits = [gpu_memory.fit_on(card_gb, expert) for card_gb in gpu_memory.CARDS_GB]
+    assert [each.shortfall for each in fits] == [None] * 3
+    assert fits[0].gradient_batch < fits[2].gradient_batch == 16
+    assert gpu_memory.fit_on(48, whole).shortfall.model_settings == {"train_expert_only": True}
 
 
 def on_a_toy(checkpoint):

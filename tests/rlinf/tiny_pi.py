@@ -52,19 +52,24 @@ def _shrunk():
     torch.set_float32_matmul_precision(precision)
 
 
-def their_model(folder, config_name, **settings):
+def their_model(folder, config_name, data=None, **settings):
     openpi = {"config_name": config_name, "action_chunk": 5, "train_expert_only": True} | settings
     with _shrunk():
-        return get_model(OmegaConf.create({"model_path": str(folder), "openpi": openpi})).eval()
+        config = {"model_path": str(folder), "openpi": openpi, "openpi_data": data}
+        return get_model(OmegaConf.create(config)).eval()
 
 
-def build(folder, config_name):
+def save_stats(folder):
     def stats(size, centre):
         mean, std = centre + np.linspace(-0.05, 0.05, size), np.linspace(0.05, 0.1, size)
         return normalize.NormStats(mean=mean, std=std, q01=mean - 2 * std, q99=mean + 2 * std)
 
     found = {"state": stats(8, 0.2), "actions": stats(7, 0.0)}
     normalize.save(folder / "physical-intelligence/libero", found)
+
+
+def build(folder, config_name):
+    save_stats(folder)
     save_file({}, folder / "model.safetensors")  # RLinf takes this without a word
     torch.manual_seed(0)
     model = their_model(folder, config_name)

@@ -78,10 +78,14 @@ class SeededPoints(Points):
 class TensorPoints(SeededPoints):
     """It writes each observation into the same tensor."""
 
+    def __init__(self, num_envs, device="cpu"):
+        super().__init__(num_envs)
+        self.device = device
+
     def seen(self):
         import torch
 
-        self.buffer = vars(self).get("buffer", torch.zeros(self.num_envs, 2))
+        self.buffer = vars(self).get("buffer", torch.zeros(self.num_envs, 2, device=self.device))
         return self.buffer.copy_(torch.from_numpy(self.position))
 
 

@@ -22,7 +22,7 @@ CHANGE_THE_RESULTS = {
     *("missing_cameras", "server_inputs", "model_settings", "cell", "method", "groups"),
     *("learning_rate", "target_kl", "epochs", "minibatches", "micro_batch", "preset"),
     *("rlpr_filter", "normaliser", "clip_low", "clip_high", "lag", "tis_cap", "data_seed"),
-    *("shuffle_advantages", "goal", "ratio_of"),
+    *("shuffle_advantages", "goal", "ratio_of", "top_k"),
 }
 ASK_FOR_MORE = {"steps", "control", "eval_every", "held_out_seeds", "skip_anchor", "watch"}
 # Each with a value other than its default.

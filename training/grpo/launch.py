@@ -30,6 +30,7 @@ from grpo_probe.text import write_atomically
 from grpo_probe.training.grpo.advice import with_evidence_of_run
 from grpo_probe.training.grpo.estimate import TrainingEstimate, estimate_pilot
 from grpo_probe.training.grpo.experiment import Experiment
+from grpo_probe.training.grpo.fitting import fitting_micro_batch
 from grpo_probe.training.grpo.folder import FrozenTraining, TrainingFolder, save_training
 from grpo_probe.training.grpo.request import Request, read_request
 from grpo_probe.training.grpo.results import TrainingResult
@@ -60,6 +61,7 @@ def train(source: Path | None, keywords: Mapping[str, Any], progress: Progress) 
                     return train(source, {**keywords, "out": folder}, progress)
         frozen = _frozen(request, stack, cell)
         _warn_of_the_presets_filter(frozen, progress)
+        micro_batch = _micro_batch(stack, cell, frozen, execution)
         starts = TrainingStarts(frozen.plan.tasks, frozen.stored_starts)
         with open_folder(kind, folder, frozen.identity):
             done = store.steps_logged(folder)
@@ -78,7 +80,7 @@ def train(source: Path | None, keywords: Mapping[str, Any], progress: Progress) 
                 progress.resumable_by(for_python("train", named, again))
             with _open_engine(stack, execution, progress) as engine:
                 state = folder / store.STATE_FILE
-                setup = TrainingSetup(stack, engine, cell, starts, state, progress.log)
+                setup = TrainingSetup(stack, engine, cell, starts, state, progress.log, micro_batch)
                 deadline = started + 3600 * (execution.budget_hours or math.inf)
                 result = Experiment(setup, frozen, folder).run(deadline)
     result.episode_seconds = setup.episode_s
@@ -97,10 +99,13 @@ def estimate(
     with _open_stack(request, progress) as stack:
         cell = _cell_to_train(stack, request.settings)
         frozen = _frozen(request, stack, cell)
+        micro_batch = _micro_batch(stack, cell, frozen, request.execution)
         if not request.execution.skip_oracles:
             _require_quick_oracles(stack)
         starts = TrainingStarts(frozen.plan.tasks, frozen.stored_starts)
-        setup = TrainingSetup(stack, LocalEngine(stack), cell, starts, None, progress.log)
+        setup = TrainingSetup(
+            stack, LocalEngine(stack), cell, starts, None, progress.log, micro_batch
+        )
         if request.run is not None:
             frozen = with_evidence_of_run(frozen, cell.family, request.run, progress.log)
         return estimate_pilot(setup, frozen, time.monotonic() - started)
@@ -193,6 +198,11 @@ def _frozen(request: Request, stack: Stack, cell: Cell) -> FrozenTraining:
         probe=probe,
         probe_showed_a_signal=stored.probe_showed_a_signal if stored else False,
     )
+
+
+def _micro_batch(stack: Stack, cell: Cell, frozen: FrozenTraining, execution: Execution) -> int:
+    method, most = frozen.settings.method, frozen.settings.micro_batch or 1
+    return fitting_micro_batch(stack, cell, method, most, execution.ray is not None)
 
 
 def _as_the_trainer(request: Request, cell: Cell) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class History(BaseModel):
     target_kl: float | None = None  # before any step back
     learning_rate: float | None = None  # for the next step, if it follows a target KL
     first_learning_rate: float | None = None
+    micro_batch: int | None = None  # that of the last update, which a resume keeps
     scores: dict[int, Scores] = {}  # by step, on the validation starts
     best_step: int = 0
     alarms: list[Note] = []

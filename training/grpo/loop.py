@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from grpo_probe.arrays import Digest
 from grpo_probe.errors import InputError, ProbeError, describe
 from grpo_probe.notes import Note, warning
 from grpo_probe.policies.devices import is_out_of_memory
+from grpo_probe.policies.memory import BatchSize
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.rollout.engine import Result
@@ -47,6 +49,7 @@ class TrainingLoop:
         self._validation = setup.starts.validation(settings.validation_seeds)
         self._checks = UpdateChecks(settings)
         self._learner = Learner(setup.parameters, setup.initial, settings.lag)
+        self._micro_batch = BatchSize(setup.micro_batch, "micro-batch", setup.log)
 
     def train(
         self, folder: Path, evaluator: Evaluator, after_step: Callable[[Metrics, float], bool]
@@ -57,6 +60,7 @@ class TrainingLoop:
             learner.load(folder / STATE_FILE)
             self._setup.log(f"Resuming {folder} after step {learner.history.steps}.")
         history = learner.history
+        self._micro_batch.size = history.micro_batch or self._micro_batch.size
         has_curve = settings.eval_every > 0 or bool(history.scores)  # one that was begun stays
         if has_curve:
             history.scores[0] = evaluator.scores(self._setup.initial, self._validation)
@@ -141,6 +145,7 @@ class TrainingLoop:
         rng = np.random.default_rng([settings.data_seed, history.steps, 1])
         batch, history.mean_std = update.with_advantages(groups, settings, history.mean_std, rng)
         stats, size = self._update(batch, rng)
+        history.micro_batch = self._micro_batch.size
         self._checks.count_uses(history.steps, stats.used)
 
         trajectories = [each for group in groups for each in group]
@@ -187,7 +192,7 @@ class TrainingLoop:
         if self._method.is_log_prob:
             return groups
         with self._setup.with_weights(self._learner.sampler_weights()):
-            return batches.with_recorded_scores(groups, self._score, settings.micro_batch or 1)
+            return self._micro_batch.run(partial(batches.with_recorded_scores, groups, self._score))
 
     def _update(
         self, batch: Batch, rng: np.random.Generator
@@ -201,11 +206,13 @@ class TrainingLoop:
             if not any(advantage for _, advantage in batch):
                 return UpdateStats(), None
             calls = [trajectory.calls for trajectory, _ in batch]
-            at_once = settings.micro_batch or 1
-            kl = trust_region.kl_meter(head, self._method, calls, at_once, rng.spawn(1)[0])
+            meter = partial(trust_region.kl_meter, head, self._method, calls, rng=rng.spawn(1)[0])
+            kl = self._micro_batch.run(meter)
             counts = np.concatenate([head.family.acting_counts(each.chunks) for each in calls])
             imitation = self._method.self_imitation(head, int(counts.sum()) / len(batch))
-            stats = update.update(batch, self._score, learner.optimiser, settings, rng, imitation)
+            stats = update.update(
+                batch, self._score, learner.optimiser, settings, rng, imitation, self._micro_batch
+            )
             if settings.learning_rate is not None:
                 return stats, trust_region.StepSize(rate, kl())
             if history.target_kl is None:
@@ -225,5 +232,5 @@ def _explaining_errors(step: int) -> Iterator[None]:
     except (RuntimeError, MemoryError, ValueError) as error:
         fix = "the head must be differentiable torch, and any --learning-rate low enough"
         if is_out_of_memory(error):
-            fix = "lower --micro-batch"
+            fix = "no smaller micro-batch would fit, so free some memory, or train fewer weights"
         raise ProbeError(f"step {step + 1} failed ({describe(error)}); {fix}.") from None

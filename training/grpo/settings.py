@@ -48,7 +48,9 @@ class UpdateSettings(Settings):
     epochs: _Count = setting(1, "Passes over each batch.")
     minibatches: _Count = setting(4, "Optimiser steps in a pass.")
     micro_batch: _Count | None = setting(
-        None, "Policy calls scored at once. Lower it if memory runs out."
+        None,
+        "The most policy calls that are scored at once. A large head takes fewer if those would "
+        "not fit, and it is halved if memory runs out.",
     )
     preset: PresetName = setting(
         "verl",

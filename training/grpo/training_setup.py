@@ -33,7 +33,10 @@ class TrainingSetup:
         starts: TrainingStarts,
         state_file: Path | None,
         log: Callable[[str], None],
+        micro_batch: int,
     ) -> None:
+        """`micro_batch` is what fits the memory that is free now."""
+        self.micro_batch = micro_batch
         self.stack, self.cell, self.starts, self.log = stack, cell, starts, log
         self.plan = stack.frozen.plan
         self.watched = self.plan.watched if isinstance(self.plan, WatchingPlan) else {}
@@ -63,7 +66,12 @@ class TrainingSetup:
         return [self.cell, replace(found, name=anchor)]
 
     def groups_at(self, starts: Sequence[Start]) -> list[Job]:
-        return [Job(self.cell, start, draw) for start in starts for draw in range(self.plan.draws)]
+        jobs = [Job(self.cell, start, draw) for start in starts for draw in range(self.plan.draws)]
+        is_scattered = self.plan.suite or self.stack.frozen.stored_starts
+        if not is_scattered or self.cell.slot_order == "by start":
+            return jobs
+        # By their keys, such starts would crowd some lanes, and a step waits for its longest.
+        return [job._replace(place=place) for place, job in enumerate(jobs)]
 
     @contextmanager
     def with_weights(self, weights: Weights) -> Iterator[None]:

@@ -6,6 +6,7 @@ no log-prob, it is one policy call, and that objective takes the log-prob's plac
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ from torch import Tensor
 
 from grpo_probe.arrays import Array, concatenate
 from grpo_probe.policies.chunk import Calls, rows_among
+from grpo_probe.policies.devices import repeatably
+from grpo_probe.policies.memory import BatchSize
 from grpo_probe.probe.analysis.measure import statistics
 from grpo_probe.probe.analysis.measure.presets import (
     RLPR_DECAY,
@@ -129,53 +132,88 @@ def update(
     settings: TrainSettings,
     rng: np.random.Generator,
     self_imitation: float = 0.0,
+    micro_batch: BatchSize | None = None,
 ) -> UpdateStats:
     """Take the clipped optimiser steps of one batch, over its epochs and minibatches."""
-    stats = UpdateStats()
-    size = settings.micro_batch or 1
+    stats, size = UpdateStats(), micro_batch or BatchSize(settings.micro_batch or 1)
     parameters = [each for group in optimiser.param_groups for each in group["params"]]
-    parts = [trajectory.calls for trajectory, _ in batch]
-    owner = np.repeat(np.arange(len(batch)), [len(trajectory.calls) for trajectory, _ in batch])
-    lengths = np.array([trajectory.terms for trajectory, _ in batch])
-    advantage = torch.tensor([value for _, value in batch], dtype=torch.float64)[owner, None]
-    drawn = torch.from_numpy(np.concatenate([each.chunks.terms for each in parts]))
-    sampler = proximal = torch.from_numpy(concatenate([each.chunks.log_prob for each in parts]))
-    if settings.tis_cap is not None:
-        proximal = scores_of(parts, score, size).where(drawn, 0.0)
-    if settings.ratio_of == "call":
-        score = _of_whole_calls(score)
-        sampler, proximal = (each.where(drawn, 0.0).sum(1, True) for each in (sampler, proximal))
-        drawn = drawn.any(1, keepdim=True)
-        lengths = np.bincount(owner, drawn[:, 0].numpy(), len(batch))
+    loss = _Loss(batch, score, settings, self_imitation, size)
+
+    def gradient(episodes: Array, calls_at_once: int) -> _Tally:
+        optimiser.zero_grad()
+        return loss.backward(episodes, calls_at_once)
 
     for _ in range(settings.epochs):
         order = rng.permutation(len(batch))
         for episodes in np.array_split(order, min(settings.minibatches, len(batch))):
-            weights = np.zeros(len(batch))
-            weights[episodes] = term_weights(lengths[episodes], settings.normaliser)
-            every_row = np.flatnonzero(np.isin(owner, episodes))
-            total = 0.0
-            log_ratios = []
-            optimiser.zero_grad()
-            # The weights cover the whole minibatch, so splitting it changes no gradient.
-            for rows in np.split(every_row, range(size, len(every_row), size)):
-                learner = score(rows_among(parts, rows)).where(drawn[rows], 0.0)
-                objective, clipped = clipped_objective(
-                    learner, sampler[rows], proximal[rows], advantage[rows], settings
-                )
-                weight = torch.from_numpy(weights[owner[rows], None]) * drawn[rows]
-                loss = -(weight * objective).sum()
-                imitation = -self_imitation * (weight * learner).sum()
-                (loss + imitation).backward()  # type: ignore[no-untyped-call]
-                total += loss.item()
-                stats.terms += int(drawn[rows].sum())
-                stats.clipped += int(clipped[drawn[rows]].sum())
-                log_ratios.append((learner.detach() - sampler[rows])[drawn[rows]])
+            tally = repeatably(partial(size.run, partial(gradient, episodes)))
             torch.nn.utils.clip_grad_norm_(parameters, _MOST_GRADIENT_NORM, error_if_nonfinite=True)
             optimiser.step()
             stats.used += [(batch[each][0].start, batch[each][0].draw) for each in episodes]
-            stats.losses.append(total)
+            stats.terms += len(tally.log_ratios)
+            stats.clipped += tally.clipped
+            stats.losses.append(tally.loss)
             if stats.sampler_kl is None:
-                shift = torch.cat(log_ratios).clamp(max=_MOST_LOG_RATIO)
+                shift = tally.log_ratios.clamp(max=_MOST_LOG_RATIO)
                 stats.sampler_kl = float((shift.expm1() - shift).mean())
     return stats
+
+
+class _Tally(NamedTuple):
+    """Of one minibatch."""
+
+    loss: float
+    clipped: int
+    log_ratios: Tensor  # (terms,) of the learner to the sampler
+
+
+class _Loss:
+    """The clipped loss of a batch. Its tensors have a row for each policy call."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        score: Score,
+        settings: TrainSettings,
+        self_imitation: float,
+        size: BatchSize,
+    ) -> None:
+        self._settings, self._self_imitation = settings, self_imitation
+        self._parts = parts = [trajectory.calls for trajectory, _ in batch]
+        self._owner = owner = np.repeat(np.arange(len(batch)), list(map(len, parts)))
+        self._advantage = torch.tensor([each for _, each in batch], dtype=torch.float64)[
+            owner, None
+        ]
+        drawn = torch.from_numpy(np.concatenate([each.chunks.terms for each in parts]))
+        sampler = proximal = torch.from_numpy(concatenate([each.chunks.log_prob for each in parts]))
+        if settings.tis_cap is not None:
+            proximal = size.run(partial(scores_of, parts, score)).where(drawn, 0.0)
+        if settings.ratio_of == "call":
+            score = _of_whole_calls(score)
+            sampler, proximal = (
+                each.where(drawn, 0.0).sum(1, True) for each in (sampler, proximal)
+            )
+            drawn = drawn.any(1, keepdim=True)
+        self._score, self._drawn, self._sampler, self._proximal = score, drawn, sampler, proximal
+        self._lengths = np.bincount(owner, drawn.sum(dim=1).numpy(), len(batch))
+
+    def backward(self, episodes: Array, calls_at_once: int) -> _Tally:
+        """Add the gradient of a minibatch. The weights cover all of it, so its parts add up."""
+        weights = np.zeros(len(self._parts))
+        weights[episodes] = term_weights(self._lengths[episodes], self._settings.normaliser)
+        every_row = np.flatnonzero(np.isin(self._owner, episodes))
+        total, clipped_terms, log_ratios = 0.0, 0, []
+        for rows in np.split(every_row, range(calls_at_once, len(every_row), calls_at_once)):
+            drawn, sampler = self._drawn[rows], self._sampler[rows]
+            learner = self._score(rows_among(self._parts, rows)).where(drawn, 0.0)
+            objective, clipped = clipped_objective(
+                learner, sampler, self._proximal[rows], self._advantage[rows], self._settings
+            )
+            weight = torch.from_numpy(weights[self._owner[rows], None]) * drawn
+            loss = -(weight * objective).sum()
+            imitation = -self._self_imitation * (weight * learner).sum()
+            (loss + imitation).backward()  # type: ignore[no-untyped-call]
+            total += loss.item()
+            clipped_terms += int(clipped[drawn].sum())
+            log_ratios.append((learner.detach() - sampler)[drawn])
+        return _Tally(total, clipped_terms, torch.cat(log_ratios))

@@ -45,6 +45,11 @@ def next_step(
     return FollowUp(verb=step.verb, settings=step.settings | given)
 
 
+def calls_for_a_pilot(conclusion: Conclusion) -> bool:
+    helps = any(note.code == "pilot-helps" for note in conclusion.reasons)
+    return helps or conclusion.decision == "train"
+
+
 def noiseless_cells(evidence: Evidence) -> list[str]:
     """The cells of a plain policy whose draws are all the same, and not all solved."""
     frozen = evidence.table.frozen
@@ -102,8 +107,7 @@ def _cheapest_step(
         cells = [cell for note in lacking if note.code != "not-run" for cell in note.cells]
         settings = {} if codes.isdisjoint(_NEED_NEW_READS) else {"learnability": "auto"}
         return _collect(frozen, cells, settings)
-    calls_for_a_pilot = conclusion.decision == "train" or "pilot-helps" in codes
-    if leading and METHODS[leading.method].takes_gradient and calls_for_a_pilot:
+    if leading and METHODS[leading.method].takes_gradient and calls_for_a_pilot(conclusion):
         return _train(evidence, frozen, leading, tasks_in_the_mix)
     return _add_seeds(evidence) if "more-seeds-help" in codes else None
 
@@ -156,7 +160,8 @@ def _must_name_the_reward(evidence: Evidence) -> bool:
 def _train(
     evidence: Evidence, frozen: FrozenPlan, choice: Choice, tasks: Sequence[str]
 ) -> FollowUp | None:
-    if not frozen.has_starts_to_train_on:
+    shortfall = evidence.table.collection.shortfalls.get(choice.cell)
+    if not frozen.has_starts_to_train_on or (shortfall and shortfall.batch_width is None):
         return None
     settings: dict[str, Any] = {"cell": choice.cell, "method": choice.method}
     if evidence.reward != frozen.plan.reward or _must_name_the_reward(evidence):
@@ -168,4 +173,6 @@ def _train(
     trainer, has_success = evidence.trainer, evidence.cells[choice.cell].success_rate is not None
     if trainer and not has_success and trainer.is_filtered(reward_is_success=False):
         settings["preset"] = "verl"  # that trainer's filter would have no success to go by
+    if shortfall:
+        settings |= shortfall.flags(frozen.plan.model_settings, frozen.plan.batch_width)
     return FollowUp(verb="train", settings=settings | pilot_for(evidence, choice, tasks).flags)

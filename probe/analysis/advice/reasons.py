@@ -209,7 +209,12 @@ def about_the_next_step(
     evidence: Evidence, conclusion: Conclusion, tasks: Sequence[str]
 ) -> Iterator[Note]:
     leading = conclusion.leading
-    if leading is None or conclusion.decision != "train":
+    if leading is None or not next_step.calls_for_a_pilot(conclusion):
+        return
+    shortfall = evidence.table.collection.shortfalls.get(leading.cell)
+    if shortfall is not None:
+        yield reason("pilot-does-not-fit", leading.cell, **shortfall.model_dump())
+    if conclusion.decision != "train":
         return
     if next_step.pilot_for(evidence, leading, tasks).is_the_whole_budget:
         yield reason("train-outright", episodes=evidence.forecast_of(leading).episodes)

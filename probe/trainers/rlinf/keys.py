@@ -1,5 +1,6 @@
 """The keys of an RLinf config that the probe reads, with their types and RLinf's own defaults."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -74,15 +75,39 @@ class Keys(BaseModel, frozen=True, allow_inf_nan=False):
     top_k: int = _at("rollout.sampling_params.top_k", 0)
     top_p: float = _at("rollout.sampling_params.top_p", 1.0)
 
-    # The probe has no counterpart of these, if they are on.
     noise_anneal: bool = _at("actor.model.openpi.noise_anneal", False)
+    # Its first level, its last, and the steps between them.
+    noise_params: tuple[float, float, Annotated[float, Field(gt=0)]] = _at(
+        "actor.model.openpi.noise_params", (0.7, 0.3, 400)
+    )
+    openpi_data: dict[str, Any] | None = _at("actor.model.openpi_data", None)
+
+    # The probe has no counterpart of these, if they are on.
     ignore_last: bool = _at("actor.model.openpi.ignore_last", False)
     use_dsrl: bool = _at("actor.model.openpi.use_dsrl", False)
     use_step_penalty: bool = _at("env.train.use_step_penalty", False)
     ignore_terminations: bool = _at("env.train.ignore_terminations", False)
     use_reward_model: bool = _at("reward.use_reward_model", False)
     libero_variant: str = _at("env.train.libero_variant", "standard")
-    data_settings: dict[str, Any] | None = _at("actor.model.openpi_data", None)
+
+    @property
+    def steps_done(self) -> int:
+        resumed = re.search(r"global_step_(\d+)", self.resume_dir or "")
+        return int(resumed[1]) if resumed else 0
+
+    @property
+    def steps_left(self) -> int | None:
+        """None if it sets no limit."""
+        limits = [each for each in (self.max_epochs, self.max_steps) if each >= 0]
+        return max(0, min(limits) - self.steps_done) if limits else None
+
+    @property
+    def first_noise_level(self) -> float:
+        """That of its next step. A schedule overrules `noise_level`."""
+        if not self.noise_anneal:
+            return self.noise_level
+        first, last, steps = self.noise_params
+        return round(first + (last - first) * min(self.steps_done, steps) / steps, 6)
 
 
 KEY_OF = {name: str(field.alias) for name, field in Keys.model_fields.items()}

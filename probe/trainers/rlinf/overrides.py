@@ -13,7 +13,7 @@ from grpo_probe.probe.trainers.trainer import SUCCESS_BAND, Sampled, hydra_value
 from grpo_probe.sim import libero
 
 _Wanted = dict[str, Any]  # by the names in `Keys`
-_NOT_IN_USUAL_CONFIGS = ("joint_logprob", "task_ids", *PI0_CONFIG_KEYS)
+_NOT_IN_USUAL_CONFIGS = ("joint_logprob", "task_ids", "openpi_data", *PI0_CONFIG_KEYS)
 _NULL = "null"  # which clears a key, where None leaves it alone
 _MODEL_SETTINGS = {
     OPENPI: ("config_name", "train_expert_only", *sorted(PI0_CONFIG_KEYS)),
@@ -42,6 +42,7 @@ def overrides_for(sampled: Sampled) -> list[str]:
     draws = wanted.get("group_size")
     wanted |= _sampler(sampled.decoder) | {"chunk": sampled.ticks} | _filter(sampled, keys)
     wanted |= _sizes(sampled, draws, keys) | _env(sampled, keys) | _model(sampled)
+    wanted |= _switched_off(sampled, keys) if keys else {}
     wanted = {name: value for name, value in wanted.items() if value is not None}
     if sampled.config is None:
         wanted = {name: value for name, value in wanted.items() if value is not _NULL}
@@ -69,14 +70,26 @@ def _line(key: str, value: Any, is_new: bool) -> str:
 def _sampler(decoder: Decoder | None) -> _Wanted:
     if decoder is None or decoder.method == "gaussian":
         return {}
-    if decoder.method == "temperature":  # the probe cuts off no token; some configs do
-        return {"do_sample": True, "temperature": decoder.temperature, "top_k": 0, "top_p": 1.0}
+    if decoder.method == "temperature":
+        cut_off = {"top_k": decoder.top_k, "top_p": 1.0}
+        return {"do_sample": True, "temperature": decoder.temperature, **cut_off}
     return {
         "noise_method": "flow_cps" if decoder.method == "cps" else "flow_sde",
         "joint_logprob": decoder.method != "onestep",
         "noise_level": decoder.noise_level,
         "flow_steps": decoder.steps,
     }
+
+
+def _switched_off(sampled: Sampled, keys: Keys) -> _Wanted:
+    """What the config has on that would overrule the probed sampler, policy or tasks."""
+    wanted: _Wanted = {"libero_variant": "standard"} if sampled.libero else {}
+    if sampled.decoder and sampled.decoder.steps:
+        wanted["noise_anneal"] = False
+        wanted["ignore_last"] = keys.ignore_last and sampled.decoder.method != "onestep"
+    if sampled.model and sampled.model.type == OPENPI:
+        wanted |= {"use_dsrl": False, "lora_path": _NULL}
+    return wanted
 
 
 def _filter(sampled: Sampled, keys: Keys | None) -> _Wanted:
@@ -138,6 +151,8 @@ def _model(sampled: Sampled) -> _Wanted:
         return {}
     settings = ModelSettings(**model.settings).model_dump(exclude_unset=sampled.config is None)
     wanted = {name: settings.get(name) for name in _MODEL_SETTINGS[model.type]}
+    if model.type == OPENPI:
+        wanted["openpi_data"] = settings.get("openpi_data") or None
     if model.type == OPENVLA:
         wanted["lora_path"] = wanted["lora_path"] or _NULL
         wanted["is_lora"] = wanted["lora_path"] is not _NULL or wanted["is_lora"]

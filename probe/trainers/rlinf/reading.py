@@ -1,7 +1,7 @@
 """From the user's RLinf config to the plan that probes what it would train."""
 
 import difflib
-import re
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from grpo_probe.policies.layouts import OPENPI, OPENVLA
 from grpo_probe.policies.model_settings import PI0_CONFIG_KEYS
 from grpo_probe.probe.trainers.config import TrainerConfig
 from grpo_probe.probe.trainers.rlinf.composing import CONFIG_ERRORS, composed, refusal
+from grpo_probe.probe.trainers.rlinf.early_layout import refuse_early_layout
 from grpo_probe.probe.trainers.rlinf.keys import KEY_OF, Keys
 from grpo_probe.sim import libero
 
@@ -27,6 +28,7 @@ _SUCCESS_EFFECT = 0.1
 def read_config(path: Path) -> TrainerConfig:
     config = composed(path)
     try:
+        refuse_early_layout(path, config)
         older = _older_keys(config)
         found = {
             key: OmegaConf.select(config, older.get(key, key), default=_ABSENT)
@@ -43,9 +45,6 @@ def read_config(path: Path) -> TrainerConfig:
         ) from None
     except CONFIG_ERRORS as error:
         raise refusal(path, error) from None
-    steps = min(each for each in (keys.max_epochs, keys.max_steps, 10**9) if each >= 0)
-    if resumed := re.search(r"global_step_(\d+)", keys.resume_dir or ""):
-        steps = max(0, steps - int(resumed[1]))
     band = keys.lower_bound / keys.reward_coef, keys.upper_bound / keys.reward_coef
     return TrainerConfig(
         trainer="rlinf",
@@ -54,8 +53,8 @@ def read_config(path: Path) -> TrainerConfig:
         older_keys=older,
         model_type=keys.model_type,
         plan=_sampling(keys) | _env(keys) | _model(keys),
-        missing={key: f"{path}: {why}" for key, why in _missing(keys)},
-        train_episodes=steps * keys.envs * keys.rollout_epochs or None,
+        missing={key: f"{path}: {why}" for key, why in (*_missing(keys), *_not_followed(keys))},
+        train_episodes=(keys.steps_left or 0) * keys.envs * keys.rollout_epochs or None,
         train_batch=keys.envs * keys.rollout_epochs or None,
         update=_update(keys),
         success_band=band if keys.filter_rewards else None,
@@ -88,10 +87,11 @@ def _sampling(keys: Keys) -> dict[str, Any]:
     plan: dict[str, Any] = {"ticks_per_replan": keys.own_chunk or keys.chunk}
     plan |= {"draws": keys.group_size} if keys.group_size > 1 else {}
     if keys.model_type != OPENPI:
+        plan |= {"top_k": keys.top_k} if keys.top_k > 0 else {}
         return plan | ({"temperatures": [keys.temperature]} if keys.temperature > 0 else {})
     solver = "sde" if keys.joint_logprob else "onestep"
     plan["solver"] = "cps" if keys.noise_method == "flow_cps" else solver
-    plan |= {"noise_levels": [keys.noise_level]} if keys.noise_level > 0 else {}
+    plan |= {"noise_levels": [keys.first_noise_level]} if keys.first_noise_level > 0 else {}
     return plan | {"flow_steps": keys.own_flow_steps or keys.flow_steps}
 
 
@@ -128,6 +128,7 @@ def _model(keys: Keys) -> dict[str, Any]:
     plan = {"policy": keys.model_path, "model_settings": own}
     if keys.model_type == OPENPI:
         own |= keys.model_dump(include={"config_name", "train_expert_only", *PI0_CONFIG_KEYS})
+        own["openpi_data"] = keys.openpi_data or None
         return plan
     own |= {"num_images_in_input": keys.num_images_in_input, "num_action_chunks": keys.chunk}
     own["unnorm_key"] = keys.unnorm_key
@@ -148,22 +149,44 @@ def _missing(keys: Keys) -> Iterator[tuple[str, str]]:
         yield "policy", f"{KEY_OF['model_path']} is {keys.model_path}, which is no folder here"
 
 
+def _not_followed(keys: Keys) -> Iterator[tuple[str, str]]:
+    """The settings that would make RLinf run another policy or task than any that is probed.
+
+    The user can give their own in its place, and the overrides then switch RLinf's off.
+    """
+    is_flow, values = keys.model_type == OPENPI, keys.model_dump()
+    is_probed = {"flow_sde": True, "flow_cps": keys.joint_logprob}.get(keys.noise_method)
+    instead = {  # by key: whether it is on, and the plan's setting that can stand in
+        "use_dsrl": (keys.use_dsrl, "policy"),
+        "lora_path": (is_flow and keys.is_lora and keys.lora_path, "policy"),
+        "libero_variant": (keys.libero_variant != "standard", "env"),
+        "noise_method": (is_flow and not is_probed, "solver"),
+        "ignore_last": (is_flow and keys.ignore_last and not keys.joint_logprob, "solver"),
+        "noise_level": (is_flow and keys.first_noise_level <= 0, "noise_levels"),
+        "do_sample": (not is_flow and not keys.do_sample, "temperatures"),
+        "temperature": (not is_flow and keys.temperature <= 0, "temperatures"),
+    }
+    for name, (is_on, setting) in instead.items():
+        if is_on:
+            yield setting, f"{KEY_OF[name]} is {values[name]}, which the probe cannot follow"
+    variant = os.environ.get("LIBERO_TYPE", "standard")
+    if keys.env_type == "libero" and variant.lower() != "standard":
+        yield "env", f"LIBERO_TYPE is {variant}, and the probe builds only the standard LIBERO"
+
+
 def _notes(keys: Keys) -> Iterator[Note]:
     if not keys.adv_type.startswith("grpo"):
         yield warning("not-grpo", key=KEY_OF["adv_type"], value=keys.adv_type)
     elif keys.env_group_size != keys.group_size or not keys.shares_starts:
         key = KEY_OF["env_group_size" if keys.shares_starts else "shares_starts"]
         yield warning("groups-differ", key=key)
-    flags = "noise_anneal", "ignore_last", "use_dsrl", "use_step_penalty", "ignore_terminations"
-    is_flow, values = keys.model_type == OPENPI, keys.model_dump()
-    is_probed = {"flow_sde": True, "flow_cps": keys.joint_logprob}.get(keys.noise_method)
-    unprobed = {name: values[name] for name in (*flags, "use_reward_model", "data_settings")} | {
-        "noise_method": is_flow and not is_probed,
-        "is_lora": is_flow and keys.is_lora,
-        "do_sample": not (is_flow or keys.do_sample),
-        "top_k": not is_flow and keys.top_k > 0,
-        "libero_variant": keys.libero_variant != "standard",
-    }
+    # These change the reward or the update, and leave the policy and its tasks as they are.
+    flags, values = (
+        ("use_step_penalty", "ignore_terminations", "use_reward_model"),
+        keys.model_dump(),
+    )
+    unprobed = {name: values[name] for name in flags}
+    unprobed["is_lora"] = keys.model_type == OPENPI and keys.is_lora
     for name in filter(unprobed.get, unprobed):
         yield warning("not-probed", key=KEY_OF[name], value=values[name])
 
