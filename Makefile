@@ -6,9 +6,14 @@ OPENPI := openpi-server==0.1.0 openpi-client==0.1.2
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 # Asked from /, since pyenv refuses to start here if it lacks the version in .python-version.
 SYSTEM_PYTHON = $(shell cd / && python3 -c "import sys; print(sys.executable)")
+# Tests start hundreds of processes, which would each compile their imports if none wrote bytecode.
+# Some tests wait for a timeout, so three processes keep two cores busy. The C library would hand
+# each large array's memory back to the system, and then ask for it again.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=268435456 \
+	MALLOC_MMAP_THRESHOLD_=33554432 $(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder
 
 .SILENT: .uv/bin/uv $(BIN)/python
-.PHONY: install probe test test-old-mujoco test-old-gymnasium test-gpu test-batched test-libero rlinf-env test-rlinf heads bench study constraints
+.PHONY: install probe test test-slow test-old-mujoco test-old-gymnasium test-gpu test-batched test-libero rlinf-env test-rlinf heads bench study constraints
 
 install: .venv/.core
 	@echo "Installed. To use it in this shell: . .venv/bin/activate"
@@ -16,14 +21,15 @@ install: .venv/.core
 probe: .venv/.core
 	$(BIN)/grpo-probe run $(ARGS)
 
-# Tests start hundreds of processes, which would each compile their imports if none wrote bytecode.
-# Some tests wait for a timeout, so three processes keep two cores busy.
 test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -n 2 -p grpo_probe
 	$(BIN)/lint-imports --no-logo
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow $(ARGS)
 
 # LIBERO and Meta-World need an older MuJoCo than the one that is pinned.
 test-old-mujoco: | $(UV)

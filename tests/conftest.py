@@ -1,3 +1,4 @@
+import gc
 from typing import NamedTuple
 
 import pytest
@@ -24,19 +25,28 @@ class Result(NamedTuple):
     err: str
 
 
-@pytest.fixture(autouse=True)
-def no_figures(request, monkeypatch):
-    """Figures take longer than a toy run, so reports have only their words, unless a test asks."""
-    if request.node.get_closest_marker("real_figures") or "charts" in request.path.parts:
-        return
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk everything that any test file imports
+
+
+def _leave_out_figures(patches):
     for drawing in (
         "grpo_probe.charts.figures.save_overview",
         "grpo_probe.charts.report.drawn",
         "grpo_probe.charts.training_report.drawn",
         "grpo_probe.charts.training_figures.gain_curve",
     ):
-        monkeypatch.setattr(drawing, lambda *_, **__: "")
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+        patches.setattr(drawing, lambda *_, **__: "")
+    patches.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Figures take longer than a toy run, so reports have only their words, unless a test asks."""
+    with pytest.MonkeyPatch.context() as patches:
+        if not item.get_closest_marker("real_figures") and "charts" not in item.path.parts:
+            _leave_out_figures(patches)
+        return (yield)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -18,6 +18,7 @@ def command_of(example):
     ("head", "name"),
     [("flow_head", "flow-sde0.5"), ("token_head", "ar-t1.0"), ("parallel_tokens", "ar-t1.0")],
 )
+@pytest.mark.slow
 def test_an_example_runs_as_its_docstring_says(cli, head, name):
     status, out, _ = cli(*command_of(head), "--json", "--workers", 1)
     cell = json.loads(out)["cells"][name]

@@ -51,6 +51,7 @@ def test_the_wheel_holds_every_tracked_source_file(checkout, wheel):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_install_runs_beside_a_users_own_sim_py(source, checkout, wheel, tmp_path, bundled_run):
     site, work = tmp_path / "site", tmp_path / "work"
     requirement = wheel if source == "wheel" else f"git+{checkout.as_uri()}"

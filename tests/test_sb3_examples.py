@@ -60,6 +60,7 @@ def example(kind, normalises=True):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.slow
 def test_it_acts_as_its_agent_does_and_can_be_trained(cli, kind, tmp_path):
     agent, normalise = saved(kind)
     small = ["--max-ticks", 8, "--seeds", "0-3", "--draws", 4, "--out", "run", "--workers", 1]

@@ -20,6 +20,7 @@ def test_run_shows_progress_the_advice_a_table_and_a_figure(cli, tmp_path):
     assert (folder / "probe.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_read_recomputes_everything_from_the_rows(cli, bundled_run, tmp_path):
     copy = shutil.copytree(bundled_run, tmp_path / "copy")
     (copy / "reads.json").unlink()

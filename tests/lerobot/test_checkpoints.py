@@ -47,6 +47,7 @@ def all_four(checkpoint, tmp_path):
     return SHORT | {"policy": policies, "cells": cells, "trust_remote_code": True}
 
 
+@pytest.mark.slow
 def test_all_four_pass_every_oracle(all_four, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(SHRINK_IN_A_FRESH_PROCESS)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT}")
@@ -54,6 +55,7 @@ def test_all_four_pass_every_oracle(all_four, tmp_path, monkeypatch):
     assert [oracle for oracle in oracles if oracle.status != "passed"] == []
 
 
+@pytest.mark.slow
 def test_all_four_are_compared_in_one_run(all_four, tmp_path):
     reads = grpo_probe.run(**all_four, out=tmp_path / "run", skip_oracles=True)
     rows = stored_rows(tmp_path / "run")

@@ -41,6 +41,7 @@ def changed(before, after):
 @pytest.mark.parametrize(
     ("kind", "method"), [("smolvla", "fpo"), ("pi0", "grpo"), ("pi05", "grpo")]
 )
+@pytest.mark.slow
 def test_an_update_changes_only_the_action_expert(checkpoint, train, kind, method):
     result = train(checkpoint(kind), method=method)
     after = weights_of(result.folder)
@@ -52,6 +53,7 @@ def test_an_update_changes_only_the_action_expert(checkpoint, train, kind, metho
     assert not changed(weights_of(result.folder / "export/last"), after)
 
 
+@pytest.mark.slow
 def test_smolvla_in_bfloat16_keeps_to_its_kl_and_comes_out_for_lerobot_eval(
     checkpoint, train, tmp_path, monkeypatch
 ):
@@ -106,6 +108,7 @@ def test_a_lora_checkpoint_comes_out_as_one(checkpoint, train, tmp_path):
     assert json.loads((exported / "config.json").read_text())["n_action_steps"] == 3
 
 
+@pytest.mark.slow
 def test_pi0_fast_trains_on_the_rlpr_reward(checkpoint, tmp_path):
     (tmp_path / "demo.csv").write_text("a,b,c,d,e,f\n" + "5,-98,87,69,78,4\n" * 2)
     settings = SHORT | {"policy": checkpoint("pi0_fast"), "trust_remote_code": True}

@@ -146,6 +146,7 @@ def on_a_toy(checkpoint, **settings):
     return toy | {"trainer": "rlinf", "batch_width": 4, "draws": 4, "dtype": "float32"} | settings
 
 
+@pytest.mark.slow
 def test_it_passes_every_oracle_and_gets_its_reads_and_overrides(checkpoint, tmp_path):
     settings = on_a_toy(checkpoint, seeds="0-2")
     statuses = {each.name: each.status for each in verify(**settings).oracles}
@@ -163,6 +164,7 @@ def test_it_passes_every_oracle_and_gets_its_reads_and_overrides(checkpoint, tmp
 
 
 @pytest.mark.parametrize("is_lora", [False, True])
+@pytest.mark.slow
 def test_a_pilots_export_loads_with_the_trained_logits(checkpoint, tmp_path, is_lora):
     settings = on_a_toy(checkpoint, model_settings={"is_lora": is_lora, "lora_rank": 2})
     brief = {"steps": 1, "groups": 2, "held_out_seeds": 10, "eval_every": 0, "skip_anchor": True}

@@ -32,6 +32,7 @@ def assert_caught(name, settings, diagnosis):
     assert re.search(diagnosis, check.detail), check.detail
 
 
+@pytest.mark.slow
 def test_the_bundled_stack_passes(cli):
     status, out, _ = cli("verify", "--json", "--episode-seconds", 9)
     statuses = {oracle["name"]: oracle["status"] for oracle in json.loads(out)["oracles"]}
@@ -200,6 +201,7 @@ def test_a_runner_that_picks_slots_by_arrival_is_caught(monkeypatch):
     assert_caught("worker-count", toy("ShowsItsSlot"), "replan 0, the action differs")
 
 
+@pytest.mark.slow
 def test_a_failure_exits_1_with_the_floor_and_the_way_to_accept_it(cli):
     noisy = flags(toy(env=faulty_env("NoisyPhysics"), effect=None))
     status, out, _ = cli("verify", *noisy)

@@ -19,6 +19,7 @@ def test_the_weights_are_under_five_megabytes():
 
 
 @pytest.mark.parametrize("name", HEADS)
+@pytest.mark.slow
 def test_each_head_is_half_trained(name):
     with WorkerPool(Plan().env_config, workers=1, timeout_seconds=120) as pool:
         rate = success_rate(load_policy(name).policy, range(3000, 3048), pool)

@@ -38,6 +38,7 @@ KEYED = {
 
 
 @pytest.mark.parametrize("kind", KEYED)
+@pytest.mark.slow
 def test_each_keyed_kind_passes_the_oracles_and_its_rows_ignore_the_workers(kind, tmp_path):
     oracles = {each.name: each.status for each in verify(**KEYED[kind]).oracles}
     assert "failed" not in oracles.values() and oracles["worker-count"] == "passed"

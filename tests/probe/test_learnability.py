@@ -171,6 +171,7 @@ class TestResuming:
         assert stored_vectors(folder) == stored_vectors(unbroken[0])
         assert grpo_probe.read(folder) == unbroken[1]
 
+    @pytest.mark.slow
     def test_after_stops_and_a_cut_off_vector_at_another_worker_count(self, tmp_path, unbroken):
         class Stops(Progress):
             left = 100

@@ -47,6 +47,7 @@ def test_starts_that_are_solved_at_reset_are_named(tmp_path, every, says_so, cou
 
 
 @pytest.mark.parametrize("env", ["resets_itself", "GivesTensors"])
+@pytest.mark.slow
 def test_the_last_info_is_read_wherever_it_is_and_whatever_its_types(control, env):
     rows = roll_out(**toy(env=misleading(env), reward="distance"))
     assert {row["success"] for row in control.values()} == {True, False}

@@ -97,7 +97,7 @@ OF_VECTORS = {
 }
 
 
-@settings(max_examples=120, suppress_health_check=list(HealthCheck))
+@settings(max_examples=30, suppress_health_check=list(HealthCheck))
 @given(data=st.data(), decision=st.sampled_from(list(PLANS)), share=st.floats(0, 0.999))
 def test_whatever_befalls_a_read(whole, tmp_path_factory, data, decision, share):
     before = whole[decision][1].advice

@@ -156,6 +156,7 @@ def test_a_run_folder_resumes_to_an_unbroken_run_of_today(restored, tmp_path, na
     assert actions.read_bytes() == vectors[actions]
 
 
+@pytest.mark.slow
 def test_an_earlier_run_goes_on_with_the_stages_that_it_was_asked_for(restored):
     folder = restored("9c2df49/suite", "old")
     collection = load_runs(folder).collection
@@ -166,6 +167,7 @@ def test_an_earlier_run_goes_on_with_the_stages_that_it_was_asked_for(restored):
     assert then <= now and {cell for cell, *_ in now - then} == {"flow-euler3"}  # the anchor
 
 
+@pytest.mark.slow
 def test_actions_that_were_read_on_a_few_calls_are_read_anew_when_asked_for(restored, tmp_path):
     folder = restored("9c2df49/batched", "old")
     grpo_probe.run(folder, learnability="all")

@@ -103,6 +103,7 @@ def test_an_early_fpo_training_keeps_its_steps_and_goes_on_by_todays_rules(cli, 
     assert [line["actor/lr"] for line in present["curve"]] == [None, None, 0.1, 0.1]
 
 
+@pytest.mark.slow
 def test_a_training_with_a_control_resumes_to_the_weights_of_an_unbroken_one(restored, unbroken):
     folder = restored("9c2df49/training", "t")
     asked = {"workers": 1, "trust_remote_code": True}

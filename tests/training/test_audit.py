@@ -62,6 +62,7 @@ def test_a_stale_ratio_is_found_and_a_healthy_run_is_not(cli, tmp_path, name):
     assert status == 1 and "stays 0 over steps 23-60" in out
 
 
+@pytest.mark.slow
 def test_coarse_rewards_are_not_taken_for_reuse(tmp_path):
     for seed in range(40):
         path = write(tmp_path / "a.jsonl", healthy(seed).drop("prompt_length/mean"))

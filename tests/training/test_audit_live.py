@@ -118,6 +118,7 @@ def test_event_files_past_the_limit_are_refused(tmp_path):
         ("a.log", "", '2025-01-01T10:00\t{}\t{{"critic/score/mean": {}}}\n'),
     ],
 )
+@pytest.mark.slow
 def test_a_log_may_end_at_any_byte(tmp_path, name, header, line):
     values = [-1000.5 + 10.25 * step for step in range(14)]
     *whole, last = (line.format(step, value) for step, value in enumerate(values))

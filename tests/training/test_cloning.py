@@ -12,6 +12,7 @@ from grpo_probe.training.demonstrations import collect_demonstrations
 
 
 @pytest.mark.parametrize("kind", [BundledTokenHead, BundledFlowHead, BundledStudent])
+@pytest.mark.slow
 def test_training_halves_the_loss_stops_when_told_and_saves(kind, tmp_path):
     demos = collect_demonstrations(4)
     states, origin = (

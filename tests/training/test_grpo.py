@@ -28,6 +28,7 @@ def train(tmp_path):
 
 
 @pytest.mark.parametrize("settings", [TOKENS, FLOW])
+@pytest.mark.slow
 def test_both_kinds_reach_the_optimum_and_the_control_does_not(train, settings):
     def distance_left(result):
         return -list(result.held_out.values())[1]["reward"].after
@@ -56,6 +57,7 @@ def test_a_run_is_reproducible_and_resumes(train, tmp_path, settings):
 
 
 @pytest.mark.real_figures
+@pytest.mark.slow
 def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
     plan = toy(f"{TOYS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0])
     before = json.loads(cli("run", *flags(plan), "--out", "probe", "--json").out)
@@ -149,6 +151,7 @@ def test_group_filters(settings, kept):
 
 
 @pytest.mark.parametrize("cell", ["flow-sde0.5", "flow-heun30"])
+@pytest.mark.slow
 def test_fpo_trains_any_flow_cell_and_its_control_does_not(train, cell):
     settings = FLOW | {"cell": cell, "method": "fpo", "steps": 30}
     result, control = train(**settings), train("control", **settings, shuffle_advantages=True)

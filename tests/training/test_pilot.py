@@ -44,6 +44,7 @@ class Tells(Aim):
 """
 
 
+@pytest.mark.slow
 def test_a_training_killed_again_and_again_ends_with_the_same_weights(cli, tmp_path):
     (tmp_path / "mortal.py").write_text(MORTAL)
     (tmp_path / "tells.py").write_text(TELLS)

@@ -137,6 +137,7 @@ def test_a_start_that_fails_ends_its_own_processes_and_no_other(monkeypatch, aft
     assert bystander.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_local_ray_gives_a_suite_the_same_rows_and_listens_only_on_loopback(tmp_path):
     hosts, commands = set(), []
 
@@ -158,6 +159,7 @@ def test_a_local_ray_gives_a_suite_the_same_rows_and_listens_only_on_loopback(tm
     assert not any(word.endswith("dashboard/dashboard.py") for word in commands)
 
 
+@pytest.mark.slow
 class TestOnTwoNodes:
     def test_vectors_and_stages_are_those_of_a_local_run(self, cluster, tmp_path):
         settings = toy(f"{TOYS}/learnable.py:LopsidedFlow", f"{TOYS}/luck_envs.py:LuckEndsEarly")
