@@ -119,8 +119,6 @@ def test_the_terminal_leads_with_the_forecast(cli):
 
 def test_a_suite_gains_the_mean_of_its_tasks_and_their_differences_are_no_room(tmp_path):
     rows = [row for n in (0, 100) for row in rows_of([[n, n + 1, n + 2.0]] * 8, task=f"t{n}")]
-    pl.DataFrame(rows).write_csv(tmp_path / tmp_path / "t.csv")
-    ((suite,),) = (
-        each.values() for each in grpo_probe.read(tmp_path / tmp_path / "t.csv").forecast.values()
-    )
+    pl.DataFrame(rows).write_csv(tmp_path / "t.csv")
+    ((suite,),) = (each.values() for each in grpo_probe.read(tmp_path / "t.csv").forecast.values())
     assert suite.room == 1 and suite.gain == pytest.approx(suite.tasks["t0"].gain, rel=0.02)
