@@ -5,6 +5,7 @@ It needs the virtualenv of `make test-libero`, whose tests show that the policy'
 
 import contextlib
 import io
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -19,7 +20,7 @@ from grpo_probe.probe.store.writing import open_run
 from grpo_probe.sim.start import Start
 from grpo_probe.timing import Timing
 
-SUITE, EPISODES, TICKS = "libero_spatial", 4, 100
+SUITE, EPISODES, TICKS, ROUNDS = "libero_spatial", 4, 40, 3
 SIZE = {"observation_height": 256, "observation_width": 256}
 
 
@@ -30,13 +31,14 @@ def probe_seconds(checkpoint: Path, reads: str, folder: Path) -> float:
     with open_engine(plan, execution, print) as engine, open_run(folder, engine.frozen) as run:
         wanted = Wanted(VectorCollector(engine, run, execution, Progress()).recipes)
         jobs = [Job(engine.frozen.cells[-1], Start(seed), 0) for seed in range(EPISODES)]
-        for _ in range(2):  # the first round builds the envs, which neither side is timed on
+        seconds = []
+        for _ in range(1 + ROUNDS):  # the first builds the envs, which neither side is timed on
             started, engine.timing = time.perf_counter(), Timing()
             results = finished(engine, jobs, wanted)
-        elapsed_s = time.perf_counter() - started
+            seconds.append(time.perf_counter() - started)
         assert {each.row["ticks"] for each in results} == {TICKS}
         print(f"reads {list(results[0].vectors)}: {engine.timing.summary(workers=2, cores=2)}")
-    return elapsed_s
+    return statistics.median(seconds[1:])
 
 
 def lerobot_seconds(checkpoint: Path, batch: int, is_async: bool) -> float:
@@ -63,8 +65,10 @@ def main() -> None:
         checkpoint = tiny.build_for_libero(Path(name), n_action_steps=10)
         ours = {each: probe_seconds(checkpoint, each, Path(name, each)) for each in ("off", "auto")}
         theirs = {each: lerobot_seconds(checkpoint, *each) for each in [(2, True), (1, False)]}
+        best = min(theirs, key=theirs.__getitem__)
+        more = [lerobot_seconds(checkpoint, *best) for _ in range(ROUNDS - 1)]
     print("lerobot-eval by batch and async:", {each: round(s, 1) for each, s in theirs.items()})
-    best_s = min(theirs.values())
+    best_s = statistics.median([theirs[best], *more])
     for reads, seconds in ours.items():
         print(
             f"{EPISODES} episodes of {TICKS} ticks, reads {reads}: probe {seconds:.1f} s, ", end=""

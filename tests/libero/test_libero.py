@@ -13,6 +13,7 @@ from grpo_probe.oracles.suite import run_oracle
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.episode import Job
 from grpo_probe.probe.rollout.stack import open_stack
+from grpo_probe.probe.store.files import load_plan
 from grpo_probe.sim.libero import TASK_COUNTS
 from grpo_probe.sim.rendering import require_backend
 from grpo_probe.sim.start import Start
@@ -95,9 +96,10 @@ def test_a_config_like_the_published_smolvla_liberos_runs_as_the_readme_says(cli
     path.write_text(json.dumps(steps))
     config = json.loads((path := folder / "config.json").read_text())
     config["input_features"]["observation.state"]["shape"] = [6]
+    config["chunk_size"] = config["n_action_steps"] = 50
     path.write_text(json.dumps(config))
     command = "run", "--policy", folder, "--env", "lerobot:libero", "--reward", "success"
-    command += "--env-kwargs", f"task={SUITE}", "task_id=0", "--ticks-per-replan", 10
+    command += "--env-kwargs", f"task={SUITE}", "task_id=0", "--out", "run"
     brief = (
         "--seeds",
         0,
@@ -111,6 +113,22 @@ def test_a_config_like_the_published_smolvla_liberos_runs_as_the_readme_says(cli
     )
     result = cli(*command, *brief, "--batch-width", 2, "--workers", 1)
     assert result.status == 0 and "camera3" in result.err
+    assert load_plan(tmp_path / "run").plan.ticks_per_replan == 10
+
+
+def test_the_furniture_follows_the_seed_unless_it_has_one_of_its_own():
+    from grpo_probe.sim.libero.task import LiberoTask
+
+    def places(seed):
+        task.reset(seed=seed)
+        return task._env.sim.model.body_pos.copy()
+
+    require_backend()
+    for furniture_seed in None, 0:
+        task = LiberoTask(SUITE, 4, 3, settling_ticks=1, furniture_seed=furniture_seed)
+        farthest_m = abs(places(1) - places(2)).max()
+        task.close()
+        assert 0 < farthest_m < 0.03 if furniture_seed is None else farthest_m == 0
 
 
 def test_our_own_env_and_its_quick_physics_equal_liberos_at_every_reset():
