@@ -26,7 +26,7 @@ from grpo_probe.probe.rollout.trial import check_action_size
 from grpo_probe.sim.messages import Advance, Crash, Release, Reply, Reset, Steps
 from grpo_probe.sim.pool import Pool
 
-_WARN_AFTER_TICKS = 2_000
+_WARN_AFTER_TICKS = 2_000  # or ten times the longest episode that has ended
 
 
 class RunOptions(NamedTuple):
@@ -52,6 +52,7 @@ class Runner:
         self._plan, self._policies, self._pool, self._warn = plan, policies, pool, warn
         self._action_dim = pool.env_info().action_dim
         self._may_never_end = pool.env_info().longest_episode_ticks is None
+        self._warn_after_ticks = _WARN_AFTER_TICKS
         self._cells: list[Seats] = []  # those that are under way
         self._crashes: Counter[Job] = Counter()
         self._options, self._may_start = RunOptions(), False
@@ -206,11 +207,16 @@ class Runner:
         self._pool.timing.vectors_s += time.perf_counter() - started
 
     def _warn_of_no_end(self, cell: Seats) -> None:
-        if self._may_never_end and cell.totals["ticks_sent"].max() > _WARN_AFTER_TICKS:
+        ticks = cell.totals["ticks_sent"]
+        if not self._may_never_end or ticks.max() <= self._warn_after_ticks:
+            return
+        seat = max(cell.episodes, key=ticks.__getitem__)
+        if ticks[seat] > self._warn_after_ticks:
             self._may_never_end = False
             self._warn(
-                f"Warning: no episode has ended after {_WARN_AFTER_TICKS:,} ticks, and "
-                f"{self._plan.env} states no limit. If it never ends one, give --max-ticks N."
+                f"Warning: an episode of seed {cell.episodes[seat].job.start.seed} has not ended "
+                f"after {self._warn_after_ticks:,} ticks, and {self._plan.env} states no limit. "
+                "If it may never end, give --max-ticks N."
             )
 
     def _collect(self, block: bool) -> Iterator[Episode]:
@@ -254,7 +260,8 @@ class Runner:
         if seat in cell.episodes and not isinstance(reply, Crash | None):
             cell.ended[seat] = cell.end(seat)
             cell.ended[seat].timesteps.append(reply)
-            self._may_never_end = False
+            ticks = (reply.outcome or {}).get("ticks", 0)
+            self._warn_after_ticks = max(self._warn_after_ticks, 10 * ticks)
             return
         if seat in cell.episodes and isinstance(reply, Crash):
             yield from self._start_again(cell, seat, reply)

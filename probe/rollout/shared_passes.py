@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from grpo_probe.arrays import Array
-from grpo_probe.policies.episode_gradients import EpisodeGradients
+from grpo_probe.policies.episode_gradients import EpisodeGradients, UnsuitedHeadError
 from grpo_probe.policies.gradients import GradientSample
 from grpo_probe.policies.sampling import SampledHead
 from grpo_probe.probe.methods import METHODS, with_gradient
@@ -21,7 +21,6 @@ from grpo_probe.probe.rollout.lanes import first_in_each_slot, rows_by_slot
 from grpo_probe.probe.rollout.read_objective import CallBatch, read_objective
 
 _CALLS_ROUNDED_TO = 8  # so that episodes of about one length have the same shape
-_TOLERANCE = 0.02  # of a vector's length, which allows for 16-bit layers
 
 Vectors = dict[str, Array]  # by read
 
@@ -32,7 +31,7 @@ class SharedPasses:
     def __init__(self, head: SampledHead, recipe: VectorRecipe, gradient: GradientSample) -> None:
         self._head, self._gradient, self._width = head, gradient, recipe.episodes_at_once
         self._reads = {name: recipe.reads[name] for name in with_gradient(recipe.reads)}
-        self._suits_head: bool | None = None  # None until a vector has been checked
+        self._suits_head: bool | None = None  # None until it has been tried
 
     def vectors(self, episodes: Mapping[int, Episode], held: CallBuffer) -> dict[int, Vectors]:
         """By seat, for the calls that these episodes hold."""
@@ -70,23 +69,9 @@ class SharedPasses:
                 for seat, place in zip(seats.tolist(), places.tolist(), strict=True)
                 if all(np.isfinite(vectors[place]).all() for vectors in by_read.values())
             }
-            self._check(found, held)
-        except Exception:
-            self._suits_head = bool(self._suits_head)
+        except Exception as error:
+            # Once it has worked, a fault is some episode's, and the others' bits must not change.
+            self._suits_head = bool(self._suits_head) and not isinstance(error, UnsuitedHeadError)
             return {}
-        return found if self._suits_head is not False else {}
-
-    def _check(self, found: dict[int, Vectors], held: CallBuffer) -> None:
-        """A head might reorder its rows, so the first vectors are compared with plain ones."""
-        if self._suits_head is not None:
-            return
-        for seat in {min(found), max(found)} if found else ():
-            batch = CallBatch(self._head, held.calls_of(seat))
-            for name, coverage in self._reads.items():
-                with torch.enable_grad():
-                    plain = self._gradient.of_sum(read_objective(METHODS[name], coverage, batch))
-                if np.linalg.norm(found[seat][name] - plain) > _TOLERANCE * np.linalg.norm(plain):
-                    self._suits_head = False
-                    return
-                if plain.any():
-                    self._suits_head = True
+        self._suits_head = True
+        return found

@@ -57,7 +57,7 @@ class Mjlab(gym.vector.VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if not self.seeds_each_slot:
-            seed = range(seed * self.num_envs, (seed + 1) * self.num_envs)
+            seed = range(seed, seed + self.num_envs)
         with torch.no_grad():
             return self._env.reset_to(seed)[self._group], self._infos()
 

@@ -20,6 +20,7 @@ from grpo_probe.sim.recording import EnvRules
 from grpo_probe.sim.scoring import Scoring
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
+_TRIAL_SEEDS = (0, 1), (2, 3)  # two pairs, since one start may be broken
 
 
 class Slots:
@@ -45,25 +46,24 @@ class Slots:
         if hasattr(inner, "seeds_each_slot"):
             self.seeds_each_slot = bool(inner.seeds_each_slot)
         else:
-            with users_code("env", config.env):
-                self.seeds_each_slot = self._slots_follow_their_seeds()
+            self.seeds_each_slot = any(map(self._slots_follow_their_seeds, _TRIAL_SEEDS))
 
-    def _slots_follow_their_seeds(self) -> bool:
+    def _slots_follow_their_seeds(self, pair: tuple[int, int]) -> bool:
         """Some envs take a list of seeds, and yet seed all their slots from one of them."""
-        seeds = [number % 2 for number in range(self.count)]
+        seeds: Any = [pair[number % 2] for number in range(self.count)]
         try:
-            first = [x.copy() for _, x in leaves(self.env.reset(seed=seeds)[0])]  # type: ignore[arg-type]
-        except (TypeError, ValueError, AssertionError, gym.error.Error):
+            first = [x.copy() for _, x in leaves(self.env.reset(seed=seeds)[0])]
+            second = [x for _, x in leaves(self.env.reset(seed=seeds[1:] + seeds[:1])[0])]
+        except Exception:  # if it raises for a single seed too, its episodes will report that
             return False
-        seeds = seeds[1:] + seeds[:1]
-        second = [x for _, x in leaves(self.env.reset(seed=seeds)[0])]  # type: ignore[arg-type]
         return all(np.array_equal(np.roll(a, -1, 0), b) for a, b in zip(first, second, strict=True))
 
     def place(self, seeds: Sequence[int]) -> dict[int, int]:
         """Which of these seeds, by their places, can start together, and the slot of each.
 
         If the slots cannot be seeded one by one, seed n is what the slot n mod `count` holds after
-        the whole simulator is reset with the seed n div `count`. So its draws run in turn.
+        the whole simulator is reset with the first seed of that round, n - n mod `count`. That
+        suits an env that gives slot i the seed plus i. A start's draws then run in turn.
         """
         if self.seeds_each_slot:
             return {place: place for place in range(min(len(seeds), self.count))}
@@ -77,7 +77,7 @@ class Slots:
         """`seeds` is by slot, as `place` chose them."""
         first = next(iter(seeds.values()))
         if not self.seeds_each_slot:
-            return self.env.reset(seed=first // self.count)
+            return self.env.reset(seed=first - first % self.count)
         return self.env.reset(seed=[seeds.get(slot, first) for slot in range(self.count)])  # type: ignore[arg-type]
 
     def env_info(self) -> EnvInfo:

@@ -69,7 +69,7 @@ def test_an_env_that_never_ends_is_pointed_at_max_ticks(tmp_path):
                 raise KeyboardInterrupt(text)
 
     settings = toy(env=misleading("NeverEnds"), out=tmp_path)
-    with pytest.raises(KeyboardInterrupt, match="no episode has ended after 2,000 ticks"):
+    with pytest.raises(KeyboardInterrupt, match="not ended after 2,000 ticks"):
         run_with_progress(None, settings, StopsAtTheWarning())
     grpo_probe.run(**settings, max_ticks=10)
     assert {row["ticks"] for row in stored_rows(tmp_path).values()} == {10}

@@ -37,12 +37,22 @@ def test_a_slot_that_raises_or_hangs_loses_only_its_own_start(cli, tmp_path, env
     assert stored_rows(tmp_path / "r") == {k: row for k, row in unbroken.items() if k[1] != 4}
 
 
-def test_episodes_that_do_not_end_get_one_warning():
-    plan, execution = load_settings(None, on("Endless", seeds="0", draws=2, batch_width=2))
+@pytest.mark.parametrize(("env", "seeds"), [("CountsOn", "0-39"), ("FailsAtSeedOne", "2-9")])
+def test_each_seed_has_its_own_start_whatever_the_trial_of_its_seeding_met(env, seeds):
+    def starts(name):
+        rows = roll_out(**on(name, seeds=seeds, draws=2))
+        return {key: row["start_digest"] for key, row in rows.items()}
+
+    assert starts(env) == starts("SeededPoints")
+
+
+@pytest.mark.parametrize(("env", "seeds"), [("Endless", "1"), ("OneLingers", "0-1")])
+def test_episodes_that_do_not_end_get_one_warning(env, seeds):
+    plan, execution = load_settings(None, on(env, seeds=seeds, draws=2, batch_width=4))
     warnings = []
     with open_stack(plan, execution, warnings.append) as stack:
-        assert len(list(stack.runner.run(jobs_of(stack.frozen.cells, plan.starts)))) == 2
-    assert len(warnings) == 1 and "--max-ticks" in warnings[0]
+        list(stack.runner.run(jobs_of(stack.frozen.cells, plan.starts)))
+    assert len(warnings) == 1 and "--max-ticks" in warnings[0] and "seed 1 " in warnings[0]
 
 
 def test_episodes_that_never_end_stop_the_run(monkeypatch):

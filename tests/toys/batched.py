@@ -173,3 +173,31 @@ class ResetsLikeManiSkill(Tabled):
             infos |= {"_final_observation": is_over, "_final_info": is_over}
             seen, _ = self.reset(seed=[99] * self.num_envs)
         return seen, rewards, terminated, is_over, infos
+
+
+class OneLingers(Endless):
+    """Only seed 1 ends late."""
+
+    def starts(self, seed):
+        self.lingers = np.equal(seed, 1)
+        return super().starts(seed)
+
+    def step(self, actions):
+        seen, rewards, is_over, _, infos = super().step(actions)
+        return seen, rewards, is_over | ~self.lingers, is_over, infos
+
+
+class CountsOn(Points):
+    """It takes only one seed, as torch does, and gives slot i the seed plus i."""
+
+    def starts(self, seed):
+        if not isinstance(seed, int):
+            raise RuntimeError("manual_seed expected a long")
+        return SeededPoints.starts(self, range(seed, seed + self.num_envs))
+
+
+class FailsAtSeedOne(SeededPoints):
+    def starts(self, seed):
+        if 1 in seed:
+            raise RuntimeError("the objects did not settle")
+        return super().starts(seed)

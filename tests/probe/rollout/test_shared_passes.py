@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from grpo_probe.policies.episode_gradients import EpisodeGradients, UnsuitedHeadError
+from grpo_probe.policies.gradients import GradientSample
 from grpo_probe.probe.plan.plan_file import load_settings
 from grpo_probe.probe.rollout.engine import LocalEngine, Wanted
 from grpo_probe.probe.rollout.episode import jobs_of
@@ -48,3 +50,16 @@ def test_a_vector_does_not_depend_on_the_episodes_that_share_its_pass(monkeypatc
     many, _ = vectors_and_passes(monkeypatch, "Mlp")
     few, _ = vectors_and_passes(monkeypatch, "Mlp", seeds="5")
     assert len(few) == 8 and all(np.array_equal(few[key], many[key]) for key in few)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [1, 0, 2, 3, 5, 4], [0, 1, 2, 4, 3, 5]])
+def test_any_pass_in_which_a_row_moves_to_another_episode_is_refused(order):
+    layer, rows = torch.nn.Linear(1, 1), torch.arange(6.0)[:, None]
+    sample = GradientSample(dict(layer.named_parameters()), {"weight": [0], "bias": [0]})
+    with EpisodeGradients(sample, np.ones((3, 2), bool)) as gradients:
+        scores = layer(rows[order])[np.argsort(order), 0]
+        if order[3] == 4:
+            with pytest.raises(UnsuitedHeadError):
+                gradients.of_sums([scores])
+        else:
+            assert gradients.of_sums([scores]).tolist() == [[1, 2], [5, 2], [9, 2]]
