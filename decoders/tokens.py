@@ -30,12 +30,15 @@ def tempered_log_probs(logits: Tensor, temperature: float) -> Tensor:
 def among_the_top(logits: Tensor, top_k: int, chosen: Tensor | None = None) -> Tensor:
     """The logits, with those below the k-th largest made illegal. A `top_k` of 0 keeps all.
 
-    A `chosen` token stays legal, since an update may have pushed it out after it was drawn.
+    If an update has pushed out a `chosen` token since it was drawn, that takes the k-th place. So
+    its log-prob does not jump as two tokens change ranks.
     """
     if not 0 < top_k < logits.shape[-1]:
         return logits
-    is_kept = logits >= logits.topk(top_k).values[..., -1:]
+    top = logits.topk(top_k).values
+    is_kept = logits >= top[..., -1:]
     if chosen is not None:
+        is_kept = is_kept.where(is_kept.gather(-1, chosen[..., None]), logits >= top[..., -2:-1])
         is_kept = is_kept.scatter(-1, chosen[..., None], True)
     return logits.where(is_kept | logits.isnan(), -torch.inf)
 

@@ -109,10 +109,9 @@ def _rescore_tokens(
     for position, row in zip(positions, logits, strict=True):
         scaled = row.double().cpu().numpy() / call.cell.decoder.temperature
         if 0 < call.cell.decoder.top_k < len(scaled):
-            least = min(
-                np.sort(scaled)[-call.cell.decoder.top_k], scaled[int(tokens[slot, position])]
-            )
-            scaled[scaled < least] = -np.inf
+            token, top = int(tokens[slot, position]), np.sort(scaled)[-call.cell.decoder.top_k :]
+            least = top[0] if scaled[token] >= top[0] else top[1]  # or else it takes the last place
+            scaled[(scaled < least) & (np.arange(len(scaled)) != token)] = -np.inf
         if call.chunk.drawn[position]:
             scores.append(scaled[int(tokens[slot, position])] - np.logaddexp.reduce(scaled))
     return np.array(scores), 1e-6 * (1 + np.abs(scores))

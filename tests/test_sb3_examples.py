@@ -18,6 +18,8 @@ import grpo_probe
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.sampling import sample_chunks
+from grpo_probe.probe.store.reading import load_runs
+from tests.gpu.stand_in import stand_in_gpu
 from tests.helpers import ROOT, stored_rows
 from tests.test_examples import command_of
 
@@ -126,3 +128,29 @@ def test_what_a_gaussian_head_cannot_match_is_refused(monkeypatch, tmp_path):
     PPO("MlpPolicy", "CartPole-v1").save("ppo.zip")
     with pytest.raises(ValueError, match="Discrete"):
         example("ppo")
+
+
+def save_a_legged_export(path):
+    exported = torch.nn.Module()
+    exported.memory = torch.nn.LSTM(3, 4)
+    layers = torch.nn.Linear(4, 4), torch.nn.ELU(), torch.nn.Linear(4, 1)
+    exported.actor = torch.nn.Sequential(*layers)
+    path.parent.mkdir(parents=True)
+    torch.jit.script(exported).save(path)
+
+
+@pytest.mark.parametrize("kind", [*AGENTS, "legged"])
+def test_it_samples_and_gives_a_gradient_on_a_stand_in_for_cuda(kind, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    if kind == "legged":
+        policy = "legged_lstm.py:Actor"
+        save_a_legged_export(tmp_path / "unitree_rl_gym/deploy/pre_train/h1/motion.pt")
+    else:
+        policy = f"sb3_{kind}.py:Agent"
+        saved(kind)
+    settings = {"env": "Pendulum-v1", "cells": "gaussian-std1.0", "max_ticks": 3, "seeds": "0-1"}
+    settings |= {"draws": 2, "batch_width": 2, "workers": 1, "skip_oracles": True, "out": "run"}
+    with stand_in_gpu() as gpu:
+        grpo_probe.run(policy=f"{ROOT}/examples/{policy}", device="cuda", **settings)
+    assert len(load_runs(tmp_path / "run").vectors["gaussian-std1.0"]["grpo"]) == 4
+    assert gpu.counts["to the GPU"] and gpu.counts["backward passes"]

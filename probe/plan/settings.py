@@ -110,6 +110,12 @@ class EpisodeSettings(Settings):
     )
 
 
+def _leaves_a_choice(top_k: int) -> int:
+    if top_k == 1:
+        raise ValueError("1 is greedy, so the draws could not differ; give 0, or at least 2")
+    return top_k
+
+
 class SamplingSettings(Settings):
     """Which samplers to compare"""
 
@@ -121,7 +127,7 @@ class SamplingSettings(Settings):
         example="rlinf",
     )
     temperatures: _Levels = setting((1.0, 1.6), "A token head gets a cell for each.", "may change")
-    top_k: Annotated[int, Field(ge=0)] = setting(
+    top_k: Annotated[int, Field(ge=0), AfterValidator(_leaves_a_choice)] = setting(
         0, "Those cells draw only among so many of the likeliest tokens. 0 keeps them all."
     )
     solver: NoisySolver = setting("sde", "The sampler of a flow head's stochastic cells.")

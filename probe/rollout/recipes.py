@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from grpo_probe.errors import InputError
 from grpo_probe.policies.devices import device_of
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.parameters import count_of, is_large_in_all, trainable_parameters
@@ -42,6 +43,12 @@ def recipe_for(stack: Stack, cell: Cell, execution: Execution) -> VectorRecipe:
     if memory is None:
         return recipe
     free, width = free_bytes(stack, cell), stack.frozen.plan.batch_width
+    if memory.read > free:
+        raise InputError(
+            f"policy: the gradient of one call of {cell.name} does not fit in the "
+            f"{free / 1e9:.3g} GB that its weights leave free. Give --learnability actions, which "
+            "needs no gradient, or use a larger device."
+        )
     recipe = recipe._replace(shortfall=memory.shortfall(free, width))
     if execution.gradient_batch:
         return recipe

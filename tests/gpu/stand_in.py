@@ -6,6 +6,7 @@ the waits. It cannot show how CUDA rounds, or how fast it is.
 
 from collections import Counter
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from unittest import mock
 
 import torch
@@ -129,6 +130,11 @@ class StandIn(TorchFunctionMode):
         return result
 
 
+def _loaded(load, file, map_location=None, **settings):
+    content = load(file, map_location=CPU, **settings)
+    return _marked(content) if _names_a_gpu(map_location or CPU) else content
+
+
 def _refuse_backward(_):
     raise RuntimeError("cudnn RNN backward can only be called in training mode")
 
@@ -154,6 +160,7 @@ def stand_in_gpu(free_bytes=80e9):
             mock.patch.object(torch.accelerator, "current_accelerator", lambda **_: None)
         )
         exits.enter_context(mock.patch.object(torch.cuda, "device_of", lambda _: nullcontext()))
+        exits.enter_context(mock.patch.object(torch, "load", partial(_loaded, torch.load)))
         exits.enter_context(mock.patch.dict("os.environ"))
         exits.enter_context(gpu)
         yield gpu

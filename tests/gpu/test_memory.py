@@ -9,10 +9,11 @@ import torch
 import grpo_probe
 from benchmarks import gpu_memory
 from grpo_probe.arrays import from_bfloat16
-from grpo_probe.policies.memory import peak_bytes
+from grpo_probe.policies.memory import BatchSize, peak_bytes
 from grpo_probe.probe.store.reading import load_runs
 from grpo_probe.sim import memory
 from grpo_probe.sim.memory import PoolSize, size_for_renderers
+from grpo_probe.training.grpo.learner import Learner
 from tests.helpers import TOYS, by_code, flags, toy, verify
 
 GB = 1e9
@@ -126,6 +127,34 @@ def test_a_pilot_steps_down_and_a_resume_begins_where_it_got_to(cli, tmp_path):
     assert trained("RunsOut", 1, "tight")[1] == 8  # from 512 to 2
     losses, steps_down = trained("RunsOut", 2, "tight")
     assert steps_down == 0 and losses == pytest.approx(trained("Small", 2, "roomy")[0], abs=1e-6)
+
+
+def test_a_probe_is_refused_if_no_gradient_fits_and_runs_without_one(free, tmp_path):
+    free(0.05 * GB)
+    with pytest.raises(grpo_probe.InputError, match="--learnability actions"):
+        grpo_probe.run(**on("Large", seeds="0"), out=tmp_path)
+    assert not grpo_probe.run(
+        **on("Large", seeds="0"), learnability="actions", out=tmp_path
+    ).not_run
+
+
+def test_a_rounded_gradient_counts_once_if_memory_runs_out_as_its_master_takes_it(monkeypatch):
+    weights = {"weight": torch.nn.Parameter(torch.ones(1, dtype=torch.bfloat16))}
+    learner = Learner(weights, {"weight": torch.ones(1)}, lag=0)
+
+    def runs_out_once(_):
+        monkeypatch.undo()
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    def differentiate(_):
+        learner.optimiser.zero_grad()
+        (4 * weights["weight"]).sum().backward()
+
+    with learner.updating(0.1):
+        monkeypatch.setattr(torch.Tensor, "float", runs_out_once)
+        (size := BatchSize(2)).run(differentiate)
+        (master,) = learner.optimiser.param_groups[0]["params"]
+        assert (size.size, master.grad.item()) == (1, 4)
 
 
 def test_verify_fails_a_head_whose_gradient_would():

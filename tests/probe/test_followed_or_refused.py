@@ -6,6 +6,7 @@ import torch
 
 from grpo_probe.decoders.noise import NoiseKey
 from grpo_probe.decoders.settings import Decoder
+from grpo_probe.decoders.tokens import among_the_top
 from grpo_probe.errors import InputError
 from grpo_probe.policies.families import family_of_decoder
 from grpo_probe.policies.sampling import sample_chunks
@@ -81,6 +82,17 @@ def test_the_data_settings_reach_the_model_and_other_ones_reach_the_config(edite
     assert overrides_in(reads_of(path)) == []
     reads = reads_of(path, model_settings=['openpi_data={"repo_id": "it\'s mine"}'])
     assert composed(path, overrides_in(reads)).actor.model.openpi_data == {"repo_id": "it's mine"}
+
+
+def test_a_tokens_log_prob_does_not_jump_as_it_leaves_the_top_k():
+    logits = torch.tensor([[1, 0.501, 0.5, 0], [1, 0.499, 0.5, 0]])
+    chances = among_the_top(logits, 2, torch.tensor([1, 1])).softmax(-1)[:, 1]
+    assert chances.tolist() == pytest.approx([0.3775] * 2, abs=1e-3)
+
+
+def test_a_greedy_top_k_is_refused(edited):
+    with pytest.raises(InputError, match=r"top.k"):
+        plan_of(edited(TOKENS, ("{temperature_train", "{top_k: 1, temperature_train")))
 
 
 def test_top_k_is_followed_by_the_plan_the_sampler_and_the_gradient(edited):

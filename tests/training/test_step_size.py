@@ -11,7 +11,7 @@ from grpo_probe.decoders.settings import Decoder
 from grpo_probe.policies.chunk import Calls
 from grpo_probe.policies.sampling import SampledHead, sample_chunks
 from grpo_probe.probe.methods import METHODS
-from grpo_probe.training.grpo.trust_region import kl_meter, stretch_to_target
+from grpo_probe.training.grpo.trust_region import kl_meter, rows_to_meter, stretch_to_target
 from tests.toys.learnable import LearnsFlow, LearnsTokens
 from tests.toys.trainable import Scaled, in_bfloat16
 from tests.training.helpers import FLOW, aim, with_live_head
@@ -22,7 +22,7 @@ def meter_of(policy, decoder, method="grpo"):
     chunks = sample_chunks(policy, decoder, observations, keys)
     calls = [Calls(observations, as_keys(keys), chunks)]
     head, rng = SampledHead(policy, decoder), np.random.default_rng(0)
-    return kl_meter(head, METHODS[method], calls, 256, rng)
+    return kl_meter(head, METHODS[method], calls, rows_to_meter(calls, 256, rng), 256)
 
 
 def test_the_kl_of_a_gaussian_and_of_tokens_is_the_closed_form():

@@ -166,7 +166,7 @@ class Learner:
 
 
 def _pass_gradient_to(master: Tensor, parameter: Tensor) -> None:
-    gradient = parameter.grad
+    # It is taken first, or it would count twice if memory ran out here and the pass began again.
+    gradient, parameter.grad = parameter.grad, None
     if gradient is not None:
         master.grad = gradient.float() if master.grad is None else master.grad.add_(gradient)
-    parameter.grad = None

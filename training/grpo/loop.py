@@ -206,7 +206,8 @@ class TrainingLoop:
             if not any(advantage for _, advantage in batch):
                 return UpdateStats(), None
             calls = [trajectory.calls for trajectory, _ in batch]
-            meter = partial(trust_region.kl_meter, head, self._method, calls, rng=rng.spawn(1)[0])
+            rows = trust_region.rows_to_meter(calls, settings.micro_batch or 1, rng.spawn(1)[0])
+            meter = partial(trust_region.kl_meter, head, self._method, calls, rows)
             kl = self._micro_batch.run(meter)
             counts = np.concatenate([head.family.acting_counts(each.chunks) for each in calls])
             imitation = self._method.self_imitation(head, int(counts.sum()) / len(batch))

@@ -32,15 +32,16 @@ class StepSize(NamedTuple):
     kl: float
 
 
+def rows_to_meter(calls: Sequence[Calls], asked_at_once: int, rng: np.random.Generator) -> Array:
+    """How many there are follows from the settings, and not from the memory that is free."""
+    count = min(max(asked_at_once, _FEWEST_CALLS), _MOST_CALLS)
+    return rng.integers(sum(map(len, calls)), size=count)
+
+
 def kl_meter(
-    head: SampledHead,
-    method: Method,
-    calls: Sequence[Calls],
-    at_once: int,
-    rng: np.random.Generator,
+    head: SampledHead, method: Method, calls: Sequence[Calls], rows: Array, at_once: int
 ) -> Callable[[], float]:
     """Gives the mean KL of a policy call, from the weights that the head has now to later ones."""
-    rows = rng.integers(sum(map(len, calls)), size=min(max(at_once, _FEWEST_CALLS), _MOST_CALLS))
     parts = []
     for first in range(0, len(rows), at_once):
         some = rows_among(calls, rows[first : first + at_once])

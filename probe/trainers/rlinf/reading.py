@@ -168,7 +168,8 @@ def _not_followed(keys: Keys) -> Iterator[tuple[str, str]]:
     }
     for name, (is_on, setting) in instead.items():
         if is_on:
-            yield setting, f"{KEY_OF[name]} is {values[name]}, which the probe cannot follow"
+            problem = f"{KEY_OF[name]} is {values[name]}, which the probe cannot follow"
+            yield setting, f"{problem}. You can probe and train with that switched off"
     variant = os.environ.get("LIBERO_TYPE", "standard")
     if keys.env_type == "libero" and variant.lower() != "standard":
         yield "env", f"LIBERO_TYPE is {variant}, and the probe builds only the standard LIBERO"
