@@ -21,7 +21,7 @@ class Reset(NamedTuple):
     start: Start
     own_env: bool = False  # build a new env, which keeps this id until it is released
     view: View = PLAIN_VIEW
-    most_envs: int = 0  # until it has so many, a worker builds a new env beside its idle ones
+    most_envs: float = 0  # until it has so many, a worker builds a new env beside its idle ones
 
 
 class Advance(NamedTuple):

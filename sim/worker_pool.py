@@ -138,7 +138,8 @@ class WorkerPool(Pool):
 
         def cost(worker: WorkerProcess) -> tuple[bool, int]:
             load = len(worker.episode_ids)
-            is_near = load <= 1.5 * fewest + 2  # a build takes about as long as an episode
+            # A build takes about as long as an episode.
+            is_near = load <= min(1.5 * fewest + 2, self._envs_kept_by_each - 1)
             is_ready = task is not None and is_near and worker.spare_envs(task) > 0
             return not is_ready, load
 
@@ -146,7 +147,8 @@ class WorkerPool(Pool):
         worker.episode_ids.add(reset.episode_id)
         worker.tasks[reset.episode_id] = task
         worker.unanswered_resets.add(reset.episode_id)
-        worker.unsent.append(reset._replace(most_envs=self._envs_kept_by_each))
+        most_envs = min(reset.most_envs, self._envs_kept_by_each)
+        worker.unsent.append(reset._replace(most_envs=most_envs))
 
     @property
     def _envs_kept_by_each(self) -> int:

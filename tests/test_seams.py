@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT, flags, toy
 
 FAMILY = """
@@ -102,6 +104,7 @@ ADDED = {
 }
 
 
+@pytest.mark.slow
 def test_a_new_family_is_read_and_trained_by_a_new_method_for_a_new_trainer(tmp_path):
     package = shutil.copytree(ROOT / "grpo_probe", tmp_path / "source/grpo_probe")
     for name, (source, last_line, member) in ADDED.items():

@@ -28,7 +28,8 @@ class Lanes:
     def __init__(self, jobs: Sequence[Job], width: int) -> None:
         self.slots = [job.slot(width) for job in jobs]
         self._tasks = [job.start.task for job in jobs]
-        self._comes_again = jobs[0].place is not None
+        # A pilot runs the same tasks again at every step.
+        self.keeps_envs = jobs[0].place is not None and jobs[0].start.task is not None
         self.in_flight = np.zeros(width, int)
         self._waiting: dict[int, deque[int]] = {}  # of the lanes that have any
         for place, slot in enumerate(self.slots):
@@ -41,14 +42,14 @@ class Lanes:
     def slots_to_refill(self, rank: Rank) -> Iterator[int]:
         """The emptiest first. Among those, the jobs' order keeps the tasks in flight few.
 
-        In a suite, unless some lane is empty, a lane that can use a spare env goes ahead.
+        Where envs are kept, and unless some lane is empty, a lane that can use a spare env goes ahead.
         """
         while self._waiting:
             in_flight = self.in_flight.tolist()
             fewest = min(in_flight[slot] for slot in self._waiting)
             emptiest = [slot for slot in self._waiting if in_flight[slot] == fewest]
             emptiest.sort(key=lambda slot: self._waiting[slot][0])
-            if self._tasks[0] is None:
+            if not self.keeps_envs:
                 yield from emptiest
                 continue
             slot = self._cheapest_lane(list(self._waiting) if fewest else emptiest, cache(rank))
@@ -57,15 +58,14 @@ class Lanes:
             yield slot
 
     def _cheapest_lane(self, slots: list[int], rank: Rank) -> int | None:
-        """None if a batch that will come again would give up an env only to fill a second seat."""
+        """None if an env would be given up only to fill a second seat."""
         ranks = {slot: rank(self._tasks[self._next_of(slot, rank)]) for slot in slots}
         slot = min(slots, key=lambda each: (ranks[each] > 0, self.in_flight[each]))
-        can_wait = self._comes_again and self.in_flight[slot] > 0
-        return None if can_wait and ranks[slot] == math.inf else slot
+        return None if self.in_flight[slot] > 0 and ranks[slot] == math.inf else slot
 
     def _next_of(self, slot: int, rank: Rank) -> int:
-        """A lane's first job, or in a suite the first of its task of lowest rank."""
-        if self._tasks[0] is None:
+        """A lane's first job, or where envs are kept the first of its task of lowest rank."""
+        if not self.keeps_envs:
             return self._waiting[slot][0]
         first_of_task: dict[str | None, int] = {}
         for place in itertools.islice(self._waiting[slot], _JOBS_TO_CHOOSE_FROM):

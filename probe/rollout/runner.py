@@ -131,7 +131,10 @@ class Runner:
                 return True
             seat = cell.begin(slot, self._pool.build_rank)
             start = cell.episodes[seat].job.start
-            self._pool.submit(Reset(cell.episode_ids[seat], start, view=cell.cell.view))
+            most_envs = math.inf if cell.lanes.keeps_envs else 0  # the pool has its own limit
+            self._pool.submit(
+                Reset(cell.episode_ids[seat], start, False, cell.cell.view, most_envs)
+            )
         return False
 
     def _cell_to_call_early(self) -> Seats | None:

@@ -2,12 +2,14 @@ import shutil
 
 import av
 import numpy as np
+import pytest
 
 from grpo_probe.sim.rendering import working_backend
 from tests.helpers import needs, stored_rows
 
 
 @needs(working_backend, "OpenGL")
+@pytest.mark.slow
 def test_replay_checks_the_digests_and_films_the_draws(cli, bundled_run, tmp_path):
     status, out, _ = cli("replay", bundled_run, "--cell", "ar-t1.0", "--seed", 1, "--out", "v.mp4")
     assert status == 0 and "All 3 episodes match" in out

@@ -47,6 +47,7 @@ def test_a_policy_that_exits_or_hangs_is_named_and_the_rows_stay(cli, tmp_path, 
 
 @needs(Path("/dev/full").exists, "/dev/full")
 @pytest.mark.parametrize("more", [[], ["--json"]])
+@pytest.mark.slow
 def test_output_that_cannot_be_written(bundled_run, more):
     with Path("/dev/full").open("w") as full:
         ended = subprocess.run(
@@ -63,6 +64,7 @@ def test_a_name_that_is_too_long(cli, arguments):
 
 
 @pytest.mark.parametrize("presses", [1, 2])
+@pytest.mark.slow
 def test_ctrl_c_while_the_policy_loads(tmp_path, presses):
     (tmp_path / "slow.py").write_text(
         "import time, pathlib\npathlib.Path('loading').touch()\n"

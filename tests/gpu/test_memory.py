@@ -50,6 +50,7 @@ def test_renderers_leave_most_of_the_gpu_to_the_policy():
     assert size_for_renderers(most, 1, 8 * GB) == PoolSize(4, 64)
 
 
+@pytest.mark.slow
 def test_a_full_size_openvla_is_refused_and_fits_with_an_adapter(tmp_path):
     whole, adapted = (gpu_memory.openvla(tmp_path, is_lora=each) for each in (False, True))
     assert whole.weight_bytes == pytest.approx(15.08 * GB, rel=0.001)

@@ -117,6 +117,7 @@ def test_a_pass_is_strictly_deterministic_unless_an_operation_cannot_be(gpu):
     assert modes == ["strict", "strict", "warns", "strict"]
 
 
+@pytest.mark.slow
 def test_the_gpus_own_tests_fail_without_one_and_need_few_packages(tmp_path):
     absent = "av cloudpickle hydra lerobot msgpack mujoco pytest ray tensorboard websockets"
     for name in absent.split():

@@ -130,6 +130,7 @@ def test_shapes_that_do_not_match_show_both_sides(checkpoint):
     assert "top [3, 32, 32]" in message and "top [3, 48, 48]" in message
 
 
+@pytest.mark.slow
 def test_cameras_can_be_renamed_and_the_task_set(checkpoint):
     def digests(folder, **settings):
         rows = roll_out(**SHORT, policy=folder, cells="flow-sde0.5", **settings)

@@ -50,6 +50,7 @@ def test_a_row_does_not_feel_the_length_of_its_neighbours_instruction(checkpoint
     assert first_row("Pick up", "Pick up")[1] != first_row("place it", "Pick up")[1]
 
 
+@pytest.mark.slow
 def test_the_envs_own_processors_and_ticks_per_replan_are_applied(checkpoint):
     env_kwargs = {"discover_packages_path": "tests.lerobot.mirrored_env", "image_size": 32}
     settings = {"policy": checkpoint("smolvla", joints=3), "env": "lerobot:mirrored"}

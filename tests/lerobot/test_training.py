@@ -86,6 +86,7 @@ def test_smolvla_in_bfloat16_keeps_to_its_kl_and_comes_out_for_lerobot_eval(
     assert task["metrics"]["successes"] == [False, False]
 
 
+@pytest.mark.slow
 def test_a_lora_checkpoint_comes_out_as_one(checkpoint, train, tmp_path):
     import peft
 

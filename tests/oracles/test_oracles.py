@@ -50,6 +50,8 @@ def test_what_does_not_apply_is_skipped_with_a_reason():
         "cold-tokens",
         "own-sampler",
         "log-probs",
+        "gradient",
+        "update",
     }
     assert "no token head" in skipped["cold-tokens"]
 

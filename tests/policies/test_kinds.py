@@ -173,6 +173,7 @@ def test_only_the_ticks_that_a_history_holds_are_rendered(monkeypatch):
     assert simulator.advance(hold).outcome and len(draws) == 1 + 2
 
 
+@pytest.mark.slow
 def test_checkpoints_are_compared_in_pairs_under_names_that_cells_accepts(tmp_path, capsys):
     settings = toy(env="Aim", seeds="0-9", out=tmp_path, cells=["gaussian-std1.0"])
     del settings["policy"]

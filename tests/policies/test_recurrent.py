@@ -31,6 +31,7 @@ def on(name, **settings):
 
 
 @pytest.mark.parametrize("name", CELLS)
+@pytest.mark.slow
 def test_rows_ignore_the_width_the_workers_and_a_resume(name, tmp_path):
     """These heads use no matrix product, so not even their last bits depend on the width."""
     reads = grpo_probe.run(**on(name, seeds="0-1"), out=tmp_path)

@@ -66,6 +66,7 @@ def out_of_memory(_):
         (lambda served: served.stop(), StoppedError, "connection to ws.* was lost"),
     ],
 )
+@pytest.mark.slow
 def test_a_servers_fault_is_named_and_loses_no_row(mishap, error, message, tmp_path):
     port = free_port()
     settings = toy(f"ws://127.0.0.1:{port}", out=tmp_path, learnability="off", skip_oracles=True)

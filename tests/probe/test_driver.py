@@ -14,6 +14,7 @@ from tests.helpers import stored_rows, toy
 
 
 @pytest.mark.parametrize(("head", "hedged"), [("Flow", False), ("FragileFlow", True)])
+@pytest.mark.slow
 def test_the_hedge_runs_only_when_the_sde_costs_too_much(tmp_path, head, hedged):
     reads = grpo_probe.run(**toy(head, effect=0.3, out=tmp_path))
     assert (reads.cells["flow-sde0.5"].cost.ci95[1] < -0.3) == hedged

@@ -94,6 +94,7 @@ def test_only_the_checkpoint_that_acts_as_another_does_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("wreck", [-1e6, -1e200])
+@pytest.mark.slow
 def test_a_huge_reward_is_named_and_does_not_set_the_forecast(wreck, tmp_path):
     calm = grpo_probe.run(**plan(seeds="0-29"), out=tmp_path / "calm").forecast[CELL]["grpo"]
     reads = grpo_probe.run(**plan(quirks={"wreck": wreck}, seeds="0-29"), out=tmp_path / "r")
@@ -118,6 +119,7 @@ def test_a_sparse_reward_may_have_extremes_but_its_own_payments_are_none(rewards
 
 
 @pytest.mark.parametrize("bad", [0, 4])
+@pytest.mark.slow
 def test_seeds_that_cannot_be_reset_stop_no_probe_no_stage_and_no_pilot(cli, tmp_path, bad):
     settings = plan(quirks={"bad_seeds": [bad]}, seeds="0-5", draws=2, max_seeds=18, effect=1e-9)
     del settings["skip_oracles"]

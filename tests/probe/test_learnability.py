@@ -51,6 +51,7 @@ def test_a_signal_with_room_to_gain_is_train_and_its_command_confirms_it(cli, tm
     assert "ar-t1.0 gained" in cli(*arguments, "--steps", 3, "--learning-rate", 0.1).out
 
 
+@pytest.mark.slow
 def test_a_wide_spread_of_luck_stays_unsure_and_is_parked_only_below_the_effect(cli, tmp_path):
     first = grpo_probe.run(**plan("LopsidedTokens", LUCK, out="run"))
     assert (first.advice.decision, first.verdict.decision) == ("unsure", "train")
@@ -76,6 +77,7 @@ def test_a_wide_spread_of_luck_stays_unsure_and_is_parked_only_below_the_effect(
     assert looks[0].z == first.learnability["ar-t1.0"]["grpo"].z
 
 
+@pytest.mark.slow
 def test_until_sure_spends_no_more_on_a_cell_that_is_settled(tmp_path):
     settings = plan(temperatures=[1.0], out=tmp_path / "run", until_sure=True, max_seeds=70)
     policies = [settings["policy"], f"{TOYS}/learnable.py:LearnsElsewhere"]
@@ -108,6 +110,7 @@ def test_each_cell_gets_the_reads_that_could_train_it(tmp_path):
     assert stored_rows(tmp_path / "all") == stored_rows(tmp_path / "none")
 
 
+@pytest.mark.slow
 def test_a_head_that_cannot_be_differentiated_keeps_its_rows_and_says_why(tmp_path):
     settings = plan("FlowWithoutAGradient", cells="flow-sde0.5", out=tmp_path, until_sure=True)
     reads = grpo_probe.run(**settings)
@@ -190,6 +193,7 @@ class TestResuming:
         grpo_probe.run(**self.SETTINGS | {"workers": 3}, out=tmp_path)
         self.assert_same(tmp_path, unbroken)
 
+    @pytest.mark.slow
     def test_within_a_budget(self, cli, tmp_path, unbroken):
         switches = "until_sure", "skip_oracles"
         command = flags({k: v for k, v in self.SETTINGS.items() if k not in switches})
@@ -197,6 +201,7 @@ class TestResuming:
         assert [cli("run", *command).status for _ in range(3)] == [3, 3, 0]
         self.assert_same(tmp_path / "run", unbroken)
 
+    @pytest.mark.slow
     def test_from_a_run_that_collected_nothing(self, tmp_path, unbroken):
         plain = self.SETTINGS | {"until_sure": False, "out": tmp_path}
         grpo_probe.run(**plain, learnability="off")

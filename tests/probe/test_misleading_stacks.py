@@ -38,6 +38,7 @@ def test_one_action_value_in_other_units_is_invalid(tmp_path):
 
 
 @pytest.mark.parametrize(("every", "says_so", "count"), [(1, True, 5), (2, True, 3), (2, False, 3)])
+@pytest.mark.slow
 def test_starts_that_are_solved_at_reset_are_named(tmp_path, every, says_so, count):
     settings = toy(env=misleading("SolvedOnEvenSeeds"), out=tmp_path)
     reads = grpo_probe.run(**settings, env_kwargs={"every": every, "says_so": says_so})
@@ -62,6 +63,7 @@ def test_a_success_signal_that_is_no_flag_is_refused(cli, value, shown):
     assert status == 2 and f"is_success gave {shown}, which is neither true nor false" in err
 
 
+@pytest.mark.slow
 def test_an_env_that_never_ends_is_pointed_at_max_ticks(tmp_path):
     class StopsAtTheWarning(Progress):
         def log(self, text):

@@ -123,6 +123,7 @@ def test_whatever_befalls_a_read(whole, tmp_path_factory, data, decision, share)
         ("cut off", -1, "notes-lost"),
     ],
 )
+@pytest.mark.slow
 def test_the_next_command_repairs_it(whole, cli, tmp_path, harm, part, cause):
     unharmed, before = whole["park"]
     folder = shutil.copytree(unharmed, tmp_path / "RUN")

@@ -120,6 +120,7 @@ def test_a_training_does_not_resume_after_an_edit(project):
         grpo_probe.train(**TRAIN, steps=2)
 
 
+@pytest.mark.slow
 def test_runs_and_trainings_resume_after_their_project_has_moved(cli, project, monkeypatch):
     grpo_probe.run(**PLAN)
     (run,) = (project / "runs").iterdir()

@@ -167,6 +167,7 @@ def test_training_covers_the_tasks_and_holds_out_stored_starts_that_it_never_see
     assert ("few-held-out-starts", {"starts": 4}) in [(n.code, n.figures) for n in result.findings]
 
 
+@pytest.mark.slow
 def test_the_next_command_keeps_a_solved_task_beside_those_worth_training(tmp_path):
     settings = suite(suite="level=easy,fair,also fair", seeds="0-19", draws=8, cells="flow-sde0.5")
     settings |= {"policy": f"{TOYS}/learnable.py:LearnsFlow"}

@@ -1,6 +1,7 @@
 """A task is worth training on its own evidence, and tasks may pull in opposite directions."""
 
 import numpy as np
+import pytest
 
 import grpo_probe
 from grpo_probe.arrays import to_bfloat16
@@ -63,6 +64,7 @@ def task(rng, direction, groups=15):
     return [Group(a, list(to_bfloat16(v))) for a, v in zip(advantages, vectors, strict=True)]
 
 
+@pytest.mark.slow
 def test_luck_gains_nothing_from_its_neighbours_and_a_weak_signal_does():
     rng, (first, second) = np.random.default_rng(0), np.eye(12)[:2]
     lucky, weak, across = [], [], []

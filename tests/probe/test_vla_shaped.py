@@ -22,6 +22,7 @@ def unpadded(tmp_path_factory):
 
 
 @pytest.mark.parametrize("head", ["PaddedFlow", "LongFlow"])
+@pytest.mark.slow
 def test_values_that_never_act_cost_a_flow_head_no_evidence(head, unpadded, tmp_path):
     reads = grpo_probe.run(**plan(head, cells="flow-sde0.5", out=tmp_path)).learnability
     for method in "grpo", "fpo":
@@ -62,6 +63,7 @@ def test_training_moves_only_the_weights_of_values_that_act(head, cell, method, 
     assert result.curve[0]["rollout_corr/kl"] < 1e-9
 
 
+@pytest.mark.slow
 def test_luck_that_ends_an_episode_in_the_middle_of_a_chunk_is_no_signal(tmp_path):
     settings = plan("", f"{TOYS}/luck_envs.py:LuckWaitsForAPush", cells="flow-sde0.5", seeds="0-99")
     settings |= {"policy": f"{TOYS}/learnable.py:SmoothFlow", "learnability": "all"}
@@ -80,7 +82,10 @@ def rows_seen(head, folder, **settings):
     }
 
 
-def test_a_large_head_is_read_on_a_sample_in_small_batches_and_encoded_once(tmp_path):
+@pytest.mark.slow
+def test_a_large_head_is_read_on_a_sample_in_small_batches_and_encoded_once(tmp_path, monkeypatch):
+    # The trial of its memory would add a few passes.
+    monkeypatch.setattr("grpo_probe.probe.rollout.recipes.head_memory", lambda *_: None)
     every = rows_seen(vla_shaped.Counted(), tmp_path / "all", learnability="all")
     auto = rows_seen(vla_shaped.Counted(), tmp_path / "auto")
     split = rows_seen(vla_shaped.CountedAndSplit(), tmp_path / "split")
@@ -98,6 +103,7 @@ def fpo_vectors(folder):
     return {key: each for key, each in stored_vectors(folder).items() if key[1] == "fpo"}
 
 
+@pytest.mark.slow
 def test_a_token_head_decodes_again_only_if_its_actions_are_read(tmp_path):
     class Decodes(vla_shaped.PaddedTokens):
         rows = 0

@@ -100,6 +100,7 @@ def test_a_run_folder_opens_with_the_same_figures_and_decisions(cli, name):
     assert contents(HERE / name) == before
 
 
+@pytest.mark.slow
 def test_a_run_folder_resumes_under_the_name_that_it_was_given(cli, restored):
     folder = restored("run", "runs/bf25a40793")
     keep_first_rows(folder, 9)
@@ -138,7 +139,10 @@ def test_a_miss_in_earlier_vectors_rules_nothing_out(monkeypatch):
     assert "--learnability auto" in reads.advice.command
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name",
+    [name if "batched" in name else pytest.param(name, marks=pytest.mark.slow) for name in RUNS],
+)
 def test_a_run_folder_resumes_to_an_unbroken_run_of_today(restored, tmp_path, name):
     folder = restored(name, "old")
     vectors = contents(folder / "vectors")

@@ -80,6 +80,7 @@ def test_a_training_folder_opens_whole(tmp_path, name):
     assert trained.cells[result.cell].mean_reward > before.cells[result.cell].mean_reward
 
 
+@pytest.mark.slow
 def test_the_first_releases_training_resumes_to_the_result_of_an_unbroken_one(cli, restored):
     folder = restored("training", "runs/train-bf25a40793-97e3c5")
     status, _, err = cli("train", HERE / "run", *flags(TRAIN), "--steps", 4)

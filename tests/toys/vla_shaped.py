@@ -99,12 +99,13 @@ class ZeroGradient(PaddedGaussian):
 
 
 class FailsOnCue(UnpaddedFlow):
-    """While the file that CUE names exists, one gradient runs out of memory, and removes it."""
+    """While the file that CUE names exists, one gradient of a read fails, and removes it."""
 
     def velocity(self, context, x, t):
-        if torch.is_grad_enabled() and (cue := Path(os.environ["CUE"])).exists():
+        is_a_read = torch.is_grad_enabled() and len(x) > 1  # its memory is measured on one call
+        if is_a_read and (cue := Path(os.environ["CUE"])).exists():
             cue.unlink()
-            raise torch.OutOfMemoryError("out of memory")
+            raise RuntimeError("a kernel failed")
         return super().velocity(context, x, t)
 
 

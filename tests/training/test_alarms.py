@@ -35,6 +35,7 @@ def test_at_a_fixed_rate_broken_episodes_stop_it_and_no_gain_is_claimed(cli, tmp
     assert json.loads(cli(*command, "--json").out) == result  # it stays stopped
 
 
+@pytest.mark.slow
 def test_with_a_target_it_steps_back_to_sound_weights_and_takes_smaller_steps(tmp_path):
     settings = CLIFF | {"target_kl": 0.2, "eval_every": 1}
     result = grpo_probe.train(**settings, out=tmp_path / "whole")

@@ -57,6 +57,7 @@ def test_settings_that_a_training_does_not_use_change_neither_its_weights_nor_it
             grpo_probe.train(**settings, **{key: unused[key]})
 
 
+@pytest.mark.slow
 def test_fewer_flags_take_no_result_and_no_file_away(cli, tmp_path):
     plan = toy(f"{TOYS}/trainable.py:Scaled", "Aim", std_scales=1.0, skip_oracles=True)
     grpo_probe.run(**plan, train_episodes=7000, out="r")

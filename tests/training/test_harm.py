@@ -51,6 +51,7 @@ def test_a_probed_task_that_is_not_trained_is_measured_and_its_fall_leads(tmp_pa
     assert result.advice.decision != "train"
 
 
+@pytest.mark.slow
 def test_watching_changes_no_weight_and_can_be_added_later(tmp_path):
     stack = "centred", "Rail", {"stop": 0.7}
     plain = pilot(tmp_path / "a", *stack, reward="success")
@@ -72,6 +73,7 @@ def test_a_watched_argument_that_the_env_lacks_is_refused_before_any_training(tm
 
 
 @pytest.mark.parametrize("is_the_task", [False, True])
+@pytest.mark.slow
 def test_a_gain_from_ending_sooner_is_no_plain_go_on_unless_it_is_success(is_the_task, tmp_path):
     arguments = {"stop": 0.6, "signals": is_the_task}
     result = pilot(tmp_path, "off", "Cliff", arguments, effect=0.5, steps=10, target_kl=0.2)
@@ -85,6 +87,7 @@ def test_more_episodes_that_end_without_success_mean_stop(tmp_path):
     assert (result.advice.decision, codes(result.advice)) == ("park", ["pilot-fails-sooner"])
 
 
+@pytest.mark.slow
 def test_a_suite_is_not_solved_while_one_of_its_tasks_is_not(tmp_path):
     stops = ",".join(str(n / 1000) for n in range(29))
     result = pilot(tmp_path, "centred", suite=f"stop={stops},9", steps=1, held_out_seeds=150)
@@ -97,6 +100,7 @@ def test_a_gain_that_only_undoes_the_noise_is_no_go_on(tmp_path):
     assert result.advice.decision != "train"
 
 
+@pytest.mark.slow
 def test_a_pilot_takes_the_runs_reward_effect_budget_and_recipe(tmp_path):
     plan = on_the_rail("off", "Measured", {"paid": 3}, seeds="0-29", train_episodes=9_000)
     recipe = grpo_probe.run(**plan, out=tmp_path / "run").advice.recipe

@@ -36,6 +36,7 @@ def state_of(policy):
     )
 
 
+@pytest.mark.slow
 def test_the_printed_python_calls_resume_a_run_and_train_from_it(cli, capfd, tmp_path):
     live, small = objects(), {"seeds": "0-19", "std_scales": 1.0}
     live["policy"].net[2].weight.grad = torch.ones(2, 4)

@@ -27,6 +27,7 @@ def test_the_reward_is_the_debiased_mean_probability(tmp_path):
     assert len({row["reward"] for row in rows.values()}) > 20
 
 
+@pytest.mark.slow
 def test_the_bundled_head_trains_on_it_and_a_flow_head_is_refused(tmp_path):
     (tmp_path / "demo.csv").write_text("a,b,c,d,e,f\n" + "-20,0,10,75,50,45\n" * 30)
     settings = {"reward": "rlpr", "reference": tmp_path / "demo.csv", "episode_seconds": 2}
@@ -37,6 +38,7 @@ def test_the_bundled_head_trains_on_it_and_a_flow_head_is_refused(tmp_path):
         roll_out(**settings, workers=1)
 
 
+@pytest.mark.slow
 def test_only_the_plans_own_seeds_need_a_demonstration(tmp_path):
     """The learnability reads run pilot episodes from other seeds."""
     (tmp_path / "demo.csv").write_text("seed,x,y\n" + "".join(f"{n},1,-0.5\n" for n in range(3)))

@@ -67,6 +67,7 @@ def test_a_step_is_stretched_to_its_target_and_never_far_beyond(kl_at, most, str
     assert found == pytest.approx(stretch, rel=0.12) and kl <= 0.0125
 
 
+@pytest.mark.slow
 def test_heads_whose_weights_differ_a_hundredfold_gain_alike(tmp_path):
     small, large = (
         grpo_probe.train(**with_live_head(Scaled(scale)), steps=8, out=tmp_path / str(scale))

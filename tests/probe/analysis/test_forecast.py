@@ -80,6 +80,7 @@ def test_a_gain_that_may_or_may_not_be_enough_asks_for_a_pilot(aimed):
     assert advice.next_step.settings["steps"] >= 5 and pilot.figures["episodes"] <= 10_000 / 8
 
 
+@pytest.mark.slow
 def test_a_pilot_narrows_its_runs_forecast_and_says_to_go_on(aimed, tmp_path):
     folder, reads = aimed
     result = grpo_probe.train(folder, steps=8, groups=16, eval_every=0, workers=1, out=tmp_path)

@@ -108,6 +108,7 @@ def test_an_error_while_closing_is_one_line(cli, tmp_path, unbroken):
 @pytest.mark.parametrize(
     ("sent", "status"), [(signal.SIGINT, 3), (signal.SIGTERM, 3), (signal.SIGKILL, -9)]
 )
+@pytest.mark.slow
 def test_a_killed_parent_takes_its_workers_and_resumes(cli, tmp_path, unbroken, sent, status):
     command = unlucky(tmp_path, "hang", 1)
     parent = start(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
@@ -121,6 +122,7 @@ def test_a_killed_parent_takes_its_workers_and_resumes(cli, tmp_path, unbroken, 
     assert stored_rows(tmp_path / "run") == unbroken
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_loses_nothing(cli, tmp_path, unbroken):
     command = ["run", *flags(toy(out="run"))]
     parent = start(

@@ -113,6 +113,7 @@ def time_out():
         ("get_node", time_out, StoppedError),  # by then the raylet has children of its own
     ],
 )
+@pytest.mark.slow
 def test_a_start_that_fails_ends_its_own_processes_and_no_other(monkeypatch, after, mishap, raised):
     from ray._private import services
 

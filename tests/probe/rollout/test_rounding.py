@@ -34,6 +34,7 @@ def test_rounding_does_not_hide_a_head_that_ignores_its_sample(tmp_path):
     assert reads.verdict.decision == "invalid" and "does not reach" in reads.verdict.reasons[1].text
 
 
+@pytest.mark.slow
 def test_its_rows_still_depend_on_nothing_but_their_key():
     many = roll_out(**toy("RoundsBySlot", "Chaotic", seeds="0-9", draws=5, workers=3))
     assert roll_out(**toy("RoundsBySlot", "Chaotic", seeds="7", draws=2)).items() <= many.items()
