@@ -42,7 +42,7 @@ class Lanes:
     def slots_to_refill(self, rank: Rank) -> Iterator[int]:
         """The emptiest first. Among those, the jobs' order keeps the tasks in flight few.
 
-        Where envs are kept, and unless some lane is empty, a lane that can use a spare env goes ahead.
+        Where envs are kept, a lane that can use a spare one goes ahead, unless some lane is empty.
         """
         while self._waiting:
             in_flight = self.in_flight.tolist()
