@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -49,7 +50,14 @@ def each_leaf(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
 def take(batch: Tree, rows: Any) -> Tree:
     """Index each leaf of a batch. With an array of rows, the result is a copy."""
+    if isinstance(rows, np.ndarray) and rows.dtype.kind == "i":
+        return each_leaf(partial(_taken, rows), batch)
     return each_leaf(lambda leaf: leaf[rows], batch)
+
+
+def _taken(rows: Array, leaf: Any) -> Any:
+    """For short rows, NumPy's `take` is several times as quick as its indexing."""
+    return leaf.take(rows, axis=0) if isinstance(leaf, np.ndarray) else leaf[rows]
 
 
 def stack(rows: Sequence[Observation], axis: int = 0) -> Observation:
