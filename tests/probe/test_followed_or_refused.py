@@ -90,6 +90,11 @@ def test_a_tokens_log_prob_does_not_jump_as_it_leaves_the_top_k():
     assert chances.tolist() == pytest.approx([0.3775] * 2, abs=1e-3)
 
 
+def test_a_quoted_number_is_not_multiplied_as_text(edited):
+    with pytest.raises(InputError, match="multiply"):
+        plan_of(edited(("group_size: 8", "group_size: '8'")))
+
+
 def test_a_greedy_top_k_is_refused(edited):
     with pytest.raises(InputError, match=r"top.k"):
         plan_of(edited(TOKENS, ("{temperature_train", "{top_k: 1, temperature_train")))

@@ -21,8 +21,16 @@ from grpo_probe.text import decode_text, shorten
 _MAX_BYTES = 1 << 20
 _MAX_VALUES = 20_000  # RLinf's own files have a few hundred
 _HOME = "EMBODIED_PATH"  # RLinf's launcher sets it to the folder that holds config/
+
+
+def _product(a: Any, b: Any) -> Any:
+    if isinstance(a, str) or isinstance(b, str):  # Python would repeat the text
+        raise ValueError(f"multiply takes numbers, and got {a!r} and {b!r}; remove the quotes")
+    return a * b
+
+
 _RESOLVERS: dict[str, Any] = {
-    "multiply": operator.mul,
+    "multiply": _product,
     "int_div": operator.floordiv,
     "subtract": operator.sub,
     "not": operator.not_,
