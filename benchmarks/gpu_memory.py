@@ -7,6 +7,7 @@ import importlib.util
 import json
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -34,6 +35,8 @@ SEEN = {
     "state": np.zeros((1, 8), np.float32),
     "task_description": np.array(["open the drawer"]),
 }
+# The models turn autocast off for their device, and the meta device has none.
+_without_autocast = mock.patch("torch.autocast", lambda *_, **__: nullcontext())
 
 
 class Measured(NamedTuple):
@@ -58,6 +61,7 @@ def _loaded(
     return head
 
 
+@_without_autocast
 def openvla(folder: Path, **model_settings: Any) -> Measured:
     from grpo_probe.policies.openvla import checkpoint
     from grpo_probe.policies.openvla.head import OpenVlaHead
@@ -79,6 +83,7 @@ def openvla(folder: Path, **model_settings: Any) -> Measured:
     return Measured(weight_bytes(head), measure_head(sampled, Calls(SEEN, KEYS, chunks), reads))
 
 
+@_without_autocast
 def pi05(folder: Path, **model_settings: Any) -> Measured:
     from openpi.models_pytorch.pi0_pytorch import PI0Pytorch
     from rlinf.models.embodiment.openpi.dataconfig import get_openpi_config

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+import grpo_probe
 from tests.gpu import cases
 
 
@@ -16,7 +17,7 @@ def check(name, folder):
     settings = cases.settings_of(name, folder)
     cases.verify(settings)
     whole = cases.probe(settings, folder / "whole", skip_oracles=True)
-    cases.probe(settings, folder / "resumed", skip_oracles=True, seeds="0")
+    grpo_probe.run(**settings | {"seeds": "0"}, skip_oracles=True, out=folder / "resumed")
     assert cases.probe(settings, folder / "resumed") == whole, "a resumed run has other rows"
     if name != "plain":
         weights = cases.train(settings, folder / "unbroken", steps=2)
