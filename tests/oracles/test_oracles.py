@@ -37,7 +37,8 @@ def test_the_bundled_stack_passes(cli):
     status, out, _ = cli("verify", "--json", "--episode-seconds", 9)
     statuses = {oracle["name"]: oracle["status"] for oracle in json.loads(out)["oracles"]}
     assert status == 0
-    assert statuses == dict.fromkeys(ORACLES, "passed") | {"own-sampler": "skipped"}
+    checks = *ORACLES, "gradient", "update"
+    assert statuses == dict.fromkeys(checks, "passed") | {"own-sampler": "skipped"}
 
 
 def test_what_does_not_apply_is_skipped_with_a_reason():
