@@ -1,4 +1,4 @@
-"""`make bench`: the speed table of docs/performance.md, in one run on the same cores."""
+"""`make bench`: the benchmarks of workers and policies, in one run on the same cores."""
 
 import tyro
 

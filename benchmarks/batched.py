@@ -1,5 +1,6 @@
 """A batched simulator with 1,024 slots and a small MLP, beside a bare loop of the same two."""
 
+import statistics
 import tempfile
 import time
 from functools import partial
@@ -47,7 +48,7 @@ def memory() -> None:
             print(f"{seeds} seeds: {measure(*GRPO_PROBE, 'run', *flags.split(), *size)}")
 
 
-def speed(env: str = "benchmarks.batched:ants", ticks: int = 20) -> None:
+def speed(env: str = "benchmarks.batched:ants", ticks: int = 20, rounds: int = 3) -> None:
     """Print the steps a CPU second, with resets. Both sides run in one process, on one thread."""
     settings = {"policy": "examples/mlp_head.py:Mlp", "env": env, "cells": "gaussian-std1.0"}
     settings |= {
@@ -70,13 +71,17 @@ def speed(env: str = "benchmarks.batched:ants", ticks: int = 20) -> None:
         slots, policy = engine.apply(
             lambda stack: (stack.pool._slots, stack.policies[plan.policy[0]])
         )
-        bare = bare_rate(slots, policy, ticks)
-        print(f"A bare loop: {bare:,.0f} steps a second.")
-        for name, wanted in reads.items():
-            started = time.process_time()
-            steps = sum(result.row["ticks"] for result in engine.results(jobs, wanted))
-            rate = steps / (time.process_time() - started)
-            print(f"The probe, with the reads {name}: {rate:,.0f}, or {rate / bare:.0%} of that.")
+        shares: dict[str, list[float]] = {name: [] for name in reads}
+        for _ in range(rounds):  # in turn, so that a drift in the machine's speed hits all alike
+            bare = bare_rate(slots, policy, ticks)
+            print(f"A bare loop: {bare:,.0f} steps a second.")
+            for name, wanted in reads.items():
+                started = time.process_time()
+                steps = sum(result.row["ticks"] for result in engine.results(jobs, wanted))
+                shares[name].append(steps / (time.process_time() - started) / bare)
+    for name, each in shares.items():
+        spread = f"{min(each):.0%} to {max(each):.0%}"
+        print(f"The probe, with the reads {name}: {statistics.median(each):.0%} of it ({spread}).")
 
 
 if __name__ == "__main__":

@@ -20,12 +20,12 @@ from grpo_probe.probe.store.writing import open_run
 from grpo_probe.sim.start import Start
 from grpo_probe.timing import Timing
 
-SUITE, EPISODES, TICKS, ROUNDS = "libero_spatial", 4, 40, 3
+SUITE, EPISODES, TICKS, ROUNDS = "libero_spatial", 2, 40, 3
 SIZE = {"observation_height": 256, "observation_width": 256}
 
 
 def probe_seconds(checkpoint: Path, reads: str, folder: Path) -> float:
-    settings = {"policy": checkpoint, "env": "lerobot:libero", "batch_width": 4, "max_ticks": TICKS}
+    settings = {"policy": checkpoint, "env": "lerobot:libero", "batch_width": 2, "max_ticks": TICKS}
     settings |= {"env_kwargs": {"task": SUITE, "task_id": 0}, "cells": "flow-sde0.5"}
     plan, execution = load_settings(None, settings | {"workers": 2, "learnability": reads})
     with open_engine(plan, execution, print) as engine, open_run(folder, engine.frozen) as run:
@@ -38,6 +38,7 @@ def probe_seconds(checkpoint: Path, reads: str, folder: Path) -> float:
             seconds.append(time.perf_counter() - started)
         assert {each.row["ticks"] for each in results} == {TICKS}
         print(f"reads {list(results[0].vectors)}: {engine.timing.summary(workers=2, cores=2)}")
+        print(f"Its rounds took {[round(each, 1) for each in seconds[1:]]} s.", flush=True)
     return statistics.median(seconds[1:])
 
 
