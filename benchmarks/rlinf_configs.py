@@ -91,7 +91,9 @@ def check(clone: Path) -> dict[str, set[str]]:
 
 
 if __name__ == "__main__":
+    sys.path.insert(0, sys.argv[1])  # its configs need its own checks, and not the installed ones
     results = check(Path(sys.argv[1]))
     for name, each in results.items():
         print(f"{name}: {'; '.join(sorted(each)) or 'passes'}")
     print(f"{sum(not each for each in results.values())} of {len(results)} configs pass.")
+    sys.exit(not results or any(results.values()))

@@ -166,6 +166,7 @@ class OptionalMembers(Protocol):
 class LighterTraining(NamedTuple):
     model_settings: dict[str, Any]  # that choose it
     values: int  # that it would train
+    frozen: tuple[str, ...] = ()  # the names of the trainable parameters that it would leave alone
 
 
 class SavedCheckpoint(NamedTuple):

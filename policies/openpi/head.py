@@ -96,9 +96,10 @@ class OpenPiHead:
     def lighter_training(self) -> LighterTraining | None:
         if not self._trains_its_encoder:
             return None
-        trained = self.trainable_parameters().items()
-        values = sum(each.numel() for name, each in trained if not name.startswith(BACKBONE))
-        return LighterTraining({"train_expert_only": True}, values)
+        trained = self.trainable_parameters()
+        backbone = tuple(name for name in trained if name.startswith(BACKBONE))
+        values = sum(each.numel() for name, each in trained.items() if name not in backbone)
+        return LighterTraining({"train_expert_only": True}, values, backbone)
 
     def to_actions(self, context: _Context, x: Tensor) -> Array:
         return self.transforms.actions(context[0], x)

@@ -1,6 +1,7 @@
 """What a large head's reads and pilot take of its device, and the batches that fit."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ class HeadMemory(NamedTuple):
     update: float
     optimiser: int
     lighter: LighterTraining | None
+    lighter_update: float
 
     def gradient_batch(self, free_bytes: float, episodes_in_flight: int, most: int) -> int:
         each = self.read + episodes_in_flight * self.held_context
@@ -58,7 +60,8 @@ class HeadMemory(NamedTuple):
         choices: list[tuple[HeadMemory, dict[str, Any]]] = [(self, {})]
         if self.lighter is not None:
             optimiser = (_OPTIMISER_BYTES + _MASTER_BYTES) * self.lighter.values
-            choices.append((self._replace(optimiser=optimiser), self.lighter.model_settings))
+            lighter = self._replace(optimiser=optimiser, update=self.lighter_update)
+            choices.append((lighter, self.lighter.model_settings))
         for memory, model_settings in choices:
             width = batch_width
             while width and memory.least_for_a_pilot(width) > free_bytes:
@@ -79,21 +82,25 @@ def _largest_batch(usable_bytes: float, bytes_each: float, most: int) -> int:
 def measure_head(head: SampledHead, call: Calls, reads: Mapping[str, Coverage]) -> HeadMemory:
     """From a single call, for the methods of these gradient reads."""
     parameters = trainable_parameters(head.policy)
-    gradient = GradientSample(
-        parameters, {n: [0] for n, each in parameters.items() if each.numel()}
-    )
     context_rows = call.chunks.context_rows
     fresh = replace(call, chunks=replace(call.chunks, context_rows=None))
     if call.chunks.drawn is not None:  # in a batch, each call goes through the steps of all
         call = replace(call, chunks=replace(call.chunks, drawn=np.ones_like(call.chunks.drawn)))
 
     def differentiated(scores: Callable[[], Iterable[Tensor]]) -> float:
+        live = [name for name, each in parameters.items() if each.requires_grad and each.numel()]
+        gradient = GradientSample(parameters, {name: [0] for name in live})
         with torch.enable_grad():
             return _peak(lambda: gradient.parts_of_sum(scores()))
 
     trained = [partial(_trained_scores, head, METHODS[name], fresh) for name in reads]
     with torch.no_grad():
         call_bytes = _peak(trained[0])
+    update = lighter_update = max(map(differentiated, trained))
+    lighter = head.policy.lighter_training() if hasattr(head.policy, "lighter_training") else None
+    if lighter is not None and lighter.frozen:
+        with _frozen([parameters[name] for name in lighter.frozen]):
+            lighter_update = max(map(differentiated, trained))
     return HeadMemory(
         call=call_bytes,
         read=max(
@@ -101,15 +108,25 @@ def measure_head(head: SampledHead, call: Calls, reads: Mapping[str, Coverage]) 
             for name, coverage in reads.items()
         ),
         held_context=0 if context_rows is None else bytes_of(context_rows[0]),
-        update=max(map(differentiated, trained)),
+        update=update,
         optimiser=sum(
             each.numel() * (_OPTIMISER_BYTES + _MASTER_BYTES * (each.itemsize < 4))
             for each in set(parameters.values())
         ),
-        lighter=head.policy.lighter_training()
-        if hasattr(head.policy, "lighter_training")
-        else None,
+        lighter=lighter,
+        lighter_update=lighter_update,
     )
+
+
+@contextmanager
+def _frozen(parameters: Sequence[Tensor]) -> Iterator[None]:
+    for each in parameters:
+        each.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for each in parameters:
+            each.requires_grad_(True)
 
 
 def _trained_scores(head: SampledHead, method: Method, call: Calls) -> list[Tensor]:

@@ -3,11 +3,11 @@
 import json
 import os
 import shutil
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
-from benchmarks import rlinf_configs
 from tests.helpers import TESTS
 from tests.openvla import tiny
 
@@ -34,5 +34,6 @@ def test_one_command_gives_advice(cli, checkpoints, tmp_path, model, cell):
 
 @pytest.mark.skipif(not os.environ.get("RLINF"), reason="needs RLINF=CLONE")
 def test_the_overrides_pass_rlinfs_own_checks_on_all_of_its_configs():
-    found = rlinf_configs.check(Path(os.environ["RLINF"]))
-    assert found and {name: faults for name, faults in found.items() if faults} == {}
+    command = [sys.executable, "-m", "benchmarks.rlinf_configs", os.environ["RLINF"]]
+    done = subprocess.run(command, cwd=TESTS.parent, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -153,7 +153,10 @@ def test_a_full_size_pi05_fits_each_card_unless_its_backbone_is_trained(checkpoi
     fits = [gpu_memory.fit_on(card_gb, expert) for card_gb in gpu_memory.CARDS_GB]
     assert [each.shortfall for each in fits] == [None] * 3
     assert fits[0].gradient_batch < fits[2].gradient_batch == 16
-    assert gpu_memory.fit_on(48, whole).shortfall.model_settings == {"train_expert_only": True}
+    for card_gb in 24, 48:
+        shortfall = gpu_memory.fit_on(card_gb, whole).shortfall
+        assert shortfall.model_settings == {"train_expert_only": True}
+    assert whole.memory.lighter_update == pytest.approx(expert.memory.update, rel=0.05)
 
 
 def on_a_toy(checkpoint):
