@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from grpo_probe.charts.figures import BLUE, GREY, ORANGE, label
 from grpo_probe.charts.page import Chart, drawn, save_asked_page
 from grpo_probe.charts.words import log_forecast
+from grpo_probe.charts.words.audit_screen import audit_screen, run_screen
 from grpo_probe.training.audit.checks import Audit
 from grpo_probe.training.audit.curves import Curve
 from grpo_probe.training.audit.forecast import LogForecast, Point
@@ -24,7 +25,15 @@ def save_audit_report(audit: Audit, path: Path) -> None:
         draw = partial(_draw, curve=curve, forecast=audit.forecast.get(name))
         chart = Chart(f"run-{number}", f"{curve.name} by step.", 3.3, draw, 4.3)
         charts[name] = chart, drawn(chart)
-    save_asked_page("audit_report.html", path, audit=audit, charts=charts, words=log_forecast)
+    save_asked_page(
+        "audit_report.html",
+        path,
+        audit=audit,
+        whole=audit_screen(audit),
+        screens={run: run_screen(audit, run) for run in audit.runs},
+        charts=charts,
+        words=log_forecast,
+    )
 
 
 def _draw(figure: FigureBase, curve: Curve, forecast: LogForecast | None) -> None:

@@ -1,45 +1,39 @@
-"""The forecast's curve, with its interval, against the budget's episodes and hours."""
+"""The goal's forecast, with its interval, against the budget's episodes and hours."""
 
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from grpo_probe.charts.figures import BLUE, GREY, label
 from grpo_probe.charts.page import Chart
-from grpo_probe.probe.analysis.forecast.results import Forecast
+from grpo_probe.charts.words.forecast import Outlook
 
 
-def chart(
-    forecast: Forecast, reward: str, effect: float | None, episode_seconds: float | None
-) -> Chart:
-    caption = "The gain that the budget is expected to buy."
+def chart(outlook: Outlook, episode_seconds: float | None) -> Chart:
+    what = "goal" if outlook.is_of_the_goal else "reward"
+    evaluation = "the usual evaluation" if outlook.forecast.usual else "the sampler"
+    caption = f"Where the budget should take the {what}, under {evaluation}."
     if episode_seconds:
-        caption += (
-            " The hours are those of its rollouts at the pace measured here, without updates."
-        )
-    draw = partial(
-        _curve, forecast=forecast, reward=reward, effect=effect, episode_seconds=episode_seconds
-    )
+        caption += " The hours are those of its rollouts here, without updates."
+    draw = partial(_curve, outlook=outlook, episode_seconds=episode_seconds)
     return Chart("forecast", caption, 3.3, draw, 4.3)
 
 
-def _curve(
-    figure: FigureBase,
-    forecast: Forecast,
-    reward: str,
-    effect: float | None,
-    episode_seconds: float | None,
-) -> None:
-    axes = figure.add_subplot(xlabel="training episodes", ylabel=f"gain in {label(reward)}")
-    points = [(each.episodes, each.gain, *each.ci80) for each in forecast.curve]
-    episodes, gains, lows, highs = np.array(points).T
-    axes.plot(episodes, gains, color=BLUE, label="forecast")
+def _curve(figure: FigureBase, outlook: Outlook, episode_seconds: float | None) -> None:
+    axes = figure.add_subplot(xlabel="training episodes", ylabel=label(outlook.measure))
+    start, curve = outlook.chance.start, outlook.chance.curve
+    episodes = [each.episodes for each in curve]
+    scores, lows, highs = start + np.array([(each.gain, *each.ci80) for each in curve]).T
+    axes.plot(episodes, scores, color=BLUE, label="forecast")
     axes.fill_between(episodes, lows, highs, color=BLUE, alpha=0.18, lw=0, label="80% interval")
-    axes.axhline(0, color=GREY, linewidth=0.6)
-    if effect is not None:
-        axes.axhline(effect, color=GREY, linestyle=":", label="worth having")
+    axes.axhline(start, color=GREY, linewidth=0.6)
+    if outlook.effect is not None:
+        axes.axhline(start + outlook.effect, color=GREY, linestyle=":", label="worth having")
+    if outlook.scale.is_rate:
+        axes.set_ylim(0, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     if episode_seconds:

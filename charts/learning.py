@@ -3,67 +3,38 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
-from grpo_probe.charts.summary import number
-from grpo_probe.charts.terminal import new_console, print_table, say, say_advice, say_command
+from grpo_probe.charts.summary import in_a_table, with_interval
+from grpo_probe.charts.terminal import new_console, say
 from grpo_probe.charts.words.forecast import (
+    Outlook,
     enough_in_words,
-    forecast_in_words,
     how_often_it_came_true,
+    under_the_sampler,
 )
 from grpo_probe.probe.plan.commands import command_for
 from grpo_probe.probe.plan.settings import Plan
-from grpo_probe.probe.store.training import PROBE_FILE, REPORT_FILE
-from grpo_probe.text import duration, percent, printable
+from grpo_probe.probe.store.training import PROBE_FILE
+from grpo_probe.text import duration
 from grpo_probe.training.grpo.results import GOAL, Gain, TrainingResult
 
 if TYPE_CHECKING:
     from grpo_probe.training.grpo.estimate import TrainingEstimate
 
 _MAIN = (GOAL, "reward")
-_MOST_TASKS = 10
 
 
-def print_training(result: TrainingResult, plan: Plan) -> None:
-    console = new_console()
-    if result.advice:
-        say_advice(
-            console, result.advice.decision, [each.text for each in result.advice.coded_reasons]
-        )
-    if result.forecast:
-        say(console, forecast_of(result), "Forecast: ", "bold")
-        say(console, how_sure(result), "How sure: ", "bold")
-    label = "Control, with shuffled advantages: " if result.is_control else "Result: "
-    say(console, " ".join(each.text for each in result.findings), label, "bold")
-    console.print()
-    caption = f"{gain_caption(result)} Other measures are shown if they clearly changed."
-    print_table(console, gain_table(result, in_full=False), caption)
-    caption = f"Of {len(result.tasks)} tasks, these clearly changed in {result.goal}."
-    print_table(console, task_table(result, in_full=False)[: 1 + _MOST_TASKS], caption)
-    if result.tasks and len(task_table(result, in_full=False)) == 1:
-        say(console, f"None of the {len(result.tasks)} tasks clearly changed in {result.goal}.")
-    passed = [check.name for check in result.checks if check.status == "passed"]
-    say(console, ", ".join(passed), "Checks passed: ", "green")
-    for check in result.checks:
-        if check.status == "failed":
-            say(console, f"{check.name}: {check.detail}", "Check failed: ", "red")
-    if result.has_goal_fallen:
-        keep = "the best weights" if "best" in result.exports else "the policy that you began with"
-        say(console, f"The last weights are worse on the goal, so keep {keep}.")
-    for heading, lines in ways_to_load(result):
-        say(console, heading)
-        for line in lines:
-            console.print(Text(f"  {printable(line)}"), soft_wrap=True)
-    console.print(Text(printable(f"Report: {result.folder / REPORT_FILE}")), soft_wrap=True)
-    say_command(console, *way_to_probe(result, plan))
+def outlook(result: TrainingResult) -> Outlook | None:
+    """The forecast for the whole budget. It is of the goal only if that is the reward."""
+    forecast = result.forecast.get(result.cell, {}).get(result.method)
+    if forecast is None:
+        return None
+    measure = str(result.goal) if result.is_on_the_goal else result.reward
+    return Outlook(forecast, measure, result.unit, result.effect, result.is_on_the_goal)
 
 
-def forecast_of(result: TrainingResult) -> str:
+def in_training(result: TrainingResult) -> str:
     own = result.forecast[result.cell][result.method]
-    said = forecast_in_words(
-        own, result.cell, result.method, result.reward, result.unit, result.effect
-    )
+    said = [under_the_sampler(own, result.cell, result.reward, result.unit)]
     if result.advice is not None and result.advice.decision == "train":
         said += enough_in_words(own, result.episode_seconds)
     return " ".join(said)
@@ -78,17 +49,17 @@ def how_sure(result: TrainingResult) -> str:
 
 
 def ways_to_load(result: TrainingResult) -> list[tuple[str, list[str]]]:
-    """A heading and its lines, for the last weights and for any that did better."""
-    ways = []
-    for which, exports in result.exports.items():
+    """A heading and its lines, for any weights that did better, and then for the last."""
+    ways: list[tuple[str, list[str]]] = []
+    for which, exports in sorted(result.exports.items()):
         step = result.best.step if which == "best" and result.best else len(result.curve)
         weights, lines = f"the {which} weights (step {step})", result.lines_to_load(which)
         if exports[0].is_python:
-            imports = ["from safetensors.torch import load_file"] if which == "last" else []
+            imports = [] if ways else ["from safetensors.torch import load_file"]
             ways.append((f"To load {weights} into your policy:", imports + lines))
         else:
             heading = f"To run {weights} in {exports[0].program}, give it:"
-            if exports[0].caveat and which == "last":
+            if exports[0].caveat and not ways:
                 heading = f"{exports[0].caveat} {heading}"
             ways.append((heading, lines))
     return ways
@@ -98,12 +69,21 @@ def way_to_probe(result: TrainingResult, plan: Plan) -> tuple[str, str]:
     """A command and its label. A live policy is probed as the object itself."""
     command = command_for(plan, "run", str(result.folder / PROBE_FILE), result.machine_settings)
     if "policy" in plan.live_settings:
-        return command, "Your policy is still untrained. Load the weights first, then probe it: "
-    return command, "To probe it: "
+        return command, "Your policy is still untrained. Load the weights first, then probe it:"
+    return command, "To probe it:"
 
 
-def gain_table(result: TrainingResult, in_full: bool = True) -> list[list[str]]:
-    """Without `in_full`, it has only the goal, the reward and what clearly changed."""
+def other_changes(result: TrainingResult) -> dict[str, Gain]:
+    """What clearly changed under the usual evaluation, besides the goal and the reward."""
+    gains = _without_repeats(result.held_out[result.usual_evaluation or result.cell])
+    changes = {n: gain for n, gain in gains.items() if gain.is_clear and n not in _MAIN}
+    broken = result.held_out[result.cell].get("broken")
+    if broken and broken.is_clear:
+        changes = {"broken": broken} | changes
+    return dict(sorted(changes.items(), key=lambda each: not each[1].is_a_share))
+
+
+def gain_table(result: TrainingResult) -> list[list[str]]:
     parts: dict[str, Mapping[str, Gain]] = dict(result.held_out)
     if result.best and "best" in result.exports:
         parts[f"best (step {result.best.step})"] = _main_measures(result.best.held_out)
@@ -112,13 +92,10 @@ def gain_table(result: TrainingResult, in_full: bool = True) -> list[list[str]]:
         parts["over the control"] = _main_measures(result.control.gain_over_it)
     rows = []
     for part, gains in parts.items():
-        # The terminal follows the usual evaluation, since the sampler would say most of it again.
-        is_usual = part == (result.usual_evaluation or result.cell)
         for name, gain in _without_repeats(gains).items():
             if result.outcome == "broke-episodes" and not gain.is_a_share:
                 continue  # the episodes that are left say nothing of a gain
-            is_news = gain.is_clear and (is_usual or name == "broken")
-            if name in _MAIN or is_news or (in_full and (gain.before or gain.after)):
+            if name in _MAIN or gain.before or gain.after:
                 title = f"{result.goal} (goal)" if name == GOAL else name
                 rows.append([part, title.replace("_", " "), *_columns(gain)])
     return [["cell", "measure", "gain [95%]", "before", "after"], *rows]
@@ -163,11 +140,8 @@ def gain_caption(result: TrainingResult) -> str:
 
 
 def _columns(gain: Gain) -> list[str]:
-    def show(value: float, sign: str = "") -> str:
-        return percent(value, sign) if gain.is_a_share else number(value, sign)
-
-    low, high = (show(end, "+") for end in gain.ci95)
-    return [f"{show(gain.gain, '+')} [{low}, {high}]", show(gain.before), show(gain.after)]
+    scores = (in_a_table(each, gain.is_a_share) for each in (gain.before, gain.after))
+    return [with_interval(gain.gain, gain.ci95, gain.is_a_share), *scores]
 
 
 def print_training_estimate(estimate: "TrainingEstimate") -> None:

@@ -11,6 +11,7 @@ from grpo_probe.charts.words import headline
 from grpo_probe.charts.words.cautions import by_topic
 from grpo_probe.charts.words.glossary import Glossary
 from grpo_probe.charts.words.hand_off import hand_off_in_words
+from grpo_probe.charts.words.probe_screen import probe_screen
 from grpo_probe.errors import InputError
 from grpo_probe.probe.analysis.analyse import Analysis
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
@@ -24,11 +25,11 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"report: {path} must end in .html, so that it replaces no other file.")
     reads, frozen = analysis.reads, analysis.table.frozen
-    folder = analysis.table.folders[0] if len(analysis.table.folders) == 1 else None
     save_page(
         "report.html",
         path,
         reads=reads,
+        screen=probe_screen(reads, analysis.table.folders),
         summary=summary,
         headline=headline,
         glossary=Glossary(),
@@ -39,8 +40,6 @@ def save_report(analysis: Analysis, path: Path, figures_folder: Path | None = No
         about_the_verdict=by_topic(reads.advice.cautions, about_the_verdict=True),
         hand_off=hand_off_in_words(reads),
         header=frozen.header() if frozen else "",
-        command=headline.next_command(reads.advice, folder),
-        hints=headline.hints(reads.advice, folder),
         leading_cell=reads.advice.leading.cell if reads.advice.leading else None,
         batch_groups=BATCH_GROUPS,
         charts=[(chart, drawn(chart, figures_folder)) for chart in _charts(analysis)],
@@ -60,10 +59,9 @@ def _charts(analysis: Analysis) -> Iterator[Chart]:
     if not (names := figures.cells_to_draw(analysis.reads)):
         return
     reads = analysis.reads
-    forecast = reads.leading_forecast
-    if forecast:
-        pace_s = headline.episode_seconds(analysis.table.folders)
-        yield forecast_figure.chart(forecast, reads.advised.name, reads.advised.effect, pace_s)
+    outlook = headline.outlook(reads)
+    if outlook:
+        yield forecast_figure.chart(outlook, headline.episode_seconds(analysis.table.folders))
     read = {
         name
         for name, each in reads.advised.learnability.items()

@@ -5,12 +5,13 @@ import math
 from grpo_probe.charts.words.advice import TASK_DECISIONS
 from grpo_probe.charts.words.forecast import as_percent
 from grpo_probe.probe.analysis.forecast.results import Chance, Forecast
-from grpo_probe.probe.analysis.measure.goal import SUCCESS, SUCCESS_AT_END
+from grpo_probe.probe.analysis.measure.goal import RATES
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
 from grpo_probe.probe.analysis.registered import MIXED_BAR
 from grpo_probe.probe.analysis.results import (
     AnchorReads,
     CellReads,
+    Choice,
     Interval,
     KeptGroups,
     Learnability,
@@ -30,6 +31,7 @@ _ENDINGS = {
     "broke": "broke",
 }
 _COLUMNS = {
+    "sampled": "The figures are of the goal.",
     "mixed": "Mixed is the share of starts whose draws earn both of its values.",
     "spread": "The spread is its std among the draws from one start.",
 }
@@ -41,7 +43,7 @@ FORECAST_CAPTION = (
     "Now is the forecast's own estimate, from every seed that ran."
 )
 COMPARISON_CAPTION = (
-    "How far one policy lies above another on the same starts, with success in percentage points. "
+    "How far one policy lies above another on the same starts. "
     "Each interval stands alone. This says which is better now; the advice says which can learn."
 )
 
@@ -57,6 +59,14 @@ def share(value: float | None) -> str:
     return _NONE if value is None else percent(value)
 
 
+def in_a_table(value: float, is_rate: bool, sign: str = "") -> str:
+    return percent(value, sign) if is_rate else number(value, sign)
+
+
+def with_interval(change: float, ends: Interval, is_rate: bool) -> str:
+    return "{} [{}, {}]".format(*(in_a_table(each, is_rate, "+") for each in (change, *ends)))
+
+
 def success_with_interval(reads: AnchorReads | CellReads | TaskCell) -> str:
     if reads.success_rate is None or reads.success_ci95 is None:
         return _NONE
@@ -68,20 +78,21 @@ def forecast_table(reads: Reads) -> list[list[str]]:
     every = [
         (c, m, each) for c, of_cell in reads.advised.forecast.items() for m, each in of_cell.items()
     ]
+    is_rate = reads.advised.name in RATES
     return _table(
         [
             {"cell": cell, "method": _NONE if each.basis == "room" else method}
-            | {"gain [80%]": _gain(each), "chance": _chance(each)}
-            | {"now": number(each.start), "ends at": number(each.end)}
+            | {"gain [80%]": _gain(each, is_rate), "chance": _chance(each)}
+            | {"now": in_a_table(each.start, is_rate), "ends at": in_a_table(each.end, is_rate)}
             for cell, method, each in sorted(every, key=lambda row: -row[2].end)
         ]
     )
 
 
 def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
-    """The one small table of the terminal, and its caption. Cells to train come first."""
-    advice, reward = reads.advice, reads.advice.reward
-    rows: dict[tuple[bool, float, int], dict[str, str]] = {}
+    """The cells side by side, and the caption. Those to train come first."""
+    advice = reads.advice
+    rows: dict[tuple[int, float, int], dict[str, str]] = {}
     chosen = {each.cell: each.method for each in (*advice.order, advice.leading) if each}
     for name, cell in reads.cells.items():
         forecasts = reads.advised.forecast.get(name, {})
@@ -94,19 +105,29 @@ def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
             row["mixed"] = share(cell.mixed_fraction)
         else:
             row["spread"] = number(cell.median_std)
-        if reads.goal and reads.goal.name == SUCCESS_AT_END:
-            row["success at end"] = share(reads.goal.sampled.get(name))
-        else:
-            row["success"] = share(cell.success_rate)
-        row["reward"] = (
-            _NONE if reward in (SUCCESS, SUCCESS_AT_END) else number(own.start if own else None)
-        )
-        row["gain [80%]"] = _gain(own) if own else _NONE
-        rows[name not in chosen, -own.end if own else math.inf, len(rows)] = row
+        row |= _goal_columns(reads, Choice(cell=name, method=method))
+        if own and "after [80%]" not in row:
+            row["reward's gain [80%]"] = _gain(own, reads.advised.name in RATES)
+        place = list(chosen).index(name) if name in chosen else len(chosen)
+        rows[place, -own.end if own else math.inf, len(rows)] = row
     table = _table([rows[rank] for rank in sorted(rows)])
-    named = [] if reward == "reward" else [f"The reward is {reward}."]
     meanings = [meaning for title, meaning in _COLUMNS.items() if title in table[0]]
-    return table, " ".join(["A cell is one way to sample.", *named, *meanings])
+    return table, " ".join(["A cell is one way to sample.", *meanings])
+
+
+def _goal_columns(reads: Reads, choice: Choice) -> dict[str, str]:
+    goal, forecast = reads.goal, reads.goal_forecast(choice)
+    if goal is None or choice.cell not in goal.sampled:
+        return {}
+    is_rate, sampled = goal.name in RATES, goal.sampled[choice.cell]
+    columns = {"now": in_a_table(goal.usual.get(choice.cell, sampled), is_rate)}
+    if choice.cell in goal.usual:
+        columns = {"sampled": in_a_table(sampled, is_rate)} | columns
+    if forecast:
+        chance = forecast.usual or forecast
+        ends = (in_a_table(chance.start + gain, is_rate) for gain in (chance.gain, *chance.ci80))
+        columns["after [80%]"] = "{} [{}, {}]".format(*ends)
+    return columns
 
 
 def _signal(read: Learnability) -> str:
@@ -115,8 +136,8 @@ def _signal(read: Learnability) -> str:
     return _FINDINGS[read.finding]
 
 
-def _gain(chance: Chance) -> str:
-    return f"{number(chance.gain, '+')} {_interval(chance.ci80, '+')}"
+def _gain(chance: Chance, is_rate: bool) -> str:
+    return with_interval(chance.gain, chance.ci80, is_rate)
 
 
 def _chance(forecast: Forecast) -> str:
@@ -195,9 +216,10 @@ def tasks_by_gain(reads: Reads) -> list[str]:
 
 def task_table(reads: Reads, in_detail: bool = True) -> list[list[str]]:
     rows, cell, gains = [], reads.tasks_judged_in or "", task_gains(reads)
+    is_rate = reads.advised.name in RATES
     for name in tasks_by_gain(reads):
         row = {"task": name, "decision": TASK_DECISIONS[reads.tasks[name].decision]}
-        row["gain [80%]"] = _gain(gains[name]) if name in gains else _NONE
+        row["gain [80%]"] = _gain(gains[name], is_rate) if name in gains else _NONE
         figures = reads.tasks[name].cells.get(cell)
         row["success [95%]"] = success_with_interval(figures) if figures else _NONE
         if figures and in_detail:
@@ -225,18 +247,13 @@ def task_caption(reads: Reads, in_detail: bool = True) -> str:
 def comparison_table(reads: Reads) -> list[list[str]]:
     rows = []
     for each in reads.comparisons:
-        reward = f"{number(each.reward.mean, '+')} {_interval(each.reward.ci95, '+')}"
-        rows.append(
-            {
-                "cell": each.cell,
-                "minus": each.baseline,
-                "starts": str(each.starts),
-                "reward [95%]": reward,
-            }
-        )
-        if each.success is not None and reads.reward != "success":
-            mean, low, high = (f"{100 * n:+.0f}" for n in (each.success.mean, *each.success.ci95))
-            rows[-1]["success [95%]"] = f"{mean} [{low}, {high}]"
+        row = {"cell": each.cell, "minus": each.baseline, "starts": str(each.starts)}
+        if reads.reward not in RATES:
+            row["reward [95%]"] = with_interval(each.reward.mean, each.reward.ci95, False)
+        success = each.reward if reads.reward in RATES else each.success
+        if success is not None:
+            row["success [95%]"] = with_interval(success.mean, success.ci95, True)
+        rows.append(row)
     return _table(rows)
 
 

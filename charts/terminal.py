@@ -1,9 +1,8 @@
-"""What all terminal output shares, and the short results: oracles, estimates and audits."""
+"""What all terminal output shares, and the short results: oracles and estimates."""
 
 import re
 import textwrap
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -11,18 +10,13 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from grpo_probe.errors import first_few
 from grpo_probe.probe.store.files import Verification
 from grpo_probe.text import duration, printable
 
 if TYPE_CHECKING:
     from grpo_probe.probe.rollout.estimate import RunEstimate
-    from grpo_probe.training.audit.checks import Audit
 
-_COLOURS = {"train": "green", "park": "yellow", "unsure": "yellow", "invalid": "red"}
-_COLOURS |= {"passed": "green", "skipped": "yellow", "failed": "red"}
-# In the order in which they are printed.
-_AUDIT_COLOURS = {"found": "red", "remark": "cyan", "clear": "green", "cannot tell": "yellow"}
+_COLOURS = {"passed": "green", "skipped": "yellow", "failed": "red"}
 MOST_LINES = 30  # of an answer
 _WIDEST_WORD = 26  # a longer name may be broken across lines
 # A word of a command, with its flag if it has one.
@@ -38,10 +32,6 @@ def say(console: Console, text: str, label: str = "", style: str = "") -> None:
     console.print(Text.assemble((label, style), printable(text)))
 
 
-def say_advice(console: Console, decision: str, reasons: list[str]) -> None:
-    say(console, " ".join(reasons), f"Advice: {decision}. ", f"bold {_COLOURS[decision]}")
-
-
 def _say_status(console: Console, status: str, text: str, indent: int, style: str) -> None:
     """The text keeps to the right of a column of statuses."""
     width = max(console.width - indent, _WIDEST_WORD)
@@ -50,18 +40,22 @@ def _say_status(console: Console, status: str, text: str, indent: int, style: st
     console.print(Text.assemble((status.ljust(indent), style), body), soft_wrap=True)
 
 
-def say_command(console: Console, command: str, label: str = "") -> None:
-    """Break it only between words, and with a backslash, so that it can be pasted."""
-    lines, is_python = [label], command.startswith("grpo_probe.")  # a backslash would end a string
-    words = [printable(command)] if is_python else _SHELL_WORD.findall(printable(command))
-    for number, word in enumerate(words):
-        if number and len(lines[-1]) + len(word) + 2 > console.width:
+def command_lines(command: str, width: int) -> list[str]:
+    """Break a command only between words, and with a backslash, so that it can be pasted."""
+    if command.startswith("grpo_probe."):  # in Python, a backslash would end a string
+        return [printable(command)]
+    lines = [""]
+    for number, word in enumerate(_SHELL_WORD.findall(printable(command))):
+        if number and len(lines[-1]) + len(word) + 2 > width:
             lines[-1] += "\\"
             lines.append("  ")
         lines[-1] += f"{word} "
-    text = Text("\n".join(lines).rstrip())
-    text.stylize("bold", 0, len(label))
-    console.print(text, soft_wrap=True)
+    return [*lines[:-1], lines[-1].rstrip()]
+
+
+def say_command(console: Console, command: str, label: str) -> None:
+    lines = command_lines(command, console.width - len(label))
+    console.print(Text.assemble((label, "bold"), "\n".join(lines)), soft_wrap=True)
 
 
 def print_verification(verification: Verification) -> None:
@@ -94,7 +88,8 @@ def print_table(console: Console, cells: list[list[str]], caption: str) -> None:
         table.add_row(*(Text(printable(value)) for value in row))
     if rows and len(header) > 1:
         console.print(table)
-        say(console, caption)
+        if caption:
+            say(console, caption)
         console.print()
 
 
@@ -109,32 +104,6 @@ def print_estimate(estimate: "RunEstimate") -> None:
     )
     if any(cell.bound != "about" for cell in estimate.cells.values()):
         caption += " Some timed episodes had not ended, so their length is a bound."
+    if estimate.until_sure_seconds:
+        caption += f" --until-sure may add up to {duration(estimate.until_sure_seconds)}."
     print_table(new_console(), rows, caption)
-
-
-def print_audit(audit: "Audit", report: Path | None = None) -> None:
-    from grpo_probe.charts.words import log_forecast
-
-    console = new_console()
-    for name in audit.runs:
-        if len(audit.runs) > 1:
-            say(console, name, "Run: ", "bold")
-        if forecast := audit.forecast.get(name):
-            advice = f"{log_forecast.title(audit, name)} {log_forecast.advice(forecast)}"
-            for label, text in [("Advice", advice), *log_forecast.rows(forecast)]:
-                say(console, text, f"{label}: ", "bold")
-        else:
-            say(console, audit.no_forecast[name].text, "No forecast: ", "bold")
-        console.print()
-    for warning in audit.warnings:
-        say(console, warning.text, "Warning: ", "yellow")
-    lines: dict[str, list[str]] = {status: [] for status in _AUDIT_COLOURS}
-    for check in audit.checks:
-        lines[check.status].append(f"{check.name}, {first_few(check.arms)}: {check.detail}")
-    for remark in audit.remarks:
-        lines["remark"].append(f"{remark.name}, {first_few(remark.cells)}: {remark.text}")
-    for status, colour in _AUDIT_COLOURS.items():
-        for text in lines[status]:
-            _say_status(console, status, text, 12, colour)
-    if report is not None:
-        console.print(Text(printable(f"Report: {report}")), soft_wrap=True)

@@ -9,6 +9,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from grpo_probe.charts.figures import BLUE, GREY, ORANGE, VERMILION, label
+from grpo_probe.probe.analysis.forecast.results import Forecast, UsualForecast
 from grpo_probe.probe.analysis.measure.goal import RATES
 from grpo_probe.training.grpo.results import CurvePoint, Gain, TrainingResult
 
@@ -25,6 +26,8 @@ def gain_curve(figure: FigureBase, result: TrainingResult, measure: Measure) -> 
     axes, last = _axes(figure, result), result.episodes
     own = "shuffled control" if result.is_control else "training"
     _band(axes, result, result.evaluations, measure, own, color=BLUE, marker="o")
+    if result.is_on_the_goal or measure == "reward":
+        _expected(axes, result, measure)
     control = result.control
     cell = (result.usual_evaluation or result.cell) if measure == "goal" else result.cell
     ends = [(result.held_out[cell], BLUE, "s", "held-out")]
@@ -49,6 +52,16 @@ def gain_curve(figure: FigureBase, result: TrainingResult, measure: Measure) -> 
     if name in RATES:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handlelength=1.5)
+
+
+def _expected(axes: Axes, result: TrainingResult, measure: Measure) -> None:
+    """What the probe had forecast for these episodes."""
+    forecast: Forecast | UsualForecast | None = result.expected
+    if result.expected and measure == "goal" and result.usual_evaluation:
+        forecast = result.expected.usual
+    if forecast is not None:
+        episodes, lows, highs = np.array([(p.episodes, *p.ci80) for p in forecast.curve]).T
+        axes.fill_between(episodes, lows, highs, color=GREY, alpha=0.2, lw=0, label="probe, 80%")
 
 
 def _band(

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from grpo_probe.charts import figures, forecast_figure, learning, training_figures
 from grpo_probe.charts.page import Chart, as_pairs, drawn, save_page
+from grpo_probe.charts.words.pilot_screen import pilot_screen
 from grpo_probe.probe.store.training import CURVE_FILE, REPORT_FILE
 from grpo_probe.training.grpo.folder import FrozenTraining
 from grpo_probe.training.grpo.results import TrainingResult
@@ -43,14 +44,13 @@ _BY_STEP = {
 
 def save_training_report(result: TrainingResult, frozen: FrozenTraining) -> None:
     curves = list(_curves(result))
-    forecasts = [
-        forecast_figure.chart(each, result.reward, result.effect, result.episode_seconds)
-        for each in result.forecast.get(result.cell, {}).values()
-    ]
+    outlook = learning.outlook(result)
+    forecasts = [forecast_figure.chart(outlook, result.episode_seconds)] if outlook else []
     save_page(
         "training_report.html",
         result.folder / REPORT_FILE,
         result=result,
+        screen=pilot_screen(result, frozen.plan),
         title=_title(result),
         learning=learning,
         forecasts=[(chart, drawn(chart)) for chart in forecasts],

@@ -40,7 +40,7 @@ class Timing:
         if self.restarts and self.waiting_s > self.physics_s + self.rendering_s:
             return "the waiting was for workers that hung or died; see --timeout-seconds."
         if self.vectors_s > max(self.inference_s, (self.physics_s + self.rendering_s) / workers):
-            return "the gradients are the bottleneck; --learnability actions needs none."
+            return "the gradients are the bottleneck; raise --threads, or use a GPU."
         # On shared cores the policy seldom waits, even if the simulators take most of the time.
         if self.inference_s > max(self.waiting_s, (self.physics_s + self.rendering_s) / workers):
             if self._fill < 0.7:

@@ -41,6 +41,10 @@ class Layout(Protocol):
         """How many ticks of each chunk its config says to run, if it says."""
         return None
 
+    def saved_flow_steps(self, reference: str) -> int | None:
+        """The steps with which its config says to evaluate its flow, if it says."""
+        return None
+
 
 class _OpenVla(Layout):
     extra: Extra = "openvla"
@@ -118,6 +122,9 @@ class _LeRobot(Layout):
 
     def saved_ticks(self, reference: str) -> int | None:
         return checkpoints.saved_ticks(reference)
+
+    def saved_flow_steps(self, reference: str) -> int | None:
+        return checkpoints.saved_flow_steps(reference)
 
 
 _LAYOUTS: tuple[Layout, ...] = (_OpenVla(), _OpenPi(), _LeRobot())

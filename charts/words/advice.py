@@ -55,8 +55,8 @@ templates(
         "few-groups-vary": "Only {varied} of {groups} groups had rewards that differ, so there was "
         "little to read, and training would begin slowly. A denser reward or a noisier sampler "
         "may help.",
-        "read-on-a-sample": "The gradients of {cells} were read on a sample of the calls, to save "
-        "time. With --learnability all, the same episodes can show a weaker signal.",
+        "read-on-a-sample": "The gradients of {cells} were read on a sample of the calls, which "
+        "may hide a weak signal, so the next command reads them all.",
         "all-solved-at-reset": "Every start was solved at reset, so the rows say nothing about "
         "the policy.",
         # missing evidence

@@ -1,8 +1,11 @@
 """A forecast and a recipe in words, for a probe and a pilot alike."""
 
 import math
+from typing import NamedTuple
 
-from grpo_probe.probe.analysis.forecast.results import Chance, Forecast, Recipe
+from grpo_probe.charts.words.scale import Scale
+from grpo_probe.charts.words.screen import URGENT, USEFUL, Line
+from grpo_probe.probe.analysis.forecast.results import Forecast, Recipe, UsualForecast
 from grpo_probe.probe.analysis.forecast.track_record import (
     Kind,
     record_of_cases_like,
@@ -10,7 +13,7 @@ from grpo_probe.probe.analysis.forecast.track_record import (
 )
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.trainers import TRAINERS
-from grpo_probe.text import amount, counted, percent
+from grpo_probe.text import counted, percent, shorten
 
 _STILL_RISING = 0.8  # of the budget, if nine tenths of its gain takes longer
 _CASES_OF: dict[Kind, str] = {
@@ -26,33 +29,91 @@ def as_percent(p_gain: float) -> str:
     return "under 5%" if p_gain < 0.05 else "over 95%" if p_gain > 0.95 else percent(p_gain)
 
 
-def forecast_in_words(
-    forecast: Forecast, cell: str, method: str, reward: str, unit: str, effect: float | None
-) -> list[str]:
-    names_a_method = METHODS[method].takes_gradient and forecast.basis != "room"
-    by = f" by {method.upper()}" if names_a_method else ""
-    verb = "might" if forecast.basis == "room" else "should"
-    said = [
-        f"Training {cell}{by} for {forecast.episodes:,} episodes {_whose_pace(forecast)} {verb} "
-        f"raise its {reward} by {_gain(forecast, unit)}, to about {forecast.end:z.3g}."
-    ]
-    if usual := forecast.usual:
-        end = usual.start + usual.gain
-        said.append(f"Under the usual evaluation, that is {_gain(usual, unit)}, to {end:z.3g}.")
+class Outlook(NamedTuple):
+    """A forecast as a user meets it: under the usual evaluation, if the cell has one."""
+
+    forecast: Forecast
+    measure: str
+    unit: str
+    effect: float | None
+    is_of_the_goal: bool
+
+    @property
+    def scale(self) -> Scale:
+        return Scale.of(self.measure, self.unit)
+
+    @property
+    def chance(self) -> Forecast | UsualForecast:
+        return self.forecast.usual or self.forecast
+
+    @property
+    def ends(self) -> list[float]:
+        """The score after the budget, and then the ends of its 80% interval."""
+        return [self.chance.start + gain for gain in (self.chance.gain, *self.chance.ci80)]
+
+
+def goal_in_words(goal: str, is_usual: bool) -> str:
+    evaluation = "the usual evaluation" if is_usual else "the sampler"
+    return f"{shorten(goal)}, under {evaluation}"
+
+
+def training_in_words(cell: str, method: str | None, reward: str) -> str:
+    by = ""
+    if method is not None:
+        by = f" by {method.upper() if METHODS[method].takes_gradient else METHODS[method].title}"
+    return f"{cell}{by}" if reward == "reward" else f"{cell}{by}, on the reward {reward}"
+
+
+def after_the_budget(outlook: Outlook) -> list[Line]:
+    scale, (end, *ends) = outlook.scale, outlook.ends
+    text = f"{scale.score(end)} (80% interval {scale.scores(ends)})"
+    if not outlook.is_of_the_goal:
+        text = f"The reward goes from {scale.score(outlook.chance.start)} to {text}"
+    elif not scale.is_rate:  # three digits of a large score may hide its gain
+        text += f", a gain of {scale.gain(outlook.chance.gain)}"
+    budget = f"{outlook.forecast.episodes:,} episodes {_whose_pace(outlook.forecast)}"
+    return [Line(text), Line(f"with a budget of {budget}")]
+
+
+def chance_of_too_little(outlook: Outlook) -> list[Line]:
+    if outlook.chance.p_gain is None or outlook.effect is None:
+        return []
+    least, chance = outlook.scale.gain(outlook.effect), as_percent(1 - outlook.chance.p_gain)
+    return [Line(f"The chance of gaining less than {least} is {chance}.", URGENT)]
+
+
+def episodes_in_words(episodes: int, episode_seconds: float | None) -> str:
+    time = f" ({rough_time(episodes * episode_seconds)})" if episode_seconds else ""
+    return f"{episodes:,} episodes{time}"
+
+
+def cost_of_the_budget(forecast: Forecast, episode_seconds: float | None) -> Line:
+    if not episode_seconds:
+        return Line(f"{forecast.episodes:,} episodes, whose time was not measured")
+    time = rough_time(forecast.episodes * episode_seconds)
+    return Line(f"{time} of rollouts for the budget, at the pace measured here")
+
+
+def cost_of_enough(forecast: Forecast, episode_seconds: float | None) -> list[Line]:
+    if forecast.enough_episodes is None:
+        return []
+    if forecast.enough_episodes > _STILL_RISING * forecast.episodes:
+        return [Line("The gain should still be rising when the budget ends.", USEFUL)]
+    episodes = episodes_in_words(forecast.enough_episodes, episode_seconds)
+    return [Line(f"Nine tenths of the gain should take {episodes}.", USEFUL)]
+
+
+def under_the_sampler(forecast: Forecast, cell: str, reward: str, unit: str) -> str:
+    """The forecast of what the trainer's own log will show."""
+    scale = Scale.of(reward, unit)
+    gain = scale.gain_with_interval(forecast.gain, forecast.ci80, 80)
+    between = f"from {scale.score(forecast.start)} to {scale.score(forecast.end)}"
+    text = f"As {cell} samples it in training, {shorten(reward)} should go {between}: {gain}."
     if forecast.basis == "room":
-        said.append(
-            "That goes only by how the draws differ, and assumes a usual signal. None was "
-            "measured, and rewards of pure luck would look the same."
+        text += (
+            " That goes only by how the draws differ, and rewards of pure luck would look the same."
         )
-    elif (p_gain := (forecast.usual or forecast).p_gain) is not None:
-        least = amount(effect, unit) + (" there" if usual else "")
-        said.append(f"The chance of gaining at least {least} is {as_percent(p_gain)}.")
-    return said
-
-
-def _gain(chance: Chance, unit: str) -> str:
-    low, high = chance.ci80
-    return f"{amount(chance.gain, unit, 'z')} (80% interval {low:z.3g} to {high:z.3g})"
+    return text
 
 
 def _whose_pace(forecast: Forecast) -> str:
@@ -60,7 +121,7 @@ def _whose_pace(forecast: Forecast) -> str:
     if trainer is None:
         return "in grpo-probe train"
     if trainer.borrows_pace_of:
-        return f"at {trainer.title}'s pace, which is taken to be {trainer.borrows_pace_of}'s,"
+        return f"at {trainer.title}'s pace, taken to be {trainer.borrows_pace_of}'s"
     return f"at {trainer.title}'s pace"
 
 
@@ -86,7 +147,7 @@ def enough_in_words(forecast: Forecast, episode_seconds: float | None) -> list[s
 
 
 def rough_time(seconds: float) -> str:
-    if seconds < 120:
+    if seconds < 90:
         return counted(max(round(seconds), 1), "second")
     return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
 

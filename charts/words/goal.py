@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from grpo_probe.charts.words.scale import Scale
 from grpo_probe.charts.words.wording import templates, words
 from grpo_probe.errors import first_few
 from grpo_probe.probe.analysis.measure.goal import RATES
@@ -25,8 +26,7 @@ templates(
 
 
 def score(value: float, goal: str, unit: str) -> str:
-    """A rate in percent, and any other score with its unit."""
-    return percent(value) if goal in RATES else amount(value, unit)
+    return Scale.of(goal, unit).score(value)
 
 
 def _standing(value: float, goal: str, unit: str) -> str:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from grpo_probe.charts.summary import success_with_interval
 from grpo_probe.charts.words import forecast as in_words
-from grpo_probe.charts.words.cautions import by_topic
-from grpo_probe.charts.words.goal import score
+from grpo_probe.charts.words.scale import Scale
 from grpo_probe.errors import first_few
-from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, FollowUp, Reads
+from grpo_probe.notes import Note
+from grpo_probe.probe.analysis.results import RUN_PLACEHOLDER, Advice, FollowUp, Reads, WithGoal
 from grpo_probe.probe.methods import METHODS
 from grpo_probe.probe.plan.commands import command_for, for_the_shell
 from grpo_probe.probe.store.files import load_machine_settings, load_plan, load_time_spent
 from grpo_probe.probe.table import Table
-from grpo_probe.text import amount, shorten
+from grpo_probe.text import shorten
 
 _TITLES = {
     "train": "There is a signal, and the budget is likely to pay.",
@@ -29,7 +29,6 @@ _STEPS_WITHOUT_A_COMMAND = {
     "invalid": "Mend the fault that is named above, and check the set-up with grpo-probe verify.",
 }
 _NO_GAIN_IN_GOAL = ("reward-against-goal", "usually-solved", "only-noise-undone")
-_STEPS_THAT_SETTLE = ("more-seeds-help", "pilot-helps")
 
 
 def title(advice: Advice) -> str:
@@ -39,21 +38,18 @@ def title(advice: Advice) -> str:
     return _TITLES[advice.decision]
 
 
-def why(advice: Advice) -> str:
-    """The reasons. Of several checks that failed, the first is the nearest to the cause."""
-    reasons = advice.notes_at("reason")
-    failed = [note for note in reasons if note.code == "check-failed"]
-    said = [note.text for note in reasons if note not in failed[1:]]
-    if len(failed) > 1:
-        said.append(f"The report names the {len(failed)} checks that failed.")
-    return " ".join(said)
+def reasons(advice: Advice) -> list[Note]:
+    """Of several checks that failed, the first is the nearest to the cause."""
+    every = advice.notes_at("reason")
+    failed = [note for note in every if note.code == "check-failed"]
+    return [note for note in every if note not in failed[1:]]
 
 
 def what_was_probed(table: Table, reads: Reads) -> list[tuple[str, str]]:
     """Pairs of a label and the user's own names."""
     reward = reads.advised.name
     if reads.advised.effect is not None:
-        gain = amount(reads.advised.effect, reads.advised.unit)
+        gain = Scale.of(reward, reads.advised.unit).gain(reads.advised.effect)
         reward += f"; a gain of {gain} would be worth training for"
     if table.frozen is None:
         facts = {"Policy": first_few(map(shorten, reads.cells)), "Env": "the table does not say"}
@@ -85,27 +81,35 @@ def success_now(reads: Reads) -> str | None:
     return f"{text} Brackets hold 95% intervals."
 
 
-def goal(reads: Reads) -> str | None:
-    """The goal, and where the leading cell's policy stands on it."""
-    own, cell = reads.goal, reads.advice.leading.cell if reads.advice.leading else None
-    if own is None or cell not in own.sampled:
-        return None
-    sampled = score(own.sampled[cell], own.name, own.unit)
-    if cell not in own.usual:
-        return f"{own.name}, now {sampled} in {cell}."
-    usual = score(own.usual[cell], own.name, own.unit)
-    return f"{own.name}, now {usual} under the usual evaluation, and {sampled} in {cell}."
-
-
-def forecast(reads: Reads) -> str | None:
-    choice, own = reads.advice.leading, reads.leading_forecast
+def outlook(reads: Reads) -> in_words.Outlook | None:
+    """The forecast that the decision turns on: of the goal, or else of the reward."""
+    choice, own, goal = reads.advice.leading, reads.leading_forecast, reads.goal
     if choice is None or own is None:
         return None
-    scale = reads.advised.name, reads.advised.unit, reads.advised.effect
-    said = in_words.forecast_in_words(own, choice.cell, choice.method, *scale)
+    of_the_goal = reads.goal_forecast(choice)
+    if goal and of_the_goal:
+        return in_words.Outlook(of_the_goal, goal.name, goal.unit, goal.effect, True)
+    reward = reads.advised
+    return in_words.Outlook(own, reward.name, reward.unit, reward.effect, False)
+
+
+def pull_on_the_goal(reads: Reads) -> WithGoal:
+    """That of the advice's reward, in the leading cell."""
+    choice = reads.advice.leading
+    if choice is None or reads.goal is None or reads.goal.is_the_reward:
+        return "with"
+    own = reads.rewards.get(choice.cell, {}).get(reads.advice.reward)
+    return own.with_goal if own else "unclear"
+
+
+def in_training(reads: Reads) -> str | None:
+    choice, own, reward = reads.advice.leading, reads.leading_forecast, reads.advised
+    if choice is None or own is None:
+        return None
+    text = in_words.under_the_sampler(own, choice.cell, reward.name, reward.unit)
     if _is_no_gain_in_the_goal(reads.advice):
-        said.append("That is the reward under the sampler, and no gain in the goal.")
-    return " ".join(said)
+        text += " That is no gain in the goal."
+    return text
 
 
 def _is_no_gain_in_the_goal(advice: Advice) -> bool:
@@ -123,19 +127,11 @@ def episode_seconds(folders: Sequence[Path]) -> float | None:
 
 
 def budget(reads: Reads, folders: Sequence[Path]) -> str | None:
-    """What the budget and the next step would take, and how to spend it."""
+    """How to spend it."""
     own, pace_s = reads.leading_forecast, episode_seconds(folders)
     if own is None or _is_no_gain_in_the_goal(reads.advice):
         return None
     said = []
-    if pace_s:
-        time = in_words.rough_time(own.episodes * pace_s)
-        text = f"At this probe's pace, the budget's rollouts would take {time}"
-        steps = [n for n in reads.advice.coded_reasons if n.code in _STEPS_THAT_SETTLE]
-        if steps and steps[0].figures["episodes"]:
-            time = in_words.rough_time(steps[0].figures["episodes"] * pace_s)
-            text += f", and those that would settle the advice {time}"
-        said.append(f"{text}.")
     is_too_much = own.basis != "room" and 2 * (own.enough_episodes or math.inf) < own.episodes
     if reads.advice.recipe or is_too_much:
         said += in_words.enough_in_words(own, pace_s)
@@ -152,13 +148,6 @@ def how_sure(reads: Reads) -> str | None:
     if own.basis != "room" and advice.leading and not METHODS[advice.leading.method].takes_gradient:
         return "Our study did not test a forecast whose read took no gradient."
     return in_words.how_often_it_came_true(own, advice.decision)
-
-
-def first_cautions(reads: Reads) -> list[str]:
-    """Two of them, the most serious caution first."""
-    warnings = [shorten(note.text, 140) for note in reads.other_warnings]
-    headings = [topic.heading for topic in by_topic(reads.advice.cautions)]
-    return [*headings[:1], *warnings, *headings[1:]][:2]
 
 
 def cost_of_the_probe(table: Table) -> str:
@@ -197,11 +186,5 @@ def _command(step: FollowUp, folder: Path | None) -> str:
     return command_for(load_plan(folder).plan, step.verb, str(folder), step.settings)
 
 
-def next_step(advice: Advice, command: str | None) -> str:
-    """What the command is for, or what to do if there is none."""
-    if command is None or advice.next_step is None:
-        return _STEPS_WITHOUT_A_COMMAND[advice.decision]
-    if advice.next_step.verb == "train":
-        verb = "Confirm" if advice.decision == "train" else "Settle"
-        return f"{verb} it with a short training, which measures the gain on new starts:"
-    return "Collect what is missing:"
+def step_without_a_command(advice: Advice) -> str:
+    return _STEPS_WITHOUT_A_COMMAND[advice.decision]

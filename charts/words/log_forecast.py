@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from grpo_probe.charts.words.forecast import as_percent, rough_time
+from grpo_probe.charts.words.scale import Scale
+from grpo_probe.charts.words.screen import DETAIL, Label, Line
 from grpo_probe.charts.words.wording import templates
+from grpo_probe.text import shorten
 
 if TYPE_CHECKING:
-    from grpo_probe.training.audit.checks import Audit
-    from grpo_probe.training.audit.forecast import LogForecast, Point
+    from grpo_probe.training.audit.forecast import LogForecast
 
 _PRIORS = {
     "probe": "the probe's forecast",
@@ -32,75 +34,54 @@ templates(
 )
 
 
-def _score(value: float, is_rate: bool) -> str:
-    if is_rate:
-        return f"{value:z.0%}"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:z.4g}"
-
-
-def _gain(value: float, is_rate: bool) -> str:
-    if not is_rate:
-        return f"{value:z.3g}"
-    points = round(100 * value, 1)
-    return f"{points:z.3g} {'point' if points == 1 else 'points'}"
-
-
-def _interval(point: Point, is_rate: bool) -> str:
-    return " to ".join(_score(end, is_rate) for end in point.ci80)
-
-
-def title(audit: Audit, run: str) -> str:
-    decision = audit.forecast[run].decision
-    has_a_fault = any(check.status == "found" and run in check.arms for check in audit.checks)
-    if has_a_fault and decision == "go-on":
-        return "Mend the fault that was found, and go on."
-    return {"go-on": "Go on.", "stop": "Stop.", "unsure": "Unsure."}[decision]
-
-
 def advice(forecast: LogForecast) -> str:
+    effect = Scale(forecast.is_rate).gain(forecast.effect)
     if forecast.decision == "unsure":
         return (
-            f"At its pace so far it would not gain {forecast.effect:.3g} more. But it has no known "
-            "ceiling, and has gained so little that it may yet begin to learn."
+            f"At its pace so far it would not gain {effect} more. But it has no known ceiling, and "
+            "has gained so little that it may yet begin to learn."
         )
-    return (
-        f"The chance of gaining {_gain(forecast.effect, forecast.is_rate)} more by step "
-        f"{forecast.horizon:,} is {as_percent(forecast.p_gain)}."
-    )
+    chance = as_percent(forecast.p_gain)
+    return f"The chance of gaining {effect} more by step {forecast.horizon:,} is {chance}."
 
 
-def rows(forecast: LogForecast) -> list[tuple[str, str]]:
-    """Pairs of a label and its sentences, to follow the advice."""
-    is_rate, now = forecast.is_rate, forecast.now
-    text = (
-        f"{forecast.metric} is about {_score(now.score, is_rate)} at step {now.step:,}, and should "
-        f"be {_score(forecast.score, is_rate)} at step {forecast.step:,} (80% interval "
-        f"{_interval(forecast, is_rate)}). That rests on this log and {_PRIORS[forecast.prior]}."
-    )
-    found = [("Forecast", text)]
-    if forecast.decision == "go-on":
-        found.append(("Enough", _enough(forecast)))
-    if like := forecast.published:
-        least, median, most = (f"{100 * each:z.0f}" for each in like.gains)
-        text = (
-            f"It has gained {_gain(round(like.gain, 2), True)}. After as many iterations, "
-            f"{like.runs} published trainings that began as low had gained {least} to {most}, with "
-            f"a median of {median}; {like.behind} had gained more."
-        )
-        found.append(("Others", text))
+def rows(forecast: LogForecast) -> dict[Label, list[Line]]:
+    scale, now = Scale(forecast.is_rate), forecast.now
+    after = f"{scale.score(forecast.score)} (80% interval {scale.scores(forecast.ci80)})"
+    lines = [Line(f"{scale.score(now.score)} at step {now.step:,}")]
     if probe := forecast.probe:
+        text = f"That is {probe.run_is} the probe's forecast of {scale.scores(probe.now.ci80)}."
+        lines.append(Line(text))
+    if like := forecast.published:
         text = (
-            f"The run is {probe.run_is} the forecast of {probe.folder} for {probe.cell}, which "
-            f"gave {_interval(probe.now, is_rate)} at this step."
+            f"Of {like.runs} published trainings that began as low, {like.behind} had gained more."
         )
-        found.append(("The probe", text))
-    return found
+        lines.append(Line(text, DETAIL))
+    return {
+        "Goal": [Line(shorten(forecast.metric, 100))],
+        "Now": lines,
+        "After": [Line(f"{after} at step {forecast.step:,}")],
+    }
 
 
-def _enough(forecast: LogForecast) -> str:
+def basis(forecast: LogForecast) -> str:
+    """What the forecast rests on, and what the run was set beside."""
+    said = [f"The forecast rests on this log and {_PRIORS[forecast.prior]}."]
+    if probe := forecast.probe:
+        said.append(f"The probe is {probe.folder}, and its cell {probe.cell}.")
+    if like := forecast.published:
+        least, median, most = map(Scale(is_rate=True).gain, like.gains)
+        said.append(
+            f"The run has gained {Scale(is_rate=True).gain(like.gain)}. After as many iterations, "
+            f"the published trainings had gained {least} to {most}, with a median of {median}."
+        )
+    return " ".join(said)
+
+
+def enough(forecast: LogForecast) -> str:
     soonest, latest = forecast.enough_ci80
     text = (
-        f"Of what is to be gained by step {forecast.horizon:,}, nine tenths should come by step "
+        f"Nine tenths of the gain by step {forecast.horizon:,} should come by step "
         f"{forecast.enough_step:,} ({soonest:,} to {latest:,})"
     )
     if forecast.enough_hours is not None:

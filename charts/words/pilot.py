@@ -3,6 +3,7 @@
 from typing import Any
 
 from grpo_probe.charts.words.goal import score
+from grpo_probe.charts.words.scale import Scale
 from grpo_probe.charts.words.wording import templates, words
 from grpo_probe.errors import first_few
 from grpo_probe.text import amount, counted, percent, shorten
@@ -232,5 +233,5 @@ def _alarm(what: str, response: str, back_to: int | None, in_control: bool = Fal
 
 
 def _with_interval(gain: dict[str, Any], unit: str) -> str:
-    low, high = gain["ci95"]
-    return f"{amount(gain['gain'], unit, '+')} [{low:+.3g}, {high:+.3g}]"
+    scale = Scale(gain.get("is_a_share", False), unit)
+    return scale.gain_with_interval(gain["gain"], gain["ci95"], 95)

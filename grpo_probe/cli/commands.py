@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` stays quick."""
 
 import os
-import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -131,7 +130,7 @@ def run(
         return 0
     with _progress_on_stderr() as progress:
         reads, folder = api.run_with_progress(plan, settings, progress)
-    status = _show_reads(reads, as_json, folder, folder / REPORT_FILE)
+    status = _show_reads(reads, as_json, [folder], folder / REPORT_FILE)
     if status == 0 and (reads.not_run or reads.unfinished_stages):
         return StoppedError.exit_status
     return status
@@ -172,35 +171,36 @@ def read(paths: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> 
     from grpo_probe import api
     from grpo_probe.probe.store.files import run_folder_of
 
-    folder = run_folder_of(paths[0]) if len(paths) == 1 else None
-    return _show_reads(api.read(*paths, **settings), as_json, folder, settings.get("report"))
+    reads, folders = api.read(*paths, **settings), list(filter(None, map(run_folder_of, paths)))
+    return _show_reads(reads, as_json, folders, settings.get("report"))
 
 
 class _Replay(Settings):
-    run: Path = setting(..., "A run folder.", "positional", metavar="RUN")
-    cell: str = setting(..., "The group's cell.", metavar="NAME")
-    seed: int = setting(..., "The group's seed.")
-    task: str | None = setting(None, "The group's task, if the run has a suite.", metavar="NAME")
+    run: Path = setting(..., "A run folder, or a training folder.", "positional", metavar="FOLDER")
+    cell: str | None = setting(None, "In a run: the group's cell.", metavar="NAME")
+    seed: int | None = setting(None, "In a run: the group's seed.")
+    task: str | None = setting(None, "The task to film, if there is a suite.", metavar="NAME")
     out: Path | None = setting(
-        None, "The video. By default it goes into the run folder.", metavar="FILE.mp4"
+        None, "The film, as .mp4 or .gif. By default it goes into the folder.", metavar="FILE"
     )
 
 
 @_command({"replay": [_Replay]})
 def replay(**flags: Any) -> int:
-    """Recompute one group from its keys, check it against its rows, and film it."""
-    asked = _Replay.checked(flags)
-    task = "" if asked.task is None else f"-task{asked.task}"
-    name = re.sub(r"[^\w.+-]", "_", f"replay-{asked.cell}{task}-seed{asked.seed}.mp4")
-    out = asked.out or asked.run / name
-    if out.suffix != ".mp4" or not out.parent.is_dir():
-        raise InputError(f"out: {out} must be an .mp4 file in a folder that exists.")
-    from grpo_probe.charts.video import save_video
-    from grpo_probe.oracles.replay import replay_group
+    """Film one group of a run, or a training's policy before and after."""
+    from grpo_probe.charts.replay import film_group, film_training
+    from grpo_probe.probe.store.training import is_training_folder
 
-    frozen, episodes, finding = replay_group(asked.run, asked.cell, Start(asked.seed, asked.task))
-    print(finding, flush=True)
-    save_video(frozen, episodes, out)
+    asked = _Replay.checked(flags)
+    if is_training_folder(asked.run):
+        if asked.cell is not None or asked.seed is not None:
+            raise InputError(f"{asked.run} is a training, so leave out --cell and --seed.")
+        out = film_training(asked.run, asked.task, asked.out, partial(print, flush=True))
+    elif asked.cell is None or asked.seed is None:
+        raise InputError(f"{asked.run} is no training folder; give --cell and --seed of a group.")
+    else:
+        start = Start(asked.seed, asked.task)
+        out = film_group(asked.run, asked.cell, start, asked.out, partial(print, flush=True))
     print(f"Wrote {out}")
     return 0
 
@@ -235,7 +235,10 @@ def train(
 ) -> int:
     """Train one cell with GRPO or FPO for a short while, and measure its gain on held-out seeds."""
     from grpo_probe import api
-    from grpo_probe.charts.learning import print_training, print_training_estimate
+    from grpo_probe.charts.learning import print_training_estimate
+    from grpo_probe.charts.screen import print_screen
+    from grpo_probe.charts.words.pilot_screen import pilot_screen
+    from grpo_probe.probe.store.training import REPORT_FILE
     from grpo_probe.training.grpo.folder import load_training
 
     if estimate:
@@ -245,7 +248,8 @@ def train(
         return 0
     with _progress_on_stderr() as progress:
         result, folder = api.train_with_progress(source, settings, progress)
-    _show(result, partial(print_training, plan=load_training(folder).plan), as_json)
+    screen = pilot_screen(result, load_training(folder).plan)
+    _show(result, lambda _: print_screen(screen, folder / REPORT_FILE), as_json)
     if not result.passed:
         return 1
     return StoppedError.exit_status if result.stopped_by == "budget" else 0
@@ -266,10 +270,11 @@ class _Logs(Settings):
 def audit(logs: Sequence[Path] = (), as_json: bool = False, **settings: Any) -> int:
     """Say where a running training will end, and whether it is healthy, from its logs."""
     from grpo_probe import api
-    from grpo_probe.charts.terminal import print_audit
+    from grpo_probe.charts.screen import print_screen
+    from grpo_probe.charts.words.audit_screen import audit_screen
 
     result = api.audit(*logs, **settings)
-    _show(result, partial(print_audit, report=settings.get("report")), as_json)
+    _show(result, lambda _: print_screen(audit_screen(result), settings.get("report")), as_json)
     return int(not result.passed)
 
 
@@ -342,15 +347,16 @@ def _show(result: Shown, print_for_people: Callable[[Shown], None], as_json: boo
 
 
 def _show_reads(
-    reads: "Reads | ComparedEvaluations", as_json: bool, folder: Path | None, report: Path | None
+    reads: "Reads | ComparedEvaluations", as_json: bool, folders: list[Path], report: Path | None
 ) -> int:
     """Print the reads, and return the exit status that they call for."""
-    from grpo_probe.charts.answer import print_reads
     from grpo_probe.charts.evaluation_terminal import print_evaluations
+    from grpo_probe.charts.screen import print_screen
+    from grpo_probe.charts.words.probe_screen import probe_screen
     from grpo_probe.probe.analysis.results import Reads
 
     if isinstance(reads, Reads):
-        _show(reads, partial(print_reads, folder=folder, report=report), as_json)
+        _show(reads, lambda each: print_screen(probe_screen(each, folders), report), as_json)
         warnings = [*reads.advice.notes_at("warning"), *reads.other_warnings]
     else:
         _show(reads, partial(print_evaluations, report=report), as_json)

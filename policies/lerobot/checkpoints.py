@@ -81,6 +81,14 @@ def saved_ticks(reference: str) -> int | None:
     return ticks if isinstance(ticks, int) else None
 
 
+def saved_flow_steps(reference: str) -> int | None:
+    """The steps of a flow policy's own sampler, under SmolVLA's name or the pi family's."""
+    config = read_json(checkpoint_folder(reference, with_weights=False) / CONFIG_FILE)
+    steps = config.get("num_steps", config.get("num_inference_steps"))
+    is_a_flow = config.get("type") in ("smolvla", "pi0", "pi05")
+    return steps if is_a_flow and isinstance(steps, int) else None
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(decode_text(path.read_bytes())))

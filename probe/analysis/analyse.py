@@ -12,7 +12,6 @@ from grpo_probe.probe.analysis.advice.hand_off import hand_off_to, refusals
 from grpo_probe.probe.analysis.advice.usual_evaluation import usual_score
 from grpo_probe.probe.analysis.compare.policies import compare_policies
 from grpo_probe.probe.analysis.forecast.cells import Budget, forecast_cells, forecast_goal
-from grpo_probe.probe.analysis.measure.goal import Measure
 from grpo_probe.probe.analysis.measure.groups import Groups
 from grpo_probe.probe.analysis.measure.measurements import Measurements, measure
 from grpo_probe.probe.analysis.results import AdvisedReward, GoalReads, Reads, Verdict
@@ -71,7 +70,7 @@ def analyse(
     about_vectors = warnings_about_vectors(table, learnability, advice.coded_reasons)
     reads = Reads(
         advice=advice,
-        goal=_goal_reads(measured.goal),
+        goal=_goal_reads(evidence),
         rewards={c: {n: each.reads_of(c) for n, each in options.items()} for c in measured.cells},
         chosen_reward=_chosen_reward(evidence),
         forecast=evidence_on(options[table.reward]).forecasts,
@@ -145,7 +144,13 @@ def _gatherer(
     return evidence_on
 
 
-def _goal_reads(goal: Measure) -> GoalReads:
+def _goal_reads(evidence: Evidence) -> GoalReads:
+    goal, forecasts = evidence.measured.goal, {}
+    if not evidence.is_on_the_goal:
+        forecasts = {
+            cell: {m: f for m, f in of_cell.items() if evidence.option.pull(cell, m) != "against"}
+            for cell, of_cell in evidence.goal_forecasts.items()
+        }
     read = {cell: groups for cell, groups in goal.groups.items() if groups}
     usual = {cell: usual_score(groups) for cell, groups in read.items()}
     return GoalReads(
@@ -154,6 +159,8 @@ def _goal_reads(goal: Measure) -> GoalReads:
         effect=goal.effect,
         usual={cell: score for cell, score in usual.items() if score is not None},
         sampled={cell: float(groups.means.mean()) for cell, groups in read.items()},
+        is_the_reward=evidence.is_on_the_goal,
+        forecast=forecasts,
     )
 
 

@@ -180,6 +180,9 @@ class GoalReads(_Result):
     effect: float | None
     usual: dict[str, float]  # by cell: the score of its usual evaluation now
     sampled: dict[str, float]  # by cell: its own
+    is_the_reward: bool = True  # that the advice is on. If so, that reward's forecasts are its own
+    # Otherwise, its gain from training on that reward, wherever that does not pull against it.
+    forecast: Forecasts = {}
 
 
 class AdvisedReward(_Result):
@@ -350,6 +353,13 @@ class Reads(_Result):
         """The forecast that the decision turns on."""
         choice = self.advice.leading
         return self.advised.forecast[choice.cell][choice.method] if choice else None
+
+    def goal_forecast(self, choice: Choice) -> Forecast | None:
+        """What that training, on the reward of the advice, would do for the goal."""
+        if self.goal is None:
+            return None
+        forecasts = self.advised.forecast if self.goal.is_the_reward else self.goal.forecast
+        return forecasts.get(choice.cell, {}).get(choice.method)
 
     @property
     def other_warnings(self) -> list[Note]:

@@ -67,6 +67,7 @@ def with_implied_settings(plan: Plan) -> Plan:
             "env_kwargs": _cameras(plan) | usual.env_kwargs | plan.env_kwargs,
             "suite": _suite(plan),
             "ticks_per_replan": plan.ticks_per_replan or usual.ticks_per_replan,
+            "flow_steps": _flow_steps(plan),
             "model_settings": _model_settings(plan) | plan.model_settings,
         }
     )
@@ -108,6 +109,17 @@ def _lerobots_ticks(plan: Plan) -> int | None:
         if layout is None or (layout.saved_ticks(reference) or 0) <= most:
             return None
     return most
+
+
+def _flow_steps(plan: Plan) -> int:
+    """With other steps than a checkpoint's own, the anchor would not be its usual evaluation."""
+    if plan.trainer is not None or "flow_steps" in plan.model_fields_set:
+        return plan.flow_steps
+    saved = set()
+    for reference in map(first_base, plan.policies):
+        layout = layout_of(reference)
+        saved.add(layout.saved_flow_steps(reference) if layout else None)
+    return (saved.pop() if len(saved) == 1 else None) or plan.flow_steps
 
 
 def _model_settings(plan: Plan) -> dict[str, Any]:

@@ -132,7 +132,7 @@ class SamplingSettings(Settings):
     )
     solver: NoisySolver = setting("sde", "The sampler of a flow head's stochastic cells.")
     flow_steps: Annotated[int, Field(ge=1, le=10_000)] = setting(
-        10, "The steps of that sampler and of its Euler anchor."
+        10, "The steps of that sampler and of its Euler anchor. A LeRobot checkpoint takes its own."
     )
     noise_levels: _Levels = setting(
         (0.5,), "A flow head gets a stochastic cell for each.", "may change"

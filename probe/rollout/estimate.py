@@ -48,10 +48,10 @@ class RunEstimate(BaseModel):
     cells: dict[str, CellEstimate]
     start_up_seconds: float = 0.0
     total_seconds: float = 0.0  # with the report, and without any hedge
+    until_sure_seconds: float = 0.0  # the most that its stages could add
 
 
 def estimate_plan(stack: Stack, start_up_s: float, execution: Execution, warn: Warn) -> RunEstimate:
-    """The stages of --until-sure are not counted, since they depend on what is found."""
     started = time.monotonic()
     collectors = _collectors(stack, execution, warn)
     start_up_s += time.monotonic() - started
@@ -74,7 +74,27 @@ def estimate_plan(stack: Stack, start_up_s: float, execution: Execution, warn: W
     }
     episodes_s = sum(cell.seconds for cell in cells.values() if not cell.is_hedge)
     total_s = start_up_s + episodes_s + _REPORT_SECONDS
-    return RunEstimate(cells=cells, start_up_seconds=start_up_s, total_seconds=total_s)
+    return RunEstimate(
+        cells=cells,
+        start_up_seconds=start_up_s,
+        total_seconds=total_s,
+        until_sure_seconds=episodes_s * _passes_until_sure(stack, execution, collectors),
+    )
+
+
+def _passes_until_sure(
+    stack: Stack, execution: Execution, collectors: Mapping[str, Collector]
+) -> float:
+    """The most episodes that --until-sure could add, as a multiple of the plan's own."""
+    if not (execution.until_sure and collectors):
+        return 0.0
+    seeds = len(stack.frozen.plan.seeds)
+    most_seeds = min([execution.max_seeds, *stack.frozen.stored_starts.values()])
+    passes = max(most_seeds, seeds) / seeds
+    reads = [each for one in collectors.values() for each in one.recipe.reads.values()]
+    if not all(each.is_every_call for each in reads):  # a miss is read again, on every call
+        passes *= 2
+    return passes - 1
 
 
 def _time_an_env(stack: Stack) -> tuple[float, float]:

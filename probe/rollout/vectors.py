@@ -47,7 +47,7 @@ class Collector(CallCollector):
         warn: Callable[[str], object] = str,
     ) -> None:
         self._batch_size = BatchSize(recipe.gradient_batch, "gradient batch", warn)
-        self._head, self._recipe, self._features = head, recipe, features
+        self._head, self.recipe, self._features = head, recipe, features
         self.most_calls_held, self.episodes_at_once = recipe.gradient_batch, recipe.episodes_at_once
         # A second sample at every call is cheapest in the rollout's batch, unless an episode's own
         # calls fill one, with no empty slot. A read of actions needs it rounded as the first was.
@@ -62,15 +62,15 @@ class Collector(CallCollector):
         return job.is_in_a_group
 
     def reads(self, keys: NoiseKeys) -> Array:
-        return self._is_read_by(list(self._recipe.reads), keys)
+        return self._is_read_by(list(self.recipe.reads), keys)
 
     def differentiates(self, keys: NoiseKeys) -> Array:
-        return self._is_read_by(with_gradient(self._recipe.reads), keys)
+        return self._is_read_by(with_gradient(self.recipe.reads), keys)
 
     def _is_read_by(self, names: list[str], keys: NoiseKeys) -> Array:
         is_read = np.zeros(len(keys), bool)
         for name in names:
-            is_read |= replan_weights(self._recipe.reads[name], keys) > 0
+            is_read |= replan_weights(self.recipe.reads[name], keys) > 0
         return is_read
 
     def fold(self, episodes: Mapping[int, Episode], held: CallBuffer) -> None:
@@ -85,9 +85,9 @@ class Collector(CallCollector):
             shared = self._shared_passes.vectors(episodes, held)
         for seat, episode in episodes.items():
             found, batch = shared.get(seat, {}), None
-            if found.keys() != self._recipe.reads.keys() and held.counts[seat]:
+            if found.keys() != self.recipe.reads.keys() and held.counts[seat]:
                 batch = CallBatch(self._head, held.calls_of(seat))
-            for name in self._recipe.reads:
+            for name in self.recipe.reads:
                 so_far = episode.vectors.get(name, 0.0)
                 if not isinstance(so_far, str):
                     episode.vectors[name] = self._added(so_far, name, found.get(name), batch)
@@ -104,7 +104,7 @@ class Collector(CallCollector):
             return shorten(describe(error), 200)
 
     def _vector(self, name: str, held: CallBatch | None) -> Array:
-        coverage = self._recipe.reads[name]
+        coverage = self.recipe.reads[name]
         batch = held and held.read_under(coverage)
         if not METHODS[name].takes_gradient:
             if batch is None:
@@ -131,11 +131,11 @@ class Collector(CallCollector):
     @cached_property
     def _gradient(self) -> GradientSample:
         parameters = trainable_parameters(self._head.policy)
-        return GradientSample(parameters, self._recipe.coordinates or every_coordinate(parameters))
+        return GradientSample(parameters, self.recipe.coordinates or every_coordinate(parameters))
 
     @cached_property
     def _shared_passes(self) -> SharedPasses:
-        return SharedPasses(self._head, self._recipe, self._gradient)
+        return SharedPasses(self._head, self.recipe, self._gradient)
 
 
 def _checked(vector: Array) -> Array:

@@ -125,11 +125,15 @@ class Driver:
 
     def _cells_to_read_in_full(self, analysis: Analysis) -> list[Cell]:
         """A sample of the calls may hide a signal, so no miss is reported on one."""
-        if not self._execution.until_sure or analysis.reads.advice.decision == "invalid":
+        if analysis.reads.advice.decision == "invalid":
             return []
         cells = []
         for cell in self._run.frozen.cells:
             if cell.name not in analysis.evidence.missed:
+                continue
+            reads = analysis.evidence.learnability[cell.name].values()
+            is_a_miss = any(read.finding == "not-detected" for read in reads)
+            if not (is_a_miss or self._execution.until_sure):
                 continue
             every_job = list(jobs_of([cell], self._plan.starts_at(self._seeds_of(cell))))
             if self._may_start(every_job) and self._vectors.read_every_call(cell):

@@ -16,12 +16,13 @@ from grpo_probe.probe.analysis.analyse import analyse
 from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
 from grpo_probe.probe.analysis.forecast.summary import ProbeSummary
 from grpo_probe.probe.analysis.measure.goal import USUAL_EFFECT_OF_A_RATE
-from grpo_probe.probe.analysis.results import AdviceDecision
+from grpo_probe.probe.analysis.results import AdviceDecision, FollowUp
 from grpo_probe.probe.plan.cells import Cell
 from grpo_probe.probe.plan.frozen import FrozenPlan
 from grpo_probe.probe.plan.settings import NO_PART_OF_A_TRAINING
 from grpo_probe.probe.store.files import load_plan
 from grpo_probe.probe.store.reading import load_runs
+from grpo_probe.probe.trainers import own
 from grpo_probe.settings import flag_spelling
 from grpo_probe.training.grpo.alarms import REWARD_TURNED
 from grpo_probe.training.grpo.folder import FrozenTraining
@@ -30,6 +31,7 @@ from grpo_probe.training.grpo.results import GOAL, PilotAdvice, TrainingResult
 
 GO_ON_FROM, STOP_UNDER = 0.6, 0.4  # the chance of gaining an effect
 _RISE_Z = 2.6
+_SETTLED_BY_MORE_STEPS = ("pilot-gain-uncertain", "pilot-no-signal", "pilot-goal-unmoved")
 
 
 def with_evidence_of_run(
@@ -130,7 +132,7 @@ def advise(
         doubt = _doubt_about_the_goal(result, frozen, _is_beyond_the_noise(forecast, result))
         if doubt is not None:
             advice = PilotAdvice(decision="unsure", coded_reasons=[doubt])
-        elif not _is_on_the_goal(result):
+        elif not result.is_on_the_goal:
             advice.coded_reasons.append(reason("pilot-may-turn", goal=result.goal))
     if result.fallen_tasks:  # what is known to be bad leads, and rules out a plain "go on"
         rest = [] if advice.decision == "train" else advice.coded_reasons
@@ -138,7 +140,24 @@ def advise(
         advice = PilotAdvice(decision=decision, coded_reasons=[*_fallen_tasks(result), *rest])
     if frozen.best_reward is not None and not forecast.has_ceiling:
         advice.coded_reasons.append(warning("pilot-passed-best-reward", best=frozen.best_reward))
+    advice.next_step = _more_steps(advice, forecast, result, frozen)
     return advice, {result.cell: {result.method: forecast}}
+
+
+def _more_steps(
+    advice: PilotAdvice, forecast: Forecast, result: TrainingResult, frozen: FrozenTraining
+) -> FollowUp | None:
+    """Twice the steps to settle a doubt, or to go on, those that should buy most of the gain."""
+    done, episodes = len(result.curve), 2 * result.episodes
+    if advice.decision == "train" and forecast.trainer == own.NAME:
+        episodes = max(episodes, forecast.enough_ci80[1] if forecast.enough_ci80 else 0)
+    elif advice.coded_reasons[0].code not in _SETTLED_BY_MORE_STEPS:
+        return None
+    steps = min(episodes, forecast.episodes) * done // result.episodes
+    settings: dict[str, Any] = {"steps": max(steps, frozen.settings.steps)}
+    if frozen.plan.trust_remote_code:
+        settings["trust_remote_code"] = True
+    return FollowUp(verb="train", settings=settings)
 
 
 def _about_the_goal(code: str, result: TrainingResult) -> Note:
@@ -180,13 +199,6 @@ def _is_solved(result: TrainingResult, starts: int) -> bool:
     return is_solved(np.arange(starts) < round(goal.after * starts), (0, 1), room)
 
 
-def _is_on_the_goal(result: TrainingResult) -> bool:
-    """Whether the reward is the goal, whatever their names."""
-    gains = result.held_out[result.usual_evaluation or result.cell]
-    goal, reward = gains[GOAL], gains["reward"]
-    return (goal.before, goal.after) == (reward.before, reward.after)
-
-
 def _is_beyond_the_noise(forecast: Forecast, result: TrainingResult) -> bool:
     """Whether the usual evaluation should gain too. With no ceiling, the pilot must show room."""
     sampled = result.held_out[result.cell]["reward"]
@@ -208,7 +220,7 @@ def _doubt_about_the_goal(
         if ends_sooner:
             return reason("pilot-ends-sooner", ticks=length, terminated=ended)
     has_risen = goal.ci95[0] > 0
-    if not _is_on_the_goal(result):
+    if not result.is_on_the_goal:
         return None if has_risen else _about_the_goal("pilot-goal-unmoved", result)
     if is_beyond_the_noise or (has_risen and goal.gain >= (result.effect or 0)):
         return None

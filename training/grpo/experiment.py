@@ -26,7 +26,7 @@ from grpo_probe.training.grpo.evaluation import Evaluator
 from grpo_probe.training.grpo.export import export
 from grpo_probe.training.grpo.findings import findings, outcome_of
 from grpo_probe.training.grpo.folder import FrozenTraining, save_training
-from grpo_probe.training.grpo.forecast import groups_to_probe, probe_briefly
+from grpo_probe.training.grpo.forecast import forecast_before, groups_to_probe, probe_briefly
 from grpo_probe.training.grpo.learner import Metrics, Weights
 from grpo_probe.training.grpo.loop import Trained, TrainingLoop
 from grpo_probe.training.grpo.results import (
@@ -85,6 +85,7 @@ class Experiment:
         result.advice, result.forecast = advise(
             result, self._frozen, setup.cell, len(self._held_out)
         )
+        result.expected = forecast_before(result, self._frozen, setup.cell)
         self._save(result, trained)
         return result
 

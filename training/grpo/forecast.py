@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from math import isclose
 
+from grpo_probe.probe.analysis.forecast.cells import futures_of_a_probe
 from grpo_probe.probe.analysis.forecast.figures import Errors, Question, forecast_of
 from grpo_probe.probe.analysis.forecast.inputs import summarise
 from grpo_probe.probe.analysis.forecast.model import Futures
@@ -58,7 +59,7 @@ def forecast_after(result: TrainingResult, frozen: FrozenTraining, cell: Cell) -
     """The pilot shows the reach. Its speed is the trainer's only if the trainer is our own."""
     assert frozen.probe is not None
     batch = frozen.settings.groups * frozen.plan.draws
-    summary = _with_the_pilots_lead(frozen.probe, result)
+    summary = _with_the_pilots_start(frozen.probe, result)
     if _has_passed(frozen.best_reward, result):
         summary = summary.under(None)
     futures = Futures(summary, _FUTURES if len(summary.tasks) == 1 else _FUTURES_OF_A_SUITE)
@@ -79,6 +80,16 @@ def forecast_after(result: TrainingResult, frozen: FrozenTraining, cell: Cell) -
     )
     question = Question(schedule, budget, result.effect, cell.is_large)
     return forecast_of(futures, question, "pilot", errors)
+
+
+def forecast_before(result: TrainingResult, frozen: FrozenTraining, cell: Cell) -> Forecast | None:
+    """What the run's read gave for this pilot's own episodes, with none of its results."""
+    summary = frozen.probe
+    if summary is None or result.is_control or not any(t.signal for t in summary.tasks.values()):
+        return None
+    schedule = _schedule_of_the_pilot(frozen, cell, frozen.settings.groups * frozen.plan.draws)
+    question = Question(schedule, result.episodes, result.effect, cell.is_large)
+    return forecast_of(futures_of_a_probe(summary), question, "signal")
 
 
 def _has_passed(best_reward: float | None, result: TrainingResult) -> bool:
@@ -130,18 +141,20 @@ def _held_out(result: TrainingResult, task: str) -> Mapping[str, Mapping[str, Ga
     return result.tasks[task].held_out if task in result.tasks else {}
 
 
-def _with_the_pilots_lead(summary: ProbeSummary, result: TrainingResult) -> ProbeSummary:
-    """Where the probe had no usual evaluation, the held-out starts show how far that leads."""
+def _with_the_pilots_start(summary: ProbeSummary, result: TrainingResult) -> ProbeSummary:
+    """The usual evaluation begins where the pilot found it, so that the end fits what it reached.
+
+    If the probe did not run that evaluation, the pilot also shows how far it leads the sampler.
+    """
     tasks = dict(summary.tasks)
     for name, task in summary.tasks.items():
         held_out = _held_out(result, name)
         sampled = held_out.get(result.cell, {}).get("reward")
         usual = held_out.get(result.usual_evaluation or "", {}).get("reward")
-        if task.usual_lead is None and sampled and usual:
-            # Under a ceiling the start must be the one that was measured, or the end could pass it.
+        if sampled and usual:
             behind = task.mean if task.has_ceiling else sampled.before
-            lead = usual.before - behind, _error_of(sampled)
-            tasks[name] = task.model_copy(update={"usual_lead": lead})
+            lead = task.usual_lead or (usual.before - behind, _error_of(sampled))
+            tasks[name] = task.model_copy(update={"usual_lead": lead, "usual_start": usual.before})
     return summary.model_copy(update={"tasks": tasks})
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from grpo_probe.errors import InputError
 from grpo_probe.notes import Note
-from grpo_probe.probe.analysis.forecast.results import Forecasts
-from grpo_probe.probe.analysis.results import AdviceDecision
+from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
+from grpo_probe.probe.analysis.results import AdviceDecision, FollowUp
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.store.training import RESULT_FILE, RESULT_FORMAT, read_result
 
@@ -93,6 +93,7 @@ class PilotAdvice(BaseModel):
 
     decision: AdviceDecision
     coded_reasons: list[Note]
+    next_step: FollowUp | None = None  # more steps of this training, where they are called for
 
 
 class TrainingResult(BaseModel):
@@ -110,7 +111,8 @@ class TrainingResult(BaseModel):
     checks: list[Check]
     findings: list[Note] = []  # the first is the conclusion
     outcome: TrainingOutcome | None = None
-    forecast: Forecasts = {}
+    forecast: Forecasts = {}  # for the whole budget
+    expected: Forecast | None = None  # what the run had forecast for this pilot's own episodes
     advice: PilotAdvice | None = None
     trend: Trend = "unsure"
     usual_evaluation: str | None = None  # the cell of `held_out` that is
@@ -153,6 +155,19 @@ class TrainingResult(BaseModel):
     def goal_gain(self) -> Gain | None:
         """The last weights' gain in the goal, under the usual evaluation if that was run."""
         return self.held_out[self.usual_evaluation or self.cell].get(GOAL)
+
+    @property
+    def reward_gain(self) -> Gain | None:
+        """The same in the reward."""
+        return self.held_out[self.usual_evaluation or self.cell].get("reward")
+
+    @property
+    def is_on_the_goal(self) -> bool:
+        """Whether the reward is the goal, whatever their names."""
+        goal, reward = self.goal_gain, self.reward_gain
+        if goal is None or reward is None:
+            return False
+        return (goal.before, goal.after) == (reward.before, reward.after)
 
     @property
     def fallen_tasks(self) -> list[str]:

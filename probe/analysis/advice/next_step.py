@@ -107,6 +107,9 @@ def _cheapest_step(
         cells = [cell for note in lacking if note.code != "not-run" for cell in note.cells]
         settings = {} if codes.isdisjoint(_NEED_NEW_READS) else {"learnability": "auto"}
         return _collect(frozen, cells, settings)
+    sampled = [cell for n in conclusion.reasons if n.code == "read-on-a-sample" for cell in n.cells]
+    if sampled:
+        return _collect(frozen, sampled, {"learnability": "all"})
     if leading and METHODS[leading.method].takes_gradient and calls_for_a_pilot(conclusion):
         return _train(evidence, frozen, leading, tasks_in_the_mix)
     return _add_seeds(evidence) if "more-seeds-help" in codes else None

@@ -58,6 +58,10 @@ def forecast_goal(
     return _forecast(summary, read, cell, budget, goal.effect)
 
 
+def futures_of_a_probe(summary: ProbeSummary) -> Futures:
+    return Futures(summary, _FUTURES if len(summary.tasks) == 1 else _FUTURES_OF_A_SUITE)
+
+
 def _forecast(
     summary: ProbeSummary,
     read: Learnability | None,
@@ -66,7 +70,7 @@ def _forecast(
     effect: float | None,
 ) -> Forecast:
     schedule = schedule_for(budget.trainer, cell.is_large, cell.family, summary.draws, budget.batch)
-    futures = Futures(summary, _FUTURES if len(summary.tasks) == 1 else _FUTURES_OF_A_SUITE)
+    futures = futures_of_a_probe(summary)
     is_blind = read is None or (read.cause is not None and read.finding != "learnable")
     basis: ForecastBasis = "room" if is_blind else "signal"
     return forecast_of(futures, Question(schedule, budget.episodes, effect, cell.is_large), basis)

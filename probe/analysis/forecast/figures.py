@@ -42,8 +42,8 @@ class Errors(NamedTuple):
     tasks: Mapping[str, float] | None = None
     episodes: int = 1  # after which they were measured
 
-    def after(self, episodes: int) -> float:
-        return self.sampled * min(1, episodes / max(self.episodes, 1))
+    def share_at(self, episodes: int) -> float:
+        return min(1, episodes / max(self.episodes, 1))
 
 
 def forecast_of(
@@ -55,7 +55,7 @@ def forecast_of(
     gains = _or_nothing(futures.gains(schedule, counts), summary)
     room = summary.room if summary.has_ceiling else math.inf
     curve = [
-        _point(count, each, futures.weights, errors.after(count), room)
+        _point(count, each, futures.weights, errors.sampled * errors.share_at(count), room)
         for count, each in zip(counts, gains, strict=True)
     ]
     unguessed = {
@@ -84,12 +84,15 @@ def forecast_of(
         is_large_policy=question.is_large_policy,
         enough_episodes=enough[1] if enough else None,
         enough_ci80=(enough[0], enough[2]) if enough else None,
-        usual=_usual_forecast(futures, question, errors.usual),
+        usual=_usual_forecast(futures, question, counts, errors),
         tasks=tasks,
     )
 
 
-def _usual_forecast(futures: Futures, question: Question, error: float) -> UsualForecast | None:
+def _usual_forecast(
+    futures: Futures, question: Question, counts: list[int], errors: Errors
+) -> UsualForecast | None:
+    """`counts` are the episodes of the curve's points, up to the budget."""
     summary, (schedule, episodes, effect, _) = futures.summary, question
     if summary.usual_mean is None:
         return None
@@ -97,17 +100,21 @@ def _usual_forecast(futures: Futures, question: Question, error: float) -> Usual
     if summary.has_ceiling:
         room = max(summary.mean + summary.room - summary.usual_mean, 0)
     gains = {
-        name: _or_nothing(task.usual_gains(schedule, [episodes])[0], summary)
+        name: _or_nothing(task.usual_gains(schedule, counts), summary)
         for name, task in futures.tasks.items()
     }
     tasks = {
-        name: _chance(_point(episodes // len(gains), own, weights), own, weights, effect)
+        name: _chance(_point(episodes // len(gains), own[-1], weights), own[-1], weights, effect)
         for name, own in gains.items()
         if len(gains) > 1
     }
     whole = _or_nothing(_mean(gains), summary)
-    chance = _chance(_point(episodes, whole, weights, error, room), whole, weights, effect)
-    return UsualForecast(**dict(chance), start=summary.usual_mean, tasks=tasks)
+    curve = [
+        _point(count, each, weights, errors.usual * errors.share_at(count), room)
+        for count, each in zip(counts, whole, strict=True)
+    ]
+    chance = _chance(curve[-1], whole[-1], weights, effect)
+    return UsualForecast(**dict(chance), start=summary.usual_mean, curve=curve, tasks=tasks)
 
 
 def _or_nothing(gains: Array, summary: ProbeSummary) -> Array:

@@ -119,8 +119,9 @@ class TaskFutures:
         shifts = self.shifts(schedule, episodes)
         shown = self._shown_usual_gain * self._share_shown(shifts)
         gains = np.maximum(share * self._gains_at(shifts), shown)
-        if self.summary.has_ceiling and self.summary.usual_lead is not None:
-            gains = np.minimum(gains, max(self.summary.room - self.summary.usual_lead[0], 0))
+        task = self.summary
+        if task.has_ceiling and task.usual_mean is not None:
+            gains = np.minimum(gains, max(task.mean + task.room - task.usual_mean, 0))
         return np.asarray(gains)
 
     def gains_without_a_guess(self, schedule: Schedule, episodes: Sequence[float] | Array) -> Array:

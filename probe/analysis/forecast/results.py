@@ -32,6 +32,7 @@ class UsualForecast(Chance, frozen=True):
     """The same, under the usual evaluation."""
 
     start: float
+    curve: list[ForecastPoint] = []
     tasks: dict[str, Chance] = {}
 
 

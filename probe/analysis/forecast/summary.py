@@ -1,6 +1,6 @@
 """All that the model takes from a cell's episodes. It is stored with a pilot."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class _Summary(BaseModel, frozen=True, defer_build=True):
@@ -57,6 +57,14 @@ class TaskSummary(_Summary, frozen=True):
     signal_kept: float = 1.0  # by a task that shares each batch with others unlike it
     # How far the usual evaluation lies above the mean, and the standard error of that.
     usual_lead: tuple[float, float] | None = None
+    # Where a pilot found the usual evaluation to begin, on the starts that its gain is measured on.
+    usual_start: float | None = Field(None, exclude=True)
+
+    @property
+    def usual_mean(self) -> float | None:
+        if self.usual_start is not None:
+            return self.usual_start
+        return None if self.usual_lead is None else self.mean + self.usual_lead[0]
 
     def under(self, best_reward: float | None) -> "TaskSummary":
         """With another ceiling, or with none. A reward of two values keeps its own."""
@@ -106,5 +114,5 @@ class ProbeSummary(_Summary, frozen=True):
 
     @property
     def usual_mean(self) -> float | None:
-        leads = [task.usual_lead[0] for task in self.tasks.values() if task.usual_lead]
-        return self.mean + sum(leads) / len(leads) if len(leads) == len(self.tasks) else None
+        means = [task.usual_mean for task in self.tasks.values() if task.usual_mean is not None]
+        return sum(means) / len(means) if len(means) == len(self.tasks) else None
