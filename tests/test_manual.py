@@ -61,6 +61,13 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     assert "load_state_dict" in capsys.readouterr().out
 
 
-def test_the_first_command_is_the_one_that_is_benchmarked():
-    name, words = commands(PAGES[0])[0]
-    assert (name, words.partition(" --out")[0].strip()) == ("run", first_command.FLAGS)
+def test_the_first_commands_are_those_that_are_benchmarked():
+    first, second = (
+        (n, words.partition(" --out")[0].strip()) for n, words in commands(PAGES[0])[:2]
+    )
+    assert first == ("run", first_command.FLAGS)
+    assert second == ("train", f"runs/first {first_command.PILOT_FLAGS}")
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES if page.stem != "CHANGELOG") < 13_000

@@ -10,7 +10,7 @@ from grpo_probe.text import amount, counted, percent, shorten
 
 templates(
     {
-        "pilot-gain-likely": "Go on: there is a signal, and the budget is likely to pay.",
+        "pilot-gain-likely": "There is a signal, and the budget is likely to pay.",
         "pilot-gain-unlikely": "Stop: after this pilot, the budget is unlikely to pay.",
         "pilot-reward-turned": "Stop: {reward} turned against the goal, {goal}. Keep the best "
         "weights, or train on another reward.",

@@ -1,9 +1,5 @@
 """A pilot's answer, in rows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from grpo_probe.charts import learning
 from grpo_probe.charts.words import forecast as in_words
 from grpo_probe.charts.words.scale import Scale
@@ -20,15 +16,14 @@ from grpo_probe.charts.words.screen import (
 )
 from grpo_probe.errors import first_few
 from grpo_probe.probe.plan.commands import command_for
+from grpo_probe.probe.plan.settings import Plan
+from grpo_probe.probe.trainers import TRAINERS
 from grpo_probe.text import shorten
-
-if TYPE_CHECKING:
-    from grpo_probe.probe.plan.settings import Plan
-    from grpo_probe.training.grpo.results import Gain, TrainingResult
+from grpo_probe.training.grpo.results import Gain, TrainingResult, holds_most_of_the_gain
 
 # The rows say these in fewer words. The report has their sentences.
 _SAID_BY_THE_ROWS = ("held-out-change", "usual-evaluation-change", "curve-trend", "goal-fell")
-_MOST_CHANGES = 5
+_MOST_CHANGES = 4
 
 
 def pilot_screen(result: TrainingResult, plan: Plan) -> Screen:
@@ -104,7 +99,9 @@ def _cost(result: TrainingResult) -> list[Line]:
     if forecast is None or result.advice is None or result.advice.decision == "park":
         return []
     lines = [in_words.cost_of_the_budget(forecast, result.episode_seconds)]
-    if result.advice.decision == "train":
+    if result.advice.decision == "train" and holds_most_of_the_gain(result, forecast):
+        lines.append(Line("These weights should already hold nine tenths of its gain."))
+    elif result.advice.decision == "train" and (forecast.enough_episodes or 0) > result.episodes:
         lines += in_words.cost_of_enough(forecast, result.episode_seconds)
     return lines
 
@@ -126,7 +123,8 @@ def _next_step(result: TrainingResult, plan: Plan) -> Line:
     if step is not None:
         settings = step.settings | result.machine_settings
         return Line(command=command_for(plan, step.verb, str(result.folder), settings))
-    if result.advice.decision == "train":
+    outlook = learning.outlook(result)
+    if result.advice.decision == "train" and outlook and outlook.forecast.trainer in TRAINERS:
         return Line("Start the training in your own trainer, and give its log to grpo-probe audit.")
     if result.advice.decision == "invalid":
         return Line("Mend the fault that is named above, and train again in a new folder.")

@@ -11,13 +11,13 @@ def test_the_page_stands_alone_with_one_conclusion_above_its_curves(page, tmp_pa
     page.set_viewport_size({"width": 1280, "height": 720})
     page.goto(f"file://{shutil.copy(result.folder / 'report.html', tmp_path)}")
     assert page.locator("h1").count() == 1 and page.locator("body.train").count() == 1
-    assert " ".join(each.text for each in result.findings) in page.inner_text("#advice")
+    assert " ".join(each.text for each in result.findings) in page.inner_text("#curve")
     assert page.locator("figure").evaluate_all("all => all.map(each => each.id)") == [
-        *("forecast", "gain-in-goal", "gain-in-reward", "kl-of-a-step"),
+        *("gain-in-goal", "gain-in-reward", "forecast", "kl-of-a-step"),
         *("spread", "flat-groups", "training-reward"),
     ]
     assert all(page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)"))
-    curve = page.locator("#forecast img").bounding_box()
+    curve = page.locator("#gain-in-goal img").bounding_box()
     assert curve["y"] + curve["height"] < 720
     over_it = (
         page.locator("tr", has_text="over the control").filter(has_text="reward").first.inner_text()

@@ -40,6 +40,13 @@ def test_an_estimate_projects_every_cell_and_writes_nothing(cli, tmp_path):
     assert all(cell["seconds"] > 0 for cell in cells.values()) and cells["flow-sde0.3"]["is_hedge"]
 
 
+def test_an_estimate_counts_the_seeds_that_until_sure_may_add(cli):
+    settings = toy("Tokens", cells="ar-t1.0", max_seeds=20)
+    found = json.loads(cli("run", "--estimate", "--json", "--until-sure", *flags(settings)).out)
+    planned_s = sum(cell["seconds"] for cell in found["cells"].values())
+    assert found["until_sure_seconds"] == pytest.approx(3 * planned_s)  # from 5 seeds to 20
+
+
 def test_added_seeds_and_cells_are_an_amendment(tmp_path):
     grpo_probe.run(**toy("Tokens", seeds="0-2", cells="ar-t1.0", out=tmp_path))
     reads = grpo_probe.run(**toy("Tokens", out=tmp_path))

@@ -1,5 +1,7 @@
 """A setting of RLinf's that changes the policy or its tasks is followed, or refused."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -161,3 +163,18 @@ def test_a_lerobot_checkpoint_runs_on_libero_as_lerobot_evaluates_it(tmp_path, s
     (tmp_path / "model.safetensors").touch()
     flags = {"policy": tmp_path, "env": "lerobot:libero", "ticks_per_replan": given}
     assert load_settings(None, flags)[0].ticks_per_replan == ticks
+
+
+@pytest.mark.parametrize(
+    ("saved", "flags", "steps"),
+    [
+        ({"type": "smolvla", "num_steps": 4}, {}, 4),
+        ({"type": "pi05", "num_inference_steps": 5}, {}, 5),
+        ({"type": "smolvla", "num_steps": 4}, {"flow_steps": 10}, 10),
+        ({"type": "diffusion", "num_inference_steps": 50}, {}, 10),
+    ],
+)
+def test_a_lerobot_flow_is_evaluated_with_its_own_steps(tmp_path, saved, flags, steps):
+    (tmp_path / "config.json").write_text(json.dumps(saved | {"input_features": {}}))
+    (tmp_path / "model.safetensors").touch()
+    assert load_settings(None, flags | {"policy": tmp_path})[0].flow_steps == steps

@@ -27,7 +27,12 @@ from grpo_probe.settings import flag_spelling
 from grpo_probe.training.grpo.alarms import REWARD_TURNED
 from grpo_probe.training.grpo.folder import FrozenTraining
 from grpo_probe.training.grpo.forecast import forecast_after, rise_in_training
-from grpo_probe.training.grpo.results import GOAL, PilotAdvice, TrainingResult
+from grpo_probe.training.grpo.results import (
+    GOAL,
+    PilotAdvice,
+    TrainingResult,
+    holds_most_of_the_gain,
+)
 
 GO_ON_FROM, STOP_UNDER = 0.6, 0.4  # the chance of gaining an effect
 _RISE_Z = 2.6
@@ -150,6 +155,8 @@ def _more_steps(
     """Twice the steps to settle a doubt, or to go on, those that should buy most of the gain."""
     done, episodes = len(result.curve), 2 * result.episodes
     if advice.decision == "train" and forecast.trainer == own.NAME:
+        if holds_most_of_the_gain(result, forecast):
+            return None
         episodes = max(episodes, forecast.enough_ci80[1] if forecast.enough_ci80 else 0)
     elif advice.coded_reasons[0].code not in _SETTLED_BY_MORE_STEPS:
         return None

@@ -12,6 +12,7 @@ from grpo_probe.probe.analysis.forecast.results import Forecast, Forecasts
 from grpo_probe.probe.analysis.results import AdviceDecision, FollowUp
 from grpo_probe.probe.checks import Check
 from grpo_probe.probe.store.training import RESULT_FILE, RESULT_FORMAT, read_result
+from grpo_probe.probe.trainers import own
 
 GOAL = "goal"
 Which: TypeAlias = Literal["last", "best"]
@@ -186,3 +187,9 @@ class TrainingResult(BaseModel):
     def lines_to_load(self, which: Which = "last") -> list[str]:
         """In Python they need `from safetensors.torch import load_file`, and your `policy`."""
         return [each.line_for(self.folder) for each in self.exports.get(which, [])]
+
+
+def holds_most_of_the_gain(result: TrainingResult, forecast: Forecast) -> bool:
+    """Whether a pilot is the training that was forecast, and has passed nine tenths of its gain."""
+    is_enough = forecast.enough_episodes is not None and forecast.enough_episodes <= result.episodes
+    return forecast.trainer == own.NAME and is_enough and result.trend != "rising"
