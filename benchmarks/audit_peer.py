@@ -208,7 +208,7 @@ def count_false_alarms(pairs: int) -> None:
 
 
 def write_examples(folder: Path) -> None:
-    """The logs of the examples in docs/files.md."""
+    """The logs of the examples in docs/watch.md."""
     folder.mkdir(parents=True, exist_ok=True)
     lagging = {"lagging.log": console(verl_metrics(1, **{KL: DRIFT}))}
     for name, text in (lagging | arm("grpo", [1, 2]) | tis_arm([1, 2])).items():

@@ -18,26 +18,34 @@ def _parsed(value: object) -> object:
 
 
 class ModelSettings(BaseModel, frozen=True, defer_build=True):
-    """docs/checkpoints.md explains each."""
+    """The keys of --model-settings."""
 
+    # Weights that a training saved, such as global_step_40. `null` undoes those of a config.
     weights: str | None = None
-    # For openpi.
+
+    # For openpi: RLinf's name for its transforms and horizon. By default, that for LIBERO.
     config_name: str | None = None
-    train_expert_only: bool = True
+    train_expert_only: bool = True  # the reads and the pilot then leave the backbone frozen
+    # As under actor.model.openpi. Without them, the named config's values hold.
     action_horizon: _Count | None = None
     max_token_len: _Count | None = None
     discrete_state_input: bool | None = None
+    # RLinf's changes to the transforms and the norm stats, as JSON.
     openpi_data: Annotated[dict[str, JsonValue], BeforeValidator(_parsed)] | None = None
-    # For OpenVLA-OFT.
+
+    # For OpenVLA-OFT. The dataset whose stats scale its actions needs naming if it has several.
     unnorm_key: str | None = None
     num_images_in_input: Annotated[int, Field(ge=1, le=2)] = 1
-    num_action_chunks: _Count = 8
-    max_prompt_length: _Count = 64
-    is_lora: bool = False
+    num_action_chunks: _Count = 8  # the ticks of a chunk
+    max_prompt_length: _Count = 64  # the tokens that a prompt is padded to
+    is_lora: bool = False  # train an adapter, without which a pilot fits no single GPU
     lora_rank: _Count = 32
     lora_path: str | None = None
+    # RLinf only resizes a picture. SimpleVLA-RL also passes it through JPEG, and crops it. The
+    # plan's trainer sets this.
     inputs_as_in: Literal["rlinf", "simplevla"] = "rlinf"
     center_crop: bool = True
+    # Turn the last action value into -1 for open and 1 for shut. A plan on LIBERO sets this.
     libero_gripper: bool = False
 
 

@@ -54,7 +54,7 @@ def test_every_flag_exists(page):
 
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/running.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/probe.md").read_text(), re.DOTALL)
     smaller = code.replace("until_sure=True", "seeds='0-3', workers=1")
     smaller = smaller.replace("steps=4", "steps=1, groups=2, held_out_seeds=10, cell='ar-t1.0'")
     exec(smaller, {})

@@ -12,7 +12,7 @@ FEWEST_STEPS = 5
 
 
 class Remark(Note, frozen=True):
-    """A note on the runs in its `cells`. docs/files.md lists the names and their reasons."""
+    """A note on the runs in its `cells`. docs/watch.md lists the names and their reasons."""
 
     name: str
     reason: str | None = None

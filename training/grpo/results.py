@@ -16,16 +16,17 @@ from grpo_probe.probe.trainers import own
 
 GOAL = "goal"
 Which: TypeAlias = Literal["last", "best"]
+# Of the curve. It is "unsure" unless its second half clearly shows one of the others.
 Trend: TypeAlias = Literal["rising", "levelled", "fallen", "unsure"]
 TrainingOutcome: TypeAlias = Literal[
-    "gained",
-    "gained-under-effect",
-    "not-above-control",
-    "no-clear-change",
-    "lost",
+    "gained",  # the interval of the reward's gain lies above 0
+    "gained-under-effect",  # and below the effect
+    "not-above-control",  # it rose, but not clearly more than with shuffled advantages
+    "no-clear-change",  # the interval holds 0
+    "lost",  # it lies below 0
     "goal-fell",  # under the usual evaluation, whatever the reward did
     "broke-episodes",  # more of them than before, so that the rest say nothing of a gain
-    "not-measured",
+    "not-measured",  # too many broke
 ]
 
 
