@@ -16,7 +16,8 @@ def pytest_collection_modifyitems(items):
     """A file's tests share a process, so that its fixtures are built only once."""
     for item in items:
         if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+            group = "bundled_run" if "bundled_run" in item.fixturenames else item.path.stem
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 class Result(NamedTuple):

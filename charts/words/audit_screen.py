@@ -22,7 +22,7 @@ _NEXT_STEPS = {
     "mend": "Mend what is named above, and audit the new log.",
     "go on": "Let it run, and audit its log again later.",
     "stop": "Stop it, and keep its best checkpoint.",
-    "unsure": "Audit its log again after more steps.",
+    "unsure": "Audit it again once the log holds more.",
 }
 
 
@@ -32,7 +32,8 @@ def audit_screen(audit: Audit) -> Screen:
         return run_screen(audit, audit.runs[0])
     decisions = Counter(_decision(audit, run) for run in audit.runs)
     first = next((each for each in _NEXT_STEPS if each in decisions), "unsure")
-    title = f"That holds for {decisions[first]} of the {len(audit.runs)} runs."
+    count = "each" if len(decisions) == 1 else decisions[first]
+    title = f"That holds for {count} of the {len(audit.runs)} runs."
     metrics = dict.fromkeys(shorten(each.metric) for each in audit.forecast.values())
     rows: dict[Label, list[Line]] = {"Goal": [Line(first_few(metrics))] if metrics else []}
     rows |= _health(audit, audit.runs)
@@ -52,6 +53,9 @@ def run_screen(audit: Audit, run: str) -> Screen:
             rows["Why"] = [Line(title, USEFUL)]
             title = "A check found a fault in the training."
     rows |= _health(audit, [run])
+    if forecast is None:  # so there is room for what to log
+        untold = [c for c in audit.checks if c.status == "cannot tell" and run in c.arms]
+        rows["Checks"] += [Line(f"{each.name}: {each.detail}", DETAIL) for each in untold]
     if forecast and forecast.decision == "go-on":
         rows["Cost"] = [Line(log_forecast.enough(forecast), URGENT)]
     return Screen(decision, title, rows, Line(_NEXT_STEPS[decision]))
@@ -93,10 +97,13 @@ def _health(audit: Audit, runs: Sequence[str]) -> dict[Label, list[Line]]:
     risks += [line(r, r.cells, r.text, URGENT) for r in remarks if r.name not in _COMPARISONS]
     if is_whole:
         risks += [Line(note.text, URGENT) for note in audit.warnings]
+    if not risks:
+        is_checked = any(each.status == "clear" for each in checks)
+        risks = [Line("No fault was found." if is_checked else "The log shows too little to tell.")]
     compared = [each for name in _COMPARISONS for each in remarks if each.name == name]
     return {
         "Seen": [line(each, each.cells, each.text, DETAIL) for each in compared],
-        "Risk": risks or [Line("No fault was found.")],
+        "Risk": risks,
         "Checks": _other_checks(checks),
     }
 

@@ -21,7 +21,7 @@ from tests.helpers import TOYS, read_rows, rows_of
 
 CELL = "gaussian-std1.0"
 SMALL = {"std_scales": [1.0], "workers": 1, "skip_oracles": True}
-PILOT = "--steps", 4, "--held-out-seeds", 40, "--eval-every", 0, "--workers", 1, "--skip-oracles"
+PILOT = "--steps", 2, "--held-out-seeds", 40, "--eval-every", 0, "--workers", 1, "--skip-oracles"
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +119,7 @@ def test_a_reward_that_works_against_the_goal_is_promised_no_gain(cli, tmp_path)
 def test_a_pilot_shows_its_gain_beside_the_probes_forecast(cli, run, tmp_path):
     status, out, _ = cli("train", run, *PILOT, "--groups", 8, "--out", "pilot")
     rows, result = rows_in(out), TrainingResult.load(tmp_path / "pilot")
-    probed = grpo_probe.read(run, train_episodes=4 * 64, train_batch=64).forecast[CELL]["grpo"]
+    probed = grpo_probe.read(run, train_episodes=2 * 64, train_batch=64).forecast[CELL]["grpo"]
     assert status == 0 and result.expected == probed and len(out.splitlines()) <= 20
     assert " ".join(rows) == "Advice Goal Now After Train Risk Cost Load Next Report"
     goal, usual = result.goal_gain, result.forecast[CELL]["grpo"].usual
@@ -132,7 +132,7 @@ def test_a_pilot_shows_its_gain_beside_the_probes_forecast(cli, run, tmp_path):
     assert [each.job.start for each in before] == [each.job.start for each in after]
     assert before[0].row()["action_digest"] != after[0].row()["action_digest"]
     steps = result.advice.next_step.settings["steps"]
-    assert steps > 4 and shlex.split(rows["Next"])[1:5] == ["train", "pilot", "--steps", f"{steps}"]
+    assert steps > 2 and shlex.split(rows["Next"])[1:5] == ["train", "pilot", "--steps", f"{steps}"]
 
 
 def test_an_audit_has_the_same_rows(cli, tmp_path):

@@ -63,7 +63,7 @@ def test_init_never_overwrites(cli, tmp_path):
         (["read", "nowhere"], "nowhere"),
         (["read"], "name a run folder"),
         (["read", "t.csv", "--effect", "0"], "effect: must be greater than 0"),
-        (["replay", "run"], "cell: must be given"),
+        (["replay", "run"], "--cell and --seed"),
         (["run", "--solver", "ode"], "solver: must be 'sde'"),
         (["rnu"], "did you mean 'run'"),
     ],

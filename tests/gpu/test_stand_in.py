@@ -70,7 +70,12 @@ def test_it_allows_what_cuda_allows_and_counts_the_copies_and_waits(gpu):
     assert gpu.counts == {"to the GPU": 3, "to the host": 1, "waits": 1}
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+LONG_CASES = ("bundled tokens", "OpenVLA-OFT")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.slow) if n in LONG_CASES else n for n in cases.CASES]
+)
 def test_a_family_is_probed_and_trained_there(gpu, name, tmp_path):
     settings = cases.settings_of(name, tmp_path)
     assert cases.probe(settings, tmp_path / "run", skip_oracles=name == "OpenVLA-OFT")

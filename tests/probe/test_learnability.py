@@ -47,8 +47,8 @@ def test_a_signal_with_room_to_gain_is_train_and_its_command_confirms_it(cli, tm
     assert reasons[:2] == ["train", "signal"]
     assert list(stored)[:2] == ["format", "advice"] and stored["advice"]["basis"] == "learnability"
     assert stored["advice"]["order"] == [{"cell": "ar-t1.0", "method": "grpo"}]
-    arguments = shlex.split(following.removeprefix("Next: grpo-probe "))
-    assert "ar-t1.0 gained" in cli(*arguments, "--steps", 3, "--learning-rate", 0.1).out
+    out = cli(*shlex.split(following)[2:], "--steps", 3, "--learning-rate", 0.1, "--json").out
+    assert (json.loads(out)["cell"], json.loads(out)["outcome"]) == ("ar-t1.0", "gained")
 
 
 @pytest.mark.slow

@@ -104,7 +104,8 @@ def test_what_a_log_cannot_show_names_the_metric(cli, tmp_path):
     status, out, _ = cli(
         "audit", write(tmp_path / "a.jsonl", healthy().select("step", "actor/pg_clipfrac"))
     )
-    assert status == 0 and out.count("cannot tell") == 4 and "rollout_corr/kl" in out
+    assert status == 0 and "rollout_corr/kl" in out
+    assert [c.status for c in grpo_probe.audit("a.jsonl").checks] == ["cannot tell"] * 4
     (tmp_path / "b.csv").write_text("a,b\n1,2\n")
     assert cli("audit", "b.csv").status == 2
 

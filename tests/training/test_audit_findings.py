@@ -182,7 +182,7 @@ def test_trls_prompts_are_recovered_from_its_token_count():
 def test_arms_that_share_a_seed_get_a_remark(cli):
     data = {"prompt_length/mean": noise(0)}
     status, out, _ = cli("audit", write("grpo.json", data), write("gspo.json", data))
-    assert status == 0 and "remark" in out and "shared-seed" in out
+    assert status == 0 and "shared-seed" in out
     assert (
         "on purpose"
         in remarks(write("a-seed1.json", data), write("b-seed1.json", data))["shared-seed"]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ def test_from_a_run_to_a_trained_head_that_is_probed_again(cli, tmp_path):
     plan = toy(f"{TOYS}/learnable.py:LearnsTokens", "Aim", temperatures=[1.0])
     before = json.loads(cli("run", *flags(plan), "--out", "probe", "--json").out)
     status, out, _ = cli("train", "probe", "--steps", 5, "--learning-rate", 0.1, "--out", "t")
-    assert status == 0 and "Result: ar-t1.0 gained" in out and (tmp_path / "t/curve.png").exists()
+    assert status == 0 and "Measured: +" in out and (tmp_path / "t/curve.png").exists()
     after = json.loads(cli("run", "t/probe.toml", "--json").out)
     assert (
         after["cells"]["ar-t1.0"]["mean_reward"] > before["cells"]["ar-t1.0"]["mean_reward"] + 0.3
@@ -223,8 +224,12 @@ def test_a_finished_result_stays_until_its_successor_is_whole(train, tmp_path, m
 
 def test_an_env_with_one_start_fails_the_checks_of_its_starts(cli):
     status, out, _ = cli("train", *flags(aim(**TOKENS, env=f"{TOYS}/envs.py:AimFromOneStart")))
-    assert status == 1 and "held-out: 20 of the 20 held-out seeds give a start that was" in out
-    assert "Check failed: data-seed: Data seeds 0 and 1 give the same first batch" in out
+    (result,) = (json.loads(path.read_text()) for path in Path().glob("runs/*/result.json"))
+    failed = {
+        each["name"]: each["detail"] for each in result["checks"] if each["status"] == "failed"
+    }
+    assert status == 1 and failed.keys() == {"held-out", "data-seed"}
+    assert all(detail in out for detail in failed.values()) and "20 of the 20" in failed["held-out"]
 
 
 def test_a_success_band_is_refused_without_a_success_signal(train):

@@ -48,7 +48,7 @@ def test_the_printed_python_calls_resume_a_run_and_train_from_it(cli, capfd, tmp
     assert eval(resume, {"grpo_probe": grpo_probe} | objects()) == reads
     assert grpo_probe.run(**toy(**small) | objects(), out="live") == reads
 
-    call = cli("read", "live").out.partition("Next: ")[2].splitlines()[0]
+    call = cli("read", "live").out.partition("Next: ")[2].splitlines()[0].strip()
     brief = {"steps": 2, "held_out_seeds": 10, "eval_every": 0}
     briefly = SimpleNamespace(train=lambda *run, **given: grpo_probe.train(*run, **given | brief))
     result = eval(call, {"grpo_probe": briefly} | live)

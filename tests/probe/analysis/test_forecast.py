@@ -115,7 +115,7 @@ def test_a_budget_that_is_no_count_is_refused(aimed, cli, budget):
 def test_the_terminal_leads_with_the_forecast(cli):
     out = cli("run", *flags(AIM)).out
     found = json.loads(cli("run", *flags(AIM), "--json").out)["forecast"][CELL]["grpo"]
-    assert f"{found['gain']:.3g}" in " ".join(out.splitlines()[:3])
+    assert f"{found['usual']['gain']:.3g}" in out.splitlines()[3]
 
 
 def test_a_suite_gains_the_mean_of_its_tasks_and_their_differences_are_no_room(tmp_path):

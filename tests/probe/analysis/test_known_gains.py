@@ -138,7 +138,7 @@ def test_a_large_policy_is_bound_for_rlinf_and_no_miss_rests_on_a_sample_of_its_
 
 
 def test_no_miss_rests_on_a_sample_where_the_seeds_are_given_by_hand(tmp_path):
-    large = {"policy": f"{TOYS}/goal_heads.py:large", "max_seeds": 60, "draws": 2}
-    reads, _ = probe(tmp_path, "Lottery", seeds="0-59", **large)
+    large = {"policy": f"{TOYS}/goal_heads.py:large", "draws": 2}
+    reads, _ = probe(tmp_path, "Lottery", seeds="0-119", **large)
     assert reads.learnability[CELL]["grpo"].finding == "not-detected"
     assert load_runs(tmp_path / "run").collection.reads_of(CELL)["grpo"].is_every_call
