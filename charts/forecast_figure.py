@@ -13,7 +13,7 @@ from grpo_probe.charts.words.forecast import Outlook
 
 def chart(outlook: Outlook, episode_seconds: float | None) -> Chart:
     what = "goal" if outlook.is_of_the_goal else "reward"
-    evaluation = "the usual evaluation" if outlook.forecast.usual else "the sampler"
+    evaluation = "the usual evaluation" if outlook.is_usual else "the sampler"
     caption = f"Where the budget should take the {what}, under {evaluation}."
     if episode_seconds:
         caption += " The hours are those of its rollouts here, without updates."
@@ -23,11 +23,11 @@ def chart(outlook: Outlook, episode_seconds: float | None) -> Chart:
 
 def _curve(figure: FigureBase, outlook: Outlook, episode_seconds: float | None) -> None:
     axes = figure.add_subplot(xlabel="training episodes", ylabel=label(outlook.measure))
-    start, curve = outlook.chance.start, outlook.chance.curve
+    start, curve = outlook.start, outlook.chance.curve
     episodes = [each.episodes for each in curve]
     scores, lows, highs = start + np.array([(each.gain, *each.ci80) for each in curve]).T
     axes.plot(episodes, scores, color=BLUE, label="forecast")
-    axes.fill_between(episodes, lows, highs, color=BLUE, alpha=0.18, lw=0, label="80% interval")
+    axes.fill_between(episodes, lows, highs, color=BLUE, alpha=0.18, lw=0, label="80% of gains")
     axes.axhline(start, color=GREY, linewidth=0.6)
     if outlook.effect is not None:
         axes.axhline(start + outlook.effect, color=GREY, linestyle=":", label="worth having")

@@ -29,7 +29,12 @@ def outlook(result: TrainingResult) -> Outlook | None:
     if forecast is None:
         return None
     measure = str(result.goal) if result.is_on_the_goal else result.reward
-    return Outlook(forecast, measure, result.unit, result.effect, result.is_on_the_goal)
+    found = Outlook.of(forecast, measure, result.unit, result.effect, result.is_on_the_goal)
+    if result.reward_gain is None:
+        return found
+    # It is counted as the pilot measured: under the same evaluation, and from the same start.
+    is_usual = found.is_usual and result.usual_evaluation is not None
+    return found._replace(is_usual=is_usual, start=result.reward_gain.before)
 
 
 def in_training(result: TrainingResult) -> str:
@@ -49,9 +54,10 @@ def how_sure(result: TrainingResult) -> str:
 
 
 def ways_to_load(result: TrainingResult) -> list[tuple[str, list[str]]]:
-    """A heading and its lines, for any weights that did better, and then for the last."""
+    """A heading and its lines, for the last weights and the best. After a fall, the best lead."""
     ways: list[tuple[str, list[str]]] = []
-    for which, exports in sorted(result.exports.items()):
+    has_fallen = result.has_goal_fallen or result.trend == "fallen" or result.stopped_by == "alarm"
+    for which, exports in sorted(result.exports.items(), reverse=not has_fallen):
         step = result.best.step if which == "best" and result.best else len(result.curve)
         weights, lines = f"the {which} weights (step {step})", result.lines_to_load(which)
         if exports[0].is_python:

@@ -37,14 +37,14 @@ def film_group(
 
 
 def film_training(
-    folder: Path, task: str | None, out: Path | None, log: Callable[[str], None]
+    folder: Path, task: str | None, is_trusted: bool, out: Path | None, log: Callable[[str], None]
 ) -> Path:
     """The untrained policy is above, and the trained one below, from the same starts."""
     path = _film_file(out, folder, f"before-and-after{_task_part(task)}")
     from grpo_probe.charts.video import Tile, save_video
     from grpo_probe.training.grpo.replay import replay_held_out
 
-    frozen, before, after, finding = replay_held_out(folder, task)
+    frozen, before, after, finding = replay_held_out(folder, task, is_trusted)
     log(finding)
     tiles = [Tile(each, f"before: {_outcome(each, frozen)}") for each in before]
     tiles += [Tile(each, f"after: {_outcome(each, frozen)}") for each in after]

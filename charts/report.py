@@ -60,7 +60,7 @@ def _charts(analysis: Analysis) -> Iterator[Chart]:
         return
     reads = analysis.reads
     outlook = headline.outlook(reads)
-    if outlook:
+    if outlook and headline.pull_on_the_goal(reads) != "against":
         yield forecast_figure.chart(outlook, headline.episode_seconds(analysis.table.folders))
     read = {
         name

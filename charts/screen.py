@@ -71,8 +71,11 @@ def _part(console: Console, label: str, line: Line) -> _Part:
     whole = wrapped(line.text) + list(map(printable, line.code))
     if line.command:
         whole += command_lines(line.command, width)
-    forms = [whole] if line.rank == ALWAYS else [whole, wrapped(line.instead or "")]
-    return _Part(label, line.rank, forms)
+    if line.rank == ALWAYS:
+        return _Part(label, line.rank, [whole])
+    if line.instead is None and line.command:  # its text says something without the command
+        return _Part(label, line.rank, [whole, wrapped(line.text), []])
+    return _Part(label, line.rank, [whole, wrapped(line.instead or "")])
 
 
 def _table(console: Console, grid: Grid) -> _Part:

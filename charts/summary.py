@@ -4,6 +4,7 @@ import math
 
 from grpo_probe.charts.words.advice import TASK_DECISIONS
 from grpo_probe.charts.words.forecast import as_percent
+from grpo_probe.charts.words.scale import Scale
 from grpo_probe.probe.analysis.forecast.results import Chance, Forecast
 from grpo_probe.probe.analysis.measure.goal import RATES
 from grpo_probe.probe.analysis.measure.kept_groups import BATCH_GROUPS
@@ -59,12 +60,15 @@ def share(value: float | None) -> str:
     return _NONE if value is None else percent(value)
 
 
-def in_a_table(value: float, is_rate: bool, sign: str = "") -> str:
-    return percent(value, sign) if is_rate else number(value, sign)
+def in_a_table(value: float, is_rate: bool) -> str:
+    return percent(value) if is_rate else number(value)
 
 
 def with_interval(change: float, ends: Interval, is_rate: bool) -> str:
-    return "{} [{}, {}]".format(*(in_a_table(each, is_rate, "+") for each in (change, *ends)))
+    if not is_rate:
+        return f"{number(change, '+')} {_interval(ends, '+')}"
+    low, high = (percent(end, "+").removesuffix("%") for end in ends)
+    return f"{Scale(is_rate).gain(change, '+')} [{low}, {high}]"
 
 
 def success_with_interval(reads: AnchorReads | CellReads | TaskCell) -> str:
@@ -106,7 +110,7 @@ def answer_table(reads: Reads) -> tuple[list[list[str]], str]:
         else:
             row["spread"] = number(cell.median_std)
         row |= _goal_columns(reads, Choice(cell=name, method=method))
-        if own and "after [80%]" not in row:
+        if own and "after" not in row:
             row["reward's gain [80%]"] = _gain(own, reads.advised.name in RATES)
         place = list(chosen).index(name) if name in chosen else len(chosen)
         rows[place, -own.end if own else math.inf, len(rows)] = row
@@ -125,8 +129,8 @@ def _goal_columns(reads: Reads, choice: Choice) -> dict[str, str]:
         columns = {"sampled": in_a_table(sampled, is_rate)} | columns
     if forecast:
         chance = forecast.usual or forecast
-        ends = (in_a_table(chance.start + gain, is_rate) for gain in (chance.gain, *chance.ci80))
-        columns["after [80%]"] = "{} [{}, {}]".format(*ends)
+        columns["after"] = in_a_table(chance.start + chance.gain, is_rate)
+        columns["gain [80%]"] = _gain(chance, is_rate)
     return columns
 
 
@@ -237,8 +241,8 @@ def task_table(reads: Reads, in_detail: bool = True) -> list[list[str]]:
 
 def task_caption(reads: Reads, in_detail: bool = True) -> str:
     has_z = any(r.task_z for r in reads.learnability.get(reads.tasks_judged_in or "", {}).values())
-    order = ", by expected gain" if task_gains(reads) else ""
-    caption = f"The tasks in the cell {reads.tasks_judged_in}{order}."
+    order = f", by their gain in {reads.advice.reward}" if task_gains(reads) else ""
+    caption = f"The tasks as {reads.tasks_judged_in} samples them{order}."
     if has_z and in_detail:
         caption += " z is the strongest learnability read within the task alone."
     return caption

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 
 # These compare runs. Every other remark is about a risk in one.
 _COMPARISONS = ("paired-seeds", "same-config", "config", "unpaired-seeds", "shared-seed")
+_OF_THE_PAST = "no-forecast-of-the-past"
+# The first that any run calls for leads.
 _NEXT_STEPS = {
     "mend": "Mend what is named above, and audit the new log.",
-    "go on": "Let it run, and audit its log again later.",
-    "stop": "Stop it, and keep its best checkpoint.",
+    "stop": "Stop the run, and keep its best checkpoint.",
+    "go on": "Let the run go on, and audit its log again later.",
     "unsure": "Audit it again once the log holds more.",
 }
 
@@ -58,7 +60,10 @@ def run_screen(audit: Audit, run: str) -> Screen:
         rows["Checks"] += [Line(f"{each.name}: {each.detail}", DETAIL) for each in untold]
     if forecast and forecast.decision == "go-on":
         rows["Cost"] = [Line(log_forecast.enough(forecast), URGENT)]
-    return Screen(decision, title, rows, Line(_NEXT_STEPS[decision]))
+    step = _NEXT_STEPS[decision]
+    if decision == "unsure" and not forecast and audit.no_forecast[run].code == _OF_THE_PAST:
+        step = "Give a later --forecast-step, or leave it out."
+    return Screen(decision, title, rows, Line(step))
 
 
 def _decision(audit: Audit, run: str) -> str:

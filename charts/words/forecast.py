@@ -1,7 +1,7 @@
 """A forecast and a recipe in words, for a probe and a pilot alike."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from grpo_probe.charts.words.scale import Scale
 from grpo_probe.charts.words.screen import URGENT, USEFUL, Line
@@ -37,6 +37,15 @@ class Outlook(NamedTuple):
     unit: str
     effect: float | None
     is_of_the_goal: bool
+    is_usual: bool
+    start: float  # the score from which the gain is counted
+
+    @classmethod
+    def of(
+        cls, forecast: Forecast, measure: str, unit: str, effect: float | None, is_of_the_goal: bool
+    ) -> Self:
+        start = (forecast.usual or forecast).start
+        return cls(forecast, measure, unit, effect, is_of_the_goal, bool(forecast.usual), start)
 
     @property
     def scale(self) -> Scale:
@@ -44,12 +53,12 @@ class Outlook(NamedTuple):
 
     @property
     def chance(self) -> Forecast | UsualForecast:
-        return self.forecast.usual or self.forecast
+        return self.forecast.usual if self.is_usual and self.forecast.usual else self.forecast
 
     @property
-    def ends(self) -> list[float]:
-        """The score after the budget, and then the ends of its 80% interval."""
-        return [self.chance.start + gain for gain in (self.chance.gain, *self.chance.ci80)]
+    def end(self) -> float:
+        end = self.start + self.chance.gain
+        return min(end, 1) if self.scale.is_rate else end
 
 
 def goal_in_words(goal: str, is_usual: bool) -> str:
@@ -64,13 +73,18 @@ def training_in_words(cell: str, method: str | None, reward: str) -> str:
     return f"{cell}{by}" if reward == "reward" else f"{cell}{by}, on the reward {reward}"
 
 
-def after_the_budget(outlook: Outlook) -> list[Line]:
-    scale, (end, *ends) = outlook.scale, outlook.ends
-    text = f"{scale.score(end)} (80% interval {scale.scores(ends)})"
+def after_the_budget(outlook: Outlook, reached: float | None = None) -> list[Line]:
+    """The interval is the gain's, since the start has an error of its own.
+
+    `reached` is a pilot's score. The best weights never fall below that.
+    """
+    scale, chance = outlook.scale, outlook.chance
+    gain = scale.gain_with_interval(chance.gain, chance.ci80, 80)
+    text = f"{scale.score(outlook.end)}, which is {gain}"
     if not outlook.is_of_the_goal:
-        text = f"The reward goes from {scale.score(outlook.chance.start)} to {text}"
-    elif not scale.is_rate:  # three digits of a large score may hide its gain
-        text += f", a gain of {scale.gain(outlook.chance.gain)}"
+        text = f"The reward goes from {scale.score(outlook.start)} to {text}"
+    elif reached is not None and outlook.end <= reached:
+        text = f"about as now, which is {gain}"
     budget = f"{outlook.forecast.episodes:,} episodes {_whose_pace(outlook.forecast)}"
     return [Line(text), Line(f"with a budget of {budget}")]
 

@@ -88,9 +88,9 @@ def outlook(reads: Reads) -> in_words.Outlook | None:
         return None
     of_the_goal = reads.goal_forecast(choice)
     if goal and of_the_goal:
-        return in_words.Outlook(of_the_goal, goal.name, goal.unit, goal.effect, True)
+        return in_words.Outlook.of(of_the_goal, goal.name, goal.unit, goal.effect, True)
     reward = reads.advised
-    return in_words.Outlook(own, reward.name, reward.unit, reward.effect, False)
+    return in_words.Outlook.of(own, reward.name, reward.unit, reward.effect, False)
 
 
 def pull_on_the_goal(reads: Reads) -> WithGoal:

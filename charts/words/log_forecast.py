@@ -58,7 +58,7 @@ def rows(forecast: LogForecast) -> dict[Label, list[Line]]:
         )
         lines.append(Line(text, DETAIL))
     return {
-        "Goal": [Line(shorten(forecast.metric, 100))],
+        "Goal": [Line(f"{shorten(forecast.metric, 100)}, as the trainer logs it")],
         "Now": lines,
         "After": [Line(f"{after} at step {forecast.step:,}")],
     }

@@ -79,7 +79,7 @@ def _best_weights_change(
     best = f"The weights of step {step} did best on the curve"
     if change == "broke-episodes":
         return f"{best}, and break more episodes than before."
-    text = f"{best}, and changed the reward by {_with_interval(reward, unit)}."
+    text = f"{best}, and changed the sampler's reward by {_with_interval(reward, unit)}."
     if goal_gain is not None:
         text += f" Their usual {goal} went {_from_to(goal, goal_unit, goal_gain)}."
     return text

@@ -24,6 +24,14 @@ from grpo_probe.training.grpo.results import Gain, TrainingResult, holds_most_of
 # The rows say these in fewer words. The report has their sentences.
 _SAID_BY_THE_ROWS = ("held-out-change", "usual-evaluation-change", "curve-trend", "goal-fell")
 _MOST_CHANGES = 4
+_ANOTHER_REWARD = "Choose another --reward, and train again in a new folder."
+_STEPS_AFTER_A_FAULT = {
+    "pilot-check-failed": "Mend the fault that is named above, and train again in a new folder.",
+    "pilot-goal-fell": "Choose another --reward or a lower --target-kl, and train in a new folder.",
+    "pilot-reward-turned": _ANOTHER_REWARD,
+    "pilot-fails-sooner": _ANOTHER_REWARD,
+    "pilot-tasks-fell": "Train again in a new folder, with every task to keep in --suite.",
+}
 
 
 def pilot_screen(result: TrainingResult, plan: Plan) -> Screen:
@@ -32,11 +40,10 @@ def pilot_screen(result: TrainingResult, plan: Plan) -> Screen:
     notes = [note for note in (*others, *result.findings) if note.code not in _SAID_BY_THE_ROWS]
     risks = [n for n in notes if n.level in ("warning", "caution") or n.code == "pilot-may-turn"]
     training = in_words.training_in_words(result.cell, result.method, shorten(result.reward))
-    outlook = learning.outlook(result)
     rows: dict[Label, list[Line]] = {
         "Goal": [Line(in_words.goal_in_words(str(result.goal), bool(result.usual_evaluation)))],
         "Now": _measured(result),
-        "After": in_words.after_the_budget(outlook) if outlook else [],
+        "After": _after_the_budget(result),
         "Train": [Line(f"{training}, with shuffled advantages" if result.is_control else training)],
         "Why": ranked([note for note in notes if note not in risks], URGENT, USEFUL),
         "Risk": [*_failed_checks(result), *ranked(risks, URGENT, URGENT), *_side_effects(result)],
@@ -70,6 +77,18 @@ def _measured(result: TrainingResult) -> list[Line]:
             gain = scale.gain_with_interval(chance.gain, chance.ci80, 80)
             lines.append(Line(f"{lead}: {gain}, by the probe", rank))
     return lines
+
+
+def _after_the_budget(result: TrainingResult) -> list[Line]:
+    outlook, goal = learning.outlook(result), result.goal_gain
+    if outlook is None or _first_code(result) in ("pilot-solved", "pilot-budget-spent"):
+        return []
+    return in_words.after_the_budget(outlook, goal.after if goal else None)
+
+
+def _first_code(result: TrainingResult) -> str:
+    assert result.advice is not None
+    return result.advice.coded_reasons[0].code
 
 
 def _failed_checks(result: TrainingResult) -> list[Line]:
@@ -107,7 +126,6 @@ def _cost(result: TrainingResult) -> list[Line]:
 
 
 def _weights(result: TrainingResult) -> list[Line]:
-    """The best weights did better than the last, so they come first."""
     if result.has_goal_fallen and "best" not in result.exports:
         return [Line("The last weights are worse on the goal, so keep those that you began with.")]
     ways = learning.ways_to_load(result)
@@ -126,7 +144,7 @@ def _next_step(result: TrainingResult, plan: Plan) -> Line:
     outlook = learning.outlook(result)
     if result.advice.decision == "train" and outlook and outlook.forecast.trainer in TRAINERS:
         return Line("Start the training in your own trainer, and give its log to grpo-probe audit.")
-    if result.advice.decision == "invalid":
-        return Line("Mend the fault that is named above, and train again in a new folder.")
+    if _first_code(result) in _STEPS_AFTER_A_FAULT:
+        return Line(_STEPS_AFTER_A_FAULT[_first_code(result)])
     command, lead = learning.way_to_probe(result, plan)
     return Line(lead if "policy" in plan.live_settings else "", command=command)

@@ -22,7 +22,7 @@ from grpo_probe.charts.words.screen import (
 )
 from grpo_probe.notes import Note
 from grpo_probe.probe.analysis.results import Advice, Reads
-from grpo_probe.text import shorten
+from grpo_probe.text import counted, shorten
 
 # The rows say these in fewer words. The report has their sentences.
 _SAID_BY_THE_ROWS = (
@@ -87,9 +87,9 @@ def _goal_rows(reads: Reads) -> dict[Label, list[Line]]:
         return {"After": _after_the_budget(reads)}
     scale, is_usual = Scale.of(goal.name, goal.unit), choice.cell in goal.usual
     now = scale.score(goal.usual[choice.cell] if is_usual else goal.sampled[choice.cell])
-    sampled = scale.score(goal.sampled[choice.cell])
-    if sampled != now:
-        now += f" ({sampled} when it samples for training)"
+    sampled, cell = scale.score(goal.sampled[choice.cell]), reads.cells[choice.cell]
+    aside = "" if sampled == now else f" ({sampled} when it samples for training)"
+    now += f" on {counted(cell.all_groups or cell.groups, 'start')}{aside}"
     return {
         "Goal": [Line(in_words.goal_in_words(goal.name, is_usual))],
         "Now": [Line(now)],
@@ -147,6 +147,7 @@ def _cost(reads: Reads, folders: Sequence[Path]) -> list[Line]:
     lines = [in_words.cost_of_the_budget(forecast, pace_s)]
     if reads.advice.decision == "train":
         lines += in_words.cost_of_enough(forecast, pace_s)
+        return lines
     for note in reads.advice.coded_reasons:
         if note.code in ("more-seeds-help", "pilot-helps") and note.figures.get("episodes"):
             episodes = in_words.episodes_in_words(note.figures["episodes"], pace_s)

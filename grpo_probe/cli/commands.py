@@ -183,6 +183,7 @@ class _Replay(Settings):
     out: Path | None = setting(
         None, "The film, as .mp4 or .gif. By default it goes into the folder.", metavar="FILE"
     )
+    trust_remote_code: bool = setting(False, "Run the code that somebody else's training names.")
 
 
 @_command({"replay": [_Replay]})
@@ -191,16 +192,16 @@ def replay(**flags: Any) -> int:
     from grpo_probe.charts.replay import film_group, film_training
     from grpo_probe.probe.store.training import is_training_folder
 
-    asked = _Replay.checked(flags)
+    asked, log = _Replay.checked(flags), partial(print, flush=True)
     if is_training_folder(asked.run):
         if asked.cell is not None or asked.seed is not None:
             raise InputError(f"{asked.run} is a training, so leave out --cell and --seed.")
-        out = film_training(asked.run, asked.task, asked.out, partial(print, flush=True))
+        out = film_training(asked.run, asked.task, asked.trust_remote_code, asked.out, log)
     elif asked.cell is None or asked.seed is None:
-        raise InputError(f"{asked.run} is no training folder; give --cell and --seed of a group.")
+        raise InputError(f"{asked.run} holds no training. For a run, give --cell and --seed.")
     else:
         start = Start(asked.seed, asked.task)
-        out = film_group(asked.run, asked.cell, start, asked.out, partial(print, flush=True))
+        out = film_group(asked.run, asked.cell, start, asked.out, log)
     print(f"Wrote {out}")
     return 0
 

@@ -102,8 +102,8 @@ def plan_template() -> str:
         for key, field in section.model_fields.items():
             lines += ["", *(f"# {line}" for line in textwrap.wrap(str(field.description), 96))]
             if (example := declaration(field)["example"]) is None:
-                # A key that is set would win over the trainer.
-                mark = "# " if key in TRAINER_KEYS else ""
+                # A key that is set would win over the trainer, or shorten the policy's timeout.
+                mark = "# " if key in (*TRAINER_KEYS, "timeout_seconds") else ""
                 lines.append(f"{mark}{flag_spelling(key)} = {as_toml(section.shown_default(key))}")
             else:
                 lines.append(f"# {flag_spelling(key)} = {as_toml(example)}")

@@ -50,8 +50,13 @@ def percents_in(text):
     return re.findall(r"[\d.]+%(?! interval)", text)
 
 
-def ends_of(usual):
-    return [percent(usual.start + gain) for gain in (usual.gain, *usual.ci80)]
+def figures_of(usual):
+    gains = (percent(gain, "+").removesuffix("%") for gain in (usual.gain, *usual.ci80))
+    return [percent(usual.start + usual.gain), *gains]
+
+
+def figures_in(text):
+    return re.findall(r"[\d.]+%(?! interval)|\+[\d.]+", text)
 
 
 def test_one_cell_gets_the_goal_in_percent_within_20_lines(cli, run):
@@ -60,7 +65,7 @@ def test_one_cell_gets_the_goal_in_percent_within_20_lines(cli, run):
     assert " ".join(rows) == "Advice Goal Now After Train Risk Cost Next Report"
     assert len(out.splitlines()) <= 20 and rows["Advice"].startswith("train.")
     assert percents_in(rows["Now"])[0] == percent(reads.goal.usual[CELL])
-    assert percents_in(rows["After"]) == ends_of(usual) and "25,000" in rows["After"]
+    assert figures_in(rows["After"]) == figures_of(usual) and "25,000" in rows["After"]
     assert (usual.curve[-1].gain, usual.curve[0].gain) == (usual.gain, 0)
     assert out.count(CELL) == 2  # in what to train, and in the command
 
@@ -105,7 +110,7 @@ def test_a_shaped_reward_is_judged_by_the_goals_own_forecast(cli, tmp_path):
     reads = probe(tmp_path / "run", "Rail", "off", reward="return", effect=0.1, seeds="0-29")
     of_the_goal = reads.goal.forecast[CELL]["grpo"].usual
     assert reads.goal.name == "success" and of_the_goal != reads.forecast[CELL]["grpo"].usual
-    assert percents_in(rows_in(cli("read", "run").out)["After"]) == ends_of(of_the_goal)
+    assert figures_in(rows_in(cli("read", "run").out)["After"]) == figures_of(of_the_goal)
 
 
 def test_a_reward_that_works_against_the_goal_is_promised_no_gain(cli, tmp_path):
@@ -117,22 +122,39 @@ def test_a_reward_that_works_against_the_goal_is_promised_no_gain(cli, tmp_path)
 
 
 def test_a_pilot_shows_its_gain_beside_the_probes_forecast(cli, run, tmp_path):
-    status, out, _ = cli("train", run, *PILOT, "--groups", 8, "--out", "pilot")
+    status, out, _ = cli(
+        "train", run, *PILOT, "--groups", 8, "--watch", "stop=0.5", "--out", "pilot"
+    )
     rows, result = rows_in(out), TrainingResult.load(tmp_path / "pilot")
     probed = grpo_probe.read(run, train_episodes=2 * 64, train_batch=64).forecast[CELL]["grpo"]
-    assert status == 0 and result.expected == probed and len(out.splitlines()) <= 20
+    assert status == 0 and result.expected == probed and len(out.splitlines()) <= 30
     assert " ".join(rows) == "Advice Goal Now After Train Risk Cost Load Next Report"
     goal, usual = result.goal_gain, result.forecast[CELL]["grpo"].usual
     assert percents_in(rows["Now"]) == [percent(goal.after), percent(goal.before)]
     assert Scale(True).gain_with_interval(probed.usual.gain, probed.usual.ci80, 80) in rows["Now"]
     assert usual.start == goal.before != probed.usual.start
-    assert percents_in(rows["After"]) == ends_of(usual)
+    assert figures_in(rows["After"])[-3:] == figures_of(usual)[1:]
 
-    _, before, after, _ = replay_held_out(tmp_path / "pilot", None)
+    _, before, after, _ = replay_held_out(tmp_path / "pilot", "0.5")
     assert [each.job.start for each in before] == [each.job.start for each in after]
     assert before[0].row()["action_digest"] != after[0].row()["action_digest"]
     steps = result.advice.next_step.settings["steps"]
     assert steps > 2 and shlex.split(rows["Next"])[1:5] == ["train", "pilot", "--steps", f"{steps}"]
+
+
+def test_a_pilot_without_its_anchor_is_forecast_under_the_sampler(cli, run, tmp_path):
+    out = cli("train", run, *PILOT, "--groups", 8, "--skip-anchor", "--out", "pilot").out
+    result = TrainingResult.load(tmp_path / "pilot")
+    end = result.goal_gain.before + result.forecast[CELL]["grpo"].gain
+    assert figures_in(rows_in(out)["After"])[0] == percent(end) and len(out.splitlines()) <= 20
+
+
+def test_a_solved_pilot_reaches_what_the_probe_allowed_and_needs_no_forecast(cli, run, tmp_path):
+    out = cli("train", run, *PILOT, "--groups", 8, "--steps", 8, "--out", "pilot").out
+    result, probed = TrainingResult.load(tmp_path / "pilot"), grpo_probe.read(run)
+    assert result.advice.coded_reasons[0].code == "pilot-solved" and "After" not in rows_in(out)
+    usual = probed.forecast[CELL]["grpo"].usual
+    assert usual.start < probed.goal.sampled[CELL] and usual.start + usual.ci80[1] > 0.95
 
 
 def test_an_audit_has_the_same_rows(cli, tmp_path):

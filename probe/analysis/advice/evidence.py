@@ -132,7 +132,8 @@ class Evidence:
             return cause
         if cell in self.measured.goal.groups and is_usually_solved(self.measured.goal, cell):
             return "usually-solved"
-        gains = [gain.ci80[1] for gain in self.goal_forecasts.get(cell, {}).values()]
+        of_the_goal = self.goal_forecasts.get(cell, {}).values()
+        gains = [max(gain.ci80[1], (gain.usual or gain).ci80[1]) for gain in of_the_goal]
         if gains and self.goal_now(cell) + max(gains) < self.best_of_other_policies(cell):
             return "ends-below-another-policy"
         return None

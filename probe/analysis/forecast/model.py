@@ -118,8 +118,11 @@ class TaskFutures:
         share = np.maximum(in_the_end - self._lead, 0) / np.maximum(in_the_end, 1e-300)
         shifts = self.shifts(schedule, episodes)
         shown = self._shown_usual_gain * self._share_shown(shifts)
-        gains = np.maximum(share * self._gains_at(shifts), shown)
-        task = self.summary
+        task, sampled = self.summary, self._gains_at(shifts)
+        # From behind, it also makes up as much of its lag as the sampler gains of its room.
+        lag = max(-task.usual_lead[0], 0) if task.usual_lead else 0
+        made_up = lag * np.minimum(sampled / max(task.room, 1e-300), 1)
+        gains = np.maximum(share * sampled + made_up, shown)
         if task.has_ceiling and task.usual_mean is not None:
             gains = np.minimum(gains, max(task.mean + task.room - task.usual_mean, 0))
         return np.asarray(gains)

@@ -173,6 +173,13 @@ def test_the_usual_evaluation_gains_only_what_lies_beyond_its_lead():
     assert forecast(summary(usual_lead=(0.6, 0))).usual.ci80 == (0, 0)
 
 
+def test_a_usual_evaluation_that_lags_catches_up_only_as_the_sampler_learns():
+    lagging = summary(usual_lead=(-0.3, 0))
+    found, room = forecast(lagging), lagging.room
+    assert found.usual.gain == pytest.approx(found.gain * (room + 0.3) / room, abs=0.005)
+    assert found.usual.gain > room and found.usual.curve[0].gain == 0
+
+
 def test_a_pilot_narrows_the_forecast_and_can_overrule_it():
     before = forecast(summary(SHAPED))
     assert width(after_a_pilot(summary(SHAPED), 0.06, 0.01, steps=60)) < 0.6 * width(before)
