@@ -59,7 +59,9 @@ def probe(number: int, is_batched: bool, with_measures: bool) -> dict[str, objec
         reads = Driver(engine, run, execution, Progress(), None).drive().reads
     p_values = [read.p for read in reads.learnability[plan.cells[0]].values()]
     decisions = {"advice": reads.advice.decision, "verdict": reads.verdict.decision}
-    findings = [each.finding for each in reads.rewards[plan.cells[0]].values()]
+    rewards = reads.rewards[plan.cells[0]]
+    # The batched simulator's `height` does follow the actions, so a signal in it is no false alarm.
+    findings = [each.finding for name, each in rewards.items() if name != "height"]
     signals = {"p": p_values, "has_a_signal": "learnable" in findings}
     return {"number": number, "env": env, "head": head} | signals | decisions
 
