@@ -56,6 +56,9 @@ def test_the_first_screen_holds_all_that_a_decision_needs(page, bundled_run):
     assert curve["y"] + curve["height"] < 720
     assert ">hours<" in (bundled_run / "figures/forecast.svg").read_text()
     page.set_viewport_size({"width": 360, "height": 720})
+    for part in "#forecast img", "#advice dt:text-is('After')":
+        box = page.locator(part).bounding_box()
+        assert box["y"] + box["height"] < 720
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert max(image.bounding_box()["width"] for image in page.locator("figure img").all()) <= 360
 
