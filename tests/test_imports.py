@@ -37,6 +37,7 @@ def test_a_simulator_worker_loads_no_torch():
     assert "mujoco" in modules and not modules & {"torch", "pydantic"}
 
 
+@pytest.mark.slow
 def test_a_run_of_an_env_without_mujoco_loads_it_in_no_process(tmp_path):
     (tmp_path / "score.py").write_text("import sys\nreward = lambda _: 'mujoco' in sys.modules")
     settings = toy(reward=f"{tmp_path}/score.py:reward", seeds="0-1", out=str(tmp_path / "run"))

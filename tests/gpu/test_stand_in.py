@@ -70,7 +70,7 @@ def test_it_allows_what_cuda_allows_and_counts_the_copies_and_waits(gpu):
     assert gpu.counts == {"to the GPU": 3, "to the host": 1, "waits": 1}
 
 
-LONG_CASES = ("bundled tokens", "OpenVLA-OFT")
+LONG_CASES = ("bundled tokens", "bundled flow", "OpenVLA-OFT")
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def test_all_four_are_compared_in_one_run(all_four, tmp_path):
     assert rows == {k: row for k, row in roll_out(**all_four).items() if k in rows}
 
 
+@pytest.mark.slow
 def test_a_bad_fast_sequence_fails_alone(checkpoint):
     head = load_policy(str(checkpoint("pi0_fast")), LoadSettings(trust_remote_code=True)).policy
     prefix, code, stop = head._prefix, 256 - 1 - 8 - 33, head.stop_token

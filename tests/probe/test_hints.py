@@ -140,6 +140,7 @@ def test_an_env_that_fails_at_most_resets_is_not_read(tmp_path):
     assert grpo_probe.run(**settings, out=tmp_path).not_run
 
 
+@pytest.mark.slow
 def test_an_instruction_that_the_seed_does_not_fix_is_shown_in_both_wordings(cli):
     status, out, _ = cli(
         "verify", *flags(toy(f"{HEADS}:Listener", f"{ENVS}:Hailed", effect=None)), "--json"

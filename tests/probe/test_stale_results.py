@@ -138,6 +138,7 @@ def test_runs_and_trainings_resume_after_their_project_has_moved(cli, project, m
     assert "Resuming" in cli("run", *flags(PLAN), "--out", f"runs/{run.name}").err
 
 
+@pytest.mark.slow
 def test_a_live_policy_runs_and_says_what_it_cannot_do(tmp_path):
     settings = toy(out=tmp_path / "live") | {"policy": toy_policies.Plain()}
     reads = grpo_probe.run(**settings)

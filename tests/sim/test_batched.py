@@ -114,6 +114,7 @@ def test_tensors_reach_the_policy_as_tensors(tmp_path):
 
 
 @pytest.mark.parametrize("env", ["SeededPoints", "Points"])
+@pytest.mark.slow
 def test_a_run_is_estimated_resumed_and_trained(env, tmp_path):
     settings = on(env, skip_oracles=True, budget_hours=1, batch_width=8)
     assert api.estimate(None, settings, Progress()).cells["gaussian-std1.0"].episodes == 20

@@ -63,6 +63,7 @@ def test_the_printed_python_calls_resume_a_run_and_train_from_it(cli, capfd, tmp
     assert cli("train", "live").status == 2
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_leaves_the_policy_as_it_was_and_resumes(tmp_path, monkeypatch):
     live = objects()
     settings, before = gaussian(**live, steps=3, skip_oracles=True), state_of(live["policy"])

@@ -100,6 +100,7 @@ def test_the_printed_lines_load_the_trained_weights_into_the_users_own_module(cl
     assert not torch.equal(policy.net[2].weight, fresh.net[2].weight)
 
 
+@pytest.mark.slow
 def test_a_budget_ends_it_after_a_step_with_a_result_and_the_same_command_goes_on(cli):
     command = "train", *flags(gaussian(steps=3)), "--control", "--json", "--out"
     status, out, _ = cli(*command, "t", "--budget-hours", 1e-9)

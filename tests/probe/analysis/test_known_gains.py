@@ -102,6 +102,7 @@ def test_a_budget_with_no_end_does_not_undo_the_advice(tmp_path):
         assert endless.advice.decision == "train"
 
 
+@pytest.mark.slow
 def test_a_suites_pilot_forecasts_by_task(tmp_path):
     reads, _ = probe(tmp_path, "walls", reward="success", suite="task=low,endless", until_sure=True)
     result, found = pilot(tmp_path, steps=12)
